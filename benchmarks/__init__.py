@@ -1,0 +1,1 @@
+"""Side-by-side runs of ovgenai and its peers. Run `python -m benchmarks --help` in the checkout."""
