@@ -1,0 +1,70 @@
+"""Checkpoints, packages and pipelines that are made once and shared. A test that changes one works on a copy."""
+
+import json
+import os
+
+import pytest
+from hypothesis import settings
+
+os.environ["CI"] = "true"  # OpenVINO's telemetry reads it on import, so a fixture would be too late
+
+settings.register_profile("quick", derandomize=True, max_examples=50, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+def _once(make):
+    """Like functools.cache, but arguments may be lists and dictionaries, and the order of keywords is ignored."""
+    made = {}
+
+    def get(*args, **options):
+        key = json.dumps([args, options], sort_keys=True, default=repr)
+        if key not in made:
+            made[key] = make(*args, **options)
+        return made[key]
+
+    return get
+
+
+@pytest.fixture(scope="session", autouse=True)
+def export_cache(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cache")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OVGENAI_CACHE", str(folder))
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """`checkpoint(name, layout=None, **overrides)`: the folder of a tiny checkpoint; see support/tiny.py."""
+    from tests.support import layouts, tiny
+
+    @_once
+    def build(name, layout=None, **overrides):
+        folder = tmp_path_factory.mktemp(f"{name}-checkpoint")
+        if layout:
+            return layouts.rewrite(build(name, **overrides), folder, layout)
+        return tiny.BUILDERS[name](folder, **overrides)
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def package(checkpoint, tmp_path_factory):
+    """`package(name, weights="f32", **overrides)`: the folder that this checkpoint was exported to."""
+    import ovgenai
+
+    @_once
+    def export(source, weights):
+        folder = tmp_path_factory.mktemp(f"{source.name}-{weights}-") / "package"
+        ovgenai.export_model(source, folder, weights=weights)
+        return folder
+
+    return lambda name, weights="f32", **overrides: export(checkpoint(name, **overrides), weights)
+
+
+@pytest.fixture(scope="session")
+def vlm(package):
+    """`vlm(name, **options)`: a pipeline on the CPU in f32; the options go to its constructor."""
+    import ovgenai
+
+    return _once(lambda name, **options: ovgenai.VLMPipeline(package(name), "CPU", **{"precision": "f32"} | options))

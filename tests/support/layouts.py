@@ -1,0 +1,129 @@
+"""Rewrite a tiny checkpoint into the other forms in which checkpoints are found."""
+
+import json
+import re
+import shutil
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+import transformers as tf
+from safetensors.torch import load_file, save_file
+
+METADATA = {"format": "pt"}
+
+
+def _write_json(path, content):
+    path.write_text(json.dumps(content, indent=2), encoding="utf-8")
+
+
+@contextmanager
+def edited_json(path):
+    content = json.loads(path.read_text(encoding="utf-8"))
+    yield content
+    _write_json(path, content)
+
+
+def _read_tensors(folder):
+    """Copies the tensors and removes their file, which could not be overwritten while it is mapped."""
+    tensors = {name: tensor.clone() for name, tensor in load_file(folder / "model.safetensors").items()}
+    (folder / "model.safetensors").unlink()
+    return tensors
+
+
+def _write_tensors(folder, tensors):
+    save_file(tensors, folder / "model.safetensors", METADATA)
+
+
+def _cast(dtype, folder):
+    _write_tensors(folder, {name: tensor.to(getattr(torch, dtype)) for name, tensor in _read_tensors(folder).items()})
+    with edited_json(folder / "config.json") as config:
+        config["dtype"] = dtype
+
+
+def _shard(folder, count=3):
+    tensors, files = _read_tensors(folder), {}
+    for index in range(count):
+        file, names = f"model-{index + 1:05}-of-{count:05}.safetensors", sorted(tensors)[index::count]
+        save_file({name: tensors[name] for name in names}, folder / file, METADATA)
+        files |= dict.fromkeys(names, file)
+    metadata = {"total_size": sum(tensor.nbytes for tensor in tensors.values())}
+    _write_json(folder / "model.safetensors.index.json", {"metadata": metadata, "weight_map": files})
+
+
+def _tie(folder):
+    _write_tensors(folder, {name: tensor for name, tensor in _read_tensors(folder).items() if "lm_head" not in name})
+    with edited_json(folder / "config.json") as config:
+        config["tie_word_embeddings"] = config.get("text_config", config)["tie_word_embeddings"] = True
+
+
+def _rename_qwen(folder, vision, text):
+    def renamed(name):
+        tower, rest = re.fullmatch(r"(?:model\.)?(visual\.|language_model\.)?(.*)", name).groups()
+        return name if rest.startswith("lm_head") else (vision if tower == "visual." else text) + rest
+
+    _write_tensors(folder, {renamed(name): tensor for name, tensor in _read_tensors(folder).items()})
+
+
+def _without_defaults(values, defaults):
+    return {key: value for key, value in values.items() if key not in defaults or defaults[key] != value}
+
+
+def _qwen_released(folder):
+    """As Qwen published them: a flat config, pixel limits without `size`, templates in JSON and no video file."""
+    _rename_qwen(folder, "visual.", "model.")
+    with edited_json(folder / "config.json") as config:
+        defaults = tf.AutoConfig.for_model(config["model_type"]).to_dict()
+        flat = _without_defaults(config["text_config"], defaults["text_config"])
+        flat |= {key: value for key, value in config.items() if key.endswith("_token_id") and value is not None}
+        tower = _without_defaults(config["vision_config"], defaults["vision_config"])
+        flat |= {
+            "architectures": config["architectures"],
+            "model_type": config["model_type"],
+            "rope_scaling": {"type": "mrope", "mrope_section": flat["rope_scaling"]["mrope_section"]},
+            "sliding_window": 8,  # stated, but switched off: short here so that obeying it would show
+            "use_sliding_window": False,
+            "tie_word_embeddings": config["text_config"].get("tie_word_embeddings", False),
+            "torch_dtype": config["dtype"],
+            "transformers_version": "4.41.2",
+            "vision_config": tower | {"in_chans": 3, "spatial_patch_size": config["vision_config"]["patch_size"]},
+        }
+        config.clear()
+        config |= {key: value for key, value in flat.items() if key not in ("dtype", "layer_types")}
+    with edited_json(folder / "preprocessor_config.json") as processor:
+        for key in [key for key in processor if key.startswith(("do_", "size", "resample", "rescale_factor"))]:
+            del processor[key]
+    template = (folder / "chat_template.jinja").read_text(encoding="utf-8")
+    _write_json(folder / "chat_template.json", {"chat_template": template})
+    with edited_json(folder / "tokenizer_config.json") as tokenizer:
+        tokenizer["chat_template"] = template
+    (folder / "chat_template.jinja").unlink()
+    (folder / "video_preprocessor_config.json").unlink()
+
+
+def _qwen_nested(folder):
+    """Tensors named after transformers' modules, and the decoder described in `text_config` alone."""
+    _rename_qwen(folder, "model.visual.", "model.language_model.")
+    with edited_json(folder / "config.json") as config:
+        shared = {"architectures", "model_type", "dtype", "tie_word_embeddings"}
+        for key in config.keys() & config["text_config"].keys() - shared:
+            del config[key]
+
+
+COMMON = {"bf16": partial(_cast, "bfloat16"), "f16": partial(_cast, "float16"), "sharded": _shard, "tied": _tie}
+QWEN_VL = {"released": _qwen_released, "nested": _qwen_nested}
+LAYOUTS = COMMON | QWEN_VL
+SAME_WEIGHTS = {"sharded", "released", "nested"}
+
+
+def available(name):
+    """The layouts that apply to the tiny checkpoint of this name."""
+    return list(LAYOUTS if name in ("qwen2_vl", "qwen2_5_vl") else COMMON)
+
+
+def rewrite(source, target, *layouts):
+    """Copy a checkpoint and apply the layouts in turn; "sharded" must come last."""
+    shutil.copytree(source, target, dirs_exist_ok=True)
+    for layout in layouts:
+        LAYOUTS[layout](target)
+    return target

@@ -1,0 +1,92 @@
+"""What transformers computes in f32 with its Pillow image processors: the answers that ours must equal."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import torch
+import transformers as tf
+from PIL import Image
+
+NEAR_TIE = 1e-3
+
+
+@dataclass(frozen=True)
+class Answer:
+    prompt_ids: list[int]
+    visual_tokens: int
+    tokens: list[int]  # the generated ones, with the final end token if there was one
+    margins: list[float]  # at each step, the best score less the second best
+    text: str
+
+    @property
+    def prompt_tokens(self):
+        return len(self.prompt_ids)
+
+
+@cache
+def load(checkpoint):
+    """The model and its processor; for a text model, its tokenizer."""
+    sees = hasattr(tf.AutoConfig.from_pretrained(checkpoint), "vision_config")
+    auto_class = tf.AutoModelForImageTextToText if sees else tf.AutoModelForCausalLM
+    model, report = auto_class.from_pretrained(checkpoint, dtype=torch.float32, output_loading_info=True)
+    assert not report["missing_keys"], f"transformers made up tensors that {checkpoint} lacks: {report}"
+    tokenizer = tf.AutoTokenizer.from_pretrained(checkpoint)
+    if not sees:
+        return model, tokenizer
+    processor = tf.AutoProcessor.from_pretrained(checkpoint, use_fast=False)
+    processor.tokenizer = tokenizer  # `use_fast=False` also picks the slow tokenizer, which ignores tokenizer.json
+    return model, processor
+
+
+def _pillow(image):
+    return Image.fromarray(image) if isinstance(image, np.ndarray) else image
+
+
+def _inputs(processor, messages, images, options):
+    text_only = isinstance(processor, tf.PreTrainedTokenizerBase)
+    if isinstance(messages, str):
+        parts = [*({"type": "image"} for _ in images), {"type": "text", "text": messages}]
+        messages = [{"role": "user", "content": messages if text_only else parts}]
+    text = processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+    if images:
+        options = options | {"images": [_pillow(image) for image in images]}
+    return processor(text=[text], add_special_tokens=False, return_tensors="pt", **options)
+
+
+@torch.no_grad()
+def greedy(checkpoint, messages, images=(), max_new_tokens=16, **processor_options):
+    """Answer a conversation, or a prompt that follows the pictures (arrays or PIL images) in one user turn."""
+    model, processor = load(checkpoint)
+    inputs = _inputs(processor, messages, images, processor_options)
+    output = model.generate(
+        **inputs, max_new_tokens=max_new_tokens, do_sample=False, output_scores=True, return_dict_in_generate=True
+    )
+    prompt_ids = inputs["input_ids"][0].tolist()
+    tokens = output.sequences[0, len(prompt_ids) :].tolist()
+    best = torch.cat(output.scores).topk(2).values
+    return Answer(
+        prompt_ids=prompt_ids,
+        visual_tokens=prompt_ids.count(getattr(model.config, "image_token_id", None)),
+        tokens=tokens,
+        margins=(best[:, 0] - best[:, 1]).tolist(),
+        text=processor.decode(tokens, skip_special_tokens=True),
+    )
+
+
+@torch.no_grad()
+def image_features(checkpoint, image, **processor_options):
+    """The rows that stand for a picture in the prompt, as float32 [tokens, hidden]."""
+    model, processor = load(checkpoint)
+    inputs = processor.image_processor([_pillow(image)], return_tensors="pt", **processor_options)
+    return torch.cat(list(model.get_image_features(**inputs))).numpy()
+
+
+def assert_same_tokens(ours, reference):
+    """Demand the reference's tokens. They may part at a near-tie, and nothing after it can then be compared."""
+    ours = list(ours)
+    for step, (token, expected, margin) in enumerate(zip(ours, reference.tokens, reference.margins, strict=False)):
+        if token != expected:
+            assert margin < NEAR_TIE, f"step {step} differs at a margin of {margin:.3g}: {ours} != {reference.tokens}"
+            return
+    assert ours == reference.tokens, f"the lengths differ: {ours} != {reference.tokens}"
