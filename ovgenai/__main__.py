@@ -1,0 +1,5 @@
+import sys
+
+from ovgenai.cli import main
+
+sys.exit(main())

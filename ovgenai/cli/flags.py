@@ -1,0 +1,83 @@
+"""The flags that several commands share, and the keywords that they become."""
+
+import secrets
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Iterable
+from typing import Any
+
+from ovgenai.export.options import FRONTENDS, WEIGHTS
+from ovgenai.families.base import DETAILS
+from ovgenai.pipelines.exporting import EXPORT_OPTIONS
+from ovgenai.runtime.budget import AUTO_BUDGET
+from ovgenai.runtime.options import PRECISIONS, PREPROCESSING, RESIZES
+
+DEFAULT_NEW_TOKENS = 1024
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
+    return int(text)
+
+
+def _given(arguments: Namespace, names: Iterable[str]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
+
+
+def add_model(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a hub id, a checkpoint's folder or a package")
+    group = parser.add_argument_group("exporting a checkpoint")
+    group.add_argument("--weights", choices=WEIGHTS, help="how weights are stored (default: auto, which is int8)")
+    group.add_argument(
+        "--group-size", type=int, metavar="N", help="int4 values to a scale; -1 for a row (default: 128)"
+    )
+    group.add_argument("--frontend", choices=FRONTENDS, help="what builds the graphs (default: auto)")
+
+
+def export_options(arguments: Namespace) -> dict[str, Any]:
+    return _given(arguments, EXPORT_OPTIONS)
+
+
+def add_loading(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("loading")
+    group.add_argument("--device", default="CPU", help="CPU (default), GPU, NPU or AUTO")
+    group.add_argument("--precision", choices=PRECISIONS, help="f32 also turns off cache and activation quantisation")
+    group.add_argument("--preprocess", choices=PREPROCESSING, help="in the graph (default), or with Pillow")
+    group.add_argument("--resize", choices=RESIZES, help="the model's own filter (default), or a plain cubic")
+
+
+def load_options(arguments: Namespace) -> dict[str, Any]:
+    return export_options(arguments) | _given(arguments, ("precision", "preprocess", "resize"))
+
+
+def add_pictures(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("pictures")
+    group.add_argument("--image", action="append", default=[], metavar="FILE", help="a picture; repeat for more")
+    group.add_argument("--detail", choices=DETAILS, default="auto", help="how finely pictures are seen (default: auto)")
+    group.add_argument(
+        "--max-visual-tokens", type=positive, metavar="N", help=f"for all pictures (default: {AUTO_BUDGET} at auto)"
+    )
+
+
+def add_generation(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("generating")
+    group.add_argument(
+        "--max-new-tokens", type=positive, default=DEFAULT_NEW_TOKENS, metavar="N", help="(default: %(default)s)"
+    )
+    group.add_argument("--temperature", type=float, metavar="T", help="0 is greedy (default: the checkpoint's choice)")
+    group.add_argument("--top-p", type=float, metavar="P", help="sample from the likeliest tokens that add up to P")
+    group.add_argument("--top-k", type=int, metavar="K", help="sample from the K likeliest tokens; 0 for all")
+    group.add_argument("--repetition-penalty", type=float, metavar="R", help="above 1 discourages repeats")
+    group.add_argument("--seed", type=int, metavar="N", help="makes sampling repeat")
+
+
+def generation_options(arguments: Namespace) -> dict[str, Any]:
+    names = ("max_new_tokens", "temperature", "top_p", "top_k", "repetition_penalty", "detail", "max_visual_tokens")
+    options = _given(arguments, names)
+    if options.keys() & {"temperature", "top_p", "top_k"}:
+        options["do_sample"] = arguments.temperature != 0
+    return options | {"rng_seed": secrets.randbits(32) if arguments.seed is None else arguments.seed}
+
+
+def add_json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object")

@@ -1,0 +1,77 @@
+"""Makes a package: convert, fuse, compress, verify, and only then put it in place."""
+
+import shutil
+from collections.abc import Callable
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+
+import openvino as ov
+from tqdm import tqdm
+
+from ovgenai._version import __version__
+from ovgenai.errors import last_line
+from ovgenai.export.checkpoint import Checkpoint, refuse_quantised
+from ovgenai.export.native import build_graphs
+from ovgenai.export.options import ExportOptions
+from ovgenai.export.source import Source
+from ovgenai.export.tokenizer import converting_tokenizer
+from ovgenai.families.registry import Architecture
+from ovgenai.package.manifest import Package, graph_path, write_manifest
+from ovgenai.package.staging import staged
+from ovgenai.settings import Settings
+
+_COPIED = (
+    "config.json",
+    "generation_config.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+    "video_preprocessor_config.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.json",
+    "chat_template.jinja",
+)
+_BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
+
+
+def export(
+    source: Source, target: Path, options: ExportOptions, smoke_run: Callable[[Package], None], *, progress: bool
+) -> None:
+    refuse_quantised(Settings.read(source.folder / "config.json"))
+    architecture, checkpoint = Architecture.read(source.folder), Checkpoint(source.folder)
+    bar = tqdm(desc="Exporting", total=checkpoint.values, bar_format=_BAR, mininterval=0.5, disable=not progress)
+    checkpoint.on_read = lambda values: bar.update(min(values, bar.total - bar.n))
+    with bar, staged(target) as folder:
+        components = {}
+        with converting_tokenizer(source.folder, folder):
+            for name, graph in build_graphs(architecture, checkpoint, options):
+                _save(graph, graph_path(folder, name))
+                components[name] = {"weights": options.format_of(name).kind}
+                del graph
+            checkpoint.check_all_read()
+            bar.set_postfix_str("tokenizer")
+        for name in _COPIED:
+            if (source.folder / name).exists():
+                shutil.copyfile(source.folder / name, folder / name)
+        tools = {tool: version(tool) for tool in ("openvino", "openvino-tokenizers", "transformers")}
+        description = {
+            "family": architecture.name,
+            "source": {"model": source.name, "revision": source.revision},
+            "options": asdict(options),
+            "tools": {"ovgenai": __version__, **tools},
+            "decoder": {"context_length": architecture.text.context_length, "windows": architecture.text.windows},
+            "components": components,
+        }
+        write_manifest(folder, description)
+        bar.set_postfix_str("smoke run")
+        smoke_run(Package.describe(folder))
+        bar.update(checkpoint.values - bar.n)
+        bar.set_postfix_str("")
+
+
+def _save(graph: ov.Model, path: Path) -> None:
+    try:
+        ov.save_model(graph, path, compress_to_fp16=False)
+    except RuntimeError as error:
+        raise OSError(f"writing {path.name} failed; the disk may be full ({last_line(error)})") from error

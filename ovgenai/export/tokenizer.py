@@ -1,0 +1,98 @@
+"""Writes a package's tokenizer files, and checks the tokenizer IR against the source tokenizer.
+
+The work runs in a process of its own, beside the graph building: transformers is slow to import and large, and
+openvino-tokenizers patches OpenVINO's classes for good.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import openvino as ov
+
+from ovgenai.errors import Error, ModelError, last_line
+from ovgenai.package.manifest import graph_path
+from ovgenai.settings import Settings
+
+_PROBES = (
+    "What is this?",
+    "It's 3.14159, isn't it? 1,000,000!",
+    "two  spaces,\ta tab\n\nand new lines\n",
+    "Grüße, señor. Привет! 你好，世界 🙂",
+    "def f(x):\n    return {'a': x[0]}",
+)
+_QUIET = {"USE_TORCH": "0", "USE_TF": "0", "USE_FLAX": "0", "TRANSFORMERS_VERBOSITY": "error"}
+
+
+@contextmanager
+def converting_tokenizer(source: Path, target: Path) -> Iterator[None]:
+    """Convert while the block runs, and wait for the result at its end."""
+    command = [sys.executable, "-P", "-m", __name__, str(source), str(target)]
+    environment = {**os.environ, **_QUIET, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe) as worker:
+        try:
+            yield
+            output, log = worker.communicate()
+        finally:
+            worker.kill()
+    if worker.returncode:
+        cause = last_line(RuntimeError(log.decode(errors="replace")))
+        raise Error(f"Cannot write the tokenizer to {target}: {cause}")
+    report = json.loads(output.splitlines()[-1])
+    if "error" in report:
+        raise ModelError(
+            f"Cannot read the tokenizer in {source}: {report['error']} Copy its files from the base model."
+        )
+    if "warning" in report:
+        warnings.warn(f"{report['warning']} This affects openvino.genai, not ovgenai.", stacklevel=2)
+
+
+def _convert(source: Path, target: Path) -> dict[str, str]:
+    import transformers
+    from openvino_tokenizers import convert_tokenizer
+
+    if not any((source / name).exists() for name in ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt")):
+        return {"error": "there is no tokenizer.json."}
+    try:
+        generic = Settings.read(source / "tokenizer_config.json", optional=True).values.get("tokenizer_class")
+        loader = transformers.PreTrainedTokenizerFast if generic == "TokenizersBackend" else transformers.AutoTokenizer
+        tokenizer = loader.from_pretrained(source, trust_remote_code=False)
+        backend = tokenizer.backend_tokenizer
+    except Exception as error:  # transformers has no one type for a bad file
+        return {"error": " ".join(str(error).split())[:300]}
+    backend.no_padding()
+    backend.no_truncation()
+    (target / "tokenizer.json").write_text(backend.to_str(), encoding="utf-8")  # with tokenizer_config.json applied
+    try:
+        graphs = convert_tokenizer(tokenizer, with_detokenizer=True, clean_up_tokenization_spaces=False)
+        difference = first_difference(tokenizer, *graphs)
+    except Exception as error:  # nor has openvino-tokenizers for a kind that it lacks
+        return {"warning": f"The package has no tokenizer IR: {last_line(error)}."}
+    for name, graph in zip(("tokenizer", "detokenizer"), graphs, strict=True):
+        ov.save_model(graph, graph_path(target, name), compress_to_fp16=False)
+    return {"warning": difference} if difference else {}
+
+
+def first_difference(tokenizer: Any, encoder: ov.Model, decoder: ov.Model) -> str | None:
+    core = ov.Core()
+    encode, decode = core.compile_model(encoder, "CPU"), core.compile_model(decoder, "CPU")
+    for text in (*_PROBES, f"{tokenizer.eos_token or ''}Hello"):
+        ids = tokenizer(text).input_ids
+        if encode([text])["input_ids"][0].tolist() != ids:
+            return f"openvino_tokenizer.xml and the source tokenizer encode {text!r} differently."
+        expected = tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        if decode(np.array([ids], np.int64))[0][0] != expected:
+            return f"openvino_detokenizer.xml and the source tokenizer decode {text!r} differently."
+    return None
+
+
+if __name__ == "__main__":
+    print("\n" + json.dumps(_convert(Path(sys.argv[1]), Path(sys.argv[2]))))

@@ -1,0 +1,99 @@
+"""What a family has to state. Everything else exists once, in the runtime."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, TypeAlias
+
+import numpy as np
+import openvino as ov
+
+from ovgenai.graphs.fusion import Preprocessing
+from ovgenai.graphs.ops import Node
+from ovgenai.graphs.weights import Weights
+from ovgenai.media.images import Size
+from ovgenai.settings import Settings
+
+DETAILS = ("auto", "reference", "low")
+
+
+class TextFamily(ABC):
+    """A decoder architecture."""
+
+    hidden_size: int
+    vocab_size: int
+    context_length: int
+    windows: list[int | None]
+    """Each layer's sliding window."""
+
+    @abstractmethod
+    def embed(self, weights: Weights, ids: Node) -> Node:
+        """Token embeddings, as the decoder takes them in `inputs_embeds`. `weights` is the checkpoint's root."""
+
+    @abstractmethod
+    def decoder(self, weights: Weights, *, takes_ids: bool) -> ov.Model:
+        """The stateful decoder, with logits for every position."""
+
+
+TextFamilyFactory: TypeAlias = Callable[[Settings], TextFamily]
+
+
+@dataclass(frozen=True)
+class Tile:
+    """What one encoder call sees."""
+
+    index: int
+    """Its place among the tiles that preprocessing makes."""
+    grid: Size
+    """The tokens that it gives, in rows and columns."""
+    box: tuple[float, float, float, float] = (0.0, 0.0, 1.0, 1.0)
+    """Left, top, right and bottom, as fractions of the picture."""
+
+    @property
+    def tokens(self) -> int:
+        return self.grid.height * self.grid.width
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a picture is resized and cut."""
+
+    sizes: tuple[Size, ...]
+    """The target of each resize in the family's preprocessing."""
+    tiles: tuple[Tile, ...]
+
+    @property
+    def tokens(self) -> int:
+        return sum(tile.tokens for tile in self.tiles)
+
+
+Layout: TypeAlias = list[str | Tile]
+"""A picture as the prompt holds it: its tiles in the plan's order, and the control tokens around them."""
+
+
+class VisionFamily(ABC):
+    """A vision tower with its geometry. Its decoder is one of the text families."""
+
+    placeholder: ClassVar[str]
+    """What the chat template writes for a picture."""
+
+    preprocessing: Preprocessing
+    text_config: Settings
+
+    @abstractmethod
+    def __init__(self, config: Settings, processor: Settings) -> None: ...
+
+    @abstractmethod
+    def encoder(self, weights: Weights, hidden_size: int) -> ov.Model:
+        """From the reference processor's `pixel_values` to `embeddings`, `[tokens, hidden_size]`."""
+
+    @abstractmethod
+    def plan(self, size: Size, detail: str, budget: int | None = None) -> Plan:
+        """The plan for `detail`, shrunk to `budget` tokens. Where none fits, the cheapest."""
+
+    @abstractmethod
+    def layout(self, plan: Plan) -> Layout: ...
+
+    def positions(self, tile: Tile) -> np.ndarray:
+        """`[axes, tokens]`, counted from the tile's start. What follows the tile starts after the largest."""
+        return np.arange(tile.tokens)[None]

@@ -1,0 +1,165 @@
+"""Qwen2-VL and Qwen2.5-VL: a picture at nearly its own size, with positions in time, rows and columns."""
+
+import math
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+import openvino as ov
+import openvino.opset15 as op
+
+from ovgenai.errors import InputError
+from ovgenai.families.base import Layout, Plan, Tile, VisionFamily
+from ovgenai.graphs import blocks
+from ovgenai.graphs.fusion import PIXEL_VALUES, Preprocessing
+from ovgenai.graphs.ops import Node, build_model, parameter, reshape, unsqueeze, width
+from ovgenai.graphs.pixels import Frames, PixelOps
+from ovgenai.graphs.rope import Rope, base_frequencies
+from ovgenai.graphs.vit import Windows, merge_order_places
+from ovgenai.graphs.weights import Weights
+from ovgenai.media.images import Size
+from ovgenai.settings import Settings
+
+GRID = "grid"
+MAX_ASPECT = 200
+
+_PROCESSOR_DEFAULTS = {
+    "resample": 3,
+    "image_mean": [0.48145466, 0.4578275, 0.40821073],
+    "image_std": [0.26862954, 0.26130258, 0.27577711],
+}
+_VISION_DEFAULTS = {"depth": 32, "num_heads": 16, "patch_size": 14, "spatial_merge_size": 2, "temporal_patch_size": 2}
+_EPS = 1e-6
+
+
+class _MergedPatches(Preprocessing):
+    encoder_input_names = (PIXEL_VALUES, GRID)
+
+    def __init__(self, processor: Settings, vision: Settings) -> None:
+        super().__init__(processor.with_defaults(_PROCESSOR_DEFAULTS))
+        processor.choice("do_resize", True)
+        self.patch, self.merge = vision.count("patch_size"), vision.count("spatial_merge_size")
+        self.depth = vision.count("temporal_patch_size")
+
+    def tiles(self, ops: PixelOps, frames: Frames, sizes: Any) -> Frames:
+        return ops.resize(frames, sizes, 0)
+
+    def encoder_inputs(self, ops: PixelOps, tiles: Frames) -> dict[str, Any]:
+        rows, grid = ops.patches(super().encoder_inputs(ops, tiles)[PIXEL_VALUES], self.patch, self.merge, self.depth)
+        return {PIXEL_VALUES: rows, GRID: grid}
+
+
+class Qwen2VL(VisionFamily):
+    placeholder = "<|vision_start|><|image_pad|><|vision_end|>"
+    _defaults: ClassVar[dict[str, Any]] = {"embed_dim": 1280, "mlp_ratio": 4}
+    _width_key = "embed_dim"
+
+    def __init__(self, config: Settings, processor: Settings) -> None:
+        text = config.section("text_config") if "text_config" in config else config
+        self.text_config = replace(text, values={**text.values, "model_type": "qwen2_vl_text"})
+        self._vision = config.section("vision_config").with_defaults(_VISION_DEFAULTS | self._defaults)
+        self.preprocessing = self._patches = _MergedPatches(processor, self._vision)
+        self._cell = self._patches.patch * self._patches.merge
+        size = processor.section("size")
+        self._min_pixels = processor.count("min_pixels", size.count("shortest_edge", 56 * 56))
+        self._max_pixels = processor.count("max_pixels", size.count("longest_edge", 1280 * 28 * 28))
+
+    def encoder(self, weights: Weights, hidden_size: int) -> ov.Model:
+        tower = weights.find("visual", "model.visual", holding="patch_embed.proj.weight")
+        patches, hidden, heads = self._patches, self._vision.count(self._width_key), self._vision.count("num_heads")
+        pixels = parameter(PIXEL_VALUES, [-1, 3 * patches.depth * patches.patch**2], "f32")
+        grid = parameter(GRID, [2], "i64")
+        tables, windows = self._rotary_tables(grid, hidden // heads), self._windows(grid)
+        x = blocks.linear(unsqueeze(pixels, 0), (tower / "patch_embed.proj").at_least("f16"), hidden, bias=False)
+        for index in range(self._vision.count("depth")):
+            block = tower / "blocks" / index
+            joined = blocks.joined_linear(self._norm(x, block / "norm1"), block / "attn.qkv", [hidden] * 3)
+            q, k, v = (blocks.split_heads(part, heads) for part in joined)
+            q, k = blocks.rotate(q, *tables), blocks.rotate(k, *tables)
+            if index in windows:
+                y = windows[index].attend(q, k, v)
+            else:
+                y = blocks.join_heads(op.scaled_dot_product_attention(q, k, v))
+            x = x + blocks.linear(y, block / "attn.proj", hidden)
+            x = x + self._mlp(self._norm(x, block / "norm2"), block / "mlp")
+        x = reshape(self._norm(x, tower / "merger.ln_q"), -1, hidden * patches.merge**2)
+        x = blocks.mlp(x, tower / "merger.mlp.0", tower / "merger.mlp.2", width(x), blocks.gelu, hidden_size)
+        return build_model("encoder", {"embeddings": x}, [pixels, grid])
+
+    def _rotary_tables(self, grid: Node, head_size: int) -> tuple[Node, Node]:
+        """Half of a head's frequencies turn with the patch's row, and half with its column."""
+        frequencies = base_frequencies(head_size // 2, 10000.0).tolist()
+        places = op.concat([reshape(axis, 1, 1, -1) for axis in merge_order_places(grid, self._patches.merge)], 0)
+        return Rope(tuple(frequencies * 2), sections=(len(frequencies),) * 2).tables(places)
+
+    def _windows(self, grid: Node) -> dict[int, Windows]:
+        """The layers that attend within windows."""
+        return {}
+
+    def _norm(self, x: Node, weights: Weights) -> Node:
+        return blocks.layer_norm(x, weights, _EPS)
+
+    def _mlp(self, x: Node, weights: Weights) -> Node:
+        inner = int(width(x) * self._vision.get("mlp_ratio", float))
+        act = blocks.activation(self._vision, "hidden_act", "quick_gelu")
+        return blocks.mlp(x, weights / "fc1", weights / "fc2", inner, act)
+
+    def plan(self, size: Size, detail: str, budget: int | None = None) -> Plan:
+        if max(size) > MAX_ASPECT * min(size):
+            raise InputError(f"its size is {size}, and this model takes sides of at most {MAX_ASPECT} to 1. Crop it.")
+        grid = smart_grid(size, self._cell, self._min_pixels, self._max_pixels)
+        if detail == "low":
+            cheapest = max(1, self._min_pixels // self._cell**2)
+            budget = cheapest if budget is None else min(budget, cheapest)
+        if budget is not None and grid.height * grid.width > budget:
+            grid = _grid_within(size, self._cell, max(budget, 1))
+        return Plan((Size(grid.height * self._cell, grid.width * self._cell),), (Tile(0, grid),))
+
+    def layout(self, plan: Plan) -> Layout:
+        return ["<|vision_start|>", *plan.tiles, "<|vision_end|>"]
+
+    def positions(self, tile: Tile) -> np.ndarray:
+        return np.indices((1, *tile.grid)).reshape(3, -1)
+
+
+class Qwen25VL(Qwen2VL):
+    _defaults: ClassVar[dict[str, Any]] = {
+        "hidden_size": 3584,
+        "intermediate_size": 3420,
+        "window_size": 112,
+        "fullatt_block_indexes": [7, 15, 23, 31],
+    }
+    _width_key = "hidden_size"
+
+    def _windows(self, grid: Node) -> dict[int, Windows]:
+        merge, whole = self._patches.merge, self._vision.get("fullatt_block_indexes", list)
+        windows = Windows(grid, merge, self._vision.count("window_size") // self._cell * merge)
+        return {index: windows for index in range(self._vision.count("depth")) if index not in whole}
+
+    def _norm(self, x: Node, weights: Weights) -> Node:
+        return blocks.rms_norm(x, weights, _EPS)
+
+    def _mlp(self, x: Node, weights: Weights) -> Node:
+        act = blocks.activation(self._vision, "hidden_act", "silu")
+        return blocks.gated_mlp(x, weights, self._vision.count("intermediate_size"), act, bias=True)
+
+
+def smart_grid(size: Size, cell: int, min_pixels: float, max_pixels: float) -> Size:
+    """The reference's "smart resize", in cells: the nearest whole number, scaled to stay within the pixel limits."""
+    grid, area = Size(*(round(side / cell) for side in size)), size.height * size.width
+    pixels = grid.height * grid.width * cell**2
+    if pixels > max_pixels:
+        return _shrunk(size, cell, max_pixels)
+    if pixels < min_pixels:
+        return Size(*(math.ceil(side * math.sqrt(min_pixels / area) / cell) for side in size))
+    return grid
+
+
+def _shrunk(size: Size, cell: int, pixels: float) -> Size:
+    factor = math.sqrt(size.height * size.width / pixels)
+    return Size(*(max(1, math.floor(side / factor / cell)) for side in size))
+
+
+def _grid_within(size: Size, cell: int, budget: int) -> Size:
+    """A side that is raised to one cell would otherwise take a narrow picture past the budget."""
+    return Size(*(min(cells, budget) for cells in _shrunk(size, cell, budget * cell**2)))

@@ -1,0 +1,1 @@
+"""Building blocks for OpenVINO graphs, and passes over finished ones."""

@@ -1,0 +1,103 @@
+"""Layers that every family is built from. Norms and RoPE keep the exact forms that the plugins fuse."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+import openvino.opset15 as op
+
+from ovgenai.graphs.ops import END, Node, f32, i64, named, permute, reshape, take, width
+from ovgenai.graphs.weights import Weights
+from ovgenai.settings import Settings
+
+Activation: TypeAlias = Callable[[Node], Node]
+
+MASKED = -65504.0
+"""Added to the scores of keys that may not be seen: the lowest value that is finite in f16 too."""
+
+
+def gelu(x: Node) -> Node:
+    return op.gelu(x, "ERF")
+
+
+_ACTIVATIONS: dict[str, Activation] = {
+    "silu": lambda x: op.swish(x),
+    "swish": lambda x: op.swish(x),
+    "relu": lambda x: op.relu(x),
+    "gelu": gelu,
+    "gelu_new": lambda x: op.gelu(x, "TANH"),
+    "gelu_pytorch_tanh": lambda x: op.gelu(x, "TANH"),
+    "quick_gelu": lambda x: op.swish(x, f32(1.702)),
+}
+
+
+def activation(config: Settings, key: str, default: str) -> Activation:
+    return _ACTIVATIONS[config.choice(key, *dict.fromkeys([default, *_ACTIVATIONS]))]
+
+
+def _along_last_axis(values: np.ndarray, x: Node) -> Node:
+    rank = x.get_output_partial_shape(0).rank.get_length()
+    return f32(values.reshape(*[1] * (rank - 1), -1))
+
+
+def linear(
+    x: Node, weights: Weights, out: int, *, bias: bool = True, part: range | None = None, transposed: bool = False
+) -> Node:
+    """`part` takes some outputs of a joined projection. The MatMul has the module's name, for adapters to find."""
+    y = op.matmul(x, weights.matrix(out, width(x), part=part, transposed=transposed), False, True)
+    y.set_friendly_name(weights.path if part is None else f"{weights.path}[{part.start}:{part.stop}]")
+    return y + _along_last_axis(weights.array("bias", out)[part or range(out)], y) if bias else y
+
+
+def joined_linear(
+    x: Node, weights: Weights, widths: list[int], *, bias: bool = True, transposed: bool = False
+) -> list[Node]:
+    """The outputs of a module that holds several projections, such as Q, K and V."""
+    ends = np.cumsum(widths).tolist()
+    parts = [range(end - size, end) for size, end in zip(widths, ends, strict=True)]
+    return [linear(x, weights, ends[-1], bias=bias, part=part, transposed=transposed) for part in parts]
+
+
+def mlp(x: Node, up: Weights, down: Weights, inner: int, act: Activation, out: int | None = None) -> Node:
+    return linear(act(linear(x, up, inner)), down, out or width(x))
+
+
+def gated_mlp(x: Node, weights: Weights, inner: int, act: Activation, *, bias: bool) -> Node:
+    if "gate_up_proj.weight" in weights:
+        gate, up = joined_linear(x, weights / "gate_up_proj", [inner, inner], bias=bias)
+    else:
+        gate, up = (linear(x, weights / name, inner, bias=bias) for name in ("gate_proj", "up_proj"))
+    return linear(act(gate) * up, weights / "down_proj", width(x), bias=bias)
+
+
+def rms_norm(x: Node, weights: Weights, eps: float, offset: float = 0.0) -> Node:
+    mean_square = op.reduce_mean(op.power(x, f32(2)), i64([-1]), keep_dims=True)
+    normed = x * op.power(op.sqrt(mean_square + f32(eps)), f32(-1))
+    return normed * _along_last_axis(weights.array("weight", width(x)) + offset, x)
+
+
+def layer_norm(x: Node, weights: Weights, eps: float) -> Node:
+    gain, bias = (_along_last_axis(weights.array(name, width(x)), x) for name in ("weight", "bias"))
+    return op.mvn(x, i64([-1]), True, eps, "inside_sqrt") * gain + bias
+
+
+def embedding(ids: Node, weights: Weights, count: int, size: int) -> Node:
+    return named(op.gather(weights.at_least("int8").matrix(count, size), ids, i64(0)), weights.path)
+
+
+def split_heads(x: Node, heads: int) -> Node:
+    """`[batch, tokens, heads * size]` to `[batch, heads, tokens, size]`."""
+    return permute(reshape(x, 0, 0, heads, width(x) // heads), 0, 2, 1, 3)
+
+
+def join_heads(x: Node) -> Node:
+    _, heads, _, size = x.get_output_partial_shape(0)
+    return reshape(permute(x, 0, 2, 1, 3), 0, 0, heads.get_length() * size.get_length())
+
+
+def rotate(x: Node, cos: Node, sin: Node) -> Node:
+    """Rotary embedding of the first `width(cos)` values of each head. All three have rank 4."""
+    if width(cos) < width(x):
+        return op.concat([rotate(take(x, 0, width(cos), 3), cos, sin), take(x, width(cos), END, 3)], -1)
+    half = width(x) // 2
+    return x * cos + op.concat([take(x, half, END, 3) * f32(-1), take(x, 0, half, 3)], -1) * sin

@@ -1,0 +1,68 @@
+"""What every stateful decoder has: its inputs, attention masks and key-value cache.
+
+The names are optimum-intel's. The cache's form is the one that the CPU plugin fuses and that the paged-attention
+and NPU transformations recognise, so change it only with the fusion tests in view.
+"""
+
+import openvino as ov
+import openvino.opset15 as op
+from openvino.op.util import Variable, VariableInfo
+
+from ovgenai.graphs.blocks import MASKED, join_heads
+from ovgenai.graphs.ops import END, Node, arange, build_model, dim, f32, i64, parameter, reshape, shape, take, unsqueeze
+
+
+class DecoderGraph:
+    def __init__(self, *, embeddings_width: int | None = None, position_axes: int = 1) -> None:
+        """The graph takes token ids, or with `embeddings_width` their embeddings."""
+        if embeddings_width is None:
+            self.tokens = parameter("input_ids", [-1, -1], "i64")
+        else:
+            self.tokens = parameter("inputs_embeds", [-1, -1, embeddings_width], "f32")
+        self.positions = parameter("position_ids", [-1, -1] if position_axes == 1 else [position_axes, -1, -1], "i64")
+        self._seen = parameter("attention_mask", [-1, -1], "i64")
+        self._beams = parameter("beam_idx", [-1], "i32")
+        self._batch, self._new = dim(self.tokens, 0), dim(self.tokens, 1)
+        self._masks: dict[int | None, Node] = {}
+        self._sinks: list[Node] = []
+
+    def attend(
+        self, layer: int, q: Node, k: Node, v: Node, *, window: int | None = None, scale: float | None = None
+    ) -> Node:
+        """Causal attention over the cache and the new keys. Heads come in split and go out joined."""
+        heads = q.get_output_partial_shape(0)[1].get_length()
+        k, v = self._remember(layer, "key", k, heads), self._remember(layer, "value", v, heads)
+        if window not in self._masks:
+            self._masks[window] = self._mask(window)
+        return join_heads(op.scaled_dot_product_attention(q, k, v, self._masks[window], f32(scale) if scale else None))
+
+    def finish(self, logits: Node) -> ov.Model:
+        inputs = [self.tokens, self._seen, self.positions, self._beams]
+        return build_model("decoder", {"logits": logits}, inputs, self._sinks)
+
+    def _remember(self, layer: int, kind: str, new: Node, query_heads: int) -> Node:
+        heads, size = (new.get_output_partial_shape(0)[axis].get_length() for axis in (1, 3))
+        info = VariableInfo()
+        info.variable_id = f"past_key_values.{layer}.{kind}present.{layer}.{kind}"
+        info.data_shape, info.data_type = ov.PartialShape([-1, heads, -1, size]), ov.Type.f32
+        variable = Variable(info)
+        past = op.read_value(op.broadcast(f32(0), shape(self._batch, heads, 0, size)), variable)
+        present = op.concat([op.gather(past, self._beams, i64(0)), new], 2)
+        self._sinks.append(op.assign(present, variable))
+        if heads == query_heads:
+            return present
+        copies = i64([1, 1, query_heads // heads, 1, 1])
+        repeated = op.broadcast(unsqueeze(present, 2), copies, broadcast_spec="BIDIRECTIONAL")
+        return reshape(repeated, 0, query_heads, -1, size)
+
+    def _mask(self, window: int | None) -> Node:
+        total = dim(self._seen, 1)
+
+        def distance(places: Node) -> Node:
+            return unsqueeze(take(places, total - self._new, END, 1), 1, 3) - unsqueeze(places, 1, 2)
+
+        earlier = op.greater_equal(distance(unsqueeze(arange(total), 0)), i64(0))
+        visible = op.logical_and(earlier, op.not_equal(unsqueeze(self._seen, 1, 2), i64(0)))
+        if window is not None:  # counted in live tokens: padding and dropped tokens leave holes in the cache
+            visible = op.logical_and(visible, op.less(distance(op.cum_sum(self._seen, i64(1))), i64(window)))
+        return op.select(visible, f32(0), f32(MASKED))

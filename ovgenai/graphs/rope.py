@@ -1,0 +1,87 @@
+"""Rotary position tables, with the scalings that checkpoints use to reach past their training length."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import openvino.opset15 as op
+
+from ovgenai.graphs.ops import Node, f32, permute, pick, take, unsqueeze
+from ovgenai.settings import Settings
+
+
+@dataclass(frozen=True)
+class Rope:
+    frequencies: tuple[float, ...]
+    gain: float = 1.0
+    sections: tuple[int, ...] = ()
+    """For positions with several axes (time, row, column): how many frequencies each axis drives."""
+
+    def tables(self, positions: Node) -> tuple[Node, Node]:
+        """cos and sin `[batch, 1, tokens, size]` for positions `[batch, tokens]` or `[axes, batch, tokens]`."""
+        positions = op.convert(positions, "f32")
+        frequencies = f32(np.reshape(self.frequencies, (1, -1, 1)))
+        if self.sections:
+            ends = np.cumsum(self.sections).tolist()
+            parts = [
+                op.matmul(take(frequencies, end - size, end, 1), unsqueeze(pick(positions, axis), 1), False, False)
+                for axis, (size, end) in enumerate(zip(self.sections, ends, strict=True))
+            ]
+            angles = op.concat(parts, 1)
+        else:
+            angles = op.matmul(frequencies, unsqueeze(positions, 1), False, False)
+        angles = permute(angles, 0, 2, 1)
+        angles = op.concat([angles, angles], -1)
+        cos, sin = (table if self.gain == 1 else table * f32(self.gain) for table in (op.cos(angles), op.sin(angles)))
+        return unsqueeze(cos, 1), unsqueeze(sin, 1)
+
+
+def base_frequencies(size: int, theta: float) -> np.ndarray:
+    return 1 / theta ** (np.arange(0, size, 2) / size)
+
+
+def read_rope(config: Settings, head_size: int) -> Rope:
+    """transformers 4 writes `rope_theta` and `rope_scaling`; 5 joins them in `rope_parameters`."""
+    scaling = config.section("rope_parameters" if "rope_parameters" in config else "rope_scaling")
+    theta = scaling.get("rope_theta", float, config.get("rope_theta", float, 10000.0))
+    size = int(head_size * scaling.get("partial_rotary_factor", float, config.get("partial_rotary_factor", float, 1.0)))
+    frequencies, gain = base_frequencies(size, theta), 1.0
+    # "dynamic" only differs past max_position_embeddings, which is where we stop.
+    kinds = ("default", "mrope", "dynamic", "linear", "llama3", "yarn")
+    kind = scaling.choice("rope_type" if "rope_type" in scaling else "type", *kinds)
+    if kind == "linear":
+        frequencies /= scaling.get("factor", float)
+    elif kind == "llama3":
+        frequencies = _llama3(frequencies, scaling)
+    elif kind == "yarn":
+        frequencies, gain = _yarn(frequencies, scaling, theta, config.count("max_position_embeddings"))
+    scaling.choice("mrope_interleaved", False)
+    sections = tuple(scaling.get("mrope_section", list, []))
+    if sections and sum(sections) != len(frequencies):
+        raise scaling.error("mrope_section", f"adds up to {sum(sections)}, not to {len(frequencies)}")
+    return Rope(tuple(frequencies.tolist()), gain, sections)
+
+
+def _blend(frequencies: np.ndarray, factor: float, unscaled_share: np.ndarray) -> np.ndarray:
+    share = unscaled_share.clip(0, 1)
+    return frequencies * (share + (1 - share) / factor)
+
+
+def _llama3(frequencies: np.ndarray, scaling: Settings) -> np.ndarray:
+    turns = scaling.count("original_max_position_embeddings") * frequencies / (2 * math.pi)
+    low, high = scaling.get("low_freq_factor", float), scaling.get("high_freq_factor", float)
+    return _blend(frequencies, scaling.get("factor", float), (turns - low) / (high - low))
+
+
+def _yarn(frequencies: np.ndarray, scaling: Settings, theta: float, context: int) -> tuple[np.ndarray, float]:
+    for key, implemented in (("mscale", None), ("mscale_all_dim", None), ("truncate", True)):
+        scaling.choice(key, implemented)
+    factor, trained = scaling.get("factor", float), scaling.count("original_max_position_embeddings", context)
+    fast, slow = (
+        len(frequencies) * math.log(trained / (2 * math.pi * scaling.get(key, float, turns)), theta)
+        for key, turns in (("beta_fast", 32.0), ("beta_slow", 1.0))
+    )
+    first, last = max(math.floor(fast), 0), min(math.ceil(slow), 2 * len(frequencies) - 1)
+    share = 1 - (np.arange(len(frequencies)) - first) / (last - first or 1e-3)
+    gain = scaling.get("attention_factor", float, 1 + 0.1 * math.log(max(factor, 1)))
+    return _blend(frequencies, factor, share), gain

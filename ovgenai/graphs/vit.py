@@ -1,0 +1,64 @@
+"""The parts that vision transformers share."""
+
+import openvino.opset15 as op
+
+from ovgenai.graphs.blocks import MASKED, activation, join_heads, layer_norm, linear, mlp, split_heads
+from ovgenai.graphs.ops import Node, arange, dim, f32, i64, permute, pick, reshape, unsqueeze, width
+from ovgenai.graphs.weights import Weights
+from ovgenai.settings import Settings
+
+
+def embed_patches(planes: Node, weights: Weights, side: int, patch: int, hidden: int, *, bias: bool = True) -> Node:
+    """The patch convolution on square pictures, as a MatMul: `[N, 3, side, side]` to `[N, patches, hidden]`."""
+    count = side // patch
+    if side % patch:
+        planes = op.slice(planes, i64([0, 0]), i64([count * patch] * 2), i64([1, 1]), i64([2, 3]))
+    cells = permute(reshape(planes, 0, 3, count, patch, count, patch), 0, 2, 4, 1, 3, 5)
+    return linear(reshape(cells, 0, count * count, 3 * patch * patch), weights.at_least("f16"), hidden, bias=bias)
+
+
+def clip_layer(x: Node, weights: Weights, config: Settings) -> Node:
+    """One encoder layer of CLIP or SigLIP."""
+    eps, heads = config.get("layer_norm_eps", float), config.count("num_attention_heads")
+    normed, attention = layer_norm(x, weights / "layer_norm1", eps), weights / "self_attn"
+    q, k, v = (split_heads(linear(normed, attention / f"{name}_proj", width(x)), heads) for name in "qkv")
+    x = x + linear(join_heads(op.scaled_dot_product_attention(q, k, v)), attention / "out_proj", width(x))
+    act, inner = activation(config, "hidden_act", "gelu_pytorch_tanh"), config.count("intermediate_size")
+    return x + mlp(layer_norm(x, weights / "layer_norm2", eps), weights / "mlp.fc1", weights / "mlp.fc2", inner, act)
+
+
+def in_blocks(table: Node, side: int) -> Node:
+    """A `[rows, columns]` table as `[blocks, side * side]`, blocks and their cells both in reading order."""
+    blocks = permute(reshape(table, -1, side, dim(table, 1) / i64(side), side), 0, 2, 1, 3)
+    return reshape(blocks, -1, side * side)
+
+
+def from_blocks(cells: Node, grid: Node, side: int) -> Node:
+    """The inverse of `in_blocks`, for a table of the size `grid`."""
+    return reshape(permute(reshape(cells, -1, pick(grid, [1]) / i64(side), side, side), 0, 2, 1, 3), grid)
+
+
+def merge_order_places(grid: Node, merge: int) -> tuple[Node, Node]:
+    """The row and the column of each patch, when patches come block by block."""
+    rows, columns = (unsqueeze(arange(pick(grid, [axis])), 1 - axis) for axis in (0, 1))
+    rows, columns = (reshape(in_blocks(op.broadcast(places, grid), merge), -1) for places in (rows, columns))
+    return rows, columns
+
+
+class Windows:
+    """Attention within square windows of patches, run as a batch, so that no mask spans the picture."""
+
+    def __init__(self, grid: Node, merge: int, side: int) -> None:
+        padded = (grid + i64(side - 1)) / i64(side) * i64(side)
+        index = from_blocks(arange(op.reduce_prod(grid, i64([0]), keep_dims=True)), grid, merge)
+        members = in_blocks(op.pad(index, i64([0, 0]), padded - grid, "constant", i64(-1)), side)
+        self._members = op.maximum(members, i64(0))
+        self._mask = unsqueeze(op.select(op.less(members, i64(0)), f32(MASKED), f32(0)), 1, 2)
+        slots = from_blocks(arange(op.reduce_prod(padded, i64([0]), keep_dims=True)), padded, side)
+        self._slots = reshape(in_blocks(op.slice(slots, i64([0, 0]), grid, i64([1, 1])), merge), 1, -1)
+
+    def attend(self, q: Node, k: Node, v: Node) -> Node:
+        """`[1, heads, patches, size]` each, to `[1, patches, heads * size]`."""
+        q, k, v = (permute(pick(op.squeeze(x, i64([0])), self._members, axis=1), 1, 0, 2, 3) for x in (q, k, v))
+        y = join_heads(op.scaled_dot_product_attention(q, k, v, self._mask))
+        return pick(reshape(y, -1, width(y)), self._slots)

@@ -1,0 +1,1 @@
+"""Files, bytes and arrays in; RGB frames out."""

@@ -1,0 +1,148 @@
+"""Reads a picture as a viewer shows it."""
+
+import io
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import openvino as ov
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from ovgenai.errors import InputError
+
+MAX_PIXELS = 170_000_000
+MAX_SIDE = 65_535
+
+ImageSource: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | ov.Tensor
+
+_ARRAY_FORM = "Give uint8 RGB values from 0 to 255 with the shape [height, width, 3]."
+_LIMITS = f"the limits are {MAX_PIXELS // 10**6} megapixels and {MAX_SIDE} pixels a side. Shrink it first."
+
+
+class Size(NamedTuple):
+    height: int
+    width: int
+
+    def __str__(self) -> str:
+        return f"{self.width}x{self.height}"
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A picture whose size is known. Its pixels are decoded on demand, so that a request holds one at a time."""
+
+    name: str
+    size: Size
+    load: Callable[[], np.ndarray]
+    """Returns uint8 `[height, width, 3]`."""
+
+
+def open_picture(source: ImageSource, name: str = "the picture") -> Picture:
+    """`name` stands in messages for a source that is not a path."""
+    if isinstance(source, np.ndarray | ov.Tensor):
+        array = _checked_array(source.data if isinstance(source, ov.Tensor) else source, name)
+        if array.dtype == np.uint8 and array.shape[2:] == (3,):
+            return Picture(name, checked_size(name, *array.shape[:2]), lambda: np.ascontiguousarray(array))
+        source = Image.fromarray(array if array.dtype == np.uint8 else (array >> 8).astype(np.uint8))
+    elif isinstance(source, str | os.PathLike):
+        name = os.fspath(source)
+    elif not isinstance(source, bytes | bytearray | Image.Image):
+        raise InputError(f"{name} is a {type(source).__name__}. Give a path, bytes, a PIL image or an array.")
+
+    with _opened(source, name) as image:
+        size = _upright_size(image, name)
+
+    def load() -> np.ndarray:
+        with _opened(source, name) as image:
+            pixels = _as_rgb(ImageOps.exif_transpose(image), name)
+        if pixels.shape[:2] != size:
+            raise InputError(f"{name} changed while it was being read. Try again.")
+        return pixels
+
+    return Picture(name, size, load)
+
+
+def checked_size(name: str, height: int, width: int) -> Size:
+    size = Size(height, width)
+    if not height or not width:
+        raise InputError(f"{name} is empty: its size is {size}.")
+    if height * width > MAX_PIXELS or max(size) > MAX_SIDE:
+        raise InputError(f"{name} is {size}; {_LIMITS}")
+    return size
+
+
+def _checked_array(array: np.ndarray, name: str) -> np.ndarray:
+    shape = list(array.shape)
+    if array.size == 0:
+        raise InputError(f"{name} is an empty array of shape {shape}. {_ARRAY_FORM}")
+    if array.dtype not in (np.uint8, np.uint16):
+        raise InputError(f"{name} is an array of {array.dtype}, whose range is ambiguous. {_ARRAY_FORM}")
+    if array.ndim == 4 and len(array) == 1:
+        array = array[0]
+    if array.ndim != 2 and (array.ndim != 3 or array.shape[2] not in (1, 3, 4)):
+        raise InputError(f"{name} is an array of shape {shape}, whose axes are ambiguous. {_ARRAY_FORM}")
+    return array[..., 0] if array.shape[2:] == (1,) else array
+
+
+@cache
+def _formats() -> list[str]:
+    from pillow_heif import register_heif_opener
+
+    register_heif_opener()
+    Image.init()
+    return [kind for kind in Image.ID if kind != "EPS"]  # Pillow reads PostScript by running it in Ghostscript
+
+
+@contextmanager
+def _opened(source: str | os.PathLike[str] | bytes | Image.Image, name: str) -> Iterator[Image.Image]:
+    try:
+        if isinstance(source, Image.Image):
+            yield source
+        else:
+            file = io.BytesIO(source) if isinstance(source, bytes | bytearray) else source
+            with Image.open(file, formats=_formats()) as image:
+                yield image
+    except InputError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise InputError(f"{name} is too large; {_LIMITS}") from error
+    except UnidentifiedImageError as error:
+        raise InputError(
+            f"{name} is empty or not a picture. Give a JPEG, PNG, WebP, HEIC, TIFF or the like."
+        ) from error
+    except Exception as error:  # Pillow's decoders raise many types for a damaged file
+        if isinstance(error, OSError) and error.strerror:
+            remedy = "Download it first." if "://" in name else "Check the path."
+            raise InputError(f"Cannot read {name[:300]}: {error.strerror}. {remedy}") from error
+        raise InputError(f"{name} is damaged or cut short ({error}). Save or copy it again.") from error
+
+
+def _upright_size(image: Image.Image, name: str) -> Size:
+    size = checked_size(name, image.height, image.width)
+    sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    return Size(size.width, size.height) if sideways and image.format != "TIFF" else size  # Pillow turns a TIFF itself
+
+
+def _as_rgb(image: Image.Image, name: str) -> np.ndarray:
+    if image.mode == "F" or image.mode.startswith("I"):
+        image = _eight_bit(image, name)
+    elif image.mode == "La":
+        image = image.convert("LA")
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _eight_bit(image: Image.Image, name: str) -> Image.Image:
+    values = np.asarray(image)
+    top = 1 if image.mode == "F" else 65535
+    if not 0 <= values.min() <= values.max() <= top:
+        raise InputError(f"{name} has values outside 0 to {top}, so its range is ambiguous. Save it with 8 or 16 bits.")
+    grey = (np.rint(values * 255) if image.mode == "F" else values >> 8).astype(np.uint8)
+    if "transparency" in image.info:
+        grey[values == image.info["transparency"]] = 255
+    return Image.fromarray(grey)

@@ -1,0 +1,109 @@
+"""A package on disk: `ovgenai.json` and the files that it vouches for."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import openvino as ov
+from blake3 import blake3
+
+from ovgenai.errors import ModelError, last_line
+from ovgenai.settings import Settings
+
+FORMAT_VERSION = 1
+MANIFEST = "ovgenai.json"
+UNFINISHED = "ovgenai.unfinished"
+"""Present in a package's folder from its first byte until its smoke run has passed."""
+
+TEXT_DECODER = "model"
+DECODER = "language_model"
+EMBEDDINGS = "text_embeddings_model"
+VISION = "vision_model"
+
+_REMEDY = "Copy the package again, or export it anew."
+
+
+def graph_path(folder: Path, component: str) -> Path:
+    return folder / f"openvino_{component}.xml"
+
+
+def _digest(path: Path) -> str:
+    hasher = blake3(max_threads=blake3.AUTO)
+    with path.open("rb") as file:
+        while block := file.read(1 << 22):
+            hasher.update(block)
+    return hasher.hexdigest()
+
+
+def write_manifest(folder: Path, description: Mapping[str, Any]) -> None:
+    """Record what `folder` holds. Graphs and the vocabulary are sealed; settings and templates stay editable."""
+    files = {
+        path.name: {"size": path.stat().st_size, "blake3": _digest(path)}
+        if path.suffix in (".xml", ".bin") or path.name == "tokenizer.json"
+        else {}
+        for path in sorted(folder.iterdir())
+        if path.name != UNFINISHED
+    }
+    manifest = {"format_version": FORMAT_VERSION, **description, "files": files}
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")
+
+
+@dataclass(frozen=True)
+class Package:
+    folder: Path
+    manifest: Settings
+
+    @classmethod
+    def describe(cls, folder: Path) -> Self:
+        """Read the manifest alone."""
+        manifest = Settings.read(folder / MANIFEST)
+        if (version := manifest.count("format_version")) > FORMAT_VERSION:
+            raise manifest.error("format_version", f"is {version}, newer than {FORMAT_VERSION}: upgrade ovgenai")
+        return cls(folder, manifest)
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        """Read the manifest and check every file against it."""
+        if (folder / UNFINISHED).exists():
+            raise ModelError(f"{folder} is left from an export that did not finish. Delete it and export again.")
+        package = cls.describe(folder)
+        for name in package.files:
+            package._check(name)
+        return package
+
+    @property
+    def files(self) -> list[str]:
+        return list(self.manifest.get("files", dict))
+
+    @property
+    def components(self) -> list[str]:
+        return list(self.manifest.get("components", dict))
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for packages whose graphs and vocabulary are equal."""
+        return blake3(json.dumps(self.manifest.get("files", dict), sort_keys=True).encode()).hexdigest()
+
+    def read_graph(self, core: ov.Core, component: str) -> ov.Model:
+        path = graph_path(self.folder, component)
+        try:
+            return core.read_model(path)
+        except RuntimeError as error:
+            raise ModelError(f"Cannot read {path} or its .bin: {last_line(error)} {_REMEDY}") from error
+
+    def _check(self, name: str) -> None:
+        path, record = self.folder / name, self.manifest.section("files").section(name)
+        if path.name != name:
+            raise self.manifest.error("files", f"lists {name!r}, which is outside the package")
+        try:
+            size = path.stat().st_size
+            if not record.values:
+                return
+            if size != record.get("size", int):
+                raise ModelError(f"{path} is damaged: it has {size} bytes, not {record.values['size']}. {_REMEDY}")
+            if _digest(path) != record.get("blake3", str):
+                raise ModelError(f"{path} is damaged: its hash is not the one in {MANIFEST}. {_REMEDY}")
+        except OSError as error:
+            raise ModelError(f"Cannot read {path}: {error.strerror}. {_REMEDY}") from error

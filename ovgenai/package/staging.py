@@ -1,0 +1,82 @@
+"""Writes a package beside its target and renames it into place."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from ovgenai.errors import Error, InputError, ModelError
+from ovgenai.package.manifest import MANIFEST, UNFINISHED, Package
+
+_PREFIX = ".ovgenai-partial-"
+_SWAP_ATTEMPTS = 5
+
+
+def check_target(target: Path) -> list[Path]:
+    """Refuse a target that is not ours to replace. Returns what the user added to a package that stands there."""
+    if target.is_dir() and target.samefile("."):
+        raise InputError(f"{target} is the working folder, which cannot be replaced. Run the export from outside it.")
+    if not target.exists() or (target.is_dir() and not any(target.iterdir())):
+        return []
+    try:
+        ours = {MANIFEST, *Package.describe(target).files}
+    except ModelError:
+        raise InputError(f"{target} exists and is not an ovgenai package. Give a new or empty folder.") from None
+    return [path for path in target.iterdir() if path.name not in ours]
+
+
+@contextmanager
+def staged(target: Path) -> Iterator[Path]:
+    """Yield a folder to fill, which replaces `target` if the block ends without an error."""
+    target = target.resolve()
+    try:
+        check_target(target)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        _remove_abandoned(target.parent)
+        work = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=target.parent))
+        try:
+            with FileLock(work / "lock"):
+                (folder := work / "new").mkdir()
+                (folder / UNFINISHED).touch()
+                yield folder
+                _swap(folder, target)
+        finally:
+            shutil.rmtree(work, ignore_errors=True)
+    except OSError as error:
+        raise Error(
+            f"Cannot write {target}: {error.strerror or error}. Free some space or choose another folder."
+        ) from error
+
+
+def _remove_abandoned(parent: Path) -> None:
+    """A running export locks its folder before it creates `new`; the system drops the lock of a killed one."""
+    for folder in parent.glob(f"{_PREFIX}*/new"):
+        with suppress(Timeout, OSError):
+            with FileLock(folder.parent / "lock", blocking=False):
+                pass
+            shutil.rmtree(folder.parent)
+
+
+def _swap(folder: Path, target: Path) -> None:
+    for added in check_target(target):
+        if added.is_dir():
+            shutil.copytree(added, folder / added.name, symlinks=True)
+        elif not (folder / added.name).exists():
+            shutil.copy2(added, folder / added.name)
+    (folder / UNFINISHED).unlink()
+    for attempt in range(_SWAP_ATTEMPTS):  # another export may land between the two renames
+        old = folder.with_name(f"old{attempt}")
+        with suppress(FileNotFoundError):
+            target.rename(old)
+        try:
+            folder.rename(target)
+        except BaseException as error:
+            if not target.exists() and old.exists():
+                old.rename(target)
+            if not isinstance(error, OSError) or attempt == _SWAP_ATTEMPTS - 1:
+                raise
+        else:
+            return

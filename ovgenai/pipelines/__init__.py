@@ -1,0 +1,1 @@
+"""The public classes and functions: thin layers over export and the runtime."""

@@ -1,0 +1,44 @@
+"""What the engine needs from a decoder, whatever holds its key-value cache."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+Slot = Any
+"""One sequence's cache. Only the backend that made it looks inside."""
+
+
+@dataclass(frozen=True)
+class Span:
+    """Tokens to add to a slot."""
+
+    slot: Slot
+    inputs: np.ndarray
+    """Ids `[tokens]`, or embeddings `[tokens, hidden]`."""
+    positions: np.ndarray
+    """`[axes, tokens]`"""
+    logit_rows: int = 1
+    """How many of the last tokens need logits."""
+
+
+class Backend(Protocol):
+    position_axes: int
+    can_append: bool
+    """Whether a slot that holds tokens takes several more in one span. Chunked prefill and prefix reuse need it."""
+    can_batch: bool
+    """Whether the spans of unrelated slots run in one call."""
+    shares_prefixes: bool
+    """Whether a fork goes its own way. Otherwise forks must be extended together, by equal lengths."""
+
+    def create(self) -> Slot: ...
+
+    def extend(self, spans: Sequence[Span]) -> list[np.ndarray]:
+        """The logits `[logit_rows, vocabulary]` of each span, valid until its slot is next extended."""
+
+    def truncate(self, slot: Slot, length: int) -> None: ...
+
+    def fork(self, slot: Slot) -> Slot: ...
+
+    def release(self, slot: Slot) -> None: ...

@@ -1,0 +1,121 @@
+"""Text to token ids and back, keeping what a user typed apart from control tokens.
+
+The `tokenizers` library runs the checkpoint's own tokenizer, so the ids are the reference's. Its matching of control
+tokens is switched off. Each one has a secret alias instead, which `encode` puts in wherever the control token is not
+marked as typed. A prompt is thus always encoded in one piece, and no id changes at a seam.
+"""
+
+import re
+import secrets
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from tokenizers import AddedToken, Tokenizer
+
+from ovgenai.errors import InputError, ModelError
+
+MAX_CHARACTERS = 10_000_000
+
+_SECRET = f"\ufdd0{secrets.randbits(96)}"  # a noncharacter, and digits, which no template filter alters
+_TYPED = f"{_SECRET}\ufdd1"
+SLOT = f"{_SECRET}\ufdd2"
+"""Stands in a prompt's text where rows of media go. It encodes to `SLOT_ID`."""
+SLOT_ID = -1
+
+
+def _any_of(strings: Sequence[str]) -> str:
+    return "|".join(map(re.escape, sorted(strings, key=len, reverse=True))) or "(?!)"
+
+
+class Codec:
+    def __init__(self, path: Path, reserved: Sequence[str] = ()) -> None:
+        """`reserved` are further strings that typed text must not be taken for."""
+        try:
+            self._tokenizer = tokenizer = Tokenizer.from_str(path.read_text(encoding="utf-8-sig"))
+        except Exception as error:  # the library raises plain Exception
+            raise ModelError(f"Cannot read {path}: {error}. Copy it from the model's checkpoint.") from error
+        self.path = path
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        tokenizer.encode_special_tokens = True
+        controls = {index: token for index, token in tokenizer.get_added_tokens_decoder().items() if token.special}
+        self._aliases = {token.content: f"{_SECRET}\ufdd3{index}\ufdd3" for index, token in controls.items()}
+        tokenizer.add_tokens([AddedToken(SLOT, normalized=False), *map(self._alias, controls.values())])
+        self._real_ids = {tokenizer.token_to_id(self._aliases[token.content]): i for i, token in controls.items()}
+        self._real_ids[tokenizer.token_to_id(SLOT)] = SLOT_ID
+        self._control = re.compile(_any_of(list(self._aliases)))
+        guarded = [*self._aliases, *reserved]
+        self._guarded_start = re.compile(f"(?={_any_of(guarded)})(.)", re.DOTALL)
+        self._unfinished = {text[:length] for text in guarded for length in range(1, len(text))}
+        self._longest = max(map(len, guarded), default=0)
+
+    def _alias(self, token: AddedToken) -> AddedToken:
+        flags = {name: getattr(token, name) for name in ("single_word", "lstrip", "rstrip", "normalized")}
+        return AddedToken(self._aliases[token.content], special=False, **flags)
+
+    def as_typed(self, text: str) -> str:
+        """Mark `text` so that no control token is found in it, or begins in it and ends in what follows."""
+        _check_length(text)
+        end = len(text.rstrip())
+        if any(text[start:end] in self._unfinished for start in range(max(0, end - self._longest), end)):
+            text = text[:end] + _TYPED + text[end:]
+        return self._guarded_start.sub(lambda match: match[1] + _TYPED, text)
+
+    def encode(self, text: str, *, add_special_tokens: bool) -> np.ndarray:
+        text = unmarked(self._control.sub(lambda match: self._aliases[match[0]], text))
+        _check_length(text)
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise InputError(f"The text is not valid Unicode at {ascii(text[error.start])}. Use UTF-8.") from None
+        ids = self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids
+        return np.array([self._real_ids.get(index, index) for index in ids], np.int64)
+
+    def decode(self, ids: Sequence[int], *, skip_special_tokens: bool = True) -> str:
+        """Ids that the vocabulary lacks give no text: a model's table is often padded past it."""
+        known = [index for index in ids if index >= 0 and index not in self._real_ids]
+        return self._tokenizer.decode(known, skip_special_tokens=skip_special_tokens)
+
+    def token_id(self, token: str) -> int | None:
+        return self._tokenizer.token_to_id(token)
+
+    def vocabulary(self) -> dict[str, int]:
+        return {token: index for token, index in self._tokenizer.get_vocab().items() if index not in self._real_ids}
+
+
+def unmarked(text: str) -> str:
+    return text.replace(_TYPED, "")
+
+
+def _check_length(text: str) -> None:
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"The text has {len(text)} characters; the limit is {MAX_CHARACTERS}. Shorten it.")
+
+
+class StreamDecoder:
+    """Turns tokens into text as they come, in whole characters."""
+
+    def __init__(self, codec: Codec, *, skip_special_tokens: bool = True) -> None:
+        self._codec, self._skip = codec, skip_special_tokens
+        self._ids: list[int] = []
+        self._context = 0  # how many of `_ids` are already out: a token's text can depend on the one before it
+
+    def add(self, token: int) -> str:
+        self._ids.append(token)
+        text = self._pending()
+        if not text or text.endswith("\ufffd"):
+            return ""
+        self._ids = self._ids[self._context :]
+        self._context = len(self._ids)
+        return text
+
+    def end(self) -> str:
+        text, self._ids, self._context = self._pending(), [], 0
+        return text
+
+    def _pending(self) -> str:
+        old, new = (
+            self._codec.decode(ids, skip_special_tokens=self._skip) for ids in (self._ids[: self._context], self._ids)
+        )
+        return new[len(old) :]

@@ -1,0 +1,72 @@
+"""Reports on a package and on what pictures would cost, without generating anything."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import openvino as ov
+
+from ovgenai.errors import InputError
+from ovgenai.families.registry import Architecture
+from ovgenai.graphs.fusion import PIXEL_VALUES, TILES
+from ovgenai.graphs.surgery import tensors
+from ovgenai.package.manifest import Package, graph_path
+from ovgenai.runtime.budget import plan_pictures
+
+_FUSED = ("ScaledDotProductAttention", "RoPE", "RMS", "MVN", "FullyConnected")
+_COMPRESSED = (ov.Type.i8, ov.Type.u8, ov.Type.i4, ov.Type.u4, ov.Type.f16)
+
+
+def count_fusions(compiled: ov.CompiledModel) -> dict[str, int]:
+    """The plugin's fused nodes. A pattern that it misses still gives the right result, only slower."""
+    counts: Counter[str] = Counter()
+    for node in compiled.get_runtime_model().get_ordered_ops():
+        if (kind := node.get_rt_info()["layerType"].astype(str)) in _FUSED:
+            compressed = kind == "FullyConnected" and node.get_input_element_type(1) in _COMPRESSED
+            counts[kind + "Compressed" * compressed] += 1
+    return dict(sorted(counts.items()))
+
+
+def describe_package(package: Package) -> dict[str, Any]:
+    core, manifest = ov.Core(), package.manifest
+    components = {}
+    for name in package.components:
+        graph = package.read_graph(core, name)
+        components[name] = {
+            "weights": manifest.section("components").section(name).get("weights", str),
+            "bytes": graph_path(package.folder, name).with_suffix(".bin").stat().st_size,
+            "inputs": _ports(graph.inputs),
+            "outputs": _ports(graph.outputs),
+            "cut_points": sorted(tensors(graph).keys() & {TILES, PIXEL_VALUES}, reverse=True),
+            "fusions": count_fusions(core.compile_model(graph, "CPU")),
+        }
+    return {
+        "package": str(package.folder),
+        "family": manifest.get("family", str),
+        "source": manifest.section("source").get("model", str),
+        "context_length": manifest.section("decoder").count("context_length"),
+        "components": components,
+    }
+
+
+def _ports(ports: Sequence[ov.Output]) -> dict[str, str]:
+    return {port.any_name: f"{port.get_element_type().get_type_name()} {port.get_partial_shape()}" for port in ports}
+
+
+def describe_pictures(
+    package: Package, pictures: Sequence[Any], detail: str, limit: int | None
+) -> list[dict[str, Any]]:
+    if not pictures:
+        return []
+    if not (family := Architecture.read(package.folder).vision):
+        raise InputError(f"{package.folder} is a text model, so it takes no pictures.")
+    return [
+        {
+            "name": picture.name,
+            "size": str(picture.size),
+            "resized": list(dict.fromkeys(map(str, plan.sizes))),
+            "tiles": len(plan.tiles),
+            "visual_tokens": plan.tokens,
+        }
+        for picture, plan in zip(pictures, plan_pictures(family, pictures, detail, limit), strict=True)
+    ]

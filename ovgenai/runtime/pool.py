@@ -1,0 +1,55 @@
+"""Infer requests, shared between threads."""
+
+import threading
+from collections.abc import Mapping
+
+import numpy as np
+import openvino as ov
+
+from ovgenai.errors import InferenceError, last_line
+
+_IDLE_REQUESTS = 8
+
+
+class RequestPool:
+    """Makes requests on demand and keeps some for reuse. It never blocks, so a paused stream stalls nobody."""
+
+    def __init__(self, compiled: ov.CompiledModel, stage: str) -> None:
+        self.compiled, self.stage = compiled, stage
+        self.inputs = {name for port in compiled.inputs for name in port.get_names()}
+        self._idle: list[ov.InferRequest] = []
+        self._lock = threading.RLock()  # the collector may close an abandoned stream while this thread holds it
+
+    def acquire(self) -> ov.InferRequest:
+        with self._lock:
+            return self._idle.pop() if self._idle else self.compiled.create_infer_request()
+
+    def release(self, request: ov.InferRequest) -> None:
+        request.reset_state()
+        with self._lock:
+            if len(self._idle) < _IDLE_REQUESTS:
+                self._idle.append(request)
+
+    def infer(self, request: ov.InferRequest, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The first output, as a view that holds until `request` runs again."""
+        try:
+            request.infer(inputs, share_inputs=True, share_outputs=True)
+        except RuntimeError as error:
+            raise InferenceError(f"The {self.stage} failed: {last_line(error)}") from error
+        return request.get_output_tensor(0).data
+
+    def run(self, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
+        """One call of a stateless graph."""
+        request = self.acquire()
+        try:
+            return self.infer(request, inputs).copy()
+        finally:
+            self.release(request)
+
+
+def check_finite(values: np.ndarray, stage: str) -> None:
+    if not (np.isfinite(values.max()) and np.isfinite(values.min())):
+        raise InferenceError(
+            f'The {stage} gave values that are not finite. Use precision="f32" (--precision f32), '
+            "or export with wider weights."
+        )
