@@ -39,7 +39,7 @@ def dim(x: Node, *axes: int) -> Node:
 
 
 def pick(x: Node, index: Any, axis: int = 0) -> Node:
-    return op.gather(x, index if isinstance(index, Node) else i64(index), i64(axis))
+    return op.gather(x, index if isinstance(index, ov.Node) else i64(index), i64(axis))
 
 
 def width(x: Node) -> int:
@@ -47,9 +47,9 @@ def width(x: Node) -> int:
 
 
 def shape(*dims: Dim) -> Node:
-    if not any(isinstance(length, Node) for length in dims):
+    if not any(isinstance(length, ov.Node) for length in dims):
         return i64(dims)
-    return op.concat([length if isinstance(length, Node) else i64([length]) for length in dims], 0)
+    return op.concat([length if isinstance(length, ov.Node) else i64([length]) for length in dims], 0)
 
 
 def reshape(x: Node, *dims: Dim) -> Node:

@@ -50,7 +50,7 @@ def open_picture(source: ImageSource, name: str = "the picture") -> Picture:
         source = Image.fromarray(array if array.dtype == np.uint8 else (array >> 8).astype(np.uint8))
     elif isinstance(source, str | os.PathLike):
         name = os.fspath(source)
-    elif not isinstance(source, bytes | bytearray | Image.Image):
+    elif not isinstance(source, bytes | Image.Image):
         raise InputError(f"{name} is a {type(source).__name__}. Give a path, bytes, a PIL image or an array.")
 
     with _opened(source, name) as image:
@@ -103,7 +103,7 @@ def _opened(source: str | os.PathLike[str] | bytes | Image.Image, name: str) -> 
         if isinstance(source, Image.Image):
             yield source
         else:
-            file = io.BytesIO(source) if isinstance(source, bytes | bytearray) else source
+            file = io.BytesIO(source) if isinstance(source, bytes) else source
             with Image.open(file, formats=_formats()) as image:
                 yield image
     except InputError:

@@ -65,14 +65,14 @@ def _texts_between_media(
     model: LoadedModel, messages: list[Message], config: GenerationConfig
 ) -> tuple[list[str], bool]:
     """Also says whether the tokenizer is to add its own start and end tokens."""
-    tokenizer, family = model.tokenizer, model.architecture.vision
+    tokenizer, family = model.tokenizer, model.vision_family
     if not config.apply_chat_template:
         texts = [""]
         for part in messages[0].parts:
             texts += [texts.pop() + part] if isinstance(part, str) else [""]
         return texts, True
     rendered = tokenizer.render([{"role": message.role, "content": _content(message)} for message in messages])
-    # Typed text is marked, so only the template's own placeholders match. A processor adds a start token if none is there.
+    # Typed text is marked, so only the template's own placeholders match.
     return rendered.split(family.placeholder), not rendered.startswith(tokenizer.special_tokens.get("bos_token", SLOT))
 
 

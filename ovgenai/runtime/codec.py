@@ -68,7 +68,7 @@ class Codec:
         try:
             text.encode()
         except UnicodeEncodeError as error:
-            raise InputError(f"The text is not valid Unicode at {ascii(text[error.start])}. Use UTF-8.") from None
+            raise InputError(f"The text is not valid Unicode at {text[error.start]!a}. Use UTF-8.") from None
         ids = self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids
         return np.array([self._real_ids.get(index, index) for index in ids], np.int64)
 

@@ -1,8 +1,6 @@
 """One request, from its draft to its result: the decode loop."""
 
-import threading
-import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 
 import numpy as np
 
