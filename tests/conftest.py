@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+from contextlib import contextmanager
 
 import pytest
 from hypothesis import settings
@@ -33,6 +35,34 @@ def export_cache(tmp_path_factory):
         yield folder
 
 
+@pytest.fixture(scope="session", autouse=True)
+def tokenizers_converted_once(tmp_path_factory):
+    """Converting a tokenizer takes most of a tiny export's time, and many checkpoints share one."""
+    from ovgenai.export import exporter, tokenizer
+
+    converted = {}
+
+    @contextmanager
+    def converting(source, target):
+        key = tuple(path.read_bytes() for path in sorted(source.glob("*token*.json")))
+        if key not in converted:
+            with tokenizer.converting_tokenizer(source, folder := tmp_path_factory.mktemp("tokenizer")):
+                pass
+            converted[key] = folder
+        yield
+        shutil.copytree(converted[key], target, dirs_exist_ok=True)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(exporter, "converting_tokenizer", converting)
+        yield
+
+
+@pytest.fixture
+def copied(tmp_path):
+    """`copied(folder)`: a copy that the test may change."""
+    return lambda folder, name="copy": shutil.copytree(folder, tmp_path / name)
+
+
 @pytest.fixture(scope="session")
 def checkpoint(tmp_path_factory):
     """`checkpoint(name, layout=None, **overrides)`: the folder of a tiny checkpoint; see support/tiny.py."""
@@ -56,7 +86,7 @@ def package(checkpoint, tmp_path_factory):
     @_once
     def export(source, weights):
         folder = tmp_path_factory.mktemp(f"{source.name}-{weights}-") / "package"
-        ovgenai.export_model(source, folder, weights=weights)
+        ovgenai.export_model(source, folder, weights=weights, progress=False)
         return folder
 
     return lambda name, weights="f32", **overrides: export(checkpoint(name, **overrides), weights)
@@ -68,3 +98,19 @@ def vlm(package):
     import ovgenai
 
     return _once(lambda name, **options: ovgenai.VLMPipeline(package(name), "CPU", **{"precision": "f32"} | options))
+
+
+@pytest.fixture
+def cli(capsys):
+    """`cli(*arguments)`: the command's exit code, standard output and standard error."""
+    from ovgenai.cli import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            code = main([str(argument) for argument in arguments])
+        except SystemExit as exit:
+            code = exit.code
+        return code, *capsys.readouterr()
+
+    return run

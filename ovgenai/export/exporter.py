@@ -17,6 +17,7 @@ from ovgenai.export.options import ExportOptions
 from ovgenai.export.source import Source
 from ovgenai.export.tokenizer import converting_tokenizer
 from ovgenai.families.registry import Architecture
+from ovgenai.graphs.surgery import number_nodes
 from ovgenai.package.manifest import Package, graph_path, write_manifest
 from ovgenai.package.staging import staged
 from ovgenai.settings import Settings
@@ -71,6 +72,7 @@ def export(
 
 
 def _save(graph: ov.Model, path: Path) -> None:
+    number_nodes(graph)
     try:
         ov.save_model(graph, path, compress_to_fp16=False)
     except RuntimeError as error:

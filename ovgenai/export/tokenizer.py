@@ -55,16 +55,24 @@ def converting_tokenizer(source: Path, target: Path) -> Iterator[None]:
         warnings.warn(f"{report['warning']} This affects openvino.genai, not ovgenai.", stacklevel=2)
 
 
-def _convert(source: Path, target: Path) -> dict[str, str]:
+def _load(source: Path) -> Any:
+    """transformers 5's model classes rebuild a tokenizer by their own rules; its generic class keeps the file's."""
     import transformers
+
+    saved_as = Settings.read(source / "tokenizer_config.json", optional=True).values.get("tokenizer_class")
+    fifth = not transformers.__version__.startswith("4.") or saved_as == "TokenizersBackend"
+    generic = fifth and (source / "tokenizer.json").exists()
+    loader = transformers.PreTrainedTokenizerFast if generic else transformers.AutoTokenizer
+    return loader.from_pretrained(source, trust_remote_code=False)
+
+
+def _convert(source: Path, target: Path) -> dict[str, str]:
     from openvino_tokenizers import convert_tokenizer
 
     if not any((source / name).exists() for name in ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt")):
         return {"error": "there is no tokenizer.json."}
     try:
-        generic = Settings.read(source / "tokenizer_config.json", optional=True).values.get("tokenizer_class")
-        loader = transformers.PreTrainedTokenizerFast if generic == "TokenizersBackend" else transformers.AutoTokenizer
-        tokenizer = loader.from_pretrained(source, trust_remote_code=False)
+        tokenizer = _load(source)
         backend = tokenizer.backend_tokenizer
     except Exception as error:  # transformers has no one type for a bad file
         return {"error": " ".join(str(error).split())[:300]}

@@ -87,7 +87,9 @@ def branch(condition: Node, inputs: Sequence[Node], then: Callable[..., Node], o
     bodies = []
     for body in (then, otherwise):
         parameters = [op.parameter(x.get_output_partial_shape(0), x.get_output_element_type(0)) for x in inputs]
-        bodies.append(ov.Model([op.result(body(*parameters))], parameters))
+        for index, port in enumerate(parameters):
+            named(port, f"input.{index}")
+        bodies.append(ov.Model([named(op.result(body(*parameters)), "output")], parameters))
     node.set_then_body(bodies[0])
     node.set_else_body(bodies[1])
     for index, x in enumerate(inputs):

@@ -60,7 +60,9 @@ def resample(frames: Node, size: Node, kernel: Resampling) -> Node:
     early_height = op.select(height_first, height, dim(frames, 1))
     for along, axis, length in ((rows, 1, early_height), (columns, 2, width), (rows, 1, height)):
         frames = branch(op.equal(dim(frames, axis), length), [frames, length], lambda same, _: same, along)
-    return frames
+    # The CPU plugin may hand an If's output buffer to a later, larger tensor before it is read. A Reshape to a computed
+    # shape makes the plugin stop and wait, which keeps the buffer.
+    return reshape(reshape(frames, 0, size, 3), 0, 0, 0, 3)  # the second restores the static 3
 
 
 def plain_cubic(frames: Node, size: Node) -> Node:

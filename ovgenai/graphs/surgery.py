@@ -63,3 +63,14 @@ def model_outputs(model: ov.Model) -> dict[str, Node]:
 def parameters_of(ends: Iterable[Node]) -> list[Node]:
     found = [node for node in upstream(ends) if node.get_type_name() == "Parameter"]
     return sorted(found, key=lambda node: node.get_friendly_name())
+
+
+def number_nodes(model: ov.Model) -> None:
+    """Replace automatic names, which count all the nodes that the process ever made. Exports then repeat exactly."""
+    for index, node in enumerate(model.get_ordered_ops()):
+        if node.get_friendly_name() == node.get_name():
+            node.set_friendly_name(f"{node.get_type_name()}.{index}")
+        if node.get_type_name() == "If":
+            for body in (node.get_then_body(), node.get_else_body()):
+                body.friendly_name = "body"
+                number_nodes(body)

@@ -19,13 +19,12 @@ def check_target(target: Path) -> list[Path]:
     """Refuse a target that is not ours to replace. Returns what the user added to a package that stands there."""
     if target.is_dir() and target.samefile("."):
         raise InputError(f"{target} is the working folder, which cannot be replaced. Run the export from outside it.")
-    if not target.exists() or (target.is_dir() and not any(target.iterdir())):
-        return []
-    try:
-        ours = {MANIFEST, *Package.describe(target).files}
-    except ModelError:
-        raise InputError(f"{target} exists and is not an ovgenai package. Give a new or empty folder.") from None
-    return [path for path in target.iterdir() if path.name not in ours]
+    for _ in range(_SWAP_ATTEMPTS):  # another export may swap the folder while we look
+        with suppress(ModelError, OSError):
+            entries = list(target.iterdir()) if target.exists() else []
+            ours = {MANIFEST, *Package.describe(target).files} if entries else set()
+            return [path for path in entries if path.name not in ours]
+    raise InputError(f"{target} exists and is not an ovgenai package. Give a new or empty folder.")
 
 
 @contextmanager
