@@ -4,15 +4,41 @@ from ovgenai import _telemetry  # noqa: F401  (first, since it imports OpenVINO)
 from ovgenai._version import __version__
 from ovgenai.errors import Error, InferenceError, InputError, ModelError
 from ovgenai.pipelines.exporting import export_model
+from ovgenai.pipelines.llm import LLMPipeline
 from ovgenai.pipelines.vlm import VLMPipeline
-from ovgenai.runtime.config import GenerationConfig
+from ovgenai.runtime.adapters import Adapter, AdapterConfig
+from ovgenai.runtime.config import GenerationConfig, StopCriteria
+from ovgenai.runtime.grammar import StructuredOutputConfig
+from ovgenai.runtime.history import ChatHistory
+from ovgenai.runtime.metrics import PerfMetrics
+from ovgenai.runtime.results import DecodedResults, GenerationFinishReason
+from ovgenai.runtime.streaming import StreamerBase, StreamingStatus, TextStreamer
+from ovgenai.runtime.tokenizer import TokenizedInputs, Tokenizer
+
+EncodedResults = VLMDecodedResults = DecodedResults  # openvino.genai has three classes where one serves
 
 __all__ = [
+    "Adapter",
+    "AdapterConfig",
+    "ChatHistory",
+    "DecodedResults",
+    "EncodedResults",
     "Error",
     "GenerationConfig",
+    "GenerationFinishReason",
     "InferenceError",
     "InputError",
+    "LLMPipeline",
     "ModelError",
+    "PerfMetrics",
+    "StopCriteria",
+    "StreamerBase",
+    "StreamingStatus",
+    "StructuredOutputConfig",
+    "TextStreamer",
+    "TokenizedInputs",
+    "Tokenizer",
+    "VLMDecodedResults",
     "VLMPipeline",
     "__version__",
     "export_model",

@@ -100,6 +100,14 @@ def vlm(package):
     return _once(lambda name, **options: ovgenai.VLMPipeline(package(name), "CPU", **{"precision": "f32"} | options))
 
 
+@pytest.fixture(scope="session")
+def llm(package):
+    """`llm(name, **options)`: the same for a text model."""
+    import ovgenai
+
+    return _once(lambda name, **options: ovgenai.LLMPipeline(package(name), "CPU", **{"precision": "f32"} | options))
+
+
 @pytest.fixture
 def cli(capsys):
     """`cli(*arguments)`: the command's exit code, standard output and standard error."""

@@ -31,6 +31,10 @@ def add_model(parser: ArgumentParser) -> None:
     group.add_argument(
         "--group-size", type=int, metavar="N", help="int4 values to a scale; -1 for a row (default: 128)"
     )
+    group.add_argument("--symmetric", action="store_true", default=None, help="int4 without zero points, for NPUs")
+    group.add_argument("--stages", type=positive, metavar="N", help="split the decoder by layers into N graphs")
+    group.add_argument("--adapter", metavar="DIR", help="a PEFT LoRA adapter to merge into the weights")
+    group.add_argument("--base", metavar="MODEL", help="supplies what a fine-tune lacks: weights, tokenizer, processor")
     group.add_argument("--frontend", choices=FRONTENDS, help="what builds the graphs (default: auto)")
 
 
@@ -68,12 +72,15 @@ def add_generation(parser: ArgumentParser) -> None:
     group.add_argument("--top-p", type=float, metavar="P", help="sample from the likeliest tokens that add up to P")
     group.add_argument("--top-k", type=int, metavar="K", help="sample from the K likeliest tokens; 0 for all")
     group.add_argument("--repetition-penalty", type=float, metavar="R", help="above 1 discourages repeats")
+    group.add_argument("--stop", action="append", metavar="TEXT", help="ends the answer; repeat for more")
     group.add_argument("--seed", type=int, metavar="N", help="makes sampling repeat")
 
 
 def generation_options(arguments: Namespace) -> dict[str, Any]:
     names = ("max_new_tokens", "temperature", "top_p", "top_k", "repetition_penalty", "detail", "max_visual_tokens")
     options = _given(arguments, names)
+    if arguments.stop:
+        options["stop_strings"] = set(arguments.stop)
     if options.keys() & {"temperature", "top_p", "top_k"}:
         options["do_sample"] = arguments.temperature != 0
     return options | {"rng_seed": secrets.randbits(32) if arguments.seed is None else arguments.seed}

@@ -11,14 +11,17 @@ from tqdm import tqdm
 
 from ovgenai._version import __version__
 from ovgenai.errors import last_line
-from ovgenai.export.checkpoint import Checkpoint, refuse_quantised
-from ovgenai.export.native import build_graphs
+from ovgenai.export.checkpoint import refuse_quantised
+from ovgenai.export.front_end import FrontEnd
+from ovgenai.export.native import NativeFrontEnd
+from ovgenai.export.optimum import OptimumFrontEnd
 from ovgenai.export.options import ExportOptions
 from ovgenai.export.source import Source
 from ovgenai.export.tokenizer import converting_tokenizer
-from ovgenai.families.registry import Architecture
+from ovgenai.families.registry import TEXT_FAMILIES, VISION_FAMILIES
+from ovgenai.graphs.split import split_decoder
 from ovgenai.graphs.surgery import number_nodes
-from ovgenai.package.manifest import Package, graph_path, write_manifest
+from ovgenai.package.manifest import DECODER, TEXT_DECODER, Package, graph_path, write_manifest
 from ovgenai.package.staging import staged
 from ovgenai.settings import Settings
 
@@ -39,35 +42,41 @@ _BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
 def export(
     source: Source, target: Path, options: ExportOptions, smoke_run: Callable[[Package], None], *, progress: bool
 ) -> None:
-    refuse_quantised(Settings.read(source.folder / "config.json"))
-    architecture, checkpoint = Architecture.read(source.folder), Checkpoint(source.folder)
-    bar = tqdm(desc="Exporting", total=checkpoint.values, bar_format=_BAR, mininterval=0.5, disable=not progress)
-    checkpoint.on_read = lambda values: bar.update(min(values, bar.total - bar.n))
+    config = Settings.read(source.folder / "config.json")
+    refuse_quantised(config)
+    has_builder = config.get("model_type", str) in TEXT_FAMILIES | VISION_FAMILIES
+    is_native = options.frontend == "native" or (options.frontend == "auto" and has_builder)
+    front: FrontEnd = (NativeFrontEnd if is_native else OptimumFrontEnd)(
+        source.folder, options, lambda share: bar.update(min(share, 1 - bar.n))
+    )
+    bar = tqdm(desc="Exporting", total=1, bar_format=_BAR, mininterval=0.5, disable=not progress)
     with bar, staged(target) as folder:
         components = {}
         with converting_tokenizer(source.folder, folder):
-            for name, graph in build_graphs(architecture, checkpoint, options):
-                _save(graph, graph_path(folder, name))
-                components[name] = {"weights": options.format_of(name).kind}
-                del graph
-            checkpoint.check_all_read()
+            for name, graph in front.graphs():
+                parts = split_decoder(name, graph, options.stages) if name in (DECODER, TEXT_DECODER) else {name: graph}
+                for part in parts:
+                    _save(parts[part], graph_path(folder, part))
+                    components[part] = {"weights": options.format_of(name).kind}
+                del graph, parts
             bar.set_postfix_str("tokenizer")
         for name in _COPIED:
             if (source.folder / name).exists():
                 shutil.copyfile(source.folder / name, folder / name)
         tools = {tool: version(tool) for tool in ("openvino", "openvino-tokenizers", "transformers")}
         description = {
-            "family": architecture.name,
+            "family": front.family,
+            "frontend": front.name,
             "source": {"model": source.name, "revision": source.revision},
             "options": asdict(options),
             "tools": {"ovgenai": __version__, **tools},
-            "decoder": {"context_length": architecture.text.context_length, "windows": architecture.text.windows},
+            "decoder": asdict(front.decoder),
             "components": components,
         }
         write_manifest(folder, description)
         bar.set_postfix_str("smoke run")
         smoke_run(Package.describe(folder))
-        bar.update(checkpoint.values - bar.n)
+        bar.update(1 - bar.n)
         bar.set_postfix_str("")
 
 

@@ -7,18 +7,22 @@ from ovgenai.graphs.quantize import WeightFormat
 from ovgenai.package.manifest import DECODER, TEXT_DECODER
 
 WEIGHTS = ("auto", "f32", "f16", "int8", "int4")
-FRONTENDS = ("auto", "native")
+FRONTENDS = ("auto", "native", "optimum")
 
 
 @dataclass(frozen=True)
 class ExportOptions:
     weights: str = "auto"
     group_size: int = 128
+    symmetric: bool = False
     frontend: str = "auto"
+    stages: int = 1
 
     def __post_init__(self) -> None:
         check_choice("weights", self.weights, WEIGHTS)
         check_choice("frontend", self.frontend, FRONTENDS)
+        check_choice("symmetric", self.symmetric, (True, False))
+        check_count("stages", self.stages)
         check_count("group_size", self.group_size, least=-1)
         if self.group_size != -1 and (self.group_size < 16 or self.group_size % 16):
             raise InputError(f"group_size is {self.group_size}; use a multiple of 16, or -1 for whole rows.")
@@ -27,4 +31,4 @@ class ExportOptions:
         """Only the decoder's layers go down to int4: the other parts gain no speed from it, and lose accuracy."""
         if self.weights == "auto" or (self.weights == "int4" and component not in (DECODER, TEXT_DECODER)):
             return WeightFormat("int8")
-        return WeightFormat(self.weights, self.group_size)
+        return WeightFormat(self.weights, self.group_size, self.symmetric)

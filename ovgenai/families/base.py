@@ -12,6 +12,7 @@ from ovgenai.graphs.fusion import Preprocessing
 from ovgenai.graphs.ops import Node
 from ovgenai.graphs.weights import Weights
 from ovgenai.media.images import Size
+from ovgenai.package.manifest import DecoderFacts
 from ovgenai.settings import Settings
 
 DETAILS = ("auto", "reference", "low")
@@ -25,6 +26,12 @@ class TextFamily(ABC):
     context_length: int
     windows: list[int | None]
     """Each layer's sliding window."""
+    rope_switch: int | None = None
+    """The length past which LongRoPE changes its frequencies."""
+
+    @property
+    def facts(self) -> DecoderFacts:
+        return DecoderFacts(self.context_length, self.vocab_size, self.windows, self.rope_switch)
 
     @abstractmethod
     def embed(self, weights: Weights, ids: Node) -> Node:

@@ -7,8 +7,8 @@ import openvino as ov
 
 from ovgenai.families.base import TextFamily
 from ovgenai.graphs.blocks import activation, embedding, gated_mlp, linear, rms_norm, rotate, split_heads
-from ovgenai.graphs.decoder import DecoderGraph
-from ovgenai.graphs.ops import Node
+from ovgenai.graphs.decoder import LAST_HIDDEN_STATE, DecoderGraph
+from ovgenai.graphs.ops import Node, named
 from ovgenai.graphs.rope import read_rope
 from ovgenai.graphs.weights import Weights
 from ovgenai.settings import Settings
@@ -80,9 +80,11 @@ class Llama(TextFamily):
             layer = body / "layers" / index
             x = x + self._attention(graph, index, self._norm(x, layer / "input_layernorm"), layer / "self_attn", tables)
             x = x + self._mlp(self._norm(x, layer / "post_attention_layernorm"), layer / "mlp")
+            graph.end_layer(index, x)
         tied = self._config.get("tie_word_embeddings", bool)
         head = body / "embed_tokens" if tied else weights.find(*_HEADS, holding="weight")
-        return graph.finish(linear(self._norm(x, body / "norm"), head.at_least("int8"), self.vocab_size, bias=False))
+        x = named(self._norm(x, body / "norm"), LAST_HIDDEN_STATE)
+        return graph.finish(linear(x, head.at_least("int8"), self.vocab_size, bias=False))
 
     def _body(self, weights: Weights) -> Weights:
         return weights.find(*_BODIES, holding="embed_tokens.weight")

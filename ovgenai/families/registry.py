@@ -35,11 +35,18 @@ class Architecture:
         config = Settings.read(folder / "config.json")
         name = config.get("model_type", str)
         config.choice("model_type", *VISION_FAMILIES, *TEXT_FAMILIES)
-        vision = VISION_FAMILIES[name](config, _image_processor(folder)) if name in VISION_FAMILIES else None
+        vision = read_vision_family(folder)
         text = vision.text_config if vision else config
         if "tie_word_embeddings" in config:
             text = text.with_defaults({"tie_word_embeddings": config.values["tie_word_embeddings"]})
         return cls(name, TEXT_FAMILIES[text.choice("model_type", *TEXT_FAMILIES)](text), vision)
+
+
+def read_vision_family(folder: Path) -> VisionFamily | None:
+    """All that running a package needs of its family. None for a text model."""
+    config = Settings.read(folder / "config.json")
+    family = VISION_FAMILIES.get(config.get("model_type", str))
+    return family(config, _image_processor(folder)) if family else None
 
 
 def _image_processor(folder: Path) -> Settings:

@@ -9,7 +9,23 @@ import openvino.opset15 as op
 from openvino.op.util import Variable, VariableInfo
 
 from ovgenai.graphs.blocks import MASKED, join_heads
-from ovgenai.graphs.ops import END, Node, arange, build_model, dim, f32, i64, parameter, reshape, shape, take, unsqueeze
+from ovgenai.graphs.ops import (
+    END,
+    Node,
+    arange,
+    build_model,
+    dim,
+    f32,
+    i64,
+    named,
+    parameter,
+    reshape,
+    shape,
+    take,
+    unsqueeze,
+)
+
+HIDDEN_STATES, LAST_HIDDEN_STATE = "hidden_states", "last_hidden_state"
 
 
 class DecoderGraph:
@@ -35,6 +51,10 @@ class DecoderGraph:
         if window not in self._masks:
             self._masks[window] = self._mask(window)
         return join_heads(op.scaled_dot_product_attention(q, k, v, self._masks[window], f32(scale) if scale else None))
+
+    def end_layer(self, layer: int, x: Node) -> None:
+        """Name a layer's output as transformers counts it, for extra outputs and for splitting."""
+        named(x, f"{HIDDEN_STATES}.{layer + 1}")
 
     def finish(self, logits: Node) -> ov.Model:
         inputs = [self.tokens, self._seen, self.positions, self._beams]

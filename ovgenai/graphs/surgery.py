@@ -1,5 +1,6 @@
 """Passes that cut a finished graph at its named tensors, or add to its ends."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import openvino as ov
@@ -68,7 +69,7 @@ def parameters_of(ends: Iterable[Node]) -> list[Node]:
 def number_nodes(model: ov.Model) -> None:
     """Replace automatic names, which count all the nodes that the process ever made. Exports then repeat exactly."""
     for index, node in enumerate(model.get_ordered_ops()):
-        if node.get_friendly_name() == node.get_name():
+        if re.fullmatch(rf"{node.get_type_name()}_\d+", node.get_friendly_name()):
             node.set_friendly_name(f"{node.get_type_name()}.{index}")
         if node.get_type_name() == "If":
             for body in (node.get_then_body(), node.get_else_body()):

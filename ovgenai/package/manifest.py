@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import openvino as ov
 from blake3 import blake3
@@ -21,6 +21,9 @@ TEXT_DECODER = "model"
 DECODER = "language_model"
 EMBEDDINGS = "text_embeddings_model"
 VISION = "vision_model"
+
+InMemory: TypeAlias = Mapping[str, tuple[str, ov.Tensor]]
+"""The XML text and the weights of graphs, by component."""
 
 _REMEDY = "Copy the package again, or export it anew."
 
@@ -51,9 +54,24 @@ def write_manifest(folder: Path, description: Mapping[str, Any]) -> None:
 
 
 @dataclass(frozen=True)
+class DecoderFacts:
+    """What the runtime must know of a decoder and cannot see in its graph. It is the manifest's `decoder`."""
+
+    context_length: int
+    vocab_size: int
+    windows: list[int | None] = field(default_factory=list)
+    """Each layer's sliding window."""
+    rope_switch: int | None = None
+    """The length past which LongRoPE changes its frequencies."""
+    skips_masked: bool = True
+    """Whether a token that `attention_mask` hides is as good as gone, also to windows and positions."""
+
+
+@dataclass(frozen=True)
 class Package:
     folder: Path
     manifest: Settings
+    in_memory: InMemory = field(default_factory=dict)
 
     @classmethod
     def describe(cls, folder: Path) -> Self:
@@ -82,6 +100,13 @@ class Package:
         return list(self.manifest.get("components", dict))
 
     @property
+    def decoder(self) -> DecoderFacts:
+        try:
+            return DecoderFacts(**self.manifest.get("decoder", dict))
+        except TypeError:
+            raise self.manifest.error("decoder", "is damaged") from None
+
+    @property
     def fingerprint(self) -> str:
         """Equal for packages whose graphs and vocabulary are equal."""
         return blake3(json.dumps(self.manifest.get("files", dict), sort_keys=True).encode()).hexdigest()
@@ -89,6 +114,9 @@ class Package:
     def read_graph(self, core: ov.Core, component: str) -> ov.Model:
         path = graph_path(self.folder, component)
         try:
+            if component in self.in_memory:
+                xml, weights = self.in_memory[component]
+                return core.read_model(xml.encode(), weights)
             return core.read_model(path)
         except RuntimeError as error:
             raise ModelError(f"Cannot read {path} or its .bin: {last_line(error)} {_REMEDY}") from error

@@ -16,8 +16,9 @@ from ovgenai.errors import Error, InputError, ModelError, unknown_option
 from ovgenai.export.options import ExportOptions
 from ovgenai.export.source import downloaded_revision, find_source, folder_stamp, local_folder
 from ovgenai.package.cache import cache_folder
-from ovgenai.package.manifest import MANIFEST, UNFINISHED, Package
+from ovgenai.package.manifest import DECODER, MANIFEST, TEXT_DECODER, UNFINISHED, Package, graph_path
 from ovgenai.package.staging import check_target
+from ovgenai.runtime.optimum_folder import OptimumFolder
 from ovgenai.runtime.smoke import smoke_run
 
 Model: TypeAlias = str | os.PathLike[str]
@@ -51,6 +52,8 @@ def open_package(model: Model, options: dict[str, Any], *, precision: str = "aut
                     f"{name} is already exported, so {option}={value!r} cannot apply. Give its checkpoint."
                 )
         return package
+    if folder and _is_optimum_folder(folder):
+        return _open_optimum_folder(name, folder, options)
     if precision == "f32" and options.get("weights", "auto") == "auto":
         options = options | {"weights": "f32"}
     return _cached_export(str(folder or name), folder, ExportOptions(**options), progress)
@@ -58,6 +61,16 @@ def open_package(model: Model, options: dict[str, Any], *, precision: str = "aut
 
 def _is_package(folder: Path) -> bool:
     return (folder / MANIFEST).exists() or (folder / UNFINISHED).exists()
+
+
+def _is_optimum_folder(folder: Path) -> bool:
+    return any(graph_path(folder, name).exists() for name in (TEXT_DECODER, DECODER))
+
+
+def _open_optimum_folder(name: str, folder: Path, options: dict[str, Any]) -> Package:
+    if given := [option for option, value in options.items() if value != "auto"]:
+        raise InputError(f"{name} is already exported, so {given[0]} cannot apply. Give its checkpoint.")
+    return OptimumFolder.wrap(folder)
 
 
 def _export(model: str, target: Path, options: ExportOptions, progress: bool) -> None:

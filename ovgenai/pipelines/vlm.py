@@ -1,65 +1,59 @@
 """Questions about pictures."""
 
-import time
-from collections.abc import Callable, Generator
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from ovgenai.errors import InputError
 from ovgenai.media.images import ImageSource, open_picture
-from ovgenai.pipelines.exporting import EXPORT_OPTIONS, Model, open_package
-from ovgenai.runtime.assembly import draft_prompt
+from ovgenai.package.manifest import InMemory
+from ovgenai.pipelines.base import Messages, Pipeline
+from ovgenai.pipelines.exporting import Model
+from ovgenai.runtime import streaming
 from ovgenai.runtime.budget import plan_pictures
-from ovgenai.runtime.config import GenerationConfig, resolve_config
-from ovgenai.runtime.generation import generate
-from ovgenai.runtime.messages import Images, Message, open_visuals, place_media
+from ovgenai.runtime.config import GenerationConfig
+from ovgenai.runtime.generation import Request
+from ovgenai.runtime.messages import Images, open_visuals
 from ovgenai.runtime.metrics import PerfMetrics
-from ovgenai.runtime.model import LoadedModel
-from ovgenai.runtime.options import LoadOptions
 from ovgenai.runtime.results import DecodedResults
+from ovgenai.runtime.streaming import Stream, Streamer
+from ovgenai.runtime.tokenizer import Tokenizer
 from ovgenai.runtime.vision import EncodedImage
 
 
-class VLMPipeline:
-    def __init__(self, models_path: Model, device: str = "CPU", *, progress: bool = True, **options: Any) -> None:
-        export_options = {name: options.pop(name) for name in EXPORT_OPTIONS if name in options}
-        load = LoadOptions.from_keywords(device, options)
-        package = open_package(models_path, export_options, precision=load.precision, progress=progress)
-        self._model = LoadedModel(package, load)
+class VLMPipeline(Pipeline):
+    """`VLMPipeline(model, device)`, or from memory `VLMPipeline(graphs, tokenizer, config_folder, device)`."""
+
+    def __init__(self, models_path: Model | InMemory, *arguments: Any, **options: Any) -> None:
+        tokenizer, graphs = None, None
+        if isinstance(models_path, Mapping):
+            if len(arguments) < 2 or not isinstance(arguments[0], Tokenizer):
+                raise InputError("Graphs from memory need a Tokenizer and the folder of config.json after them.")
+            graphs, (tokenizer, models_path, *rest) = models_path, arguments
+            arguments = tuple(rest)
+        super().__init__(models_path, arguments, options, tokenizer, graphs)
 
     def generate(
         self,
-        prompt: str,
+        prompt: str | Messages,
         images: Images | None = None,
         generation_config: GenerationConfig | None = None,
-        streamer: Callable[[str], object] | None = None,
+        streamer: Streamer | None = None,
         **options: Any,
     ) -> DecodedResults:
-        pieces = self.stream(prompt, images, generation_config, **options)
-        try:
-            while True:
-                piece = next(pieces)
-                if streamer:
-                    streamer(piece)
-        except StopIteration as end:
-            return end.value
-        finally:
-            pieces.close()
+        return streaming.run(self._with_media(prompt, images, generation_config, options), streamer)
+
+    __call__ = generate
 
     def stream(
         self,
-        prompt: str,
+        prompt: str | Messages,
         images: Images | None = None,
         generation_config: GenerationConfig | None = None,
         **options: Any,
-    ) -> Generator[str, None, DecodedResults]:
-        called, model = time.perf_counter(), self._model
-        if not isinstance(prompt, str):
-            raise InputError(f"The prompt is a {type(prompt).__name__}; give a string.")
-        config, metrics = resolve_config(model.defaults, generation_config, options), PerfMetrics(model.load_time)
-        parts = place_media(prompt, open_visuals(images), model.vision_family.placeholder)
-        return generate(model, draft_prompt(model, [Message("user", parts)], config, metrics), config, metrics, called)
+    ) -> Stream:
+        return Stream(self._with_media(prompt, images, generation_config, options))
 
     def encode_image(
         self, image: ImageSource, *, detail: str = "auto", max_visual_tokens: int | None = None
@@ -67,6 +61,13 @@ class VLMPipeline:
         """Run the encoder once, for a picture that many prompts will use."""
         model, picture = self._model, open_picture(image)
         GenerationConfig(detail=detail, max_visual_tokens=max_visual_tokens).validate()
-        [plan] = plan_pictures(model.vision_family, [picture], detail, max_visual_tokens)
-        rows = np.concatenate(list(model.vision.encode(picture.load(), plan)))
-        return EncodedImage(rows, picture.size, plan, model.fingerprint)
+        [plan] = plan_pictures(model.vision.family, [picture], detail, max_visual_tokens)
+        rows = model.vision.encode(picture.load(), plan, model.adapters.select(None), PerfMetrics())
+        return EncodedImage(np.concatenate(list(rows)), picture.size, plan, model.fingerprint)
+
+    def _with_media(
+        self, prompt: str | Messages, images: Images | None, config: GenerationConfig | None, options: dict[str, Any]
+    ) -> Request:
+        metrics = PerfMetrics(self._model.load_time)
+        visuals = open_visuals(options.pop("image", None), "image") + open_visuals(images, "images")
+        return self._request(prompt, visuals, metrics, config, options)

@@ -1,6 +1,6 @@
 """What the engine needs from a decoder, whatever holds its key-value cache."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -32,7 +32,8 @@ class Backend(Protocol):
     shares_prefixes: bool
     """Whether a fork goes its own way. Otherwise forks must be extended together, by equal lengths."""
 
-    def create(self) -> Slot: ...
+    def create(self, adapters: Mapping[str, np.ndarray]) -> Slot:
+        """`adapters` are further inputs, the same for all of the slot's life."""
 
     def extend(self, spans: Sequence[Span]) -> list[np.ndarray]:
         """The logits `[logit_rows, vocabulary]` of each span, valid until its slot is next extended."""
@@ -42,3 +43,6 @@ class Backend(Protocol):
     def fork(self, slot: Slot) -> Slot: ...
 
     def release(self, slot: Slot) -> None: ...
+
+    def extra_outputs(self, slot: Slot) -> dict[str, np.ndarray]:
+        """The tensors that were asked for at load, `[tokens, ...]` over all that the slot was fed."""

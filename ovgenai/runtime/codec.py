@@ -62,14 +62,18 @@ class Codec:
             text = text[:end] + _TYPED + text[end:]
         return self._guarded_start.sub(lambda match: match[1] + _TYPED, text)
 
-    def encode(self, text: str, *, add_special_tokens: bool) -> np.ndarray:
+    def encode(self, text: str, *, add_special_tokens: bool, limit: int | None = None) -> np.ndarray:
+        """`limit` cuts the end of the text, and spares the tokens that the tokenizer adds."""
         text = unmarked(self._control.sub(lambda match: self._aliases[match[0]], text))
         _check_length(text)
         try:
             text.encode()
         except UnicodeEncodeError as error:
             raise InputError(f"The text is not valid Unicode at {text[error.start]!a}. Use UTF-8.") from None
-        ids = self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids
+        encoding = self._tokenizer.encode(text, add_special_tokens=False)
+        if limit is not None:
+            encoding.truncate(max(0, limit - add_special_tokens * self._tokenizer.num_special_tokens_to_add(False)))
+        ids = self._tokenizer.post_process(encoding, add_special_tokens=add_special_tokens).ids
         return np.array([self._real_ids.get(index, index) for index in ids], np.int64)
 
     def decode(self, ids: Sequence[int], *, skip_special_tokens: bool = True) -> str:
@@ -102,7 +106,7 @@ class StreamDecoder:
         self._context = 0  # how many of `_ids` are already out: a token's text can depend on the one before it
 
     def add(self, token: int) -> str:
-        self._ids.append(token)
+        self._ids = [*self._ids, token]  # a new list, so that a shallow copy of this decoder is a fork
         text = self._pending()
         if not text or text.endswith("\ufffd"):
             return ""

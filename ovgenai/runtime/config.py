@@ -4,26 +4,42 @@ import copy
 import math
 import os
 from dataclasses import MISSING, dataclass, field, fields
+from enum import Enum
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from ovgenai.errors import InputError, check_choice, check_count, unknown_option
 from ovgenai.families.base import DETAILS
+from ovgenai.runtime.adapters import AdapterConfig
+from ovgenai.runtime.grammar import StructuredOutputConfig
 from ovgenai.settings import Settings
 
 UNLIMITED = 2**64 - 1
+MAX_SEQUENCES = 256
 
 _FROM_CHECKPOINT = (
-    "max_new_tokens",
-    "min_new_tokens",
-    "do_sample",
-    "temperature",
-    "top_p",
-    "top_k",
-    "min_p",
-    "repetition_penalty",
+    *("max_new_tokens", "min_new_tokens", "do_sample", "temperature", "top_p", "top_k", "min_p"),
+    *("repetition_penalty", "no_repeat_ngram_size", "num_beams", "length_penalty"),
 )
+_NOT_IMPLEMENTED = {
+    "num_assistant_tokens": 0,
+    "assistant_confidence_threshold": 0,
+    "max_ngram_size": 0,
+    "branching_factor": 1,
+    "tree_depth": 0,
+    "parsers": [],
+    "return_omni_outputs": False,
+}
+"""openvino.genai's other fields. Each may be set only to the value that turns it off."""
+
+
+class StopCriteria(Enum):
+    """When beam search ends: with enough finished beams, when better ones are unlikely, or when they are impossible."""
+
+    EARLY = 0
+    HEURISTIC = 1
+    NEVER = 2
 
 
 @dataclass(init=False)
@@ -36,6 +52,8 @@ class GenerationConfig:
     ignore_eos: bool = False
     eos_token_id: int = -1
     stop_token_ids: set[int] = field(default_factory=set)
+    stop_strings: set[str] = field(default_factory=set)
+    include_stop_str_in_output: bool = False
 
     do_sample: bool = False
     temperature: float = 1.0
@@ -43,9 +61,25 @@ class GenerationConfig:
     top_k: int = UNLIMITED
     min_p: float = 0.0
     rng_seed: int = 0
+    num_return_sequences: int = 1
+
     repetition_penalty: float = 1.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    no_repeat_ngram_size: int = UNLIMITED
+
+    num_beams: int = 1
+    num_beam_groups: int = 1
+    diversity_penalty: float = 0.0
+    length_penalty: float = 1.0
+    stop_criteria: StopCriteria = StopCriteria.HEURISTIC
 
     apply_chat_template: bool = True
+    echo: bool = False
+    logprobs: int = 0
+    adapters: AdapterConfig | None = None
+    structured_output_config: StructuredOutputConfig | None = None
+
     detail: str = "auto"
     max_visual_tokens: int | None = None
 
@@ -59,7 +93,10 @@ class GenerationConfig:
         self.update_generation_config(**options)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name not in self.__dataclass_fields__:
+        if name in _NOT_IMPLEMENTED:
+            if value != _NOT_IMPLEMENTED[name]:
+                raise InputError(f"{name} is not implemented in ovgenai. Leave it out.")
+        elif name not in self.__dataclass_fields__:
             raise unknown_option(name, self.__dataclass_fields__)
         super().__setattr__(name, value)
 
@@ -80,37 +117,70 @@ class GenerationConfig:
         self.eos_token_id = tokenizer_eos_token_id
         self.stop_token_ids = {*self.stop_token_ids, tokenizer_eos_token_id}
 
+    def is_beam_search(self) -> bool:
+        return self.num_beams > 1
+
+    def is_multinomial(self) -> bool:
+        return self.do_sample and self.temperature > 0
+
+    def is_greedy_decoding(self) -> bool:
+        return not self.is_beam_search() and not self.is_multinomial()
+
     def validate(self) -> None:
-        for name in ("max_new_tokens", "max_length"):
+        self._check_fields()
+        if self.is_beam_search():
+            if self.do_sample:
+                raise InputError("Beam search does not sample. Set do_sample=False, or num_beams=1.")
+            if self.num_return_sequences > self.num_beams or self.num_beams % self.num_beam_groups:
+                raise InputError("num_beams must be at least num_return_sequences, and a multiple of num_beam_groups.")
+        elif self.num_return_sequences > 1 and not self.is_multinomial():
+            raise InputError("Greedy decoding has one answer. For num_return_sequences, set do_sample or num_beams.")
+        if (self.num_beam_groups > 1) != (self.diversity_penalty != 0) or self.num_beam_groups > self.num_beams:
+            raise InputError("num_beam_groups and diversity_penalty go together, and need num_beams.")
+
+    def _check_fields(self) -> None:
+        for name in ("max_new_tokens", "max_length", "num_return_sequences", "num_beams", "num_beam_groups"):
             check_count(name, getattr(self, name))
-        for name in ("min_new_tokens", "top_k", "rng_seed"):
+        for name in ("min_new_tokens", "top_k", "rng_seed", "no_repeat_ngram_size", "logprobs"):
             check_count(name, getattr(self, name), least=0)
-        for name in ("ignore_eos", "do_sample", "apply_chat_template"):
+        for name in ("num_return_sequences", "num_beams", "logprobs"):
+            self._check_range(name, 0, MAX_SEQUENCES)
+        for name in ("ignore_eos", "do_sample", "apply_chat_template", "echo", "include_stop_str_in_output"):
             check_choice(name, getattr(self, name), (True, False))
         check_count("eos_token_id", self.eos_token_id, least=-1)
-        if not isinstance(self.stop_token_ids, set | frozenset | list | tuple):
-            raise InputError(f"stop_token_ids is {self.stop_token_ids!r}; use a set of token ids.")
+        for name in ("stop_token_ids", "stop_strings"):
+            if not isinstance(getattr(self, name), set | frozenset | list | tuple):
+                raise InputError(f"{name} is {getattr(self, name)!r}; use a set.")
         for token in self.stop_token_ids:
             check_count("A stop token id", token, least=0)
+        if not all(isinstance(text, str) and text for text in self.stop_strings):
+            raise InputError(f"stop_strings is {self.stop_strings!r}; use strings that are not empty.")
         self._check_range("temperature", 0, math.inf)
         self._check_range("top_p", 0, 1, low_excluded=True)
         self._check_range("min_p", 0, 1)
         self._check_range("repetition_penalty", 0, math.inf, low_excluded=True)
+        self._check_range("presence_penalty", -2, 2)
+        self._check_range("frequency_penalty", -2, 2)
+        self._check_range("diversity_penalty", 0, math.inf)
+        self._check_range("length_penalty", -20, 20)
+        check_choice("stop_criteria", self.stop_criteria, list(StopCriteria))
+        for name, kind in (("adapters", AdapterConfig), ("structured_output_config", StructuredOutputConfig)):
+            if not isinstance(getattr(self, name), kind | None):
+                raise InputError(f"{name} is a {type(getattr(self, name)).__name__}; use an ovgenai.{kind.__name__}.")
+        if self.structured_output_config:
+            self.structured_output_config.validate()
         check_choice("detail", self.detail, DETAILS)
         if self.max_visual_tokens is not None:
             check_count("max_visual_tokens", self.max_visual_tokens)
 
     def _check_range(self, name: str, low: float, high: float, *, low_excluded: bool = False) -> None:
         value = getattr(self, name)
-        if (
-            not isinstance(value, Real)
-            or not low <= float(value) <= high
-            or value in (math.inf, low if low_excluded else None)
-        ):
-            bounds = f"{'above' if low_excluded else 'of at least'} {low}" + (
-                f" and at most {high}" if high < math.inf else ""
+        inside = isinstance(value, Real) and math.isfinite(value) and low <= float(value) <= high
+        if not inside or (low_excluded and value == low):
+            upper = f" and at most {high}" if high < math.inf else ""
+            raise InputError(
+                f"{name} is {value!r}; use a number {'above' if low_excluded else 'of at least'} {low}{upper}."
             )
-            raise InputError(f"{name} is {value!r}; use a number {bounds}.")
 
 
 def resolve_config(
@@ -122,7 +192,8 @@ def resolve_config(
     config = copy.copy(given or defaults)
     if config.eos_token_id == -1:
         config.eos_token_id = defaults.eos_token_id
-    config.stop_token_ids = config.stop_token_ids or defaults.stop_token_ids
+    config.stop_token_ids = copy.copy(config.stop_token_ids or defaults.stop_token_ids)
+    config.stop_strings = copy.copy(config.stop_strings)
     config.update_generation_config(**options)
     config.validate()
     return config

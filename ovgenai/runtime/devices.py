@@ -45,3 +45,6 @@ class Compiler:
             return self.core.compile_model(model, self.device, properties)
         except RuntimeError as error:
             raise InferenceError(f"{self.device} cannot compile the {role}: {last_line(error)}") from error
+
+    def profile(self) -> list[dict[str, Any]]:
+        raise NotImplementedError

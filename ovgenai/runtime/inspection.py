@@ -7,7 +7,7 @@ from typing import Any
 import openvino as ov
 
 from ovgenai.errors import InputError
-from ovgenai.families.registry import Architecture
+from ovgenai.families.registry import read_vision_family
 from ovgenai.graphs.fusion import PIXEL_VALUES, TILES
 from ovgenai.graphs.surgery import tensors
 from ovgenai.package.manifest import Package, graph_path
@@ -44,7 +44,7 @@ def describe_package(package: Package) -> dict[str, Any]:
         "package": str(package.folder),
         "family": manifest.get("family", str),
         "source": manifest.section("source").get("model", str),
-        "context_length": manifest.section("decoder").count("context_length"),
+        "context_length": package.decoder.context_length,
         "components": components,
     }
 
@@ -58,7 +58,7 @@ def describe_pictures(
 ) -> list[dict[str, Any]]:
     if not pictures:
         return []
-    if not (family := Architecture.read(package.folder).vision):
+    if not (family := read_vision_family(package.folder)):
         raise InputError(f"{package.folder} is a text model, so it takes no pictures.")
     return [
         {

@@ -4,10 +4,20 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
+from typing import NamedTuple, Self
 
 import numpy as np
+
+_RAW = {
+    "generate_durations": "generate",
+    "tokenization_durations": "tokenization",
+    "token_infer_durations": "inference",
+    "m_times_to_first_token": "first_token",
+    "m_durations": "next_token",
+    "grammar_compile_times": "grammar",
+}
 
 
 class MeanStdPair(NamedTuple):
@@ -22,6 +32,19 @@ class PerfMetrics:
     generated_tokens: int = 0
     durations: defaultdict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     """Every measurement, by stage."""
+    tiles: int = 0
+    cached_tiles: int = 0
+    """Those of `tiles` that did not need the encoder."""
+    called: float = field(default_factory=time.perf_counter, repr=False, compare=False)
+
+    def __add__(self, other: Self) -> Self:
+        durations = defaultdict(list, {stage: list(times) for stage, times in self.durations.items()})
+        for stage, times in other.durations.items():
+            durations[stage] += times
+        counts = ("input_tokens", "generated_tokens", "tiles", "cached_tiles")
+        return replace(
+            self, durations=durations, **{name: getattr(self, name) + getattr(other, name) for name in counts}
+        )
 
     def record(self, stage: str, since: float) -> float:
         """Note the time since the clock read `since`, and return the clock."""
@@ -39,6 +62,17 @@ class PerfMetrics:
         values = self.durations.get(stage) or [0.0]
         return MeanStdPair(float(np.mean(values)), float(np.std(values)))
 
+    def _per_request(self, stage: str) -> MeanStdPair:
+        """For a stage that a request passes many times."""
+        return MeanStdPair(sum(self.durations.get(stage, [])) / len(self.durations.get("generate") or [0]), 0.0)
+
+    @property
+    def raw_metrics(self) -> SimpleNamespace:
+        """In microseconds, as in openvino.genai."""
+        return SimpleNamespace(
+            **{name: [1000 * ms for ms in self.durations.get(stage, [])] for name, stage in _RAW.items()}
+        )
+
     def get_load_time(self) -> float:
         return self.load_time
 
@@ -54,3 +88,42 @@ class PerfMetrics:
 
     def get_tpot(self) -> MeanStdPair:
         return self._summary("next_token")
+
+    def get_ipot(self) -> MeanStdPair:
+        """The decoder's time for a call, prefill included."""
+        return self._summary("inference")
+
+    def get_throughput(self) -> MeanStdPair:
+        """Tokens a second."""
+        mean, std = self.get_tpot()
+        return MeanStdPair(1000 / mean, 1000 * std / mean**2) if mean else MeanStdPair(0.0, 0.0)
+
+    def get_total_image_slice_count(self) -> int:
+        return self.tiles
+
+    def get_generate_duration(self) -> MeanStdPair:
+        return self._summary("generate")
+
+    def get_tokenization_duration(self) -> MeanStdPair:
+        return self._summary("tokenization")
+
+    def get_chat_template_duration(self) -> MeanStdPair:
+        return self._summary("chat_template")
+
+    def get_grammar_compile_time(self) -> MeanStdPair:
+        return self._summary("grammar")
+
+    def get_inference_duration(self) -> MeanStdPair:
+        return self._per_request("inference")
+
+    def get_sampling_duration(self) -> MeanStdPair:
+        return self._per_request("sampling")
+
+    def get_detokenization_duration(self) -> MeanStdPair:
+        return self._per_request("detokenization")
+
+    def get_vision_encoding_duration(self) -> MeanStdPair:
+        return self._per_request("vision_encoding")
+
+    def get_prepare_embeddings_duration(self) -> MeanStdPair:
+        return self._summary("prepare_embeddings")

@@ -1,51 +1,68 @@
 """A package, compiled for its devices. It is shared by all requests and holds the state of none."""
 
 import time
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
+import openvino as ov
 
 from ovgenai.errors import InputError
-from ovgenai.families.base import VisionFamily
-from ovgenai.families.registry import Architecture
+from ovgenai.families.registry import read_vision_family
 from ovgenai.graphs.logit_rows import select_logit_rows
 from ovgenai.package import manifest
 from ovgenai.package.manifest import Package
+from ovgenai.runtime.adapters import InstalledAdapters
+from ovgenai.runtime.chat_tokenizer import ChatTokenizer
 from ovgenai.runtime.config import GenerationConfig
 from ovgenai.runtime.devices import DECODER, EMBEDDER, Compiler
 from ovgenai.runtime.engine import Engine
+from ovgenai.runtime.grammar import GrammarCompiler
 from ovgenai.runtime.options import LoadOptions
 from ovgenai.runtime.pool import RequestPool
+from ovgenai.runtime.prefix import PrefixIndex
 from ovgenai.runtime.stateful import StatefulBackend
-from ovgenai.runtime.tokenizer import ChatTokenizer
 from ovgenai.runtime.vision import VisionEncoder
 
 
 class LoadedModel:
-    vision_family: VisionFamily
-    vision: VisionEncoder
-
-    def __init__(self, package: Package, options: LoadOptions) -> None:
+    def __init__(self, package: Package, options: LoadOptions, tokenizer: ChatTokenizer | None = None) -> None:
         start = time.perf_counter()
-        compiler = Compiler(options)
-        read = partial(package.read_graph, compiler.core)
-        self.architecture = Architecture.read(package.folder)
-        self.fingerprint = package.fingerprint
-        self.context_length = self.architecture.text.context_length
-        family = self.architecture.vision
-        self.tokenizer = ChatTokenizer(package.folder, [family.placeholder] if family else [])
+        self.compiler = compiler = Compiler(options)
+        self.fingerprint, self._facts = package.fingerprint, package.decoder
+        self.max_prompt = self.capacity = self._facts.context_length
+        """The most tokens of a prompt, and of a prompt with its answer."""
+        self.vision_family = family = read_vision_family(package.folder)
+        self.tokenizer = tokenizer or ChatTokenizer(package.folder, [family.placeholder] if family else [])
         self.defaults = self._read_defaults(package)
+        self.adapters = InstalledAdapters(options.adapters)
 
+        def read(component: str) -> ov.Model:
+            self.adapters.install(graph := package.read_graph(compiler.core, component))
+            return graph
+
+        self._vision, embed = None, None
         if family:
-            self.vision_family = family
-            self.vision = VisionEncoder(family, read(manifest.VISION), compiler, options)
-            self._embedder = RequestPool(compiler.compile(read(manifest.EMBEDDINGS), EMBEDDER), "token embedding")
+            self._vision = VisionEncoder(family, read(manifest.VISION), compiler, options)
+            embedder = compiler.compile(package.read_graph(compiler.core, manifest.EMBEDDINGS), EMBEDDER)
+            embed = partial(_embed, RequestPool(embedder, "token embedding"))
         decoder = read(manifest.DECODER if family else manifest.TEXT_DECODER)
+        self.adapters.check_installed()
         select_logit_rows(decoder)
         self.decoder = RequestPool(compiler.compile(decoder, DECODER), "decoder")
-        embed = partial(_embed, self._embedder) if family else None
-        self.engine = Engine(StatefulBackend(self.decoder), embed, options.prefill_chunk)
+        backend = StatefulBackend(self.decoder, skips_masked=self._facts.skips_masked)
+        prefixes = PrefixIndex(options.prefix_cache)
+        self.engine = Engine(backend, embed, prefixes, options.prefill_chunk, self._facts.rope_switch)
         self.load_time = 1000 * (time.perf_counter() - start)
+
+    @property
+    def vision(self) -> VisionEncoder:
+        if self._vision is None:
+            raise InputError("This is a text model, so it takes no pictures. Use a vision-language model.")
+        return self._vision
+
+    @cached_property
+    def grammars(self) -> GrammarCompiler:
+        return GrammarCompiler(self.tokenizer.codec.path, self._facts.vocab_size, self.defaults.eos_token_id)
 
     def _read_defaults(self, package: Package) -> GenerationConfig:
         path = package.folder / "generation_config.json"
@@ -57,12 +74,12 @@ class LoadedModel:
     def check_prompt(self, ids: np.ndarray, length: int) -> None:
         if not length:
             raise InputError("The prompt is empty. Give some text.")
-        if length > self.context_length:
+        if length > self.max_prompt:
             raise InputError(
-                f"The prompt has {length} tokens, but the model's context holds {self.context_length}. "
+                f"The prompt has {length} tokens, but the model's context holds {self.max_prompt}. "
                 "Shorten the text, or give fewer or smaller pictures (max_visual_tokens)."
             )
-        if ids.max() >= (size := self.architecture.text.vocab_size):
+        if ids.max() >= (size := self._facts.vocab_size):
             raise InputError(f"The prompt has the token id {ids.max()}, but the model knows {size} tokens.")
 
 

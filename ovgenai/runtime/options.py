@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from ovgenai.errors import InputError, check_choice, check_count, unknown_option
+from ovgenai.runtime.adapters import AdapterConfig
 
 PRECISIONS = ("auto", "f32")
 PREPROCESSING = ("fused", "host")
@@ -21,7 +22,13 @@ class LoadOptions:
     precision: str = "auto"
     preprocess: str = field(default_factory=_default_preprocessing)
     resize: str = "reference"
-    prefill_chunk: int = 512
+    prefill_chunk: int = 2048
+    """Large, since the CPU plugin's attention is slower for tokens that follow a filled cache."""
+    prefix_cache: int = 4
+    """How many finished requests leave their key-value cache for later ones."""
+    encoder_cache: int = 256 << 20
+    """Bytes of encoder outputs that are kept."""
+    adapters: AdapterConfig | None = None
     properties: dict[str, Any] = field(default_factory=dict)
     """OpenVINO's own, by their upper-case names."""
 
@@ -30,6 +37,10 @@ class LoadOptions:
         check_choice("preprocess", self.preprocess, PREPROCESSING)
         check_choice("resize", self.resize, RESIZES)
         check_count("prefill_chunk", self.prefill_chunk)
+        for name in ("prefix_cache", "encoder_cache"):
+            if isinstance(value := getattr(self, name), bool):
+                object.__setattr__(self, name, getattr(LoadOptions, name) * value)
+            check_count(name, getattr(self, name), least=0)
         if (self.preprocess, self.resize) == ("host", "fast"):
             raise InputError('resize="fast" runs in the graph, so it cannot go with preprocess="host". Drop one.')
 

@@ -31,9 +31,11 @@ class RequestPool:
                 self._idle.append(request)
 
     def infer(self, request: ov.InferRequest, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
-        """The first output, as a view that holds until `request` runs again."""
+        """Takes those of `inputs` that the graph has. Returns a view of the first output, valid until the next call."""
         try:
-            request.infer(inputs, share_inputs=True, share_outputs=True)
+            request.infer(
+                {name: inputs[name] for name in self.inputs & inputs.keys()}, share_inputs=True, share_outputs=True
+            )
         except RuntimeError as error:
             raise InferenceError(f"The {self.stage} failed: {last_line(error)}") from error
         return request.get_output_tensor(0).data

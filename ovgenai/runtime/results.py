@@ -1,16 +1,29 @@
 """What a request returns."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, field
 from enum import Enum
+from typing import NamedTuple, Self
+
+import numpy as np
 
 from ovgenai.runtime.metrics import PerfMetrics
 
 
 class GenerationFinishReason(Enum):
     NONE = 0
+    """The request was cancelled."""
     STOP = 1
     LENGTH = 2
     TOOL_CALL = 3
+
+
+class TokenLogprob(NamedTuple):
+    """Of the model's own distribution, before penalties, temperature and grammar."""
+
+    token: int
+    logprob: float
+    top: dict[int, float]
+    """The likeliest tokens at this step, likeliest first."""
 
 
 @dataclass(frozen=True)
@@ -18,7 +31,11 @@ class Usage:
     prompt_tokens: int = 0
     visual_tokens: int = 0
     cached_tokens: int = 0
+    """Prompt tokens that an earlier request had already computed."""
     completion_tokens: int = 0
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*(ours + theirs for ours, theirs in zip(astuple(self), astuple(other), strict=True)))
 
 
 @dataclass
@@ -27,9 +44,32 @@ class DecodedResults:
 
     texts: list[str]
     token_ids: list[list[int]]
+    scores: list[float]
+    """The sum of the tokens' log-probabilities: under the length penalty for beams, and 0 for plain greedy decoding."""
+    logprobs: list[list[TokenLogprob]]
     finish_reasons: list[GenerationFinishReason]
     usage: Usage
     perf_metrics: PerfMetrics
+    extra_outputs: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def tokens(self) -> list[list[int]]:
+        """openvino.genai's name for `token_ids`."""
+        return self.token_ids
 
     def __str__(self) -> str:
-        return "\n".join(self.texts)
+        if len(self.texts) == 1:
+            return self.texts[0]
+        return "\n".join(f"{score:f}: {text}" for score, text in zip(self.scores, self.texts, strict=True))
+
+
+def joined(results: list[DecodedResults]) -> DecodedResults:
+    """The results of several prompts as one. Extra outputs of later prompts are named `name:1` and so on."""
+    first, *others = results
+    for index, other in enumerate(others, 1):
+        for name in ("texts", "token_ids", "scores", "logprobs", "finish_reasons"):
+            getattr(first, name).extend(getattr(other, name))
+        first.usage += other.usage
+        first.perf_metrics += other.perf_metrics
+        first.extra_outputs |= {f"{name}:{index}": values for name, values in other.extra_outputs.items()}
+    return first

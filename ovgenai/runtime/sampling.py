@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ovgenai.errors import InputError
 from ovgenai.runtime.config import GenerationConfig
 from ovgenai.runtime.engine import Sequence
 
@@ -20,6 +21,14 @@ def penalised(scores: np.ndarray, sequence: Sequence, config: GenerationConfig) 
         keys = sequence.keys(0, len(sequence))
         seen = keys[keys >= 0]
         scores[seen] *= np.where(scores[seen] < 0, config.repetition_penalty, 1 / config.repetition_penalty)
+    if config.presence_penalty or config.frequency_penalty:
+        said, counts = np.unique(np.array(sequence.tokens, np.int64), return_counts=True)
+        scores[said] -= config.presence_penalty + config.frequency_penalty * counts
+    if 0 < (size := config.no_repeat_ngram_size) <= len(sequence):
+        keys = sequence.keys(0, len(sequence))
+        grams = np.lib.stride_tricks.sliding_window_view(keys, size)
+        repeats = grams[(grams[:, :-1] == keys[len(keys) - size + 1 :]).all(1), -1]
+        scores[repeats[repeats >= 0]] = -np.inf
     if len(sequence.tokens) < config.min_new_tokens:
         scores[[token for token in end_tokens(config) if token < len(scores)]] = -np.inf
     return scores
@@ -39,11 +48,18 @@ def distribution(scores: np.ndarray, config: GenerationConfig) -> tuple[np.ndarr
 
 
 def choose(scores: np.ndarray, config: GenerationConfig, rng: np.random.Generator) -> int:
-    if not config.do_sample or config.temperature == 0:
-        return int(scores.argmax())
+    if scores[best := int(scores.argmax())] == -np.inf:
+        raise InputError("No token is left to choose. Loosen the grammar, min_new_tokens or no_repeat_ngram_size.")
+    if not config.is_multinomial():
+        return best
     tokens, probabilities = distribution(scores, config)
     cumulative = probabilities.cumsum()
     return int(tokens[np.searchsorted(cumulative, rng.random() * cumulative[-1], side="right")])
+
+
+def log_softmax(logits: np.ndarray) -> np.ndarray:
+    shifted = logits - logits.max()
+    return shifted - np.log(np.exp(shifted).sum())
 
 
 def largest(values: np.ndarray, count: int) -> np.ndarray:

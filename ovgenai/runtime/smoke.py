@@ -4,6 +4,7 @@ import numpy as np
 
 from ovgenai.media.images import Size
 from ovgenai.package.manifest import Package
+from ovgenai.runtime.metrics import PerfMetrics
 from ovgenai.runtime.model import LoadedModel
 from ovgenai.runtime.options import LoadOptions
 from ovgenai.runtime.prompt import MediaChunk, Prompt, TextChunk
@@ -13,12 +14,12 @@ def smoke_run(package: Package) -> None:
     """Raises if a graph does not compile or run, or gives values that are not finite."""
     model = LoadedModel(package, LoadOptions(precision="f32", preprocess="fused"))
     chunks: list[TextChunk | MediaChunk] = [TextChunk(np.arange(3))]
-    if family := model.architecture.vision:
+    if family := model.vision_family:
         pixels = np.random.default_rng(0).integers(0, 256, (40, 50, 3), np.uint8)
         plan = family.plan(Size(40, 50), "low")
-        rows = next(model.vision.encode(pixels, plan))[:4]
+        rows = next(model.vision.encode(pixels, plan, {}, PerfMetrics()))[:4]
         chunks.append(MediaChunk(rows, np.arange(len(rows))[None], len(rows)))
-    sequence = model.engine.open(Prompt(chunks, model.engine.backend.position_axes))
+    sequence = model.engine.open(Prompt(chunks, model.engine.backend.position_axes), {})
     for token in range(2):
         model.engine.step([sequence])
         sequence.tokens.append(token)

@@ -1,6 +1,6 @@
 """The backend that keeps each sequence's cache in the state of an infer request."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,6 +16,7 @@ class _Lane:
     """An infer request, with the forks of one sequence as the rows of its batch."""
 
     request: ov.InferRequest
+    adapters: Mapping[str, np.ndarray]
     seen: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     """The attention mask over its cache: 0 where a token was dropped."""
     slots: int = 1
@@ -32,14 +33,14 @@ class StatefulBackend:
     can_batch = False
     shares_prefixes = False
 
-    def __init__(self, pool: RequestPool) -> None:
-        self._pool = pool
+    def __init__(self, pool: RequestPool, *, skips_masked: bool) -> None:
+        self._pool, self._skips_masked = pool, skips_masked
         self._tokens_input = "input_ids" if "input_ids" in pool.inputs else "inputs_embeds"
         shape = pool.compiled.input("position_ids").get_partial_shape()
         self.position_axes = shape[0].get_length() if len(shape) == 3 else 1
 
-    def create(self) -> _Slot:
-        return _Slot(_Lane(self._pool.acquire()))
+    def create(self, adapters: Mapping[str, np.ndarray]) -> _Slot:
+        return _Slot(_Lane(self._pool.acquire(), adapters))
 
     def extend(self, spans: Sequence[Span]) -> list[np.ndarray]:
         logits: dict[_Slot, np.ndarray] = {}
@@ -61,14 +62,17 @@ class StatefulBackend:
         }
         for row, span in enumerate(batch):
             span.slot.row = row
-        return self._pool.infer(lane.request, inputs)
+        return self._pool.infer(lane.request, inputs | dict(lane.adapters))
 
     def truncate(self, slot: _Slot, length: int) -> None:
         """Dropped tokens are masked, which is free, until they outnumber the live ones. Then the cache is rewritten."""
         lane = slot.lane
         live = np.flatnonzero(lane.seen)
         lane.seen[live[length:]] = 0
-        if len(lane.seen) > 2 * length:
+        if not length:
+            lane.request.reset_state()
+            lane.seen, slot.row = lane.seen[:0], 0
+        elif len(lane.seen) > (2 * length if self._skips_masked else length):
             for state in lane.request.query_state():
                 state.state = ov.Tensor(state.state.data.take(live[:length], axis=2))
             lane.seen = np.ones(length, np.int64)
@@ -81,3 +85,6 @@ class StatefulBackend:
         slot.lane.slots -= 1
         if not slot.lane.slots:
             self._pool.release(slot.lane.request)
+
+    def extra_outputs(self, slot: _Slot) -> dict[str, np.ndarray]:
+        return {}

@@ -109,7 +109,7 @@ def test_details_and_budgets(vlm, monkeypatch):
 
 
 def test_a_prompt_past_the_context_is_refused_before_any_encoding(vlm, monkeypatch):
-    monkeypatch.delattr(vlm("idefics3")._model, "vision")
+    monkeypatch.setattr(vlm("idefics3")._model.vision, "encode", None)
     with pytest.raises(ovgenai.InputError, match=r"has \d{4} tokens, but the model's context holds 4096"):
         tokens(vlm("idefics3"), "Hi", [A] * 20)
 

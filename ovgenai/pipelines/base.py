@@ -1,0 +1,116 @@
+"""What the generating pipelines share: loading, defaults, the built-in chat, and starting a request."""
+
+import copy
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from ovgenai.errors import InputError
+from ovgenai.package.manifest import InMemory
+from ovgenai.pipelines.exporting import EXPORT_OPTIONS, Model, open_package
+from ovgenai.runtime.assembly import Draft, draft_prompt
+from ovgenai.runtime.config import GenerationConfig, resolve_config
+from ovgenai.runtime.generation import Request
+from ovgenai.runtime.history import ChatHistory
+from ovgenai.runtime.in_memory import package_in_memory
+from ovgenai.runtime.messages import Conversation, Message, Visual, kept, place_media
+from ovgenai.runtime.metrics import PerfMetrics
+from ovgenai.runtime.model import LoadedModel
+from ovgenai.runtime.openai_messages import read_history
+from ovgenai.runtime.options import LoadOptions
+from ovgenai.runtime.tokenizer import Tokenizer
+
+Messages: TypeAlias = ChatHistory | Sequence[Mapping[str, Any]]
+
+
+class Pipeline:
+    """Safe to call from many threads, but for the built-in chat, which is one conversation."""
+
+    def __init__(
+        self,
+        model: Model,
+        arguments: Sequence[Any],
+        options: dict[str, Any],
+        tokenizer: Tokenizer | None = None,
+        graphs: InMemory | None = None,
+    ) -> None:
+        """`arguments` may be the device and then a dict of options, which openvino.genai takes by position too."""
+        if len(arguments) > 2 or not all(map(isinstance, arguments, (str, Mapping))):
+            raise InputError('After the model, give a device such as "CPU", and any options as keywords.')
+        options = {**dict(*arguments[1:]), **options}
+        device = arguments[0] if arguments else options.pop("device", "CPU")
+        progress, defaults = options.pop("progress", True), options.pop("generation_config", None)
+        export_options = {name: options.pop(name) for name in EXPORT_OPTIONS if name in options}
+        load = LoadOptions.from_keywords(device, options)
+        if graphs is None:
+            package = open_package(model, export_options, precision=load.precision, progress=progress)
+        else:
+            package = package_in_memory(model, graphs)
+        self._model = LoadedModel(package, load, tokenizer._chat if tokenizer else None)
+        self._defaults = resolve_config(self._model.defaults, defaults, {})
+        self._chat: list[Message] | None = None
+
+    def get_tokenizer(self) -> Tokenizer:
+        return Tokenizer._around(self._model.tokenizer)
+
+    def set_chat_template(self, chat_template: str) -> None:
+        self.get_tokenizer().set_chat_template(chat_template)
+
+    def get_generation_config(self) -> GenerationConfig:
+        """A copy: changes count once it is passed to `generate` or `set_generation_config`."""
+        return resolve_config(self._defaults, None, {})
+
+    def set_generation_config(self, config: GenerationConfig) -> None:
+        self._defaults = resolve_config(self._model.defaults, config, {})
+
+    def start_chat(self, system_message: str = "") -> None:
+        """From now on each plain prompt is the next turn of one conversation."""
+        self._chat = [Message("system", [system_message])] if system_message else []
+
+    def finish_chat(self) -> None:
+        self._chat = None
+
+    def get_profile(self) -> list[dict[str, Any]]:
+        """Time by graph node since loading, slowest first. Needs `profile=True` at load."""
+        return self._model.compiler.profile()
+
+    def _request(
+        self,
+        prompt: str | Messages | Draft,
+        visuals: list[Visual],
+        metrics: PerfMetrics,
+        config: GenerationConfig | None,
+        options: dict[str, Any],
+    ) -> Request:
+        options = copy.copy(options)
+        cancel, tools = options.pop("cancel", None), options.pop("tools", None)
+        if not isinstance(cancel, threading.Event | None):
+            raise InputError(f"cancel is a {type(cancel).__name__}; use a threading.Event.")
+        config = resolve_config(self._defaults, config, options)
+        if isinstance(prompt, Draft):
+            self._model.check_prompt(prompt.ids, len(prompt))
+            return Request(self._model, prompt, config, metrics, cancel)
+        conversation, chat = self._conversation(prompt, visuals, config), self._chat
+        if tools is not None:
+            conversation = replace(conversation, tools=tools)
+        request = Request(
+            self._model, draft_prompt(self._model, conversation, config, metrics), config, metrics, cancel
+        )
+        if chat is not None and isinstance(prompt, str):
+            request.on_answer = lambda text: chat.extend([conversation.messages[-1], Message("assistant", [text])])
+        return request
+
+    def _conversation(self, prompt: str | Messages, visuals: list[Visual], config: GenerationConfig) -> Conversation:
+        family = self._model.vision_family
+        if isinstance(prompt, ChatHistory):
+            return read_history(prompt, visuals, remember=True)
+        if isinstance(prompt, list | tuple):
+            return read_history(ChatHistory(prompt), visuals, remember=False)
+        if not isinstance(prompt, str):
+            raise InputError(f"The prompt is a {type(prompt).__name__}; give a string or a list of messages.")
+        earlier = self._chat or []
+        visuals = visuals if self._chat is None else [kept(visual) for visual in visuals]
+        parts = place_media(prompt, visuals, family.placeholder if family else "", len(Conversation(earlier).visuals))
+        is_raw = self._chat is None and not (config.apply_chat_template and self._model.tokenizer.templates)
+        return Conversation([*earlier, Message("user", parts)], is_raw=is_raw)
