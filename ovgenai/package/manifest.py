@@ -111,6 +111,10 @@ class Package:
         """Equal for packages whose graphs and vocabulary are equal."""
         return blake3(json.dumps(self.manifest.get("files", dict), sort_keys=True).encode()).hexdigest()
 
+    def size_of(self, component: str) -> int:
+        """The bytes of its weights."""
+        return graph_path(self.folder, component).with_suffix(".bin").stat().st_size
+
     def read_graph(self, core: ov.Core, component: str) -> ov.Model:
         path = graph_path(self.folder, component)
         try:
