@@ -12,6 +12,7 @@ from ovgenai.runtime.grammar import StructuredOutputConfig
 from ovgenai.runtime.history import ChatHistory
 from ovgenai.runtime.metrics import PerfMetrics
 from ovgenai.runtime.results import DecodedResults, GenerationFinishReason
+from ovgenai.runtime.scheduler_config import SchedulerConfig
 from ovgenai.runtime.streaming import StreamerBase, StreamingStatus, TextStreamer
 from ovgenai.runtime.tokenizer import TokenizedInputs, Tokenizer
 
@@ -31,6 +32,7 @@ __all__ = [
     "LLMPipeline",
     "ModelError",
     "PerfMetrics",
+    "SchedulerConfig",
     "StopCriteria",
     "StreamerBase",
     "StreamingStatus",

@@ -19,6 +19,7 @@ from ovgenai.runtime.metrics import PerfMetrics
 from ovgenai.runtime.model import LoadedModel
 from ovgenai.runtime.openai_messages import read_history
 from ovgenai.runtime.options import LoadOptions
+from ovgenai.runtime.scheduler_config import SchedulerConfig
 from ovgenai.runtime.tokenizer import Tokenizer
 
 Messages: TypeAlias = ChatHistory | Sequence[Mapping[str, Any]]
@@ -40,6 +41,10 @@ class Pipeline:
             raise InputError('After the model, give a device such as "CPU", and any options as keywords.')
         options = {**dict(*arguments[1:]), **options}
         device = arguments[0] if arguments else options.pop("device", "CPU")
+        if isinstance(options.get("scheduler_config"), SchedulerConfig):
+            options |= options.pop("scheduler_config")._as_options()
+        if options.pop("prompt_lookup", False) or options.pop("draft_model", None):
+            raise InputError("prompt_lookup and draft_model are not implemented in ovgenai. Leave them out.")
         progress, defaults = options.pop("progress", True), options.pop("generation_config", None)
         export_options = {name: options.pop(name) for name in EXPORT_OPTIONS if name in options}
         load = LoadOptions.from_keywords(device, options)

@@ -94,7 +94,7 @@ class GenerationConfig:
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _NOT_IMPLEMENTED:
-            if value != _NOT_IMPLEMENTED[name]:
+            if value not in (None, _NOT_IMPLEMENTED[name]):
                 raise InputError(f"{name} is not implemented in ovgenai. Leave it out.")
         elif name not in self.__dataclass_fields__:
             raise unknown_option(name, self.__dataclass_fields__)

@@ -22,8 +22,10 @@ class TokenizedInputs:
 
 
 class Tokenizer:
-    def __init__(self, tokenizer_path: str | os.PathLike[str]) -> None:
+    def __init__(self, tokenizer_path: str | os.PathLike[str], *graphs: object) -> None:
         """`tokenizer_path` is a folder with a tokenizer.json: a package, a checkpoint or an optimum-intel export."""
+        if graphs:
+            raise InputError("ovgenai does not run tokenizer IR from memory. Give the folder that has tokenizer.json.")
         self._chat = ChatTokenizer(Path(tokenizer_path))
 
     @classmethod

@@ -1,0 +1,97 @@
+"""One pipeline under many callers, interruptions and a long life."""
+
+import gc
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import openvino as ov
+import psutil
+import pytest
+
+import ovgenai
+from tests.support.awkward import picture
+
+
+def test_eight_threads_get_the_tokens_that_each_gets_alone(vlm):
+    def ask(pipe, index):
+        images = [picture(60 + 28 * (index % 3), 60)] * (index % 4 > 0)
+        options = {"do_sample": index % 2 == 1, "rng_seed": index, "num_beams": 1 + (index % 8 == 2)}
+        return pipe.generate(f"What is {index % 5}?", images, max_new_tokens=12, **options).token_ids
+
+    alone = [ask(vlm("qwen2_vl", prefix_cache=False, encoder_cache=False), index) for index in range(32)]
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(lambda index: ask(vlm("qwen2_vl"), index), range(32))) == alone
+
+
+@pytest.fixture
+def watched(package, monkeypatch):
+    """A pipeline, and a check that it has no request out and still gives its first answer."""
+    pipe, slots = ovgenai.LLMPipeline(package("llama"), precision="f32", prefix_cache=1), set()
+    backend = pipe._model.engine.backend
+    create, release = backend.create, backend.release
+    monkeypatch.setattr(backend, "create", lambda *adapters: (slots.add(slot := create(*adapters)), slot)[1])
+    monkeypatch.setattr(backend, "release", lambda slot: (slots.remove(slot), release(slot)))
+    expected = pipe.generate("Hi", max_new_tokens=12)
+
+    def check():
+        assert slots == {entry.slot for entry in pipe._model.engine.prefixes._entries}
+        assert [pipe.generate("Hi", max_new_tokens=12) for _ in range(2)] == [expected] * 2
+
+    return pipe, check
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])
+def test_an_exception_in_a_streamer_or_just_after_a_step(watched, monkeypatch, error):
+    pipe, check = watched
+
+    def fail(*_):
+        raise error
+
+    with pytest.raises(error):
+        pipe.generate("Hi", streamer=fail)
+    check()
+
+    infer, calls = ov.InferRequest.infer, iter([True, True, False])
+    with monkeypatch.context() as patch, pytest.raises(error):
+        patch.setattr(
+            ov.InferRequest, "infer", lambda *args, **options: (infer(*args, **options), next(calls) or fail())
+        )
+        pipe.generate("Hi")
+    check()
+
+
+def test_cancelling_from_another_thread(watched):
+    pipe, check = watched
+    cancel, begun = threading.Event(), threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        job = pool.submit(pipe.generate, "Hi", cancel=cancel, streamer=lambda _: (begun.set(), cancel.wait(9)))
+        begun.wait(9)
+        cancel.set()
+    assert job.result() == next(pipe.stream("Hi"))
+    check()
+
+
+def test_streams_that_are_cancelled_paused_or_dropped(watched):
+    pipe, check = watched
+    streams = [pipe.stream("Hi") for _ in range(12)]
+    assert len({next(stream) for stream in streams}) == 1
+    streams[0].cancel()
+    assert list(streams[0]) == []
+    assert streams[0].result.finish_reasons == [ovgenai.GenerationFinishReason.NONE]
+    streams.clear()
+    check()
+
+
+def test_memory_is_flat_over_a_thousand_requests(package):
+    pipe = ovgenai.VLMPipeline(package("qwen2_vl"), encoder_cache=1 << 18)
+
+    def resident_after(requests):
+        for index in requests:
+            pixels = picture(56, 56 + 28 * (index % 2))
+            pixels[0, 0] = index % 256, index // 256, 0
+            pipe.generate(f"{index} " * (index % 7), pixels, max_new_tokens=2)
+        gc.collect()
+        return psutil.Process().memory_info().rss
+
+    warm = resident_after(range(150))
+    assert resident_after(range(150, 1150)) - warm < 15e6
