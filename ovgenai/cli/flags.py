@@ -1,23 +1,34 @@
 """The flags that several commands share, and the keywords that they become."""
 
 import secrets
+import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterable
 from typing import Any
 
 from ovgenai.export.options import FRONTENDS, WEIGHTS
 from ovgenai.families.base import DETAILS
+from ovgenai.pipelines.base import Pipeline
 from ovgenai.pipelines.exporting import EXPORT_OPTIONS
 from ovgenai.runtime.budget import AUTO_BUDGET
-from ovgenai.runtime.options import PRECISIONS, PREPROCESSING, RESIZES
+from ovgenai.runtime.options import PREPROCESSING, RESIZES
+from ovgenai.runtime.overlay import PRECISIONS
 
 DEFAULT_NEW_TOKENS = 1024
+_PROFILED_NODES = 25
 
 
 def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
     return int(text)
+
+
+def _property(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (equals and name.isupper()):
+        raise ArgumentTypeError(f"{text!r} is not of the form UPPER_CASE_NAME=VALUE")
+    return name, value
 
 
 def _given(arguments: Namespace, names: Iterable[str]) -> dict[str, Any]:
@@ -48,10 +59,29 @@ def add_loading(parser: ArgumentParser) -> None:
     group.add_argument("--precision", choices=PRECISIONS, help="f32 also turns off cache and activation quantisation")
     group.add_argument("--preprocess", choices=PREPROCESSING, help="in the graph (default), or with Pillow")
     group.add_argument("--resize", choices=RESIZES, help="the model's own filter (default), or a plain cubic")
+    group.add_argument("--overlay", metavar="FILE", help="JSON with a device and properties for single components")
+    group.add_argument(
+        "--property", type=_property, action="append", default=[], metavar="NAME=VALUE", help="an OpenVINO property"
+    )
+    group.add_argument("--threads", type=positive, metavar="N", help="for inference on the CPU")
+    group.add_argument("--cache-dir", metavar="DIR", help="keeps compiled models (default: only for GPU and NPU)")
+    group.add_argument("--extension", action="append", dest="extensions", metavar="FILE", help="an OpenVINO extension")
+    group.add_argument("--profile", action="store_true", default=None, help="list the slowest graph nodes at the end")
+    group.add_argument("--dump", metavar="DIR", help="save the inputs and outputs of every graph call")
+    group.add_argument(
+        "--extra-output", action="append", dest="extra_outputs", metavar="NAME", help="a decoder tensor for --dump"
+    )
 
 
 def load_options(arguments: Namespace) -> dict[str, Any]:
-    return export_options(arguments) | _given(arguments, ("precision", "preprocess", "resize"))
+    names = ("precision", "preprocess", "resize", "overlay", "threads", "cache_dir", "extensions")
+    recording = ("profile", "dump", "extra_outputs")
+    return export_options(arguments) | _given(arguments, names + recording) | dict(arguments.property)
+
+
+def print_profile(arguments: Namespace, pipeline: Pipeline) -> None:
+    for row in pipeline.get_profile()[:_PROFILED_NODES] if arguments.profile else ():
+        print("{ms:10.2f} ms {calls:6} calls  {component:<11} {type:<26} {node}".format(**row), file=sys.stderr)
 
 
 def add_pictures(parser: ArgumentParser) -> None:

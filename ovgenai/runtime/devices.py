@@ -1,50 +1,85 @@
-"""Which device a component runs on, and with which properties."""
+"""Compiles each component for the device that it was placed on."""
 
+import os
+import re
 from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import openvino as ov
 
-from ovgenai.errors import InferenceError, InputError, last_line, unknown_option
+from ovgenai.errors import InferenceError, InputError, last_line
+from ovgenai.package.manifest import MANIFEST
+from ovgenai.runtime import npu
 from ovgenai.runtime.options import LoadOptions
+from ovgenai.runtime.placement import DECODER, ENCODER, TILER, Machine, place
+from ovgenai.runtime.recording import Dump, Profile, Recorder
 
-TILER, ENCODER, EMBEDDER, DECODER = "tiler", "encoder", "embeddings", "decoder"
-
-
-def resolve_device(device: str, available: Sequence[str]) -> str:
-    device = str(device).upper()
-    if device == "AUTO":
-        return next((name for name in available if name.startswith("GPU")), "CPU")
-    if device not in available and not any(name.startswith(f"{device}.") for name in available):
-        raise InputError(f"There is no device {device} here. Use one of {', '.join(available)} or AUTO.")
-    return device
+__all__ = ["ENCODER", "TILER", "Compiled", "Compiler"]
 
 
-def default_properties(role: str, device: str, precision: str) -> dict[str, Any]:
-    """The tiler is always exact: it computes pixel positions in floating point."""
-    properties: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY"}
-    if precision == "f32" or role == TILER:
-        properties |= {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
-    if role == DECODER and device == "CPU":
-        properties["KV_CACHE_PRECISION"] = "f32" if precision == "f32" else "f16"
-    return properties
+class Compiled(ov.CompiledModel):  # type: ignore[misc]
+    def __init__(self, compiled: ov.CompiledModel, role: str, recorders: Sequence[Recorder]) -> None:
+        super().__init__(compiled)
+        self.role, self.recorders = role, recorders
 
 
 class Compiler:
-    def __init__(self, options: LoadOptions) -> None:
-        self.core, self._options = ov.Core(), options
-        self.device = "CPU" if options.device == "CPU" else resolve_device(options.device, self.core.available_devices)
-        supported = [*self.core.get_property(self.device, "SUPPORTED_PROPERTIES"), "CACHE_DIR"]
-        for name in options.properties.keys() - supported:
-            raise unknown_option(name, supported)
+    def __init__(self, options: LoadOptions, *, stages: int = 1, sees: bool = True) -> None:
+        self.core = core = ov.Core()
+        for extension in options.extensions:
+            _add_extension(core, extension)
 
-    def compile(self, model: ov.Model, role: str) -> ov.CompiledModel:
-        properties = default_properties(role, self.device, self._options.precision)
-        properties = self._options.properties | properties if role == TILER else properties | self._options.properties
+        @cache
+        def settable(device: str) -> list[str]:
+            return [name for name, mode in core.get_property(device, "SUPPORTED_PROPERTIES").items() if mode != "RO"]
+
+        self.placements = place(options, stages, sees, Machine(lambda: core.available_devices, settable))
+        for placement in self.placements.values():
+            if "CACHE_DIR" in placement.properties:
+                _make_folder("cache_dir", placement.properties["CACHE_DIR"])
+        self._profile = Profile() if options.profile else None
+        self._recorders: list[Recorder] = [self._profile] if self._profile else []
+        if options.dump is not None:
+            self._recorders.append(Dump(_make_folder("dump", options.dump)))
+
+    def compile(self, model: ov.Model, role: str) -> Compiled:
+        placement = self.placements[role]
+        if placement.is_npu and not role.startswith(DECODER):
+            npu.make_static(model, role)
         try:
-            return self.core.compile_model(model, self.device, properties)
-        except RuntimeError as error:
-            raise InferenceError(f"{self.device} cannot compile the {role}: {last_line(error)}") from error
+            compiled = self.core.compile_model(model, placement.device, placement.properties)
+        except (RuntimeError, TypeError) as error:
+            for name in placement.properties.keys() & set(re.findall(r"\w+", str(error))):
+                raise InputError(
+                    f"{placement.device} refuses {name}={placement.properties[name]!r}: {last_line(error)}"
+                ) from error
+            raise InferenceError(f"{placement.device} cannot compile the {role}: {last_line(error)}") from error
+        return Compiled(compiled, role, self._recorders)
 
     def profile(self) -> list[dict[str, Any]]:
-        raise NotImplementedError
+        if not self._profile:
+            raise InputError("Nothing was profiled. Load the model with profile=True.")
+        return self._profile.rows()
+
+
+def _add_extension(core: ov.Core, extension: Any) -> None:
+    try:
+        core.add_extension(os.fspath(extension) if isinstance(extension, os.PathLike) else extension)
+    except (RuntimeError, TypeError) as error:
+        cause = last_line(error) if isinstance(error, RuntimeError) else "it is of another type"
+        raise InputError(
+            f"Cannot load the extension {extension} ({cause}). Give a library built for this OpenVINO."
+        ) from error
+
+
+def _make_folder(option: str, path: str | os.PathLike[str]) -> Path:
+    folder = Path(path).expanduser().resolve()
+    try:
+        if package := next((above for above in (folder, *folder.parents) if (above / MANIFEST).exists()), None):
+            raise InputError(f"{option} is in the package {package}, which is never written to. Choose another folder.")
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {folder}: {error.strerror}. Choose another {option}.") from error
+    return folder

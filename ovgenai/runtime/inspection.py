@@ -10,7 +10,7 @@ from ovgenai.errors import InputError
 from ovgenai.families.registry import read_vision_family
 from ovgenai.graphs.fusion import PIXEL_VALUES, TILES
 from ovgenai.graphs.surgery import tensors
-from ovgenai.package.manifest import Package, graph_path
+from ovgenai.package.manifest import Package
 from ovgenai.runtime.budget import plan_pictures
 
 _FUSED = ("ScaledDotProductAttention", "RoPE", "RMS", "MVN", "FullyConnected")
@@ -34,7 +34,7 @@ def describe_package(package: Package) -> dict[str, Any]:
         graph = package.read_graph(core, name)
         components[name] = {
             "weights": manifest.section("components").section(name).get("weights", str),
-            "bytes": graph_path(package.folder, name).with_suffix(".bin").stat().st_size,
+            "bytes": package.size_of(name),
             "inputs": _ports(graph.inputs),
             "outputs": _ports(graph.outputs),
             "cut_points": sorted(tensors(graph).keys() & {TILES, PIXEL_VALUES}, reverse=True),

@@ -1,6 +1,7 @@
 """A package, compiled for its devices. It is shared by all requests and holds the state of none."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 
 import numpy as np
@@ -8,18 +9,20 @@ import openvino as ov
 
 from ovgenai.errors import InputError
 from ovgenai.families.registry import read_vision_family
-from ovgenai.graphs.logit_rows import select_logit_rows
+from ovgenai.graphs.split import stage_components
 from ovgenai.package import manifest
 from ovgenai.package.manifest import Package
 from ovgenai.runtime.adapters import InstalledAdapters
 from ovgenai.runtime.chat_tokenizer import ChatTokenizer
 from ovgenai.runtime.config import GenerationConfig
-from ovgenai.runtime.devices import DECODER, EMBEDDER, Compiler
+from ovgenai.runtime.devices import Compiler
 from ovgenai.runtime.engine import Engine
 from ovgenai.runtime.grammar import GrammarCompiler
 from ovgenai.runtime.options import LoadOptions
+from ovgenai.runtime.placement import EMBEDDER, stage_roles
 from ovgenai.runtime.pool import RequestPool
 from ovgenai.runtime.prefix import PrefixIndex
+from ovgenai.runtime.stages import prepare_stages, token_limits
 from ovgenai.runtime.stateful import StatefulBackend
 from ovgenai.runtime.vision import VisionEncoder
 
@@ -27,11 +30,14 @@ from ovgenai.runtime.vision import VisionEncoder
 class LoadedModel:
     def __init__(self, package: Package, options: LoadOptions, tokenizer: ChatTokenizer | None = None) -> None:
         start = time.perf_counter()
-        self.compiler = compiler = Compiler(options)
         self.fingerprint, self._facts = package.fingerprint, package.decoder
-        self.max_prompt = self.capacity = self._facts.context_length
-        """The most tokens of a prompt, and of a prompt with its answer."""
         self.vision_family = family = read_vision_family(package.folder)
+        components = stage_components(manifest.DECODER if family else manifest.TEXT_DECODER, package.components)
+        self.compiler = compiler = Compiler(options, stages=len(components), sees=family is not None)
+        roles = stage_roles(len(components))
+        placements = [compiler.placements[role] for role in roles]
+        self.max_prompt, self.capacity = token_limits(self._facts, placements)
+        """The most tokens of a prompt, and of a prompt with its answer."""
         self.tokenizer = tokenizer or ChatTokenizer(package.folder, [family.placeholder] if family else [])
         self.defaults = self._read_defaults(package)
         self.adapters = InstalledAdapters(options.adapters)
@@ -40,16 +46,21 @@ class LoadedModel:
             self.adapters.install(graph := package.read_graph(compiler.core, component))
             return graph
 
-        self._vision, embed = None, None
-        if family:
-            self._vision = VisionEncoder(family, read(manifest.VISION), compiler, options)
-            embedder = compiler.compile(package.read_graph(compiler.core, manifest.EMBEDDINGS), EMBEDDER)
-            embed = partial(_embed, RequestPool(embedder, "token embedding"))
-        decoder = read(manifest.DECODER if family else manifest.TEXT_DECODER)
+        vision = read(manifest.VISION) if family else None
+        graphs = [read(component) for component in components]
         self.adapters.check_installed()
-        select_logit_rows(decoder)
-        self.decoder = RequestPool(compiler.compile(decoder, DECODER), "decoder")
-        backend = StatefulBackend(self.decoder, skips_masked=self._facts.skips_masked)
+        extra = prepare_stages(graphs, placements, options.extra_outputs)
+        self._vision, embed = None, None
+        with ThreadPoolExecutor() as threads:
+            compiled = threads.map(compiler.compile, graphs, roles)
+            if family:
+                self._vision = VisionEncoder(family, vision, compiler, options)
+                embedder = compiler.compile(package.read_graph(compiler.core, manifest.EMBEDDINGS), EMBEDDER)
+                embed = partial(_embed, RequestPool(embedder, "token embedding"))
+            self.stages = [RequestPool(stage, stage.role) for stage in compiled]
+        self.decoder = self.stages[-1]
+        uses_npu = any(placement.is_npu for placement in placements)
+        backend = StatefulBackend(self.stages, extra, skips_masked=self._facts.skips_masked, uses_npu=uses_npu)
         prefixes = PrefixIndex(options.prefix_cache)
         self.engine = Engine(backend, embed, prefixes, options.prefill_chunk, self._facts.rope_switch)
         self.load_time = 1000 * (time.perf_counter() - start)
@@ -74,10 +85,15 @@ class LoadedModel:
     def check_prompt(self, ids: np.ndarray, length: int) -> None:
         if not length:
             raise InputError("The prompt is empty. Give some text.")
+        remedy = "the text, or give fewer or smaller pictures (max_visual_tokens)."
+        if length > (context := self._facts.context_length):
+            raise InputError(
+                f"The prompt has {length} tokens, but the model's context holds {context}. Shorten {remedy}"
+            )
         if length > self.max_prompt:
             raise InputError(
-                f"The prompt has {length} tokens, but the model's context holds {self.max_prompt}. "
-                "Shorten the text, or give fewer or smaller pictures (max_visual_tokens)."
+                f"The prompt has {length} tokens, but the decoder was compiled for {self.max_prompt} on the NPU. "
+                f"Load it with a larger MAX_PROMPT_LEN, shorten {remedy}"
             )
         if ids.max() >= (size := self._facts.vocab_size):
             raise InputError(f"The prompt has the token id {ids.max()}, but the model knows {size} tokens.")

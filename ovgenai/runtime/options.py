@@ -1,13 +1,14 @@
 """The choices that are made when a package is loaded."""
 
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from ovgenai.errors import InputError, check_choice, check_count, unknown_option
 from ovgenai.runtime.adapters import AdapterConfig
+from ovgenai.runtime.overlay import PRECISIONS, OverlaySource
 
-PRECISIONS = ("auto", "f32")
 PREPROCESSING = ("fused", "host")
 RESIZES = ("reference", "fast")
 
@@ -29,6 +30,15 @@ class LoadOptions:
     encoder_cache: int = 256 << 20
     """Bytes of encoder outputs that are kept."""
     adapters: AdapterConfig | None = None
+    overlay: OverlaySource = None
+    """Devices and properties for single components."""
+    threads: int | None = None
+    cache_dir: str | os.PathLike[str] | None = None
+    """For compiled models. By default only GPUs and NPUs have one; "" is none."""
+    extensions: Sequence[Any] = ()
+    profile: bool = False
+    extra_outputs: Sequence[str] = ()
+    dump: str | os.PathLike[str] | None = None
     properties: dict[str, Any] = field(default_factory=dict)
     """OpenVINO's own, by their upper-case names."""
 
@@ -41,15 +51,34 @@ class LoadOptions:
             if isinstance(value := getattr(self, name), bool):
                 object.__setattr__(self, name, getattr(LoadOptions, name) * value)
             check_count(name, getattr(self, name), least=0)
+        check_choice("profile", self.profile, (True, False))
+        if self.threads is not None:
+            check_count("threads", self.threads)
+        for name in ("cache_dir", "dump"):
+            if not isinstance(value := getattr(self, name), str | os.PathLike | None):
+                raise InputError(f"{name} is {value!r}; give the path of a folder.")
+        for name in ("extensions", "extra_outputs"):
+            if not isinstance(value := getattr(self, name) or (), list | tuple):
+                value = [value]
+            object.__setattr__(self, name, tuple(value))
+        if not isinstance(self.device, str):
+            raise InputError(f'device is {self.device!r}; give a name such as "CPU", or use overlay for several.')
         if (self.preprocess, self.resize) == ("host", "fast"):
             raise InputError('resize="fast" runs in the graph, so it cannot go with preprocess="host". Drop one.')
 
     @classmethod
     def from_keywords(cls, device: str, keywords: dict[str, Any]) -> Self:
-        """Lower-case keywords are ours; upper-case ones are OpenVINO's."""
+        """Lower-case keywords are ours; upper-case ones are OpenVINO's. `config` is openvino.genai's dict of more."""
+        keywords = dict(keywords)
+        for group in ("config", "properties"):
+            if not isinstance(more := keywords.pop(group, {}), Mapping):
+                raise InputError(f"{group} is {more!r}; give a dict of OpenVINO properties.")
+            keywords = {str(name): value for name, value in more.items()} | keywords
+        if "EXTENSIONS" in keywords:
+            keywords["extensions"] = keywords.pop("EXTENSIONS")
         properties = {name: value for name, value in keywords.items() if name.isupper()}
         ours = {name: value for name, value in keywords.items() if name not in properties}
         known = [option.name for option in fields(cls) if option.name != "device"]
         for name in ours.keys() - known:
             raise unknown_option(name, known)
-        return cls(device, **ours | {"properties": ours.get("properties", {}) | properties})
+        return cls(device, **ours, properties=properties)

@@ -7,6 +7,7 @@ import numpy as np
 import openvino as ov
 
 from ovgenai.errors import InferenceError, last_line
+from ovgenai.runtime.devices import Compiled
 
 _IDLE_REQUESTS = 8
 
@@ -14,7 +15,7 @@ _IDLE_REQUESTS = 8
 class RequestPool:
     """Makes requests on demand and keeps some for reuse. It never blocks, so a paused stream stalls nobody."""
 
-    def __init__(self, compiled: ov.CompiledModel, stage: str) -> None:
+    def __init__(self, compiled: Compiled, stage: str) -> None:
         self.compiled, self.stage = compiled, stage
         self.inputs = {name for port in compiled.inputs for name in port.get_names()}
         self._idle: list[ov.InferRequest] = []
@@ -32,12 +33,13 @@ class RequestPool:
 
     def infer(self, request: ov.InferRequest, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
         """Takes those of `inputs` that the graph has. Returns a view of the first output, valid until the next call."""
+        inputs = {name: values for name, values in inputs.items() if name in self.inputs}
         try:
-            request.infer(
-                {name: inputs[name] for name in self.inputs & inputs.keys()}, share_inputs=True, share_outputs=True
-            )
+            request.infer(inputs, share_inputs=True, share_outputs=True)
         except RuntimeError as error:
             raise InferenceError(f"The {self.stage} failed: {last_line(error)}") from error
+        for record in self.compiled.recorders:
+            record(self.compiled.role, request, inputs)
         return request.get_output_tensor(0).data
 
     def run(self, inputs: Mapping[str, np.ndarray]) -> np.ndarray:

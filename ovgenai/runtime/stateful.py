@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import openvino as ov
 
+from ovgenai.errors import InputError
 from ovgenai.graphs.logit_rows import LOGIT_ROWS
 from ovgenai.runtime.backend import Span
 from ovgenai.runtime.pool import RequestPool
@@ -13,9 +14,9 @@ from ovgenai.runtime.pool import RequestPool
 
 @dataclass(eq=False)
 class _Lane:
-    """An infer request, with the forks of one sequence as the rows of its batch."""
+    """An infer request for each stage, with the forks of one sequence as the rows of their batch."""
 
-    request: ov.InferRequest
+    requests: list[ov.InferRequest]
     adapters: Mapping[str, np.ndarray]
     seen: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     """The attention mask over its cache: 0 where a token was dropped."""
@@ -26,21 +27,27 @@ class _Lane:
 class _Slot:
     lane: _Lane
     row: int = 0
+    extra: tuple[dict[str, np.ndarray], ...] = ()
+    """The extra outputs of each call."""
 
 
 class StatefulBackend:
-    can_append = True
     can_batch = False
     shares_prefixes = False
 
-    def __init__(self, pool: RequestPool, *, skips_masked: bool) -> None:
-        self._pool, self._skips_masked = pool, skips_masked
-        self._tokens_input = "input_ids" if "input_ids" in pool.inputs else "inputs_embeds"
-        shape = pool.compiled.input("position_ids").get_partial_shape()
+    def __init__(
+        self, stages: Sequence[RequestPool], extra: Mapping[str, int], *, skips_masked: bool, uses_npu: bool
+    ) -> None:
+        """`extra` has the stage that gives each extra output."""
+        self._stages, self._extra, self._skips_masked, self._uses_npu = stages, extra, skips_masked, uses_npu
+        self.can_append = not uses_npu
+        first = stages[0]
+        self._tokens_input = "input_ids" if "input_ids" in first.inputs else "inputs_embeds"
+        shape = first.compiled.input("position_ids").get_partial_shape() if "position_ids" in first.inputs else ()
         self.position_axes = shape[0].get_length() if len(shape) == 3 else 1
 
     def create(self, adapters: Mapping[str, np.ndarray]) -> _Slot:
-        return _Slot(_Lane(self._pool.acquire(), adapters))
+        return _Slot(_Lane([stage.acquire() for stage in self._stages], adapters))
 
     def extend(self, spans: Sequence[Span]) -> list[np.ndarray]:
         logits: dict[_Slot, np.ndarray] = {}
@@ -50,41 +57,60 @@ class StatefulBackend:
         return [logits[span.slot] for span in spans]
 
     def _extend_lane(self, lane: _Lane, batch: list[Span]) -> np.ndarray:
-        count, wanted = len(batch[0].inputs), batch[0].logit_rows
+        tokens, positions = np.stack([span.inputs for span in batch]), np.stack([span.positions for span in batch], 1)
+        count, wanted = tokens.shape[1], batch[0].logit_rows
+        if self._uses_npu and count == 1 and not len(lane.seen):
+            # The NPU would take a lone token for the next of the request before, so a masked copy goes first.
+            tokens, positions, lane.seen = tokens.repeat(2, 1), positions.repeat(2, 2), np.zeros(1, np.int64)
         lane.seen = np.append(lane.seen, np.ones(count, np.int64))
-        positions = np.stack([span.positions for span in batch], 1)
+        width = tokens.shape[1]
         inputs = {
-            self._tokens_input: np.stack([span.inputs for span in batch]),
+            self._tokens_input: tokens,
             "attention_mask": np.tile(lane.seen, (len(batch), 1)),
             "position_ids": positions if self.position_axes > 1 else positions[0],
             "beam_idx": np.array([span.slot.row for span in batch], np.int32),
-            LOGIT_ROWS: np.arange(count - wanted, count, dtype=np.int64),
+            LOGIT_ROWS: np.arange(width - wanted, width, dtype=np.int64),
+            **lane.adapters,
         }
+        for stage, request in zip(self._stages, lane.requests, strict=True):
+            inputs["inputs_embeds"] = output = stage.infer(request, inputs)[:, -width:]  # the NPU pads on the left
+        extra = {name: lane.requests[stage].get_tensor(name).data for name, stage in self._extra.items()}
         for row, span in enumerate(batch):
             span.slot.row = row
-        return self._pool.infer(lane.request, inputs | dict(lane.adapters))
+            if extra:
+                span.slot.extra += ({name: values[row, -count:].copy() for name, values in extra.items()},)
+        return output[:, output.shape[1] - wanted :]
 
     def truncate(self, slot: _Slot, length: int) -> None:
         """Dropped tokens are masked, which is free, until they outnumber the live ones. Then the cache is rewritten."""
         lane = slot.lane
         live = np.flatnonzero(lane.seen)
         lane.seen[live[length:]] = 0
+        if slot.extra:
+            slot.extra = ({name: values[:length] for name, values in self.extra_outputs(slot).items()},)
         if not length:
-            lane.request.reset_state()
+            for request in lane.requests:
+                request.reset_state()
             lane.seen, slot.row = lane.seen[:0], 0
         elif len(lane.seen) > (2 * length if self._skips_masked else length):
-            for state in lane.request.query_state():
+            for state in (state for request in lane.requests for state in request.query_state()):
                 state.state = ov.Tensor(state.state.data.take(live[:length], axis=2))
             lane.seen = np.ones(length, np.int64)
 
     def fork(self, slot: _Slot) -> _Slot:
+        if self._uses_npu:
+            raise InputError(
+                "The NPU decodes one sequence at a time. Set num_beams and num_return_sequences to 1, "
+                "or put the decoder on the CPU or a GPU."
+            )
         slot.lane.slots += 1
-        return _Slot(slot.lane, slot.row)
+        return _Slot(slot.lane, slot.row, slot.extra)
 
     def release(self, slot: _Slot) -> None:
         slot.lane.slots -= 1
         if not slot.lane.slots:
-            self._pool.release(slot.lane.request)
+            for stage, request in zip(self._stages, slot.lane.requests, strict=True):
+                stage.release(request)
 
     def extra_outputs(self, slot: _Slot) -> dict[str, np.ndarray]:
-        return {}
+        return {name: np.concatenate([call[name] for call in slot.extra]) for name in self._extra if slot.extra}

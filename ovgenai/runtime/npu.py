@@ -1,0 +1,61 @@
+"""The NPU plugin's pipeline for language models (NPUW), which turns a stateful decoder into two static graphs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import openvino as ov
+
+from ovgenai.errors import InputError, check_count
+
+MAX_PROMPT, MIN_RESPONSE = "NPUW_LLM_MAX_PROMPT_LEN", "NPUW_LLM_MIN_RESPONSE_LEN"
+_CONFIGS = ("PREFILL_CONFIG", "GENERATE_CONFIG", "SHARED_HEAD_CONFIG")
+SHORT_NAMES = {
+    name: f"NPUW_LLM_{name}"
+    for name in ("MAX_PROMPT_LEN", "MIN_RESPONSE_LEN", "PREFILL_HINT", "GENERATE_HINT", *_CONFIGS)
+} | {f"++{name}": f"++NPUW_LLM_{name}" for name in _CONFIGS}
+"""What openvino.genai calls the plugin's properties."""
+
+_DECODER_INPUTS = {"input_ids", "inputs_embeds", "attention_mask", "position_ids", "beam_idx"}
+
+
+def is_npu_property(name: str) -> bool:
+    """The plugin does not list these, but refuses those that it does not know."""
+    return name in SHORT_NAMES or name.removeprefix("++").startswith(("NPUW_", "NPU_"))
+
+
+def stand_in(properties: Mapping[str, Any]) -> str | None:
+    """The device that runs the NPU's graphs, if `NPUW_DEVICES` leaves the NPU itself out."""
+    devices = str(properties.get("NPUW_DEVICES", "NPU"))
+    return None if "NPU" in devices else devices.split(",")[0]
+
+
+def decoder_properties(given: Mapping[str, Any], *, is_last: bool) -> dict[str, Any]:
+    properties: dict[str, Any] = {"NPU_USE_NPUW": "YES", "NPUW_LLM": "YES", MAX_PROMPT: 1024, MIN_RESPONSE: 128}
+    properties |= {"NPUW_LLM_BATCH_DIM": 0, "NPUW_LLM_SEQ_LEN_DIM": 2}
+    properties |= {SHORT_NAMES.get(name, name): value for name, value in given.items()}
+    for name in (MAX_PROMPT, MIN_RESPONSE):
+        if isinstance(length := properties[name], str) and length.isdecimal():
+            properties[name] = int(length)
+        check_count(name.removeprefix("NPUW_LLM_"), properties[name], least=2 if name == MAX_PROMPT else 1)
+    if not is_last:  # the next stage needs every position, and there is no output head to set apart
+        properties |= {"NPUW_LLM_SHARED_HEAD": "NO", "NPUW_SLICE_OUT": "NO", "NPUW_LLM_PREFILL_HINT": "STATIC"}
+    return properties
+
+
+def prepare_decoder(stage: ov.Model) -> None:
+    if further := [port.any_name for port in stage.inputs if not port.get_names() & _DECODER_INPUTS]:
+        raise InputError(
+            f"The NPU takes no further decoder input such as {further[0]!r}, so it cannot switch adapters. "
+            "Merge the adapter at export (--adapter), or put the decoder on the CPU or a GPU."
+        )
+    stage.output(0).get_tensor().add_names({"logits"})  # the pipeline finds its result by this name
+
+
+def make_static(graph: ov.Model, component: str) -> None:
+    """For the other components, which get one item a call."""
+    shapes = {index: port.get_partial_shape() for index, port in enumerate(graph.inputs)}
+    if any(length.is_dynamic for shape in shapes.values() for length in list(shape)[1:]):
+        raise InputError(
+            f"The NPU needs fixed sizes, and this model's {component} has none. Put it on the CPU or a GPU."
+        )
+    graph.reshape({i: ov.PartialShape([1, *list(shape)[1:]]) for i, shape in shapes.items() if shape.is_dynamic})
