@@ -7,7 +7,7 @@ import pytest
 from graphs import draw
 from tests.support.paths import ROOT
 
-RECIPES = {"smolvlm": "smolvlm", "qwen2_vl": "qwen2_5_vl"}
+RECIPES = {"smolvlm": "smolvlm", "qwen2_vl": "qwen2_5_vl", "llama": "gemma3_text", "gpt2": "gpt2"}
 
 
 @pytest.mark.parametrize("recipe", sorted(path.stem for path in (ROOT / "export").glob("*.py")))

@@ -1,18 +1,32 @@
 """Llama, and the decoders that differ from it by a few switches."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import openvino as ov
 
 from ovgenai.families.base import TextFamily
-from ovgenai.graphs.blocks import activation, embedding, gated_mlp, linear, rms_norm, rotate, split_heads
+from ovgenai.graphs.blocks import (
+    activation,
+    embedding,
+    gated_mlp,
+    joined_linear,
+    linear,
+    rms_norm,
+    rotate,
+    split_heads,
+    vocabulary_logits,
+)
 from ovgenai.graphs.decoder import LAST_HIDDEN_STATE, DecoderGraph
 from ovgenai.graphs.ops import Node, named
-from ovgenai.graphs.rope import read_rope
+from ovgenai.graphs.rope import Rope, read_rope
 from ovgenai.graphs.weights import Weights
 from ovgenai.settings import Settings
 
+Tables: TypeAlias = tuple[Node, Node]
+"""RoPE's cos and sin."""
+
+FULL, SLIDING = "full_attention", "sliding_attention"
 _BODIES = ("model", "model.language_model", "model.text_model", "language_model.model", "")
 _HEADS = ("lm_head", "language_model.lm_head")
 _SHARED_DEFAULTS = {
@@ -31,9 +45,15 @@ class Variant:
     defaults: dict[str, Any] = field(default_factory=dict)
     """Those of the config class in transformers."""
     qkv_bias: bool = False
+    qk_norm: bool = False
+    norm_offset: float = 0.0
+    """Added to the weights of every norm."""
+    activation: tuple[str, str] = ("hidden_act", "silu")
+    """Its key and its default."""
+    longrope_names: tuple[str, ...] = ()
 
     def __call__(self, config: Settings) -> "Llama":
-        return Llama(config.with_defaults(_SHARED_DEFAULTS | self.defaults), self)
+        return Llama(config, self)
 
 
 _QWEN2 = {"max_position_embeddings": 32768, "use_sliding_window": False, "sliding_window": 4096}
@@ -41,7 +61,21 @@ LLAMA = Variant({"max_position_embeddings": 2048})
 MISTRAL = Variant(
     {"max_position_embeddings": 131072, "intermediate_size": 14336, "num_key_value_heads": 8, "sliding_window": 4096}
 )
-QWEN2 = Variant(_QWEN2 | {"vocab_size": 151936, "intermediate_size": 22016, "max_window_layers": 28}, qkv_bias=True)
+_QWEN_TEXT = _QWEN2 | {"vocab_size": 151936, "intermediate_size": 22016, "max_window_layers": 28}
+QWEN2 = Variant(_QWEN_TEXT, qkv_bias=True)
+QWEN3 = Variant(_QWEN_TEXT | {"head_dim": 128, "num_key_value_heads": 32}, qk_norm=True)
+PHI3 = Variant(
+    {
+        "vocab_size": 32064,
+        "hidden_size": 3072,
+        "intermediate_size": 8192,
+        "max_position_embeddings": 4096,
+        "original_max_position_embeddings": 4096,
+        "rms_norm_eps": 1e-5,
+        "sliding_window": None,
+    },
+    longrope_names=("su", "yarn"),
+)
 QWEN2_VL = Variant(
     _QWEN2 | {"vocab_size": 152064, "rms_norm_eps": 1e-5, "rope_theta": 1e6, "max_window_layers": 80}, qkv_bias=True
 )
@@ -49,59 +83,89 @@ QWEN2_VL = Variant(
 
 class Llama(TextFamily):
     def __init__(self, config: Settings, variant: Variant) -> None:
+        config = config.with_defaults(_SHARED_DEFAULTS | variant.defaults)
         self._config, self._variant = config, variant
         self.hidden_size, self.vocab_size = config.count("hidden_size"), config.count("vocab_size")
         self.context_length = config.count("max_position_embeddings")
         self._heads = config.count("num_attention_heads")
         self._kv_heads = config.count("num_key_value_heads", self._heads)
+        if self._heads % self._kv_heads:
+            raise config.error("num_key_value_heads", f"is {self._kv_heads}, which does not divide {self._heads} heads")
         self._head_size = config.count("head_dim", self.hidden_size // self._heads)
-        self._rope = read_rope(config, self._head_size)
-        self.windows = self._read_windows()
+        self._scale: float | None = None
+        kinds, window = self._read_kinds(), self._read_window()
+        self._ropes = [self._read_rope(kind) for kind in kinds]
+        self.windows = [window if kind == SLIDING else None for kind in kinds]
+        self.rope_switch = next((rope.switch for rope in self._ropes if rope.switch), None)
 
-    def _read_windows(self) -> list[int | None]:
-        config, layers = self._config, range(self._config.count("num_hidden_layers"))
+    def _read_kinds(self) -> list[str]:
+        layers = self._config.count("num_hidden_layers")
+        kinds = self._config.get("layer_types", list, [self._default_kind(index) for index in range(layers)])
+        if len(kinds) != layers:
+            raise self._config.error("layer_types", f"has {len(kinds)} entries for {layers} layers")
+        if others := [kind for kind in kinds if kind not in (FULL, SLIDING)]:
+            raise self._config.error("layer_types", f"has {others[0]!r}; ovgenai implements only {FULL!r}, {SLIDING!r}")
+        return kinds
+
+    def _default_kind(self, index: int) -> str:
+        return SLIDING if index >= self._config.get("max_window_layers", int, 0) else FULL
+
+    def _read_window(self) -> int | None:
+        config = self._config
         has_window = "sliding_window" in self._variant.defaults and "sliding_window" in config
         if not has_window or not config.get("use_sliding_window", bool, True):
-            return [None for _ in layers]
-        first = config.get("max_window_layers", int, 0)
-        kinds = config.get("layer_types", list, ["sliding_attention" if i >= first else "" for i in layers])
-        return [config.count("sliding_window") if kinds[i] == "sliding_attention" else None for i in layers]
+            return None
+        window = config.count("sliding_window")
+        return window if window < self.context_length else None
+
+    def _read_rope(self, kind: str) -> Rope:
+        return read_rope(self._config, self._head_size, longrope_names=self._variant.longrope_names)
 
     def embed(self, weights: Weights, ids: Node) -> Node:
         return embedding(ids, self._body(weights) / "embed_tokens", self.vocab_size, self.hidden_size)
 
     def decoder(self, weights: Weights, *, takes_ids: bool) -> ov.Model:
-        graph = DecoderGraph(
-            embeddings_width=None if takes_ids else self.hidden_size, position_axes=len(self._rope.sections) or 1
-        )
-        body, tables = self._body(weights), self._rope.tables(graph.positions)
+        axes = len(self._ropes[0].sections) or 1
+        graph = DecoderGraph(embeddings_width=None if takes_ids else self.hidden_size, position_axes=axes)
+        body, tables = self._body(weights), {rope: rope.tables(graph.positions) for rope in dict.fromkeys(self._ropes)}
         x = self.embed(weights, graph.tokens) if takes_ids else graph.tokens
-        for index in range(len(self.windows)):
-            layer = body / "layers" / index
-            x = x + self._attention(graph, index, self._norm(x, layer / "input_layernorm"), layer / "self_attn", tables)
-            x = x + self._mlp(self._norm(x, layer / "post_attention_layernorm"), layer / "mlp")
+        for index, rope in enumerate(self._ropes):
+            x = self._layer(graph, index, x, body / "layers" / index, tables[rope])
             graph.end_layer(index, x)
+        return graph.finish(self._logits(weights, named(self._norm(x, body / "norm"), LAST_HIDDEN_STATE)))
+
+    def _layer(self, graph: DecoderGraph, index: int, x: Node, layer: Weights, tables: Tables) -> Node:
+        x = x + self._attention(graph, index, self._norm(x, layer / "input_layernorm"), layer / "self_attn", tables)
+        return x + self._mlp(self._norm(x, layer / "post_attention_layernorm"), layer / "mlp")
+
+    def _logits(self, weights: Weights, x: Node) -> Node:
         tied = self._config.get("tie_word_embeddings", bool)
-        head = body / "embed_tokens" if tied else weights.find(*_HEADS, holding="weight")
-        x = named(self._norm(x, body / "norm"), LAST_HIDDEN_STATE)
-        return graph.finish(linear(x, head.at_least("int8"), self.vocab_size, bias=False))
+        head = self._body(weights) / "embed_tokens" if tied else weights.find(*_HEADS, holding="weight")
+        return vocabulary_logits(x, head, self.vocab_size)
 
     def _body(self, weights: Weights) -> Weights:
         return weights.find(*_BODIES, holding="embed_tokens.weight")
 
     def _norm(self, x: Node, weights: Weights) -> Node:
-        return rms_norm(x, weights, self._config.get("rms_norm_eps", float))
+        return rms_norm(x, weights, self._config.get("rms_norm_eps", float), self._variant.norm_offset)
 
-    def _attention(self, graph: DecoderGraph, index: int, x: Node, weights: Weights, tables: tuple[Node, Node]) -> Node:
-        bias = not self._variant.qkv_bias and self._config.get("attention_bias", bool, False)
-        q, k, v = (
-            split_heads(linear(x, weights / name, heads * self._head_size, bias=bias or self._variant.qkv_bias), heads)
-            for name, heads in (("q_proj", self._heads), ("k_proj", self._kv_heads), ("v_proj", self._kv_heads))
+    def _attention(self, graph: DecoderGraph, index: int, x: Node, weights: Weights, tables: Tables) -> Node:
+        variant, heads = self._variant, (self._heads, self._kv_heads, self._kv_heads)
+        bias = not variant.qkv_bias and self._config.get("attention_bias", bool, False)
+        widths, qkv_bias = [count * self._head_size for count in heads], bias or variant.qkv_bias
+        if "qkv_proj.weight" in weights:
+            parts = joined_linear(x, weights / "qkv_proj", widths, bias=qkv_bias)
+        else:
+            parts = [linear(x, weights / f"{c}_proj", out, bias=qkv_bias) for c, out in zip("qkv", widths, strict=True)]
+        q, k, v = map(split_heads, parts, heads)
+        if variant.qk_norm:
+            q, k = self._norm(q, weights / "q_norm"), self._norm(k, weights / "k_norm")
+        y = graph.attend(
+            index, rotate(q, *tables), rotate(k, *tables), v, window=self.windows[index], scale=self._scale
         )
-        y = graph.attend(index, rotate(q, *tables), rotate(k, *tables), v, window=self.windows[index])
         return linear(y, weights / "o_proj", self.hidden_size, bias=bias)
 
     def _mlp(self, x: Node, weights: Weights) -> Node:
         config = self._config
-        act, bias = activation(config, "hidden_act", "silu"), config.get("mlp_bias", bool, False)
+        act, bias = activation(config, *self._variant.activation), config.get("mlp_bias", bool, False)
         return gated_mlp(x, weights, config.count("intermediate_size"), act, bias=bias)

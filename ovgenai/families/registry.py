@@ -6,6 +6,8 @@ from typing import Self
 
 from ovgenai.families import llama
 from ovgenai.families.base import TextFamily, TextFamilyFactory, VisionFamily
+from ovgenai.families.gemma3 import Gemma3
+from ovgenai.families.gpt2 import GPT2
 from ovgenai.families.idefics3 import Idefics3
 from ovgenai.families.qwen2_vl import Qwen2VL, Qwen25VL
 from ovgenai.settings import Settings
@@ -15,6 +17,10 @@ TEXT_FAMILIES: dict[str, TextFamilyFactory] = {
     "mistral": llama.MISTRAL,
     "qwen2": llama.QWEN2,
     "qwen2_vl_text": llama.QWEN2_VL,
+    "qwen3": llama.QWEN3,
+    "phi3": llama.PHI3,
+    "gemma3_text": Gemma3,
+    "gpt2": GPT2,
 }
 VISION_FAMILIES: dict[str, type[VisionFamily]] = {
     "idefics3": Idefics3,

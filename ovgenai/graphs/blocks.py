@@ -85,6 +85,14 @@ def embedding(ids: Node, weights: Weights, count: int, size: int) -> Node:
     return named(op.gather(weights.at_least("int8").matrix(count, size), ids, i64(0)), weights.path)
 
 
+def vocabulary_logits(x: Node, weights: Weights, count: int) -> Node:
+    return linear(x, weights.at_least("int8"), count, bias=False)
+
+
+def soft_cap(x: Node, cap: float) -> Node:
+    return op.tanh(x * f32(1 / cap)) * f32(cap)
+
+
 def split_heads(x: Node, heads: int) -> Node:
     """`[batch, tokens, heads * size]` to `[batch, heads, tokens, size]`."""
     return permute(reshape(x, 0, 0, heads, width(x) // heads), 0, 2, 1, 3)

@@ -78,11 +78,20 @@ class DecoderGraph:
     def _mask(self, window: int | None) -> Node:
         total = dim(self._seen, 1)
 
-        def distance(places: Node) -> Node:
-            return unsqueeze(take(places, total - self._new, END, 1), 1, 3) - unsqueeze(places, 1, 2)
+        def queries_and_keys(places: Node) -> tuple[Node, Node]:
+            return unsqueeze(take(places, total - self._new, END, 1), 1, 3), unsqueeze(places, 1, 2)
 
-        earlier = op.greater_equal(distance(unsqueeze(arange(total), 0)), i64(0))
+        queries, keys = queries_and_keys(unsqueeze(arange(total), 0))
+        earlier = op.greater_equal(queries - keys, i64(0))
         visible = op.logical_and(earlier, op.not_equal(unsqueeze(self._seen, 1, 2), i64(0)))
         if window is not None:  # counted in live tokens: padding and dropped tokens leave holes in the cache
-            visible = op.logical_and(visible, op.less(distance(op.cum_sum(self._seen, i64(1))), i64(window)))
+            visible = _within_window(visible, *queries_and_keys(op.cum_sum(self._seen, i64(1))), window)
         return op.select(visible, f32(0), f32(MASKED))
+
+
+def _within_window(visible: Node, queries: Node, keys: Node, window: int) -> Node:
+    """The paged-attention pass discards the mask, and keeps its window only if it has just this chain of nodes."""
+    always = op.constant(True)
+    near = op.bitwise_and(always, op.greater(keys, queries + i64(-window)))
+    visible = op.bitwise_and(op.bitwise_and(always, op.bitwise_and(near, visible)), always)
+    return op.broadcast(visible, i64([1, 1, 1, 1]), broadcast_spec="BIDIRECTIONAL")

@@ -6,8 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 import openvino.opset15 as op
 
-from ovgenai.graphs.ops import Node, f32, permute, pick, take, unsqueeze
+from ovgenai.graphs.ops import Node, f32, i64, permute, pick, reshape, take, unsqueeze
 from ovgenai.settings import Settings
+
+# "dynamic" only differs past max_position_embeddings, which is where we stop.
+_KINDS = ("default", "mrope", "dynamic", "linear", "llama3", "yarn", "longrope")
+_KNOWN_KEYS = {
+    *("rope_type", "type", "rope_theta", "partial_rotary_factor", "mrope_section", "mrope_interleaved"),
+    *("factor", "attention_factor", "original_max_position_embeddings", "low_freq_factor", "high_freq_factor"),
+    *("beta_fast", "beta_slow", "truncate", "finetuned", "short_factor", "long_factor"),
+}
+_TRAINED = "original_max_position_embeddings"
 
 
 @dataclass(frozen=True)
@@ -16,11 +25,18 @@ class Rope:
     gain: float = 1.0
     sections: tuple[int, ...] = ()
     """For positions with several axes (time, row, column): how many frequencies each axis drives."""
+    switch: int | None = None
+    """LongRoPE: a call that reaches past this many positions uses `long_frequencies` for all its tokens."""
+    long_frequencies: tuple[float, ...] = ()
 
     def tables(self, positions: Node) -> tuple[Node, Node]:
         """cos and sin `[batch, 1, tokens, size]` for positions `[batch, tokens]` or `[axes, batch, tokens]`."""
-        positions = op.convert(positions, "f32")
         frequencies = f32(np.reshape(self.frequencies, (1, -1, 1)))
+        if self.switch is not None:
+            last = op.reduce_max(reshape(positions, -1), i64(0))
+            is_long = op.greater_equal(last, i64(self.switch))
+            frequencies = op.select(is_long, f32(np.reshape(self.long_frequencies, (1, -1, 1))), frequencies)
+        positions = op.convert(positions, "f32")
         if self.sections:
             ends = np.cumsum(self.sections).tolist()
             parts = [
@@ -40,15 +56,26 @@ def base_frequencies(size: int, theta: float) -> np.ndarray:
     return 1 / theta ** (np.arange(0, size, 2) / size)
 
 
-def read_rope(config: Settings, head_size: int) -> Rope:
-    """transformers 4 writes `rope_theta` and `rope_scaling`; 5 joins them in `rope_parameters`."""
+def read_rope(config: Settings, head_size: int, *, longrope_names: tuple[str, ...] = (), layer_kind: str = "") -> Rope:
+    """transformers 4 writes `rope_theta` and `rope_scaling`; 5 joins them in `rope_parameters`.
+
+    With `layer_kind`, the latter has a section for each kind of layer. `longrope_names` are older names of LongRoPE.
+    """
     scaling = config.section("rope_parameters" if "rope_parameters" in config else "rope_scaling")
+    if layer_kind and "rope_parameters" in config:
+        scaling.get(layer_kind, dict)
+        scaling = scaling.section(layer_kind)
+    if unknown := [key for key in scaling.values if key in scaling and key not in _KNOWN_KEYS]:
+        raise scaling.error(unknown[0], "is not implemented in ovgenai")
     theta = scaling.get("rope_theta", float, config.get("rope_theta", float, 10000.0))
     size = int(head_size * scaling.get("partial_rotary_factor", float, config.get("partial_rotary_factor", float, 1.0)))
+    if size % 2 or not 0 < size <= head_size:
+        raise config.error("partial_rotary_factor", f"and head_dim make RoPE turn {size} of {head_size} values")
     frequencies, gain = base_frequencies(size, theta), 1.0
-    # "dynamic" only differs past max_position_embeddings, which is where we stop.
-    kinds = ("default", "mrope", "dynamic", "linear", "llama3", "yarn")
-    kind = scaling.choice("rope_type" if "rope_type" in scaling else "type", *kinds)
+    kind = scaling.choice("rope_type" if "rope_type" in scaling else "type", *dict.fromkeys(_KINDS + longrope_names))
+    if kind in ("longrope", *longrope_names):
+        scaling.choice("mrope_section", None)
+        return _longrope(frequencies, scaling, config)
     if kind == "linear":
         frequencies /= scaling.get("factor", float)
     elif kind == "llama3":
@@ -68,15 +95,14 @@ def _blend(frequencies: np.ndarray, factor: float, unscaled_share: np.ndarray) -
 
 
 def _llama3(frequencies: np.ndarray, scaling: Settings) -> np.ndarray:
-    turns = scaling.count("original_max_position_embeddings") * frequencies / (2 * math.pi)
+    turns = scaling.count(_TRAINED) * frequencies / (2 * math.pi)
     low, high = scaling.get("low_freq_factor", float), scaling.get("high_freq_factor", float)
     return _blend(frequencies, scaling.get("factor", float), (turns - low) / (high - low))
 
 
 def _yarn(frequencies: np.ndarray, scaling: Settings, theta: float, context: int) -> tuple[np.ndarray, float]:
-    for key, implemented in (("mscale", None), ("mscale_all_dim", None), ("truncate", True)):
-        scaling.choice(key, implemented)
-    factor, trained = scaling.get("factor", float), scaling.count("original_max_position_embeddings", context)
+    scaling.choice("truncate", True)
+    factor, trained = scaling.get("factor", float), scaling.count(_TRAINED, context)
     fast, slow = (
         len(frequencies) * math.log(trained / (2 * math.pi * scaling.get(key, float, turns)), theta)
         for key, turns in (("beta_fast", 32.0), ("beta_slow", 1.0))
@@ -85,3 +111,21 @@ def _yarn(frequencies: np.ndarray, scaling: Settings, theta: float, context: int
     share = 1 - (np.arange(len(frequencies)) - first) / (last - first or 1e-3)
     gain = scaling.get("attention_factor", float, 1 + 0.1 * math.log(max(factor, 1)))
     return _blend(frequencies, factor, share), gain
+
+
+def _longrope(frequencies: np.ndarray, scaling: Settings, config: Settings) -> Rope:
+    def divided(key: str) -> tuple[float, ...]:
+        factors = scaling.get(key, list)
+        if len(factors) != len(frequencies) or not all(type(x) in (int, float) and x > 0 for x in factors):
+            raise scaling.error(key, f"must be a list of {len(frequencies)} positive numbers")
+        return tuple((frequencies / factors).tolist())
+
+    context = config.count("max_position_embeddings")
+    if "rope_parameters" in config:
+        trained = config.count(_TRAINED, scaling.count(_TRAINED, context))
+        factor = scaling.get("factor", float, context / trained)
+    else:  # transformers 4 reads the trained length only from the top, and then ignores `factor`
+        trained = config.count(_TRAINED, context)
+        factor = context / trained if _TRAINED in config else scaling.get("factor", float, 1.0)
+    gain = scaling.get("attention_factor", float, math.sqrt(1 + math.log(max(factor, 1), max(trained, 2))))
+    return Rope(divided("short_factor"), gain, switch=trained, long_frequencies=divided("long_factor"))

@@ -4,6 +4,7 @@ import pytest
 
 import ovgenai
 from ovgenai.runtime.inspection import count_fusions
+from tests.support import tiny
 
 LAYERS = 2
 
@@ -19,3 +20,18 @@ def test_compiled_decoder_has_the_fused_nodes(package, name, weights):
         "RoPE": 2 * LAYERS,
         "ScaledDotProductAttention": LAYERS,
     }
+
+
+@pytest.mark.parametrize(
+    ("name", "overrides", "matrices", "others"),
+    [
+        ("qwen3", {}, 7, {"RMS": 4 * LAYERS + 1, "RoPE": 2 * LAYERS}),
+        ("phi3", tiny.LONGROPE, 7, {"RMS": 2 * LAYERS + 1, "RoPE": 2 * LAYERS}),
+        ("gemma3_text", {}, 7, {"RMS": 6 * LAYERS + 1, "RoPE": 2 * LAYERS}),
+        ("gpt2", {}, 6, {"MVN": 2 * LAYERS + 1}),
+    ],
+)
+def test_compiled_text_decoder_has_the_fused_nodes(package, name, overrides, matrices, others):
+    pipe = ovgenai.LLMPipeline(package(name, "int8", **overrides), "CPU", precision="f32")
+    shared = {"FullyConnectedCompressed": matrices * LAYERS + 1, "ScaledDotProductAttention": LAYERS}
+    assert count_fusions(pipe._model.decoder.compiled) == shared | others

@@ -110,15 +110,54 @@ def _qwen_nested(folder):
             del config[key]
 
 
+def _gpt2_released(folder):
+    """No `transformer.` before the names, and each layer's causal mask saved as a tensor."""
+    tensors = {name.removeprefix("transformer."): tensor for name, tensor in _read_tensors(folder).items()}
+    with edited_json(folder / "config.json") as config:
+        masks = {f"h.{index}.attn.bias": torch.ones(1, 1, 8, 8).tril() for index in range(config["n_layer"])}
+    _write_tensors(folder, tensors | masks)
+    _drop_defaults(folder)
+
+
+def _drop_defaults(folder):
+    with edited_json(folder / "config.json") as config:
+        kept = _without_defaults(config, tf.AutoConfig.for_model(config["model_type"]).to_dict())
+        kept["model_type"] = config["model_type"]
+        config.clear()
+        config |= kept
+
+
+def _gemma_released(folder):
+    """A pattern in place of `layer_types`."""
+    _drop_defaults(folder)
+    with edited_json(folder / "config.json") as config:
+        config["sliding_window_pattern"] = config.pop("layer_types").index("full_attention") + 1
+        config.pop("_sliding_window_pattern", None)
+
+
+def _fifth(folder):
+    """RoPE as transformers 5 writes it. Version 4 misreads this, so take the reference from the original."""
+    with edited_json(folder / "config.json") as config:
+        rope = config.pop("rope_scaling", None) or {}
+        rope |= {"rope_type": rope.get("rope_type", rope.get("type", "default"))}
+        rope |= {key: config.pop(key) for key in ("rope_theta", "partial_rotary_factor") if key in config}
+        rope |= {key: config[key] for key in ["original_max_position_embeddings"] if key in config}
+        if "rope_local_base_freq" in config:
+            local = {"rope_type": "default", "rope_theta": config.pop("rope_local_base_freq")}
+            rope = {"full_attention": rope, "sliding_attention": local}
+        config["rope_parameters"] = rope
+
+
 COMMON = {"bf16": partial(_cast, "bfloat16"), "f16": partial(_cast, "float16"), "sharded": _shard, "tied": _tie}
 QWEN_VL = {"released": _qwen_released, "nested": _qwen_nested}
-LAYOUTS = COMMON | QWEN_VL
+TEXT = {"gpt2-released": _gpt2_released, "gemma-released": _gemma_released, "fifth": _fifth}
+LAYOUTS = COMMON | QWEN_VL | TEXT
 SAME_WEIGHTS = {"sharded", "released", "nested"}
 
 
 def available(name):
     """The layouts that apply to the tiny checkpoint of this name."""
-    return list(LAYOUTS if name in ("qwen2_vl", "qwen2_5_vl") else COMMON)
+    return list(COMMON | QWEN_VL if name in ("qwen2_vl", "qwen2_5_vl") else COMMON)
 
 
 def rewrite(source, target, *layouts):

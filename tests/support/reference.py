@@ -27,9 +27,12 @@ class Answer:
 @cache
 def load(checkpoint):
     """The model and its processor; for a text model, its tokenizer."""
-    sees = hasattr(tf.AutoConfig.from_pretrained(checkpoint), "vision_config")
+    config = tf.AutoConfig.from_pretrained(checkpoint)
+    sees = hasattr(config, "vision_config")
+    # Only GPT-2's eager attention obeys `scale_attn_weights` and `scale_attn_by_inverse_layer_idx`.
+    options = {"attn_implementation": "eager"} if config.model_type == "gpt2" else {}
     auto_class = tf.AutoModelForImageTextToText if sees else tf.AutoModelForCausalLM
-    model, report = auto_class.from_pretrained(checkpoint, dtype=torch.float32, output_loading_info=True)
+    model, report = auto_class.from_pretrained(checkpoint, dtype=torch.float32, output_loading_info=True, **options)
     assert not report["missing_keys"], f"transformers made up tensors that {checkpoint} lacks: {report}"
     tokenizer = tf.AutoTokenizer.from_pretrained(checkpoint)
     if not sees:
@@ -45,6 +48,8 @@ def _pillow(image):
 
 def _inputs(processor, messages, images, options):
     text_only = isinstance(processor, tf.PreTrainedTokenizerBase)
+    if text_only and not processor.chat_template:
+        return processor(text=[messages], return_tensors="pt")
     if isinstance(messages, str):
         parts = [*({"type": "image"} for _ in images), {"type": "text", "text": messages}]
         messages = [{"role": "user", "content": messages if text_only else parts}]
@@ -72,6 +77,30 @@ def greedy(checkpoint, messages, images=(), max_new_tokens=16, **processor_optio
         margins=(best[:, 0] - best[:, 1]).tolist(),
         text=processor.decode(tokens, skip_special_tokens=True),
     )
+
+
+@torch.no_grad()
+def uncached(checkpoint, prompt_ids, steps):
+    """Greedy tokens and the sum of their log-probabilities, from a whole forward pass for each token."""
+    model, tokenizer = load(checkpoint)
+    tokens, margins, score = [], [], 0.0
+    while len(tokens) < steps and tokenizer.eos_token_id not in tokens:
+        logits = model(torch.tensor([[*prompt_ids, *tokens]]), use_cache=False).logits[0, -1]
+        best, ids = logits.log_softmax(-1).topk(2)
+        tokens.append(int(ids[0]))
+        margins.append(float(best[0] - best[1]))
+        score += float(best[0])
+    return Answer(list(prompt_ids), 0, tokens, margins, tokenizer.decode(tokens, skip_special_tokens=True)), score
+
+
+@torch.no_grad()
+def beams(checkpoint, messages, **options):
+    """The tokens of each returned beam, up to its end token, and their scores."""
+    model, tokenizer = load(checkpoint)
+    inputs, end = _inputs(tokenizer, messages, (), {}), tokenizer.eos_token_id
+    output = model.generate(**inputs, do_sample=False, output_scores=True, return_dict_in_generate=True, **options)
+    rows = output.sequences[:, inputs["input_ids"].shape[1] :].tolist()
+    return [row[: row.index(end) + 1] if end in row else row for row in rows], output.sequences_scores.tolist()
 
 
 @torch.no_grad()

@@ -24,6 +24,16 @@ DECODER = {
     "rope_theta": 40.0,
     "tie_word_embeddings": False,
 }
+# Overrides for "phi3".
+LONGROPE = {
+    "original_max_position_embeddings": 32,
+    "sliding_window": None,
+    "rope_scaling": {
+        "type": "longrope",
+        "short_factor": [1, 1.1, 1.2, 1.4, 1.7, 2],
+        "long_factor": [1.5, 2, 3, 5, 8, 13],
+    },
+}
 TILE = 64
 CELL = 28 * 28  # the pixels behind one of Qwen's visual tokens
 
@@ -38,18 +48,20 @@ def _decoder(tokenizer, **overrides):
 def _randomise(model, tokenizer, seed):
     """Attention is sharp and its output is strong: otherwise each token would depend on the last one alone."""
     generator = torch.Generator().manual_seed(seed)
+    is_gemma = model.config.model_type == "gemma3_text"  # it adds 1 to gains, and enlarges embeddings
     for name, weight in model.named_parameters():
         if name.endswith("bias"):
             weight.normal_(0, 0.1, generator=generator)
         elif weight.ndim == 1:
             # With gains of one sign, a tied head would choose the token that it was just given, for ever.
             signs = torch.randn(weight.shape, generator=generator).sign()
-            weight.normal_(1, 0.25, generator=generator).mul_(signs)
-        elif name.endswith(("embed_tokens.weight", "position_embedding.weight")):
-            weight.normal_(0, 0.3, generator=generator)
+            weight.normal_(1, 0.25, generator=generator).mul_(signs).sub_(int(is_gemma))
+        elif name.endswith(("embed_tokens.weight", "position_embedding.weight", "wte.weight", "wpe.weight")):
+            weight.normal_(0, 0.1 if is_gemma else 0.3, generator=generator)
         else:
-            gain = 1.6 if name.endswith(("q_proj.weight", "k_proj.weight", "qkv.weight")) else 1
-            weight.normal_(0, gain * weight[0].numel() ** -0.5, generator=generator)
+            sharp = ("q_proj.weight", "k_proj.weight", "qkv.weight", "qkv_proj.weight", "c_attn.weight")
+            inputs = len(weight) if ".c_" in name else weight[0].numel()  # GPT-2's matrices are transposed
+            weight.normal_(0, (1.6 if name.endswith(sharp) else 1) * inputs**-0.5, generator=generator)
     # Greedy decoding then picks neither control tokens nor padding rows, and answers have the length asked for.
     model.get_output_embeddings().weight[min(tokenizer.added_tokens_decoder) :] *= 0.1
 
@@ -70,6 +82,14 @@ def _save(folder, auto_class, config, tokenizer, seed, also_stop=()):
 def _text(model_type, vocabulary, folder, *, seed=0, **overrides):
     tokenizer = vocabulary()
     config = tf.AutoConfig.for_model(model_type, **_decoder(tokenizer, **overrides))
+    _save(folder, tf.AutoModelForCausalLM, config, tokenizer, seed)
+    return folder
+
+
+def _gpt2(folder, *, seed=0, **overrides):
+    tokenizer = vocabularies.gpt2()
+    shared = {key: value for key, value in _decoder(tokenizer).items() if key not in DECODER}
+    config = tf.GPT2Config(**shared | {"n_embd": 96, "n_layer": 2, "n_head": 6, "n_positions": 512} | overrides)
     _save(folder, tf.AutoModelForCausalLM, config, tokenizer, seed)
     return folder
 
@@ -139,9 +159,22 @@ VISION = {
     "qwen2_vl": partial(_qwen_vl, "qwen2_vl"),
     "qwen2_5_vl": partial(_qwen_vl, "qwen2_5_vl"),
 }
+_GEMMA = {
+    "head_dim": 32,
+    "query_pre_attn_scalar": 12,
+    "sliding_window": 8,
+    "sliding_window_pattern": 2,
+    "rope_local_base_freq": 15.0,
+    "rope_scaling": {"rope_type": "linear", "factor": 2.0},
+    "tie_word_embeddings": True,
+}
 TEXT = {
     "llama": partial(_text, "llama", vocabularies.llama),
     "mistral": partial(_text, "mistral", vocabularies.mistral, sliding_window=8),
     "qwen2": partial(_text, "qwen2", vocabularies.qwen, seed=1),
+    "qwen3": partial(_text, "qwen3", vocabularies.qwen, head_dim=32),
+    "phi3": partial(_text, "phi3", vocabularies.phi3, sliding_window=8, partial_rotary_factor=0.75),
+    "gemma3_text": partial(_text, "gemma3_text", vocabularies.gemma, **_GEMMA),
+    "gpt2": _gpt2,
 }
 BUILDERS = VISION | TEXT

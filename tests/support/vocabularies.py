@@ -1,4 +1,6 @@
-"""Small byte-level BPE tokenizers with each family's control tokens and chat format."""
+"""Small BPE tokenizers with each family's control tokens and chat format."""
+
+import json
 
 import transformers as tf
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
@@ -82,6 +84,22 @@ MISTRAL_TEMPLATE = """\
 {%- endfor -%}
 """
 
+PHI3_TEMPLATE = """\
+{%- for turn in messages -%}
+  {{- '<|' + turn.role + '|>\\n' + turn.content + '<|end|>\\n' -}}
+{%- endfor -%}
+{{- '<|assistant|>\\n' if add_generation_prompt else eos_token -}}
+"""
+
+GEMMA_TEMPLATE = """\
+{{- bos_token -}}
+{%- for turn in messages -%}
+  {%- set role = 'model' if turn.role == 'assistant' else turn.role -%}
+  {{- '<start_of_turn>' + role + '\\n' + turn.content | trim + '<end_of_turn>\\n' -}}
+{%- endfor -%}
+{{- '<start_of_turn>model\\n' if add_generation_prompt else '' -}}
+"""
+
 
 def train(controls, split=None, bos=None):
     """Control tokens follow the learned ones. `split` replaces GPT-2's word pattern; `bos` starts every encoding."""
@@ -94,10 +112,31 @@ def train(controls, split=None, bos=None):
     trainer = trainers.BpeTrainer(vocab_size=460, initial_alphabet=alphabet, show_progress=False)
     tokenizer.train_from_iterator(SENTENCES, trainer)
     tokenizer.add_special_tokens([AddedToken(token, normalized=False, special=True) for token in controls])
+    return _starting_with(bos, tokenizer)
+
+
+def _starting_with(bos, tokenizer):
     if bos:
         tokenizer.post_processor = processors.TemplateProcessing(
             single=f"{bos} $A", pair=f"{bos} $A {bos} $B", special_tokens=[(bos, tokenizer.token_to_id(bos))]
         )
+    return tokenizer
+
+
+def _sentencepiece(controls, *, prefix_space):
+    """As transformers converts SentencePiece models: a mark for the space, and bytes for unknown characters."""
+    learner = Tokenizer(models.BPE())
+    learner.pre_tokenizer = pre_tokenizers.Metaspace()
+    learner.train_from_iterator(SENTENCES[:-1], trainers.BpeTrainer(vocab_size=200, show_progress=False))
+    learned = json.loads(learner.to_str())["model"]
+    pieces = ["<unk>", *(f"<0x{byte:02X}>" for byte in range(256)), *learned["vocab"]]
+    vocab, merges = {piece: index for index, piece in enumerate(pieces)}, list(map(tuple, learned["merges"]))
+    tokenizer = Tokenizer(models.BPE(vocab, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True))
+    marking = [normalizers.Prepend("▁")] * prefix_space + [normalizers.Replace(" ", "▁")]
+    unmarking = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    tokenizer.normalizer = normalizers.Sequence(marking)
+    tokenizer.decoder = decoders.Sequence(unmarking + [decoders.Strip(" ", left=1)] * prefix_space)
+    tokenizer.add_special_tokens(controls)
     return tokenizer
 
 
@@ -148,3 +187,34 @@ def llama():
 def mistral():
     """The format of Mistral NeMo, without tools."""
     return _with_bos("<s>", "</s>", ["<unk>", "[INST]", "[/INST]"], MISTRAL_TEMPLATE)
+
+
+def gpt2():
+    """It has no chat template."""
+    return tf.GPT2TokenizerFast(tokenizer_object=train(["<|endoftext|>"]))
+
+
+def phi3():
+    """Its control tokens swallow the white space after them."""
+    roles = [f"<|{name}|>" for name in ("system", "user", "assistant", "end")]
+    controls = ["<s>", "<|endoftext|>", *(AddedToken(role, rstrip=True, normalized=False) for role in roles)]
+    return tf.PreTrainedTokenizerFast(
+        tokenizer_object=_sentencepiece(controls, prefix_space=True),
+        bos_token="<s>",
+        eos_token="<|endoftext|>",
+        pad_token="<|endoftext|>",
+        model_input_names=["input_ids", "attention_mask"],
+        chat_template=PHI3_TEMPLATE,
+    )
+
+
+def gemma():
+    controls = ["<pad>", "<eos>", "<bos>", "<start_of_turn>", "<end_of_turn>"]
+    return tf.PreTrainedTokenizerFast(
+        tokenizer_object=_starting_with("<bos>", _sentencepiece(controls, prefix_space=False)),
+        bos_token="<bos>",
+        eos_token="<eos>",
+        pad_token="<pad>",
+        model_input_names=["input_ids", "attention_mask"],
+        chat_template=GEMMA_TEMPLATE,
+    )
