@@ -1,23 +1,23 @@
-"""Reads a checkpoint's safetensors files, a slice at a time and without torch."""
+"""A checkpoint's tensors, and the check that its architecture uses them all."""
 
+import json
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Protocol
 
-import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
 import numpy as np
-from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
 
 from ovgenai.errors import ModelError
+from ovgenai.graphs.weights import TensorReader
+from ovgenai.package.tensors import UNQUANTISED, TensorFiles
 from ovgenai.settings import Settings
 
-_FLOATS = ("BF16", "F16", "F32", "F64")
+SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
 _NOT_NEEDED = re.compile(r"(\.inv_freq|\.position_ids|\.attn\.(masked_)?bias|(^|\.)lm_head\.weight)$")
 """Buffers that older releases saved, and the copy of a tied head."""
-_UNQUANTISED = "Export the unquantised model, with --weights int8 or int4."
 
 
 def refuse_quantised(config: Settings) -> None:
@@ -28,42 +28,30 @@ def refuse_quantised(config: Settings) -> None:
                     "quant_method", str, "MLX" if key == "quantization" else "bitsandbytes"
                 )
                 raise section.error(
-                    key, f"says that the checkpoint is already quantised ({method}). {_UNQUANTISED[:-1]}"
+                    key, f"says that the checkpoint is already quantised ({method}). {UNQUANTISED[:-1]}"
                 )
 
 
-class Checkpoint:
+class Checkpoint(TensorFiles):
     def __init__(self, folder: Path) -> None:
+        super().__init__(_weight_files(folder))
         self.origin = str(folder)
         self.on_read: Callable[[int], object] = lambda values: None
-        self._places: dict[str, Path] = {}
-        self._shapes: dict[str, tuple[int, ...]] = {}
-        for path in _weight_files(folder):
-            with _opened(path) as file:
-                for name in file.keys():  # noqa: SIM118  (not a dict)
-                    self._places[name], self._shapes[name] = path, tuple(file.get_slice(name).get_shape())
-        self._unread = {name for name in self._places if not _NOT_NEEDED.search(name)}
+        self._unread = {name for name in self if not _NOT_NEEDED.search(name)}
 
     @property
     def values(self) -> int:
-        return sum(map(prod, self._shapes.values()))
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._places
-
-    def shape(self, name: str) -> tuple[int, ...]:
-        return self._shapes[name]
+        return sum(prod(self.shape(name)) for name in self)
 
     def read(self, name: str, rows: slice = slice(None)) -> np.ndarray:
-        # Mapped anew for each slice: pages of a map that stays open would count as this process's memory.
-        with _opened(self._places[name]) as file:
-            tensor = file.get_slice(name)
-            if (kind := tensor.get_dtype()) not in _FLOATS:
-                raise ModelError(f"{self._places[name]}: tensor {name} is already quantised ({kind}). {_UNQUANTISED}")
-            values = tensor[rows].astype(np.float32, copy=False)
+        values = super().read(name, rows)
         self._unread.discard(name)
         self.on_read(values.size)
         return values
+
+    def skip(self, name: str) -> None:
+        """Count a tensor as used, since another took its place."""
+        self._unread.discard(name)
 
     def check_all_read(self) -> None:
         if self._unread:
@@ -74,18 +62,26 @@ class Checkpoint:
 
 
 def _weight_files(folder: Path) -> list[Path]:
-    if (single := folder / "model.safetensors").exists():
+    if (single := folder / SINGLE).exists():
         return [single]
-    if (index := folder / "model.safetensors.index.json").exists():
+    if (index := folder / INDEX).exists():
         shards = {Path(str(name)).name for name in Settings.read(index).get("weight_map", dict).values()}
         return [folder / name for name in sorted(shards)]
     raise ModelError(f"{folder} has no model.safetensors. Load the model in transformers and call save_pretrained.")
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    try:
-        with safe_open(path, "numpy") as file:
-            yield file
-    except (SafetensorError, OSError) as error:
-        raise ModelError(f"{path} is missing or damaged ({error}). Download or copy it again.") from error
+def has_weights(folder: Path) -> bool:
+    return (folder / SINGLE).exists() or (folder / INDEX).exists()
+
+
+class Tensors(TensorReader, Protocol):
+    def __iter__(self) -> Iterator[str]: ...
+
+
+def write_checkpoint(tensors: Tensors, folder: Path) -> None:
+    """For a front end that reads a folder. Each tensor is a shard, so that only one is in memory."""
+    names = [name for name in tensors if name.endswith(".weight") or not _NOT_NEEDED.search(name)]
+    shards = {name: f"model-{index:05}.safetensors" for index, name in enumerate(names)}
+    for name, shard in shards.items():
+        save_file({name: np.asarray(tensors.read(name), order="C")}, folder / shard, {"format": "pt"})
+    (folder / INDEX).write_text(json.dumps({"metadata": {}, "weight_map": shards}), encoding="utf-8")

@@ -1,8 +1,9 @@
 """Makes a package: convert, fuse, compress, verify, and only then put it in place."""
 
+import json
 import shutil
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -10,18 +11,21 @@ import openvino as ov
 from tqdm import tqdm
 
 from ovgenai._version import __version__
-from ovgenai.errors import last_line
-from ovgenai.export.checkpoint import refuse_quantised
+from ovgenai.errors import ModelError, last_line
+from ovgenai.export.checkpoint import Checkpoint, Tensors, refuse_quantised, write_checkpoint
+from ovgenai.export.fine_tune import Parts
 from ovgenai.export.front_end import FrontEnd
+from ovgenai.export.merging import MergedCheckpoint
 from ovgenai.export.native import NativeFrontEnd
 from ovgenai.export.optimum import OptimumFrontEnd
 from ovgenai.export.options import ExportOptions
 from ovgenai.export.source import Source
-from ovgenai.export.tokenizer import converting_tokenizer
+from ovgenai.export.tokenizer import FROM_BASE, check_has_tokenizer, converting_tokenizer
 from ovgenai.families.registry import TEXT_FAMILIES, VISION_FAMILIES
 from ovgenai.graphs.split import split_decoder
 from ovgenai.graphs.surgery import number_nodes
 from ovgenai.package.manifest import DECODER, TEXT_DECODER, Package, graph_path, write_manifest
+from ovgenai.package.peft import PeftAdapter
 from ovgenai.package.staging import staged
 from ovgenai.settings import Settings
 
@@ -42,42 +46,75 @@ _BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
 def export(
     source: Source, target: Path, options: ExportOptions, smoke_run: Callable[[Package], None], *, progress: bool
 ) -> None:
-    config = Settings.read(source.folder / "config.json")
+    parts = Parts.find(source, options)
+    config = Settings.read(parts.weights.folder / "config.json")
     refuse_quantised(config)
+    with parts.gathered() as files:
+        _check_complete(files, config)
+        front = _front_end(parts, files, config, options, lambda share: bar.update(min(share, 1 - bar.n)))
+        bar = tqdm(desc="Exporting", total=1, bar_format=_BAR, mininterval=0.5, disable=not progress)
+        with bar, staged(target) as folder:
+            with converting_tokenizer(files, folder):
+                components = _save_graphs(front, folder, options)
+                bar.set_postfix_str("tokenizer")
+            for name in _COPIED:
+                if (files / name).exists():
+                    shutil.copyfile(files / name, folder / name)
+            tools = {tool: version(tool) for tool in ("openvino", "openvino-tokenizers", "transformers")}
+            others = [part.record for part in parts.sources if part is not source]
+            description = {
+                "family": front.family,
+                "frontend": front.name,
+                "source": source.record | ({"with": others} if others else {}),
+                "options": asdict(options),
+                "tools": {"ovgenai": __version__, **tools},
+                "decoder": asdict(front.decoder),
+                "components": components,
+            }
+            write_manifest(folder, description)
+            bar.set_postfix_str("smoke run")
+            smoke_run(Package.describe(folder))
+            bar.update(1 - bar.n)
+            bar.set_postfix_str("")
+
+
+def _check_complete(files: Path, config: Settings) -> None:
+    """Training scripts often save the weights alone."""
+    check_has_tokenizer(files)
+    has_processor = (files / "preprocessor_config.json").exists() or "image_processor" in Settings.read(
+        files / "processor_config.json", optional=True
+    )
+    if config.get("model_type", str) in VISION_FAMILIES and not has_processor:
+        raise ModelError(f"{files} has no preprocessor_config.json. {FROM_BASE}")
+
+
+def _front_end(
+    parts: Parts, files: Path, config: Settings, options: ExportOptions, advance: Callable[[float], None]
+) -> FrontEnd:
     has_builder = config.get("model_type", str) in TEXT_FAMILIES | VISION_FAMILIES
     is_native = options.frontend == "native" or (options.frontend == "auto" and has_builder)
-    front: FrontEnd = (NativeFrontEnd if is_native else OptimumFrontEnd)(
-        source.folder, options, lambda share: bar.update(min(share, 1 - bar.n))
-    )
-    bar = tqdm(desc="Exporting", total=1, bar_format=_BAR, mininterval=0.5, disable=not progress)
-    with bar, staged(target) as folder:
-        components = {}
-        with converting_tokenizer(source.folder, folder):
-            for name, graph in front.graphs():
-                parts = split_decoder(name, graph, options.stages) if name in (DECODER, TEXT_DECODER) else {name: graph}
-                for part in parts:
-                    _save(parts[part], graph_path(folder, part))
-                    components[part] = {"weights": options.format_of(name).kind}
-                del graph, parts
-            bar.set_postfix_str("tokenizer")
-        for name in _COPIED:
-            if (source.folder / name).exists():
-                shutil.copyfile(source.folder / name, folder / name)
-        tools = {tool: version(tool) for tool in ("openvino", "openvino-tokenizers", "transformers")}
-        description = {
-            "family": front.family,
-            "frontend": front.name,
-            "source": {"model": source.name, "revision": source.revision},
-            "options": asdict(options),
-            "tools": {"ovgenai": __version__, **tools},
-            "decoder": asdict(front.decoder),
-            "components": components,
-        }
-        write_manifest(folder, description)
-        bar.set_postfix_str("smoke run")
-        smoke_run(Package.describe(folder))
-        bar.update(1 - bar.n)
-        bar.set_postfix_str("")
+    if not is_native and files == parts.weights.folder:
+        return OptimumFrontEnd(files, options, advance)
+    checkpoint = Checkpoint(parts.weights.folder)
+    tensors: Tensors = checkpoint
+    if parts.adapter:
+        tensors = merged = MergedCheckpoint(checkpoint, PeftAdapter(parts.adapter.folder), config)
+        (files / "config.json").write_text(json.dumps(merged.config, indent=2), encoding="utf-8")
+    if is_native:
+        return NativeFrontEnd(files, checkpoint, tensors, options, advance)
+    write_checkpoint(tensors, files)
+    return OptimumFrontEnd(files, replace(options, adapter=None, base=None), advance)
+
+
+def _save_graphs(front: FrontEnd, folder: Path, options: ExportOptions) -> dict[str, dict[str, str]]:
+    components = {}
+    for name, graph in front.graphs():
+        stages = split_decoder(name, graph, options.stages) if name in (DECODER, TEXT_DECODER) else {name: graph}
+        for stage in stages:
+            _save(stages[stage], graph_path(folder, stage))
+            components[stage] = {"weights": options.format_of(name).kind}
+        del graph, stages
+    return components
 
 
 def _save(graph: ov.Model, path: Path) -> None:

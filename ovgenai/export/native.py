@@ -10,16 +10,24 @@ from ovgenai.export.options import ExportOptions
 from ovgenai.families.registry import Architecture
 from ovgenai.graphs.fusion import fuse_preprocessing
 from ovgenai.graphs.ops import build_model, parameter
-from ovgenai.graphs.weights import Weights
+from ovgenai.graphs.weights import TensorReader, Weights
 from ovgenai.package.manifest import DECODER, EMBEDDINGS, TEXT_DECODER, VISION
 
 
 class NativeFrontEnd:
     name = "native"
 
-    def __init__(self, folder: Path, options: ExportOptions, advance: Callable[[float], None]) -> None:
-        """`advance` is told each further share of the work that is done."""
-        self._architecture, self._checkpoint, self._options = Architecture.read(folder), Checkpoint(folder), options
+    def __init__(
+        self,
+        folder: Path,
+        checkpoint: Checkpoint,
+        tensors: TensorReader,
+        options: ExportOptions,
+        advance: Callable[[float], None],
+    ) -> None:
+        """`tensors` is `checkpoint` or a view of it. `advance` is told each further share of the work that is done."""
+        self._architecture, self._options = Architecture.read(folder), options
+        self._checkpoint, self._tensors = checkpoint, tensors
         self.family, self.decoder = self._architecture.name, self._architecture.text.facts
         total = self._checkpoint.values
         self._checkpoint.on_read = lambda values: advance(values / total)
@@ -38,7 +46,7 @@ class NativeFrontEnd:
         self._checkpoint.check_all_read()
 
     def _weights(self, component: str) -> Weights:
-        return Weights(self._checkpoint, self._options.format_of(component))
+        return Weights(self._tensors, self._options.format_of(component))
 
     def _embeddings(self) -> ov.Model:
         ids = parameter("input_ids", [-1, -1], "i64")

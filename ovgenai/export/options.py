@@ -1,13 +1,16 @@
 """The choices that shape a package."""
 
+import os
 from dataclasses import dataclass
 
 from ovgenai.errors import InputError, check_choice, check_count
+from ovgenai.export.source import local_folder
 from ovgenai.graphs.quantize import WeightFormat
 from ovgenai.package.manifest import DECODER, TEXT_DECODER
 
 WEIGHTS = ("auto", "f32", "f16", "int8", "int4")
 FRONTENDS = ("auto", "native", "optimum")
+FOLDER_OPTIONS = ("adapter", "base")
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,10 @@ class ExportOptions:
     symmetric: bool = False
     frontend: str = "auto"
     stages: int = 1
+    adapter: str | None = None
+    """A PEFT LoRA adapter to merge: a folder or a hub id."""
+    base: str | None = None
+    """Supplies what a fine-tune lacks."""
 
     def __post_init__(self) -> None:
         check_choice("weights", self.weights, WEIGHTS)
@@ -26,6 +33,12 @@ class ExportOptions:
         check_count("group_size", self.group_size, least=-1)
         if self.group_size != -1 and (self.group_size < 16 or self.group_size % 16):
             raise InputError(f"group_size is {self.group_size}; use a multiple of 16, or -1 for whole rows.")
+        for name in FOLDER_OPTIONS:
+            if (value := getattr(self, name)) is not None:
+                if not isinstance(value, str | os.PathLike):
+                    remedy = "give a folder or a hub id. Adapters for run time go in adapters=AdapterConfig(...)"
+                    raise InputError(f"{name} is a {type(value).__name__}; {remedy}.")
+                object.__setattr__(self, name, str(local_folder(os.fspath(value)) or value))
 
     def format_of(self, component: str) -> WeightFormat:
         """Only the decoder's layers go down to int4: the other parts gain no speed from it, and lose accuracy."""

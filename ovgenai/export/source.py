@@ -6,9 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ovgenai.errors import ModelError
+from ovgenai.package.manifest import DECODER, MANIFEST, TEXT_DECODER, UNFINISHED, graph_path
+from ovgenai.package.peft import ADAPTER_CONFIG
+from ovgenai.settings import Settings
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
-_WANTED = ["*.json", "*.jinja", "*.txt", "*.model", "*.safetensors", "openvino_*.xml", "openvino_*.bin"]
+_SMALL = ["*.json", "*.jinja", "*.txt", "*.model"]
+_WEIGHTS = ["*.safetensors", "openvino_*.xml", "openvino_*.bin"]
 _UNWANTED = ["*/*", "consolidated*"]
 """Subfolders hold other runtimes' exports; `consolidated` is Mistral's second copy of the weights."""
 
@@ -19,6 +23,22 @@ class Source:
     folder: Path
     revision: str
     """A hub commit, or for a local folder a stamp that changes when any of its files does."""
+    ref: str | None = None
+    """The hub branch, tag or commit that was asked for."""
+
+    @property
+    def record(self) -> dict[str, str]:
+        """What a manifest keeps, for `is_unchanged`."""
+        return {"model": self.name, "revision": self.revision} | ({"ref": self.ref} if self.ref else {})
+
+
+def is_package(folder: Path) -> bool:
+    return (folder / MANIFEST).exists() or (folder / UNFINISHED).exists()
+
+
+def is_exported(folder: Path) -> bool:
+    """By ovgenai or by optimum-cli."""
+    return is_package(folder) or any(graph_path(folder, name).exists() for name in (TEXT_DECODER, DECODER))
 
 
 def local_folder(model: str) -> Path | None:
@@ -33,19 +53,25 @@ def local_folder(model: str) -> Path | None:
     return None
 
 
-def find_source(model: str) -> Source:
+def find_source(model: str, *, weights: bool = True, ref: str | None = None) -> Source:
     if folder := local_folder(model):
         return Source(str(folder), folder, folder_stamp(folder))
-    folder = _download(model)
-    return Source(model, folder, folder.name)
+    folder = _download(model, _SMALL + _WEIGHTS if weights else _SMALL, ref)
+    return Source(model, folder, folder.name, ref)
 
 
-def downloaded_revision(model: str) -> str | None:
-    """The hub commit that was last fetched for `model`. Asks no server."""
+def is_unchanged(record: Settings) -> bool:
+    """Whether a source is still what a manifest recorded. Asks no server, and trusts a download that was deleted."""
+    model, ref = record.get("model", str), record.get("ref", str, "") or None
+    folder = local_folder(model)
+    return (folder_stamp(folder) if folder else _downloaded_revision(model, ref)) in (None, record.get("revision", str))
+
+
+def _downloaded_revision(model: str, ref: str | None) -> str | None:
     from huggingface_hub import try_to_load_from_cache
 
-    path = try_to_load_from_cache(model, "config.json")
-    return Path(path).parent.name if isinstance(path, str) else None
+    paths = (try_to_load_from_cache(model, name, revision=ref) for name in ("config.json", ADAPTER_CONFIG))
+    return next((Path(path).parent.name for path in paths if isinstance(path, str)), None)
 
 
 def folder_stamp(folder: Path) -> str:
@@ -55,11 +81,11 @@ def folder_stamp(folder: Path) -> str:
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:40]
 
 
-def _download(model: str) -> Path:
+def _download(model: str, wanted: list[str], ref: str | None) -> Path:
     from huggingface_hub import errors, snapshot_download
 
     try:
-        return Path(snapshot_download(model, allow_patterns=_WANTED, ignore_patterns=_UNWANTED))
+        return Path(snapshot_download(model, revision=ref, allow_patterns=wanted, ignore_patterns=_UNWANTED))
     except errors.GatedRepoError as error:
         remedy = f"Accept its terms at https://huggingface.co/{model}, then run `hf auth login` or set HF_TOKEN."
         raise ModelError(f"{model} is a gated model. {remedy}") from error

@@ -21,6 +21,9 @@ from ovgenai.errors import Error, ModelError, last_line
 from ovgenai.package.manifest import graph_path
 from ovgenai.settings import Settings
 
+VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt")
+FROM_BASE = "If this is a fine-tune, name the model that it was made from with --base MODEL."
+
 _PROBES = (
     "What is this?",
     "It's 3.14159, isn't it? 1,000,000!",
@@ -29,6 +32,11 @@ _PROBES = (
     "def f(x):\n    return {'a': x[0]}",
 )
 _QUIET = {"USE_TORCH": "0", "USE_TF": "0", "USE_FLAX": "0", "TRANSFORMERS_VERBOSITY": "error"}
+
+
+def check_has_tokenizer(source: Path) -> None:
+    if not any((source / name).exists() for name in VOCABULARIES):
+        raise ModelError(f"{source} has no tokenizer.json. {FROM_BASE}")
 
 
 @contextmanager
@@ -49,7 +57,7 @@ def converting_tokenizer(source: Path, target: Path) -> Iterator[None]:
     report = json.loads(output.splitlines()[-1])
     if "error" in report:
         raise ModelError(
-            f"Cannot read the tokenizer in {source}: {report['error']} Copy its files from the base model."
+            f"Cannot read the tokenizer in {source}: {report['error']} Mend its files, or use --base without them."
         )
     if "warning" in report:
         warnings.warn(f"{report['warning']} This affects openvino.genai, not ovgenai.", stacklevel=2)
@@ -69,8 +77,6 @@ def _load(source: Path) -> Any:
 def _convert(source: Path, target: Path) -> dict[str, str]:
     from openvino_tokenizers import convert_tokenizer
 
-    if not any((source / name).exists() for name in ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt")):
-        return {"error": "there is no tokenizer.json."}
     try:
         tokenizer = _load(source)
         backend = tokenizer.backend_tokenizer

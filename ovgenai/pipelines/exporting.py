@@ -13,13 +13,14 @@ from filelock import FileLock
 
 from ovgenai._version import __version__
 from ovgenai.errors import Error, InputError, ModelError, unknown_option
-from ovgenai.export.options import ExportOptions
-from ovgenai.export.source import downloaded_revision, find_source, folder_stamp, local_folder
+from ovgenai.export.options import FOLDER_OPTIONS, ExportOptions
+from ovgenai.export.source import Source, find_source, is_exported, is_package, is_unchanged, local_folder
 from ovgenai.package.cache import cache_folder
-from ovgenai.package.manifest import DECODER, MANIFEST, TEXT_DECODER, UNFINISHED, Package, graph_path
+from ovgenai.package.manifest import Package
 from ovgenai.package.staging import check_target
 from ovgenai.runtime.optimum_folder import OptimumFolder
 from ovgenai.runtime.smoke import smoke_run
+from ovgenai.settings import Settings
 
 Model: TypeAlias = str | os.PathLike[str]
 """A hub id, a checkpoint's folder or a package."""
@@ -30,12 +31,19 @@ EXPORT_OPTIONS = tuple(option.name for option in fields(ExportOptions))
 def export_model(model: Model, output: Model, *, progress: bool = True, **options: Any) -> Path:
     """Compile a checkpoint into a package at `output`, and return that path.
 
-    `weights` is "auto", "f32", "f16", "int8" or "int4"; `group_size` is for int4.
+    `weights` is "auto", "f32", "f16", "int8" or "int4"; `group_size` is for int4. `adapter` is a LoRA adapter to
+    merge, and `base` the model that supplies what a fine-tune lacks.
     """
     for name in options.keys() - EXPORT_OPTIONS:
         raise unknown_option(name, EXPORT_OPTIONS)
     target = Path(output).expanduser()
-    _export(os.fspath(model), target, ExportOptions(**options), progress)
+    settled = ExportOptions(**options)
+    check_target(target)
+    source = find_source(os.fspath(model))
+    if is_exported(source.folder):
+        kind = "a package" if is_package(source.folder) else "an optimum-cli folder"
+        raise InputError(f"{model} is already exported: it is {kind}. Run it as it is, or export its checkpoint.")
+    _export(source, target, settled, progress)
     return target
 
 
@@ -43,28 +51,29 @@ def open_package(model: Model, options: dict[str, Any], *, precision: str = "aut
     """The package that `model` is, or the cached one that is made from it with the export `options`."""
     name = os.fspath(model)
     folder = local_folder(name)
-    if folder and _is_package(folder):
-        package = Package.open(folder)
-        made_with = package.manifest.section("options").values
-        for option, value in options.items():
-            if value not in ("auto", made_with.get(option)):
-                raise InputError(
-                    f"{name} is already exported, so {option}={value!r} cannot apply. Give its checkpoint."
-                )
+    options = {option: value for option, value in options.items() if value is not None or option not in FOLDER_OPTIONS}
+    if folder and is_exported(folder):
+        return _open_exported(name, folder, options)
+    exact = precision == "f32" and options.get("weights", "auto") == "auto"
+    settled = ExportOptions(**options | ({"weights": "f32"} if exact else {}))
+    target = _cache_entry(str(folder or name), settled)
+    if package := _current(target):
         return package
-    if folder and _is_optimum_folder(folder):
+    source = find_source(name)
+    if is_exported(source.folder):
+        return _open_exported(name, source.folder, options)
+    return _cached_export(source, target, settled, progress)
+
+
+def _open_exported(name: str, folder: Path, options: dict[str, Any]) -> Package:
+    if not is_package(folder):
         return _open_optimum_folder(name, folder, options)
-    if precision == "f32" and options.get("weights", "auto") == "auto":
-        options = options | {"weights": "f32"}
-    return _cached_export(str(folder or name), folder, ExportOptions(**options), progress)
-
-
-def _is_package(folder: Path) -> bool:
-    return (folder / MANIFEST).exists() or (folder / UNFINISHED).exists()
-
-
-def _is_optimum_folder(folder: Path) -> bool:
-    return any(graph_path(folder, name).exists() for name in (TEXT_DECODER, DECODER))
+    package = Package.open(folder)
+    made_with = package.manifest.section("options").values
+    for option, value in options.items():
+        if value not in ("auto", made_with.get(option)):
+            raise InputError(f"{name} is already exported, so {option}={value!r} cannot apply. Give its checkpoint.")
+    return package
 
 
 def _open_optimum_folder(name: str, folder: Path, options: dict[str, Any]) -> Package:
@@ -73,38 +82,36 @@ def _open_optimum_folder(name: str, folder: Path, options: dict[str, Any]) -> Pa
     return OptimumFolder.wrap(folder)
 
 
-def _export(model: str, target: Path, options: ExportOptions, progress: bool) -> None:
+def _export(source: Source, target: Path, options: ExportOptions, progress: bool) -> None:
     from ovgenai.export.exporter import export  # a machine that only runs packages need not have its libraries
 
-    check_target(target)
-    source = find_source(model)
-    if _is_package(source.folder):
-        raise InputError(f"{model} is already a package. Copy it, or export from its checkpoint.")
     export(source, target, options, smoke_run, progress=progress)
 
 
-def _cached_export(model: str, folder: Path | None, options: ExportOptions, progress: bool) -> Package:
+def _cache_entry(model: str, options: ExportOptions) -> Path:
     key = hashlib.sha256(ascii((model, options)).encode()).hexdigest()[:12]
-    target = cache_folder() / "packages" / f"{re.sub(r'[^A-Za-z0-9_-]', '_', Path(model).name)[:40]}-{key}"
+    return cache_folder() / "packages" / f"{re.sub(r'[^A-Za-z0-9_-]', '_', Path(model).name)[:40]}-{key}"
 
-    def current() -> Package | None:
-        revision = folder_stamp(folder) if folder else downloaded_revision(model)
-        with suppress(ModelError):  # missing or damaged: made anew
-            package = Package.open(target)
-            made_from = package.manifest.section("source").get("revision", str)
-            if revision in (None, made_from) and package.manifest.section("tools").get("ovgenai", str) == __version__:
-                return package
-        return None
 
-    if package := current():
-        return package
+def _current(target: Path) -> Package | None:
+    """The cached package, unless the model, its adapter, its base or ovgenai has changed since."""
+    with suppress(ModelError):  # missing or damaged: made anew
+        package = Package.open(target)
+        source = package.manifest.section("source")
+        records = [source, *(Settings(record, source.origin) for record in source.get("with", list, []))]
+        if all(map(is_unchanged, records)) and package.manifest.section("tools").get("ovgenai", str) == __version__:
+            return package
+    return None
+
+
+def _cached_export(source: Source, target: Path, options: ExportOptions, progress: bool) -> Package:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{target}.lock"):
-            if package := current():  # another process was quicker
+            if package := _current(target):  # another process was quicker
                 return package
             _discard_unreadable(target)
-            _export(model, target, options, progress)
+            _export(source, target, options, progress)
     except OSError as error:
         raise Error(f"Cannot write to the cache {target.parent}: {error.strerror}. Set OVGENAI_CACHE.") from error
     return Package.describe(target)

@@ -1,24 +1,179 @@
-"""LoRA adapters that are loaded with a model and switched for each request."""
+"""LoRA adapters that are loaded with a model and switched for each request. Names are openvino.genai's."""
+
+import enum
+import os
+from collections.abc import Sequence
+from numbers import Real
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Self
 
 import numpy as np
 import openvino as ov
 
+from ovgenai.errors import InputError
+from ovgenai.graphs.lora import ADAPTER_ALPHAS, add_branch, projections
+from ovgenai.graphs.ops import parameter
+from ovgenai.package.peft import ADAPTER_WEIGHTS, HEAD, PeftAdapter
 
-class Adapter: ...
+_MERGE = "which cannot be switched at run time. Merge the adapter with `ovgenai export --adapter`"
+_LARGEST_ALPHA = float(np.finfo(np.float32).max)
 
 
-class AdapterConfig: ...
+class Adapter:
+    """A PEFT folder, a safetensors file, or that file's bytes as an `ov.Tensor`. It is read at once."""
+
+    def __init__(self, path: str | bytes | os.PathLike[str] | ov.Tensor) -> None:
+        if isinstance(path, ov.Tensor):
+            with TemporaryDirectory() as folder:
+                path.data.tofile(file := Path(folder, ADAPTER_WEIGHTS))
+                peft = PeftAdapter(file)
+            peft.origin = "The adapter in memory"
+        elif isinstance(path, str | bytes | os.PathLike):
+            peft = PeftAdapter(Path(os.fsdecode(path)).expanduser())
+        else:
+            raise InputError(f"The adapter is a {type(path).__name__}; give a path or an ov.Tensor.")
+        for module, lora in peft.loras.items():
+            if lora.is_embedding or module == HEAD:
+                raise peft.error(lora.tensor, f"adapts an embedding or the output head, {_MERGE}")
+            if lora.magnitude is not None:
+                raise peft.error(lora.tensor, f"is DoRA, {_MERGE}")
+        for name in (peft.saved | peft.saved_base).values():
+            raise peft.error(name, f"replaces a whole tensor, {_MERGE}")
+        self._peft = peft
+
+    def __repr__(self) -> str:
+        return f"Adapter({self._peft.origin!r})"
+
+
+class AdapterConfig:
+    """Adapters, each with its alpha, the final multiplier. An adapter without one has its own scaling."""
+
+    class Mode(enum.Enum):
+        """For openvino.genai's scripts. Every mode runs as MODE_DYNAMIC, which allows all that the others do."""
+
+        MODE_AUTO = 0
+        MODE_DYNAMIC = 1
+        MODE_STATIC_RANK = 2
+        MODE_STATIC = 3
+        MODE_FUSE = 4
+
+    def __init__(
+        self,
+        adapter: Adapter | Sequence[Adapter | tuple[Adapter, float]] | Mode | None = None,
+        alpha: float | Mode | None = None,
+        mode: Mode = Mode.MODE_AUTO,
+        *,
+        adapters: Sequence[Adapter | tuple[Adapter, float]] = (),
+    ) -> None:
+        if isinstance(adapter, self.Mode):
+            adapter, mode = None, adapter
+        if isinstance(alpha, self.Mode):
+            alpha, mode = None, alpha
+        if not isinstance(mode, self.Mode):
+            raise InputError(f"mode is {mode!r}; use an AdapterConfig.Mode.")
+        if isinstance(adapter, list | tuple):
+            adapter, adapters = None, [*adapter, *adapters]
+        self.set_adapters_and_alphas(adapters)
+        if adapter is not None:
+            self.add(adapter, alpha)  # type: ignore[arg-type]
+        elif alpha is not None:
+            raise InputError("alpha goes with one adapter. For several, give a list of (adapter, alpha).")
+
+    def __bool__(self) -> bool:
+        return bool(self._alphas)
+
+    def add(self, adapter: Adapter, alpha: float | None = None) -> Self:
+        if not isinstance(adapter, Adapter):
+            raise InputError(f"The adapter is a {type(adapter).__name__}; use ovgenai.Adapter(path).")
+        if adapter in self._alphas:
+            raise InputError(f"{adapter} is in this AdapterConfig already. Use set_alpha.")
+        self._alphas[adapter] = None if alpha is None else _checked(alpha)
+        return self
+
+    def remove(self, adapter: Adapter) -> Self:
+        del self._alphas[self._known(adapter)]
+        return self
+
+    def set_alpha(self, adapter: Adapter, alpha: float) -> Self:
+        self._alphas[self._known(adapter)] = _checked(alpha)
+        return self
+
+    def get_alpha(self, adapter: Adapter) -> float:
+        alpha = self._alphas[self._known(adapter)]
+        return adapter._peft.scale if alpha is None else alpha
+
+    def get_adapters(self) -> list[Adapter]:
+        return list(self._alphas)
+
+    def get_adapters_and_alphas(self) -> list[tuple[Adapter, float]]:
+        return [(adapter, self.get_alpha(adapter)) for adapter in self._alphas]
+
+    def set_adapters_and_alphas(self, adapters: Sequence[Adapter | tuple[Adapter, float]]) -> None:
+        self._alphas: dict[Adapter, float | None] = {}
+        for entry in adapters:
+            if isinstance(entry, tuple | list) and len(entry) == 2:
+                self.add(*entry)
+            else:
+                self.add(entry)
+
+    def _known(self, adapter: Adapter) -> Adapter:
+        if adapter not in self._alphas:
+            raise InputError(f"{adapter} is not in this AdapterConfig. Add it first.")
+        return adapter
+
+
+def _checked(alpha: object) -> float:
+    if not isinstance(alpha, Real) or not abs(float(alpha)) <= _LARGEST_ALPHA:
+        raise InputError(f"alpha is {alpha!r}; use a finite number.")
+    return float(alpha)
 
 
 class InstalledAdapters:
-    def __init__(self, loaded: AdapterConfig | None) -> None: ...
+    def __init__(self, loaded: AdapterConfig | None) -> None:
+        if not isinstance(loaded, AdapterConfig | None):
+            raise InputError(f"adapters is a {type(loaded).__name__}; use an ovgenai.AdapterConfig.")
+        loaded = loaded or AdapterConfig()
+        self._adapters = loaded.get_adapters()
+        self._waiting = {adapter: dict(adapter._peft.loras) for adapter in self._adapters}
+        # An adapter's patterns can give its modules different scales. Each scale has a place in the input.
+        self._places = list(
+            dict.fromkeys((adapter, lora.scale) for adapter in self._adapters for lora in adapter._peft.loras.values())
+        )
+        self._as_loaded = self.select(loaded)
 
     def install(self, graph: ov.Model) -> None:
         """Add the adapters' branches to those of the graph's layers that they target."""
+        if not self._adapters:
+            return
+        alphas = parameter(ADAPTER_ALPHAS, [len(self._places)], "f32")
+        for module, parts in projections(graph).items():
+            loras = []
+            for adapter in self._adapters:
+                if lora := adapter._peft.loras.get(module):
+                    adapter._peft.check_fits(lora, max(part.stop for part in parts), parts[0].inputs)
+                    self._waiting[adapter].pop(module, None)
+                    loras.append((lora, self._places.index((adapter, lora.scale))))
+            for part in parts if loras else ():
+                add_branch(part, loras, alphas)
+        graph.add_parameters([alphas])
+        graph.validate_nodes_and_infer_types()
 
     def check_installed(self) -> None:
         """Called once every graph has been through `install`."""
+        for adapter, loras in self._waiting.items():
+            for lora in loras.values():
+                raise adapter._peft.unmatched(lora.tensor)
 
     def select(self, chosen: AdapterConfig | None) -> dict[str, np.ndarray]:
         """The graph inputs that switch on `chosen`, or with None the adapters as they were loaded."""
-        return {}
+        if chosen is None:
+            return self._as_loaded
+        given = dict(chosen._alphas)
+        for adapter in given.keys() - self._adapters:
+            raise InputError(
+                f"{adapter} was not loaded with this pipeline. "
+                "Give the same Adapter object to its constructor, in adapters=AdapterConfig([...])."
+            )
+        alphas = [scale if (alpha := given.get(adapter, 0.0)) is None else alpha for adapter, scale in self._places]
+        return {ADAPTER_ALPHAS: np.array(alphas, np.float32)} if alphas else {}
