@@ -50,12 +50,15 @@ class Compiler:
             npu.make_static(model, role)
         try:
             compiled = self.core.compile_model(model, placement.device, placement.properties)
+            if placement.is_npu:
+                compiled.create_infer_request()  # only now does it find weights that it cannot unpack
         except (RuntimeError, TypeError) as error:
             for name in placement.properties.keys() & set(re.findall(r"\w+", str(error))):
                 raise InputError(
                     f"{placement.device} refuses {name}={placement.properties[name]!r}: {last_line(error)}"
                 ) from error
-            raise InferenceError(f"{placement.device} cannot compile the {role}: {last_line(error)}") from error
+            remedy = f" {npu.ADVICE}" if placement.is_npu else ""
+            raise InferenceError(f"{placement.device} cannot compile the {role}: {last_line(error)}{remedy}") from error
         return Compiled(compiled, role, self._recorders)
 
     def profile(self) -> list[dict[str, Any]]:

@@ -15,6 +15,7 @@ SHORT_NAMES = {
 } | {f"++{name}": f"++NPUW_LLM_{name}" for name in _CONFIGS}
 """What openvino.genai calls the plugin's properties."""
 
+ADVICE = "(The NPU works best with --weights int4 --symmetric and a --group-size of -1 or a multiple of 64.)"
 _DECODER_INPUTS = {"input_ids", "inputs_embeds", "attention_mask", "position_ids", "beam_idx"}
 
 

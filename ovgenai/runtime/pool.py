@@ -21,9 +21,15 @@ class RequestPool:
         self._idle: list[ov.InferRequest] = []
         self._lock = threading.RLock()  # the collector may close an abandoned stream while this thread holds it
 
+    def create(self) -> ov.InferRequest:
+        try:
+            return self.compiled.create_infer_request()
+        except RuntimeError as error:
+            raise InferenceError(f"The {self.stage} cannot start: {last_line(error)}") from error
+
     def acquire(self) -> ov.InferRequest:
         with self._lock:
-            return self._idle.pop() if self._idle else self.compiled.create_infer_request()
+            return self._idle.pop() if self._idle else self.create()
 
     def release(self, request: ov.InferRequest) -> None:
         request.reset_state()

@@ -43,7 +43,7 @@ class StatefulBackend:
         self.can_append = not uses_npu
         first = stages[0]
         self._tokens_input = "input_ids" if "input_ids" in first.inputs else "inputs_embeds"
-        shape = first.compiled.input("position_ids").get_partial_shape() if "position_ids" in first.inputs else ()
+        shape = first.compiled.input("position_ids").get_partial_shape() if "position_ids" in first.inputs else []
         self.position_axes = shape[0].get_length() if len(shape) == 3 else 1
 
     def create(self, adapters: Mapping[str, np.ndarray]) -> _Slot:
@@ -60,20 +60,19 @@ class StatefulBackend:
         tokens, positions = np.stack([span.inputs for span in batch]), np.stack([span.positions for span in batch], 1)
         count, wanted = tokens.shape[1], batch[0].logit_rows
         if self._uses_npu and count == 1 and not len(lane.seen):
-            # The NPU would take a lone token for the next of the request before, so a masked copy goes first.
-            tokens, positions, lane.seen = tokens.repeat(2, 1), positions.repeat(2, 2), np.zeros(1, np.int64)
+            # The NPU takes a lone token for the next of whatever a request ran before, even after a reset.
+            lane.requests = [stage.create() for stage in self._stages]
         lane.seen = np.append(lane.seen, np.ones(count, np.int64))
-        width = tokens.shape[1]
         inputs = {
             self._tokens_input: tokens,
             "attention_mask": np.tile(lane.seen, (len(batch), 1)),
             "position_ids": positions if self.position_axes > 1 else positions[0],
             "beam_idx": np.array([span.slot.row for span in batch], np.int32),
-            LOGIT_ROWS: np.arange(width - wanted, width, dtype=np.int64),
+            LOGIT_ROWS: np.arange(count - wanted, count, dtype=np.int64),
             **lane.adapters,
         }
         for stage, request in zip(self._stages, lane.requests, strict=True):
-            inputs["inputs_embeds"] = output = stage.infer(request, inputs)[:, -width:]  # the NPU pads on the left
+            inputs["inputs_embeds"] = output = stage.infer(request, inputs)[:, -count:]  # the NPU pads on the left
         extra = {name: lane.requests[stage].get_tensor(name).data for name, stage in self._extra.items()}
         for row, span in enumerate(batch):
             span.slot.row = row
