@@ -55,7 +55,7 @@ def open_package(model: Model, options: dict[str, Any], *, precision: str = "aut
     if folder and is_exported(folder):
         return _open_exported(name, folder, options)
     exact = precision == "f32" and options.get("weights", "auto") == "auto"
-    settled = ExportOptions(**options | ({"weights": "f32"} if exact else {}))
+    settled = ExportOptions(**(options | {"weights": "f32"} if exact else options))
     target = _cache_entry(str(folder or name), settled)
     if package := _current(target):
         return package

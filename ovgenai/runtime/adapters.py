@@ -66,14 +66,17 @@ class AdapterConfig:
         *,
         adapters: Sequence[Adapter | tuple[Adapter, float]] = (),
     ) -> None:
-        if isinstance(adapter, self.Mode):
-            adapter, mode = None, adapter
-        if isinstance(alpha, self.Mode):
-            alpha, mode = None, alpha
+        if isinstance(adapter, AdapterConfig.Mode):
+            mode = adapter
+            adapter = None
+        if isinstance(alpha, AdapterConfig.Mode):
+            mode = alpha
+            alpha = None
         if not isinstance(mode, self.Mode):
             raise InputError(f"mode is {mode!r}; use an AdapterConfig.Mode.")
         if isinstance(adapter, list | tuple):
-            adapter, adapters = None, [*adapter, *adapters]
+            adapters = [*adapter, *adapters]
+            adapter = None
         self.set_adapters_and_alphas(adapters)
         if adapter is not None:
             self.add(adapter, alpha)  # type: ignore[arg-type]
