@@ -58,6 +58,7 @@ def _check_support(config: Settings, task: str) -> None:
     native = f"The native families are {', '.join(VISION_FAMILIES | TEXT_FAMILIES)}"
     import_quietly("nncf")
     import_quietly("optimum.exporters.openvino.model_configs")  # registers the architectures
+    from optimum.exporters.openvino.utils import SSM_MODELS
     from optimum.exporters.tasks import TasksManager
 
     try:
@@ -66,6 +67,8 @@ def _check_support(config: Settings, task: str) -> None:
     except KeyError:
         problem = f"is {family!r}, which neither ovgenai nor optimum-intel knows as a text generator. {native}"
         raise config.error("model_type", problem) from None
+    if family in SSM_MODELS:
+        raise config.error("model_type", f"is {family!r}, whose recurrent layers ovgenai cannot run. {native}")
     if wanted := missed_range(recipe, installed):
         problem = f"is {family!r}, which optimum-intel does not export under transformers {installed}"
         raise config.error("model_type", f'{problem}. Run `pip install "transformers{wanted}"`')

@@ -126,10 +126,7 @@ def test_inspect(theirs, cli):
 
 
 @pytest.mark.parametrize("damage", ["cut short", "missing"])
-@pytest.mark.parametrize(
-    "name",
-    ["openvino_language_model.bin", "openvino_vision_embeddings_merger_model.xml", "openvino_language_model.xml"],
-)
+@pytest.mark.parametrize("name", ["openvino_language_model.bin", "openvino_vision_embeddings_merger_model.xml"])
 def test_a_damaged_file_is_named(theirs, copied, name, damage):
     path = copied(theirs["qwen2_vl"]) / name
     if damage == "missing":
@@ -137,6 +134,12 @@ def test_a_damaged_file_is_named(theirs, copied, name, damage):
     else:
         path.write_bytes(path.read_bytes()[:-100])
     assert f"{path} is {damage}" in refusal(path.parent)
+
+
+def test_a_missing_decoder_is_named(theirs, copied):
+    (path := copied(theirs["qwen2"]) / "openvino_model.xml").unlink()
+    with pytest.raises(ovgenai.Error, match=r"openvino_model\.xml is missing"):
+        OptimumFolder.wrap(path.parent)
 
 
 def test_a_missing_vocabulary_is_named(theirs, copied):

@@ -10,6 +10,8 @@ import openvino as ov
 import pytest
 
 import ovgenai
+from ovgenai.export.optimum import OptimumFrontEnd
+from ovgenai.export.options import ExportOptions
 from ovgenai.export.tracing import missed_range
 from tests.support import reference
 from tests.support.awkward import picture
@@ -72,7 +74,8 @@ def test_a_vision_model_is_fused_compressed_and_close(source, tmp_path):
     ("settings", "cause"),
     [
         ({"model_type": "teapot"}, "'teapot', which neither ovgenai nor optimum-intel knows"),
-        ({"model_type": "qwen3_5_text"}, 'pip install "transformers>=5.2'),
+        ({"model_type": "gemma4_text"}, 'pip install "transformers>=5.5'),
+        ({"model_type": "mamba"}, "'mamba', whose recurrent layers"),
         ({"model_type": "llava", "vision_config": {}}, "'llava', a multimodal or encoder-decoder model"),
         ({"model_type": "t5", "is_encoder_decoder": True}, "'t5', a multimodal or encoder-decoder model"),
     ],
@@ -90,8 +93,10 @@ def test_without_optimum_the_error_says_what_to_install(source, copied, monkeypa
 
 
 def test_native_options_are_refused(source, copied):
-    assert "stages is 2" in refusal(folder := copied(source("gpt_neox")), stages=2)
-    assert "adapter needs the native front end" in refusal(folder, adapter=str(folder))
+    folder = copied(source("gpt_neox"))
+    assert "stages is 2" in refusal(folder, stages=2)
+    with pytest.raises(ovgenai.Error, match="merges no adapter"):
+        OptimumFrontEnd(folder, ExportOptions(adapter="adapter"), print)
 
 
 @pytest.mark.parametrize(
