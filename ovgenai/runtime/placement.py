@@ -51,7 +51,7 @@ def stage_roles(count: int) -> list[str]:
 def resolve_device(device: str, available: Sequence[str]) -> str:
     if device == "AUTO":
         return next((name for name in available if _kind(name) == "GPU"), "CPU")
-    choices = [name.strip() for name in device.removeprefix("AUTO:").split(",")] if ":" in device else [device]
+    choices = device.removeprefix("AUTO:").split(",") if device.startswith("AUTO:") else [device]
     for choice in choices:
         if any(choice in (name, _kind(name), f"{name}.0") for name in available):
             return choice

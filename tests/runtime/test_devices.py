@@ -100,6 +100,7 @@ def test_only_accelerators_have_a_cache_by_default(export_cache):
     ("device", "options", "message"),
     [
         ("GPU", {"available": ["CPU", "NPU"]}, "no device GPU here. Use one of CPU, NPU"),
+        ("HETERO:GPU,CPU", {}, "no device HETERO"),
         ("NPU", {"available": ["CPU"]}, "no device NPU here"),
         ("CPU", {"overlay": {"decoder": "GPU.2"}}, "no device GPU.2"),
         ("CPU", {"overlay": {"decoder.1": "CPU"}}, "decoder.1 is not a component.* encoder, embeddings, decoder"),

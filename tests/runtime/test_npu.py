@@ -19,11 +19,11 @@ def text(package):
 
 
 def _conversation(pipe, **media):
-    """Two requests, then a chat of two turns."""
+    """Two requests, then a chat of two turns. The NPU's cache is f16, so these prompts have no near-ties."""
     results = [pipe.generate(PROMPT, max_new_tokens=10, **media), pipe.generate("Why?", max_new_tokens=10)]
     pipe.start_chat()
     try:
-        results += [pipe.generate("Look.", max_new_tokens=6, **media), pipe.generate("And then?", max_new_tokens=10)]
+        results += [pipe.generate("Look.", max_new_tokens=6, **media), pipe.generate("What else?", max_new_tokens=10)]
     finally:
         pipe.finish_chat()
     return [result.token_ids for result in results]
