@@ -60,7 +60,9 @@ def export(
             for name in _COPIED:
                 if (files / name).exists():
                     shutil.copyfile(files / name, folder / name)
-            tools = {tool: version(tool) for tool in ("openvino", "openvino-tokenizers", "transformers")}
+            used = ["openvino", "openvino-tokenizers", "transformers"]
+            used += ["optimum-intel", "nncf"] if front.name == "optimum" else []
+            tools = {tool: version(tool) for tool in used}
             others = [part.record for part in parts.sources if part is not source]
             description = {
                 "family": front.family,

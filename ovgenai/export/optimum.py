@@ -71,8 +71,6 @@ def _check(config: Settings, options: ExportOptions) -> None:
             f"is {family!r}, a multimodal or encoder-decoder model that the optimum front end cannot make runnable. "
             f"Use a text decoder, or one of the vision families {', '.join(VISION_FAMILIES)}",
         )
-    if getattr(options, "adapter", None):
-        raise InputError("The optimum front end merges no adapter. Give it a checkpoint with the adapter merged in.")
     if options.stages > 1:
         raise InputError(f"stages is {options.stages}, but only the native front end splits a decoder. Leave it out.")
     if not (find_spec("optimum") and find_spec("optimum.intel") and find_spec("nncf")):

@@ -38,7 +38,8 @@ def is_package(folder: Path) -> bool:
 
 def is_exported(folder: Path) -> bool:
     """By ovgenai or by optimum-cli."""
-    return is_package(folder) or any(graph_path(folder, name).exists() for name in (TEXT_DECODER, DECODER))
+    paths = [graph_path(folder, name) for name in (TEXT_DECODER, DECODER)]
+    return is_package(folder) or any(path.exists() or path.with_suffix(".bin").exists() for path in paths)
 
 
 def local_folder(model: str) -> Path | None:

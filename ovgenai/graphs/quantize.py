@@ -78,6 +78,8 @@ def _widen(constant: Node) -> Node:
     convert = sample.get_results()[0].input_value(0).get_node()
     convert.input(0).replace_source_output(constant.output(0))
     convert.validate_and_infer_types()
+    convert.set_friendly_name("Convert_0")  # as an automatic name, to be numbered with the others
+    convert.output(0).get_tensor().set_names(set())
     return convert
 
 
