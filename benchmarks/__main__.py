@@ -7,9 +7,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import report
-from benchmarks.cases import CASES, Settings
+from benchmarks import cases, media_cases, report
+from benchmarks.cases import Settings
 from benchmarks.processes import ChildError
+
+CASES = cases.CASES | media_cases.CASES
 
 
 def _arguments() -> argparse.Namespace:

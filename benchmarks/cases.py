@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +29,7 @@ class Settings:
     """Our side's interpreter. Peers run in the harness's own."""
 
 
-def _interleave(trials: dict[str, Callable[[int], Sample]], repeats: int) -> dict[str, list[Sample]]:
+def interleave(trials: dict[str, Callable[[int], Sample]], repeats: int) -> dict[str, list[Sample]]:
     """Call each trial with the repeat's number, in alternating order so that a drifting machine favours nobody."""
     samples: dict[str, list[Sample]] = {name: [] for name in trials}
     for repeat in range(repeats):
@@ -71,7 +71,7 @@ def _export_optimum(checkpoint: Path, out: Path) -> Sample:
     return _export([*optimum_cli, "export", "openvino", "-m", checkpoint, *options, out], out)
 
 
-def _noisy_copy(source: Path, folder: Path, seed: int) -> Path:
+def noisy_copy(source: Path, folder: Path, seed: int) -> Path:
     """The picture with faint noise all over, stored losslessly, so that no tile can be served from a cache."""
     with Image.open(source) as picture:
         pixels = np.asarray(picture.convert("RGB"))
@@ -81,23 +81,31 @@ def _noisy_copy(source: Path, folder: Path, seed: int) -> Path:
     return path
 
 
+def smolvlm_optimum(settings: Settings) -> Path:
+    return _kept(settings.work / "smolvlm-int8-optimum", partial(_export_optimum, _download(SMOLVLM)))
+
+
+@cache
+def smolvlm_ours(settings: Settings, model: str = SMOLVLM) -> Path:
+    """Never kept between runs: it must come from the code under test."""
+    _export_ours(settings.python, _download(model), out := settings.work / f"{Path(model).name}-int8-ovgenai")
+    return out
+
+
 def export(settings: Settings) -> Result:
     checkpoint, out = _download(SMOLVLM), settings.work / "timed-export"
     trials: dict[str, Callable[[int], Sample]] = {
         OPTIMUM: lambda _: _export_optimum(checkpoint, out),
         OURS: lambda _: _export_ours(settings.python, checkpoint, out),
     }
-    samples = _interleave(trials, settings.repeats)
+    samples = interleave(trials, settings.repeats)
     shutil.rmtree(out)
     return Result("SmolVLM-256M to int8, already downloaded; the whole process", samples, OPTIMUM)
 
 
 def first_token(settings: Settings) -> Result:
-    checkpoint = _download(SMOLVLM)
-    theirs = _kept(settings.work / "smolvlm-int8-optimum", partial(_export_optimum, checkpoint))
-    ours = settings.work / "smolvlm-int8-ovgenai"
-    _export_ours(settings.python, checkpoint, ours)  # Never kept: it must come from the code under test.
-    pictures = [_noisy_copy(PHOTO, settings.work, seed) for seed in range(settings.repeats)]
+    theirs, ours = smolvlm_optimum(settings), smolvlm_ours(settings)
+    pictures = [noisy_copy(PHOTO, settings.work, seed) for seed in range(settings.repeats)]
 
     def trial(worker: Worker, repeat: int) -> Sample:
         return worker.generate(QUESTION, [pictures[repeat]], max_new_tokens=1)[1]
@@ -113,7 +121,7 @@ def first_token(settings: Settings) -> Result:
         # The recorded answer doubles as the warm-up: it costs no extra run, and it has the shapes that are timed.
         print("  answering once", file=sys.stderr)
         answers = {name: worker.generate(QUESTION, [PHOTO], max_new_tokens=16)[0] for name, worker in workers.items()}
-        samples = _interleave({name: partial(trial, worker) for name, worker in workers.items()}, settings.repeats)
+        samples = interleave({name: partial(trial, worker) for name, worker in workers.items()}, settings.repeats)
     return Result("SmolVLM-256M int8, an unseen 600x400 photo, warm pipeline; from the file", samples, OPTIMUM, answers)
 
 
@@ -122,7 +130,7 @@ def export_memory(settings: Settings) -> Result:
         measure([sys.executable, "-m", "benchmarks.qwen2_vl", folder])
 
     checkpoint, out = _kept(settings.work / "qwen2-vl-2b-random", generate), settings.work / "timed-export"
-    samples = _interleave({OURS: lambda _: _export_ours(settings.python, checkpoint, out)}, settings.repeats)
+    samples = interleave({OURS: lambda _: _export_ours(settings.python, checkpoint, out)}, settings.repeats)
     shutil.rmtree(out)
     return Result("Qwen2-VL-2B's shapes (2.2B random bf16 parameters, 4.4 GB) to int8; the whole process", samples)
 

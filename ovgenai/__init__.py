@@ -3,6 +3,7 @@
 from ovgenai import _telemetry  # noqa: F401  (first, since it imports OpenVINO)
 from ovgenai._version import __version__
 from ovgenai.errors import Error, InferenceError, InputError, ModelError
+from ovgenai.media.video import VideoMetadata
 from ovgenai.pipelines.exporting import export_model
 from ovgenai.pipelines.llm import LLMPipeline
 from ovgenai.pipelines.vlm import VLMPipeline
@@ -42,6 +43,7 @@ __all__ = [
     "Tokenizer",
     "VLMDecodedResults",
     "VLMPipeline",
+    "VideoMetadata",
     "__version__",
     "export_model",
 ]

@@ -1,4 +1,4 @@
-"""Hold a conversation. In it, `/image FILE` attaches a picture; also `/undo`, `/clear` and `/quit`."""
+"""Hold a conversation. In it, `/image FILE` and `/video FILE` attach; also `/undo`, `/clear` and `/quit`."""
 
 import sys
 from argparse import ArgumentParser, Namespace
@@ -9,7 +9,6 @@ from typing import Any
 from ovgenai.cli import flags
 from ovgenai.cli.run import Printer
 from ovgenai.errors import InputError
-from ovgenai.media.images import open_picture
 from ovgenai.pipelines.vlm import VLMPipeline
 from ovgenai.runtime.history import ChatHistory
 
@@ -17,7 +16,7 @@ from ovgenai.runtime.history import ChatHistory
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_model(parser)
     parser.add_argument("--system", metavar="TEXT", help="a system message")
-    for add in (flags.add_pictures, flags.add_generation, flags.add_loading):
+    for add in (flags.add_media, flags.add_generation, flags.add_loading):
         add(parser)
 
 
@@ -26,8 +25,9 @@ def main(arguments: Namespace) -> None:
     chat = _Chat(
         VLMPipeline(arguments.model, arguments.device, **flags.load_options(arguments)), arguments.system, options
     )
-    for path in arguments.image:
-        chat.attach(path)
+    for kind in ("image", "video"):
+        for path in getattr(arguments, kind):
+            chat.attach(kind, path)
     for line in _lines():
         try:
             chat.handle(line)
@@ -37,6 +37,7 @@ def main(arguments: Namespace) -> None:
             print(f"ovgenai: {error}", file=sys.stderr)
         except KeyboardInterrupt:  # ends the answer, not the conversation
             print()
+    flags.print_profile(arguments, chat.pipeline)
 
 
 def _lines() -> Iterator[str]:
@@ -51,35 +52,37 @@ def _lines() -> Iterator[str]:
 
 class _Chat:
     def __init__(self, pipeline: VLMPipeline, system: str | None, options: dict[str, Any]) -> None:
-        self._pipeline, self._options = pipeline, options
+        self.pipeline, self._options = pipeline, options
         self._opening = [{"role": "system", "content": system}] if system else []
         self._history = ChatHistory(self._opening)
-        self._attached: list[Path] = []
+        self._attached: list[tuple[str, Path]] = []
 
     def handle(self, line: str) -> None:
         command, _, argument = line.partition(" ")
-        if command == "/image":
-            self.attach(argument.strip().strip("\"'"))  # terminals quote a file that is dropped on them
+        if command in ("/image", "/video"):
+            self.attach(command[1:], argument.strip().strip("\"'"))  # terminals quote a file that is dropped on them
         elif line == "/clear":
             self._history, self._attached = ChatHistory(self._opening), []
         elif line == "/undo":
             self._history.set_messages(self._history.get_messages()[: max(len(self._opening), len(self._history) - 2)])
         elif command.startswith("/") and command[1:].isalpha():
-            raise InputError(f"There is no command {command}. Use /image FILE, /undo, /clear or /quit.")
+            raise InputError(f"There is no command {command}. Use /image FILE, /video FILE, /undo, /clear or /quit.")
         else:
             self._ask(line)
 
-    def attach(self, path: str) -> None:
+    def attach(self, kind: str, path: str) -> None:
         if not path:
-            raise InputError("/image needs a file's path.")
-        open_picture(file := Path(path).expanduser())
-        self._attached.append(file)
+            raise InputError(f"/{kind} needs a file's path.")
+        file = Path(path).expanduser()
+        self.pipeline.plan([file] * (kind == "image"), videos=[file] * (kind == "video"), **self._options)
+        self._attached.append((kind, file))
 
     def _ask(self, text: str) -> None:
         attached, self._attached, printer = self._attached, [], Printer()
+        images, videos = ([file for kind, file in attached if kind == wanted] for wanted in ("image", "video"))
         self._history.append({"role": "user", "content": text})
         try:
-            result = self._pipeline.generate(self._history, attached, streamer=printer, **self._options)
+            result = self.pipeline.generate(self._history, images, videos=videos, streamer=printer, **self._options)
         except BaseException:
             self._history.pop()
             raise

@@ -4,15 +4,19 @@ import secrets
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterable
+from dataclasses import fields
 from typing import Any
 
 from ovgenai.export.options import FRONTENDS, WEIGHTS
 from ovgenai.families.base import DETAILS
 from ovgenai.pipelines.base import Pipeline
 from ovgenai.pipelines.exporting import EXPORT_OPTIONS
+from ovgenai.runtime.attachments import Attachment, attach_images, attach_videos
 from ovgenai.runtime.budget import AUTO_BUDGET
+from ovgenai.runtime.config import GenerationConfig
 from ovgenai.runtime.options import PREPROCESSING, RESIZES
 from ovgenai.runtime.overlay import PRECISIONS
+from ovgenai.runtime.viewing import Viewing
 
 DEFAULT_NEW_TOKENS = 1024
 _PROFILED_NODES = 25
@@ -59,6 +63,7 @@ def add_loading(parser: ArgumentParser) -> None:
     group.add_argument("--precision", choices=PRECISIONS, help="f32 also turns off cache and activation quantisation")
     group.add_argument("--preprocess", choices=PREPROCESSING, help="in the graph (default), or with Pillow")
     group.add_argument("--resize", choices=RESIZES, help="the model's own filter (default), or a plain cubic")
+    group.add_argument("--no-cache", action="store_true", help="reuse neither encoded tiles nor prompt prefixes")
     group.add_argument("--overlay", metavar="FILE", help="JSON with a device and properties for single components")
     group.add_argument(
         "--property", type=_property, action="append", default=[], metavar="NAME=VALUE", help="an OpenVINO property"
@@ -76,7 +81,8 @@ def add_loading(parser: ArgumentParser) -> None:
 def load_options(arguments: Namespace) -> dict[str, Any]:
     names = ("precision", "preprocess", "resize", "overlay", "threads", "cache_dir", "extensions")
     recording = ("profile", "dump", "extra_outputs")
-    return export_options(arguments) | _given(arguments, names + recording) | dict(arguments.property)
+    caches = {"encoder_cache": False, "prefix_cache": False} if arguments.no_cache else {}
+    return export_options(arguments) | _given(arguments, names + recording) | caches | dict(arguments.property)
 
 
 def print_profile(arguments: Namespace, pipeline: Pipeline) -> None:
@@ -84,13 +90,29 @@ def print_profile(arguments: Namespace, pipeline: Pipeline) -> None:
         print("{ms:10.2f} ms {calls:6} calls  {component:<11} {type:<26} {node}".format(**row), file=sys.stderr)
 
 
-def add_pictures(parser: ArgumentParser) -> None:
-    group = parser.add_argument_group("pictures")
-    group.add_argument("--image", action="append", default=[], metavar="FILE", help="a picture; repeat for more")
-    group.add_argument("--detail", choices=DETAILS, default="auto", help="how finely pictures are seen (default: auto)")
-    group.add_argument(
-        "--max-visual-tokens", type=positive, metavar="N", help=f"for all pictures (default: {AUTO_BUDGET} at auto)"
-    )
+def add_media(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("pictures and video").add_argument
+    add("--image", action="append", default=[], metavar="FILE", help="a picture, PDF or TIFF; repeat for more")
+    add("--pages", metavar="LIST", help="of each PDF and TIFF, such as 1-3,7 (default: all)")
+    add("--video", action="append", default=[], metavar="FILE", help="a video; repeat for more")
+    add("--fps", type=float, metavar="N", help="frames to take from each second (default: the model's)")
+    add("--max-frames", type=positive, metavar="N", help="frames to take from each video (default: the model's)")
+    add("--detail", choices=DETAILS, help="how finely pictures are seen (default: auto)")
+    add("--max-visual-tokens", type=positive, metavar="N", help=f"for all media (default: {AUTO_BUDGET} at auto)")
+    add("--prune", dest="pruning_ratio", type=float, metavar="PERCENT", help="visual tokens to drop after the encoder")
+    add("--relevance-weight", type=float, metavar="W", help="pruning: 0 keeps varied tokens, 1 relevant ones (0.5)")
+    add("--prune-static", dest="static_pruning_ratio", type=float, metavar="PERCENT", help="unchanged video tokens")
+    add("--min-frame-change", type=float, metavar="LEVELS", help="skip frames that change less, of 255; try 8")
+
+
+def media_options(arguments: Namespace) -> dict[str, Any]:
+    return _given(arguments, ("pages", "max_visual_tokens", *(option.name for option in fields(Viewing))))
+
+
+def attachments(arguments: Namespace, config: GenerationConfig) -> list[Attachment]:
+    """Opens the files, so that a slip in an option or a name does not cost a download and an export."""
+    config.validate()
+    return attach_videos(arguments.video, None, config) + attach_images(arguments.image, config)
 
 
 def add_generation(parser: ArgumentParser) -> None:
@@ -107,8 +129,8 @@ def add_generation(parser: ArgumentParser) -> None:
 
 
 def generation_options(arguments: Namespace) -> dict[str, Any]:
-    names = ("max_new_tokens", "temperature", "top_p", "top_k", "repetition_penalty", "detail", "max_visual_tokens")
-    options = _given(arguments, names)
+    names = ("max_new_tokens", "temperature", "top_p", "top_k", "repetition_penalty")
+    options = _given(arguments, names) | media_options(arguments)
     if arguments.stop:
         options["stop_strings"] = set(arguments.stop)
     if options.keys() & {"temperature", "top_p", "top_k"}:

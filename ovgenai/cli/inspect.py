@@ -2,24 +2,31 @@
 
 import json
 from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
 from typing import Any
 
 from ovgenai.cli import flags
+from ovgenai.errors import InputError
+from ovgenai.families.registry import read_sight
 from ovgenai.pipelines.exporting import open_package
-from ovgenai.runtime.inspection import describe_package, describe_pictures
-from ovgenai.runtime.messages import open_visuals
+from ovgenai.runtime.config import GenerationConfig
+from ovgenai.runtime.costs import media_costs
+from ovgenai.runtime.inspection import describe_package
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    for add in (flags.add_model, flags.add_pictures, flags.add_json):
+    for add in (flags.add_model, flags.add_media, flags.add_json):
         add(parser)
 
 
 def main(arguments: Namespace) -> None:
-    pictures = open_visuals(arguments.image)
+    config = GenerationConfig(**flags.media_options(arguments))
+    media = flags.attachments(arguments, config)
     package = open_package(arguments.model, flags.export_options(arguments))
-    costs = describe_pictures(package, pictures, arguments.detail, arguments.max_visual_tokens)
-    report = describe_package(package) | {"pictures": costs}
+    if not (sight := read_sight(package.folder)) and media:
+        raise InputError(f"{arguments.model} is a text model, so it takes no pictures.")
+    costs = media_costs(sight, media, config.max_visual_tokens) if sight else []
+    report = describe_package(package) | {"pictures": [asdict(cost) for cost in costs]}
     print(json.dumps(report, ensure_ascii=False) if arguments.json else _as_text(report))
 
 
@@ -36,5 +43,8 @@ def _as_text(report: dict[str, Any]) -> str:
     for picture in report["pictures"]:
         tiles = f"{picture['tiles']} tile{'s' * (picture['tiles'] != 1)}"
         steps = " -> ".join([picture["size"], *picture["resized"]])
-        lines += ["", f"{picture['name']}: {steps}, {tiles}, {picture['visual_tokens']} visual tokens"]
+        frames = f"{picture['frames']} frames, " if picture["frames"] > 1 else ""
+        lines += ["", f"{picture['name']}: {steps}, {frames}{tiles}, {picture['visual_tokens']} visual tokens"]
+    if len(report["pictures"]) > 1:
+        lines += ["", f"In all: {sum(picture['visual_tokens'] for picture in report['pictures'])} visual tokens"]
     return "\n".join(lines)

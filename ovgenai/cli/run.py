@@ -4,9 +4,10 @@ import json
 import warnings
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
+from pathlib import Path
 
 from ovgenai.cli import flags
-from ovgenai.media.images import open_picture
+from ovgenai.errors import InputError
 from ovgenai.pipelines.vlm import VLMPipeline
 from ovgenai.runtime.config import GenerationConfig
 from ovgenai.runtime.results import DecodedResults, GenerationFinishReason
@@ -15,21 +16,37 @@ from ovgenai.runtime.results import DecodedResults, GenerationFinishReason
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_model(parser)
     parser.add_argument("prompt", metavar="PROMPT")
-    for add in (flags.add_pictures, flags.add_generation, flags.add_loading, flags.add_json):
+    parser.add_argument("--show-kept", type=Path, metavar="DIR", help="draw what pruning kept, as PNG files")
+    for add in (flags.add_media, flags.add_generation, flags.add_loading, flags.add_json):
         add(parser)
 
 
 def main(arguments: Namespace) -> None:
     options = flags.generation_options(arguments)
-    GenerationConfig(**options).validate()  # a slip should not cost a download and an export
-    for path in arguments.image:
-        open_picture(path)
+    config = GenerationConfig(**options)
+    flags.attachments(arguments, config)
+    if arguments.show_kept and not (config.pruning_ratio or config.static_pruning_ratio):
+        raise InputError("--show-kept has nothing to show. Add --prune or --prune-static.")
     pipeline = VLMPipeline(arguments.model, arguments.device, **flags.load_options(arguments))
-    if arguments.json:
-        print(json.dumps(_as_json(pipeline.generate(arguments.prompt, arguments.image, **options)), ensure_ascii=False))
-        return
-    printer = Printer()
-    printer.end(pipeline.generate(arguments.prompt, arguments.image, streamer=printer, **options))
+    printer = None if arguments.json else Printer()
+    result = pipeline.generate(arguments.prompt, arguments.image, videos=arguments.video, streamer=printer, **options)
+    if printer:
+        printer.end(result)
+    else:
+        print(json.dumps(_as_json(result), ensure_ascii=False))
+    flags.print_profile(arguments, pipeline)
+    if arguments.show_kept:
+        _draw_kept(result, arguments.show_kept)
+
+
+def _draw_kept(result: DecodedResults, folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for number, regions in enumerate(result.kept_regions, 1):
+            for frame in range(len(regions.times)):
+                regions.draw(frame).save(folder / f"kept-{number}-{frame + 1:03}.png")
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}. Give --show-kept another folder.") from error
 
 
 class Printer:
@@ -57,10 +74,19 @@ def _as_json(result: DecodedResults) -> dict[str, object]:
         "ttft_ms": metrics.get_ttft().mean,
         "tpot_ms": metrics.get_tpot().mean,
     }
-    return {
+    report: dict[str, object] = {
         "text": result.texts[0],
         "token_ids": result.token_ids[0],
         "finish_reason": result.finish_reasons[0].name.lower(),
         "usage": asdict(result.usage),
         "timing": {name: round(value, 2) for name, value in timing.items()},
     }
+    if metrics.cached_tiles:
+        report["tiles"] = {"total": metrics.tiles, "cached": metrics.cached_tiles}
+    if result.kept_regions:
+        report["kept_regions"] = [
+            {"name": regions.name, "time": time, "boxes": regions.token_boxes[kept].round(1).tolist()}
+            for regions in result.kept_regions
+            for time, kept in zip(regions.times, regions.kept, strict=True)
+        ]
+    return report

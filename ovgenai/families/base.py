@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
 import numpy as np
 import openvino as ov
 
+from ovgenai.families.plans import Layout, Plan, Tile
+from ovgenai.families.video import VideoFormat
 from ovgenai.graphs.fusion import Preprocessing
 from ovgenai.graphs.ops import Node
 from ovgenai.graphs.weights import Weights
@@ -45,39 +46,6 @@ class TextFamily(ABC):
 TextFamilyFactory: TypeAlias = Callable[[Settings], TextFamily]
 
 
-@dataclass(frozen=True)
-class Tile:
-    """What one encoder call sees."""
-
-    index: int
-    """Its place among the tiles that preprocessing makes."""
-    grid: Size
-    """The tokens that it gives, in rows and columns."""
-    box: tuple[float, float, float, float] = (0.0, 0.0, 1.0, 1.0)
-    """Left, top, right and bottom, as fractions of the picture."""
-
-    @property
-    def tokens(self) -> int:
-        return self.grid.height * self.grid.width
-
-
-@dataclass(frozen=True)
-class Plan:
-    """How a picture is resized and cut."""
-
-    sizes: tuple[Size, ...]
-    """The target of each resize in the family's preprocessing."""
-    tiles: tuple[Tile, ...]
-
-    @property
-    def tokens(self) -> int:
-        return sum(tile.tokens for tile in self.tiles)
-
-
-Layout: TypeAlias = list[str | Tile]
-"""A picture as the prompt holds it: its tiles in the plan's order, and the control tokens around them."""
-
-
 class VisionFamily(ABC):
     """A vision tower with its geometry. Its decoder is one of the text families."""
 
@@ -101,6 +69,10 @@ class VisionFamily(ABC):
     @abstractmethod
     def layout(self, plan: Plan) -> Layout: ...
 
-    def positions(self, tile: Tile) -> np.ndarray:
-        """`[axes, tokens]`, counted from the tile's start. What follows the tile starts after the largest."""
-        return np.arange(tile.tokens)[None]
+    def positions(self, tiles: list[Tile]) -> np.ndarray:
+        """`[axes, tokens]` for tiles with no text between them, from 0. What follows starts after the largest."""
+        return np.arange(sum(tile.tokens for tile in tiles))[None]
+
+    def video_format(self, processor: Settings) -> VideoFormat:
+        """`processor` holds the settings of the checkpoint's video processor."""
+        return VideoFormat(self)

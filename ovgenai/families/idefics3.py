@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import openvino as ov
 
-from ovgenai.families.base import Layout, Plan, Tile, VisionFamily
+from ovgenai.families.base import VisionFamily
+from ovgenai.families.plans import Layout, Plan, Tile
 from ovgenai.graphs.blocks import layer_norm, linear
 from ovgenai.graphs.fusion import PIXEL_VALUES, Preprocessing
 from ovgenai.graphs.ops import build_model, f32, parameter, permute, reshape
@@ -76,9 +77,9 @@ class Idefics3(VisionFamily):
             longest = side
         elif detail == "auto":
             longest = min(longest, side * max(1, math.floor(max(size) / side + 0.5)))
-        plan = self._plan(_with_longest_side(size, longest) if self._resizes or detail == "low" else size)
+        plan = self._plan(with_longest_side(size, longest) if self._resizes or detail == "low" else size)
         while budget is not None and plan.tokens > budget and len(plan.tiles) > 1:
-            plan = self._plan(_with_longest_side(size, max(plan.sizes[1]) - side))
+            plan = self._plan(with_longest_side(size, max(plan.sizes[1]) - side))
         return plan
 
     def _plan(self, scaled: Size) -> Plan:
@@ -93,7 +94,7 @@ class Idefics3(VisionFamily):
 
     def layout(self, plan: Plan) -> Layout:
         *tiles, overview = plan.tiles
-        columns = plan.sizes[1].width // self._side
+        columns = plan.sizes[1].width // self._side if tiles else 1
         parts: Layout = []
         for tile in tiles:
             row, column = divmod(tile.index, columns)
@@ -116,7 +117,7 @@ def _shorter_side(size: Size, longer: int) -> int:
     return int(longer / aspect) if size.width >= size.height else int(longer * aspect)
 
 
-def _with_longest_side(size: Size, longest: int) -> Size:
+def with_longest_side(size: Size, longest: int) -> Size:
     shorter = _shorter_side(size, longest)
     shorter = max(1, shorter + shorter % 2)
     return Size(shorter, longest) if size.width >= size.height else Size(longest, shorter)

@@ -9,7 +9,9 @@ import openvino as ov
 import openvino.opset15 as op
 
 from ovgenai.errors import InputError
-from ovgenai.families.base import Layout, Plan, Tile, VisionFamily
+from ovgenai.families.base import VisionFamily
+from ovgenai.families.plans import Layout, Plan, Tile
+from ovgenai.families.video import VideoFormat
 from ovgenai.graphs import blocks
 from ovgenai.graphs.fusion import PIXEL_VALUES, Preprocessing
 from ovgenai.graphs.ops import Node, build_model, parameter, reshape, unsqueeze, width
@@ -18,6 +20,7 @@ from ovgenai.graphs.rope import Rope, base_frequencies
 from ovgenai.graphs.vit import Windows, merge_order_places
 from ovgenai.graphs.weights import Weights
 from ovgenai.media.images import Size
+from ovgenai.media.video import Video
 from ovgenai.settings import Settings
 
 GRID = "grid"
@@ -60,9 +63,7 @@ class Qwen2VL(VisionFamily):
         self._vision = config.section("vision_config").with_defaults(_VISION_DEFAULTS | self._defaults)
         self.preprocessing = self._patches = _MergedPatches(processor, self._vision)
         self._cell = self._patches.patch * self._patches.merge
-        size = processor.section("size")
-        self._min_pixels = processor.count("min_pixels", size.count("shortest_edge", 56 * 56))
-        self._max_pixels = processor.count("max_pixels", size.count("longest_edge", 1280 * 28 * 28))
+        self._pixels = _pixel_limits(processor, 56 * 56, 1280 * 28 * 28)
 
     def encoder(self, weights: Weights, hidden_size: int) -> ov.Model:
         tower = weights.find("visual", "model.visual", holding="patch_embed.proj.weight")
@@ -105,21 +106,20 @@ class Qwen2VL(VisionFamily):
         return blocks.mlp(x, weights / "fc1", weights / "fc2", inner, act)
 
     def plan(self, size: Size, detail: str, budget: int | None = None) -> Plan:
-        if max(size) > MAX_ASPECT * min(size):
-            raise InputError(f"its size is {size}, and this model takes sides of at most {MAX_ASPECT} to 1. Crop it.")
-        grid = smart_grid(size, self._cell, self._min_pixels, self._max_pixels)
-        if detail == "low":
-            cheapest = max(1, self._min_pixels // self._cell**2)
-            budget = cheapest if budget is None else min(budget, cheapest)
-        if budget is not None and grid.height * grid.width > budget:
-            grid = _grid_within(size, self._cell, max(budget, 1))
-        return Plan((Size(grid.height * self._cell, grid.width * self._cell),), (Tile(0, grid),))
+        return _plan(size, self._cell, self._pixels, detail, budget)
 
     def layout(self, plan: Plan) -> Layout:
         return ["<|vision_start|>", *plan.tiles, "<|vision_end|>"]
 
-    def positions(self, tile: Tile) -> np.ndarray:
-        return np.indices((1, *tile.grid)).reshape(3, -1)
+    def positions(self, tiles: list[Tile]) -> np.ndarray:
+        return np.hstack([np.indices((1, *tile.grid)).reshape(3, -1) + np.c_[[tile.time, 0, 0]] for tile in tiles])
+
+    def video_format(self, processor: Settings) -> VideoFormat:
+        return _FramePairs(self, processor)
+
+    def _time_step(self, seconds: float) -> int:
+        """How far the time position moves for a shot that lasts `seconds`."""
+        return 1
 
 
 class Qwen25VL(Qwen2VL):
@@ -128,6 +128,7 @@ class Qwen25VL(Qwen2VL):
         "intermediate_size": 3420,
         "window_size": 112,
         "fullatt_block_indexes": [7, 15, 23, 31],
+        "tokens_per_second": 4,
     }
     _width_key = "hidden_size"
 
@@ -142,6 +143,54 @@ class Qwen25VL(Qwen2VL):
     def _mlp(self, x: Node, weights: Weights) -> Node:
         act = blocks.activation(self._vision, "hidden_act", "silu")
         return blocks.gated_mlp(x, weights, self._vision.count("intermediate_size"), act, bias=True)
+
+    def _time_step(self, seconds: float) -> int:
+        """transformers 4.57 rounds a shot's length down to whole seconds."""
+        return int(int(np.float32(seconds)) * self._vision.get("tokens_per_second", float))
+
+
+class _FramePairs(VideoFormat):
+    tag = "<|vision_start|><|video_pad|><|vision_end|>"
+    list_rate = 2.0
+
+    def __init__(self, family: Qwen2VL, processor: Settings) -> None:
+        super().__init__(family)
+        self.depth, self.kernel = family._patches.depth, family._patches.kernel
+        self.fps, self.max_frames = processor.get("fps", float, 2.0), processor.count("max_frames", 768)
+        self._min_frames = processor.count("min_frames", 4)
+        self._pixels = _pixel_limits(processor, 128 * 28 * 28, 768 * 28 * 28)
+        self._cell, self._time_step = family._cell, family._time_step
+
+    def sample(self, video: Video, fps: float, max_frames: int) -> np.ndarray:
+        count = min(max(len(video) / (video.rate or fps) * fps, self._min_frames), max_frames, len(video))
+        count = max(1, int(count // self.depth * self.depth))
+        return np.arange(count) * len(video) // count
+
+    def plan(self, size: Size, detail: str, budget: int | None = None) -> Plan:
+        return _plan(size, self._cell, self._pixels, detail, budget)
+
+    def layout(self, plan: Plan, video: Video, shots: list[int]) -> Layout:
+        assert video.rate is not None
+        step = self._time_step(self.depth * video.stride / video.rate)
+        return self._family.layout(Plan(plan.sizes, tuple(replace(plan.tiles[0], time=shot * step) for shot in shots)))
+
+
+def _pixel_limits(processor: Settings, least: int, most: int) -> tuple[int, int]:
+    size = processor.section("size")
+    least, most = size.count("shortest_edge", least), size.count("longest_edge", most)
+    return processor.count("min_pixels", least), processor.count("max_pixels", most)
+
+
+def _plan(size: Size, cell: int, pixels: tuple[int, int], detail: str, budget: int | None) -> Plan:
+    if max(size) > MAX_ASPECT * min(size):
+        raise InputError(f"its size is {size}, and this model takes sides of at most {MAX_ASPECT} to 1. Crop it.")
+    grid = smart_grid(size, cell, *pixels)
+    if detail == "low":
+        cheapest = max(1, pixels[0] // cell**2)
+        budget = cheapest if budget is None else min(budget, cheapest)
+    if budget is not None and grid.height * grid.width > budget:
+        grid = _grid_within(size, cell, max(budget, 1))
+    return Plan((Size(grid.height * cell, grid.width * cell),), (Tile(0, grid),))
 
 
 def smart_grid(size: Size, cell: int, min_pixels: float, max_pixels: float) -> Size:

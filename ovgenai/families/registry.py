@@ -10,6 +10,8 @@ from ovgenai.families.gemma3 import Gemma3
 from ovgenai.families.gpt2 import GPT2
 from ovgenai.families.idefics3 import Idefics3
 from ovgenai.families.qwen2_vl import Qwen2VL, Qwen25VL
+from ovgenai.families.smolvlm import SmolVLM
+from ovgenai.families.video import VideoFormat
 from ovgenai.settings import Settings
 
 TEXT_FAMILIES: dict[str, TextFamilyFactory] = {
@@ -24,7 +26,7 @@ TEXT_FAMILIES: dict[str, TextFamilyFactory] = {
 }
 VISION_FAMILIES: dict[str, type[VisionFamily]] = {
     "idefics3": Idefics3,
-    "smolvlm": Idefics3,
+    "smolvlm": SmolVLM,
     "qwen2_vl": Qwen2VL,
     "qwen2_5_vl": Qwen25VL,
 }
@@ -48,16 +50,38 @@ class Architecture:
         return cls(name, TEXT_FAMILIES[text.choice("model_type", *TEXT_FAMILIES)](text), vision)
 
 
+@dataclass(frozen=True)
+class Sight:
+    """How a model takes pictures and video: all that running a package needs of its family."""
+
+    pictures: VisionFamily
+    video: VideoFormat
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return {"image": self.pictures.placeholder, "video": self.video.tag}
+
+
+def read_sight(folder: Path) -> Sight | None:
+    """None for a text model."""
+    family = read_vision_family(folder)
+    return Sight(family, family.video_format(_processor(folder, "video"))) if family else None
+
+
 def read_vision_family(folder: Path) -> VisionFamily | None:
-    """All that running a package needs of its family. None for a text model."""
     config = Settings.read(folder / "config.json")
     family = VISION_FAMILIES.get(config.get("model_type", str))
-    return family(config, _image_processor(folder)) if family else None
+    return family(config, _processor(folder, "image")) if family else None
 
 
-def _image_processor(folder: Path) -> Settings:
-    """transformers 5 saves it inside the processor's file."""
-    joined = Settings.read(folder / "processor_config.json", optional=True)
-    if "image_processor" in joined:
-        return joined.section("image_processor")
+def _processor(folder: Path, kind: str) -> Settings:
+    """transformers 5 saves both kinds inside the processor's file. Older checkpoints have one file for both."""
+    joined, own = (
+        Settings.read(folder / "processor_config.json", optional=True),
+        folder / f"{kind}_preprocessor_config.json",
+    )
+    if f"{kind}_processor" in joined:
+        return joined.section(f"{kind}_processor")
+    if kind == "video":
+        return Settings.read(own) if own.exists() else _processor(folder, "image")
     return Settings.read(folder / "preprocessor_config.json")

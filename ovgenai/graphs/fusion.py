@@ -62,5 +62,11 @@ def fast_tiler(preprocessing: Preprocessing) -> ov.Model:
     return build_model("tiler", {TILES: preprocessing.tiles(GraphOps(None), *inputs)}, inputs)
 
 
+def video_resizer(kernel: Resampling | None) -> ov.Model:
+    """One resize as the reference's video processors do it. They use torchvision, where pictures go through Pillow."""
+    frames, sizes = _raw_inputs()
+    return build_model("resizer", {TILES: GraphOps(kernel, width_first=True).resize(frames, sizes, 0)}, [frames, sizes])
+
+
 def _raw_inputs() -> list[ov.Node]:
     return [parameter(FRAMES, [-1, -1, -1, 3], "u8"), parameter(SIZES, [-1, 2], "i64")]

@@ -38,10 +38,15 @@ class PixelOps(Protocol):
 class GraphOps:
     kernel: Image.Resampling | None
     """None is the plain cubic of `resize="fast"`."""
+    width_first: bool = False
 
     def resize(self, frames: Node, sizes: Node, step: int) -> Node:
         size = pick(sizes, step)
-        return plain_cubic(frames, size) if self.kernel is None else resample(frames, size, self.kernel)
+        return (
+            plain_cubic(frames, size)
+            if self.kernel is None
+            else resample(frames, size, self.kernel, width_first=self.width_first)
+        )
 
     def split(self, frames: Node, side: int) -> Node:
         rows = reshape(frames, -1, side, dim(frames, 2) / i64(side), side * 3)
@@ -73,10 +78,14 @@ class GraphOps:
 @dataclass(frozen=True)
 class HostOps:
     kernel: Image.Resampling
+    width_first: bool = False
 
     def resize(self, frames: np.ndarray, sizes: np.ndarray, step: int) -> np.ndarray:
         height, width = sizes[step].tolist()
-        return np.stack([np.asarray(Image.fromarray(frame).resize((width, height), self.kernel)) for frame in frames])
+        images = [Image.fromarray(frame) for frame in frames]
+        if self.width_first:
+            images = [image.resize((width, image.height), self.kernel) for image in images]
+        return np.stack([np.asarray(image.resize((width, height), self.kernel)) for image in images])
 
     def split(self, frames: np.ndarray, side: int) -> np.ndarray:
         return frames.reshape(-1, side, frames.shape[2] // side, side, 3).swapaxes(1, 2).reshape(-1, side, side, 3)

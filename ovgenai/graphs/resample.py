@@ -42,8 +42,8 @@ KERNELS: dict[Resampling, tuple[int, Callable[[Node], Node]]] = {
 """Each filter's reach, and its value at a distance within that."""
 
 
-def resample(frames: Node, size: Node, kernel: Resampling) -> Node:
-    """uint8 `[N, H, W, 3]` to `[N, size[0], size[1], 3]`."""
+def resample(frames: Node, size: Node, kernel: Resampling, *, width_first: bool = False) -> Node:
+    """uint8 `[N, H, W, 3]` to `[N, size[0], size[1], 3]`. `width_first` is torchvision's order, used for video."""
 
     def rows(frames: Node, height: Node) -> Node:
         lines = _resample_lines(reshape(frames, 0, 0, -1), height, kernel)
@@ -58,7 +58,7 @@ def resample(frames: Node, size: Node, kernel: Resampling) -> Node:
     # than twice as many pixels as the width.
     height_first = op.greater(dim(frames, 1) - height, op.maximum((dim(frames, 2) - width) * i64(2), i64(0)))
     early_height = op.select(height_first, height, dim(frames, 1))
-    for along, axis, length in ((rows, 1, early_height), (columns, 2, width), (rows, 1, height)):
+    for along, axis, length in ((rows, 1, early_height), (columns, 2, width), (rows, 1, height))[width_first:]:
         frames = branch(op.equal(dim(frames, axis), length), [frames, length], lambda same, _: same, along)
     # The CPU plugin may hand an If's output buffer to a later, larger tensor before it is read. A Reshape to a computed
     # shape makes the plugin stop and wait, which keeps the buffer.

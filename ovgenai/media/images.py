@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import openvino as ov
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
 
 from ovgenai.errors import InputError
 
@@ -19,6 +20,7 @@ MAX_SIDE = 65_535
 
 ImageSource: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | ov.Tensor
 
+_SUBFILE_TYPE = ExifTags.Base.NewSubfileType
 _ARRAY_FORM = "Give uint8 RGB values from 0 to 255 with the shape [height, width, 3]."
 _LIMITS = f"the limits are {MAX_PIXELS // 10**6} megapixels and {MAX_SIDE} pixels a side. Shrink it first."
 
@@ -41,29 +43,36 @@ class Picture:
     """Returns uint8 `[height, width, 3]`."""
 
 
-def open_picture(source: ImageSource, name: str = "the picture") -> Picture:
-    """`name` stands in messages for a source that is not a path."""
+def open_picture(source: ImageSource, name: str = "the picture", frame: int | None = None) -> Picture:
+    """`name` stands in messages for a source that is not a path, and for one `frame` of a file that has several."""
     if isinstance(source, np.ndarray | ov.Tensor):
         array = _checked_array(source.data if isinstance(source, ov.Tensor) else source, name)
         if array.dtype == np.uint8 and array.shape[2:] == (3,):
             return Picture(name, checked_size(name, *array.shape[:2]), lambda: np.ascontiguousarray(array))
         source = Image.fromarray(array if array.dtype == np.uint8 else (array >> 8).astype(np.uint8))
     elif isinstance(source, str | os.PathLike):
-        name = os.fspath(source)
+        name = os.fspath(source) if frame is None else name
     elif not isinstance(source, bytes | Image.Image):
         raise InputError(f"{name} is a {type(source).__name__}. Give a path, bytes, a PIL image or an array.")
 
-    with _opened(source, name) as image:
+    with _opened(source, name, frame) as image:
         size = _upright_size(image, name)
 
     def load() -> np.ndarray:
-        with _opened(source, name) as image:
+        with _opened(source, name, frame) as image:
             pixels = _as_rgb(ImageOps.exif_transpose(image), name)
         if pixels.shape[:2] != size:
             raise InputError(f"{name} changed while it was being read. Try again.")
         return pixels
 
     return Picture(name, size, load)
+
+
+def tiff_pages(source: str | os.PathLike[str] | bytes, name: str, limit: int) -> list[int]:
+    """The frames of a TIFF that are pages, and not previews or masks. Empty for any other format."""
+    with _opened(source, name) as image:
+        frames = islice(ImageSequence.Iterator(image), 2 * limit + 1 if image.format == "TIFF" else 0)
+        return [index for index, frame in enumerate(frames) if not frame.getexif().get(_SUBFILE_TYPE, 0) & 0b101]
 
 
 def checked_size(name: str, height: int, width: int) -> Size:
@@ -98,13 +107,17 @@ def _formats() -> list[str]:
 
 
 @contextmanager
-def _opened(source: str | os.PathLike[str] | bytes | Image.Image, name: str) -> Iterator[Image.Image]:
+def _opened(
+    source: str | os.PathLike[str] | bytes | Image.Image, name: str, frame: int | None = None
+) -> Iterator[Image.Image]:
     try:
         if isinstance(source, Image.Image):
             yield source
         else:
             file = io.BytesIO(source) if isinstance(source, bytes) else source
             with Image.open(file, formats=_formats()) as image:
+                if frame:
+                    image.seek(frame)
                 yield image
     except InputError:
         raise

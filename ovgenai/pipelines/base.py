@@ -1,6 +1,5 @@
 """What the generating pipelines share: loading, defaults, the built-in chat, and starting a request."""
 
-import copy
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,11 +9,12 @@ from ovgenai.errors import InputError
 from ovgenai.package.manifest import InMemory
 from ovgenai.pipelines.exporting import EXPORT_OPTIONS, Model, open_package
 from ovgenai.runtime.assembly import Draft, draft_prompt
+from ovgenai.runtime.attachments import Attachment
 from ovgenai.runtime.config import GenerationConfig, resolve_config
 from ovgenai.runtime.generation import Request
 from ovgenai.runtime.history import ChatHistory
 from ovgenai.runtime.in_memory import package_in_memory
-from ovgenai.runtime.messages import Conversation, Message, Visual, kept, place_media
+from ovgenai.runtime.messages import Conversation, Message, place_media
 from ovgenai.runtime.metrics import PerfMetrics
 from ovgenai.runtime.model import LoadedModel
 from ovgenai.runtime.openai_messages import read_history
@@ -81,22 +81,17 @@ class Pipeline:
         return self._model.compiler.profile()
 
     def _request(
-        self,
-        prompt: str | Messages | Draft,
-        visuals: list[Visual],
-        metrics: PerfMetrics,
-        config: GenerationConfig | None,
-        options: dict[str, Any],
+        self, prompt: str | Messages | Draft, config: GenerationConfig | None, options: dict[str, Any]
     ) -> Request:
-        options = copy.copy(options)
+        options, metrics = dict(options), PerfMetrics(self._model.load_time)
         cancel, tools = options.pop("cancel", None), options.pop("tools", None)
         if not isinstance(cancel, threading.Event | None):
             raise InputError(f"cancel is a {type(cancel).__name__}; use a threading.Event.")
-        config = resolve_config(self._defaults, config, options)
+        config, media = self._configure(config, options)
         if isinstance(prompt, Draft):
             self._model.check_prompt(prompt.ids, len(prompt))
             return Request(self._model, prompt, config, metrics, cancel)
-        conversation, chat = self._conversation(prompt, visuals, config), self._chat
+        conversation, chat = self._conversation(prompt, media, config), self._chat
         if tools is not None:
             conversation = replace(conversation, tools=tools)
         request = Request(
@@ -106,16 +101,22 @@ class Pipeline:
             request.on_answer = lambda text: chat.extend([conversation.messages[-1], Message("assistant", [text])])
         return request
 
-    def _conversation(self, prompt: str | Messages, visuals: list[Visual], config: GenerationConfig) -> Conversation:
-        family = self._model.vision_family
-        if isinstance(prompt, ChatHistory):
-            return read_history(prompt, visuals, remember=True)
+    def _configure(
+        self, config: GenerationConfig | None, options: dict[str, Any]
+    ) -> tuple[GenerationConfig, list[Attachment]]:
+        """A call's settings, and the media among its keywords."""
+        return resolve_config(self._defaults, config, options), []
+
+    def _conversation(self, prompt: str | Messages, media: list[Attachment], config: GenerationConfig) -> Conversation:
         if isinstance(prompt, list | tuple):
-            return read_history(ChatHistory(prompt), visuals, remember=False)
-        if not isinstance(prompt, str):
+            return read_history(ChatHistory(prompt), media, config)
+        if not isinstance(prompt, str | ChatHistory):
             raise InputError(f"The prompt is a {type(prompt).__name__}; give a string or a list of messages.")
-        earlier = self._chat or []
-        visuals = visuals if self._chat is None else [kept(visual) for visual in visuals]
-        parts = place_media(prompt, visuals, family.placeholder if family else "", len(Conversation(earlier).visuals))
+        if isinstance(prompt, ChatHistory) or self._chat is not None:
+            media = [attachment.kept() for attachment in media]
+        if isinstance(prompt, ChatHistory):
+            return read_history(prompt, media, config)
+        earlier, sight = self._chat or [], self._model.sight
+        parts = place_media(prompt, media, sight.tags if sight else {}, earlier)
         is_raw = self._chat is None and not (config.apply_chat_template and self._model.tokenizer.templates)
         return Conversation([*earlier, Message("user", parts)], is_raw=is_raw)

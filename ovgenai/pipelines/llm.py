@@ -13,7 +13,6 @@ from ovgenai.pipelines.exporting import Model
 from ovgenai.runtime import streaming
 from ovgenai.runtime.assembly import Draft
 from ovgenai.runtime.config import GenerationConfig
-from ovgenai.runtime.metrics import PerfMetrics
 from ovgenai.runtime.results import joined
 from ovgenai.runtime.streaming import Stream, Streamer
 from ovgenai.runtime.tokenizer import TokenizedInputs, Tokenizer
@@ -43,10 +42,7 @@ class LLMPipeline(Pipeline):
         prompts = _prompts(inputs)
         if len(prompts) > 1 and (streamer is not None or self._chat is not None):
             raise InputError("Several prompts cannot share a streamer or a chat. Give them one at a time.")
-        requests = [
-            self._request(prompt, [], PerfMetrics(self._model.load_time), generation_config, options)
-            for prompt in prompts
-        ]
+        requests = [self._request(prompt, generation_config, options) for prompt in prompts]
         result = joined([streaming.run(request, streamer) for request in requests])
         return result.texts[0] if isinstance(inputs, str) and len(result.texts) == 1 else result
 
@@ -55,7 +51,7 @@ class LLMPipeline(Pipeline):
     def stream(
         self, prompt: str | Messages, generation_config: GenerationConfig | None = None, **options: Any
     ) -> Stream:
-        return Stream(self._request(prompt, [], PerfMetrics(self._model.load_time), generation_config, options))
+        return Stream(self._request(prompt, generation_config, options))
 
 
 def _prompts(inputs: Any) -> list[Any]:

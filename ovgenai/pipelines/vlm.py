@@ -3,18 +3,18 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from ovgenai.errors import InputError
-from ovgenai.media.images import ImageSource, open_picture
+from ovgenai.media.images import ImageSource
+from ovgenai.media.pages import Pages
 from ovgenai.package.manifest import InMemory
 from ovgenai.pipelines.base import Messages, Pipeline
 from ovgenai.pipelines.exporting import Model
 from ovgenai.runtime import streaming
-from ovgenai.runtime.budget import plan_pictures
+from ovgenai.runtime.attachments import Attachment, Images, Videos, attach_images, attach_videos
+from ovgenai.runtime.budget import plan_media
 from ovgenai.runtime.config import GenerationConfig
-from ovgenai.runtime.generation import Request
-from ovgenai.runtime.messages import Images, open_visuals
+from ovgenai.runtime.costs import MediaCost, media_costs
+from ovgenai.runtime.encoding import PromptEncoder
 from ovgenai.runtime.metrics import PerfMetrics
 from ovgenai.runtime.results import DecodedResults
 from ovgenai.runtime.streaming import Stream, Streamer
@@ -38,11 +38,21 @@ class VLMPipeline(Pipeline):
         self,
         prompt: str | Messages,
         images: Images | None = None,
+        *arguments: Any,
+        videos: Videos | None = None,
         generation_config: GenerationConfig | None = None,
         streamer: Streamer | None = None,
         **options: Any,
     ) -> DecodedResults:
-        return streaming.run(self._with_media(prompt, images, generation_config, options), streamer)
+        """By position, as in openvino.genai: `generate(prompt, images, [videos,] generation_config, streamer)`."""
+        rest = list(arguments)
+        videos = rest.pop(0) if rest and isinstance(rest[0], list | tuple) else videos
+        generation_config = rest.pop(0) if rest else generation_config
+        streamer = rest.pop(0) if rest else streamer
+        if rest:
+            raise InputError("generate got too many arguments. Give options as keywords.")
+        request = self._request(prompt, generation_config, {"images": images, "videos": videos, **options})
+        return streaming.run(request, streamer)
 
     __call__ = generate
 
@@ -53,21 +63,42 @@ class VLMPipeline(Pipeline):
         generation_config: GenerationConfig | None = None,
         **options: Any,
     ) -> Stream:
-        return Stream(self._with_media(prompt, images, generation_config, options))
+        return Stream(self._request(prompt, generation_config, {"images": images, **options}))
+
+    def plan(
+        self, images: Images | None = None, generation_config: GenerationConfig | None = None, **options: Any
+    ) -> list[MediaCost]:
+        """What `generate` would make of these pictures and `videos`, without running the model."""
+        config, media = self._configure(generation_config, {"images": images, **options})
+        return media_costs(self._model.vision.sight, media, config.max_visual_tokens)
 
     def encode_image(
-        self, image: ImageSource, *, detail: str = "auto", max_visual_tokens: int | None = None
+        self,
+        image: ImageSource,
+        *,
+        detail: str = "auto",
+        max_visual_tokens: int | None = None,
+        pages: Pages | None = None,
     ) -> EncodedImage:
         """Run the encoder once, for a picture that many prompts will use."""
-        model, picture = self._model, open_picture(image)
-        GenerationConfig(detail=detail, max_visual_tokens=max_visual_tokens).validate()
-        [plan] = plan_pictures(model.vision.family, [picture], detail, max_visual_tokens)
-        rows = model.vision.encode(picture.load(), plan, model.adapters.select(None), PerfMetrics())
-        return EncodedImage(np.concatenate(list(rows)), picture.size, plan, model.fingerprint)
+        options = {"images": [image], "detail": detail, "max_visual_tokens": max_visual_tokens, "pages": pages}
+        model, (config, media) = self._model, self._configure(None, options)
+        item, *others = plan_media(model.vision.sight, media, max_visual_tokens)
+        if others:
+            raise InputError(f"encode_image takes one picture, not {1 + len(others)}. For a document, set pages.")
+        [rows] = PromptEncoder(model, model.adapters.select(config.adapters), PerfMetrics()).shots(item)
+        return EncodedImage(rows, item.visual.name, item.visual.size, item.plan, model.encoder_id(config.adapters))
 
-    def _with_media(
-        self, prompt: str | Messages, images: Images | None, config: GenerationConfig | None, options: dict[str, Any]
-    ) -> Request:
-        metrics = PerfMetrics(self._model.load_time)
-        visuals = open_visuals(options.pop("image", None), "image") + open_visuals(images, "images")
-        return self._request(prompt, visuals, metrics, config, options)
+    def _configure(
+        self, config: GenerationConfig | None, options: dict[str, Any]
+    ) -> tuple[GenerationConfig, list[Attachment]]:
+        """Untagged videos go before pictures, as in openvino.genai."""
+        image, images, videos, metadata = (
+            options.pop(name, None) for name in ("image", "images", "videos", "videos_metadata")
+        )
+        config, _ = super()._configure(config, options)
+        return config, [
+            *attach_videos(videos, metadata, config),
+            *attach_images(image, config, "image"),
+            *attach_images(images, config),
+        ]

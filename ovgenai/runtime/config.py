@@ -11,6 +11,8 @@ from typing import Any
 
 from ovgenai.errors import InputError, check_choice, check_count, unknown_option
 from ovgenai.families.base import DETAILS
+from ovgenai.media.pages import Pages
+from ovgenai.media.video import MAX_FRAMES
 from ovgenai.runtime.adapters import AdapterConfig
 from ovgenai.runtime.grammar import StructuredOutputConfig
 from ovgenai.settings import Settings
@@ -82,6 +84,13 @@ class GenerationConfig:
 
     detail: str = "auto"
     max_visual_tokens: int | None = None
+    pages: Pages | None = None
+    fps: float | None = None
+    max_frames: int | None = None
+    min_frame_change: float = 0
+    static_pruning_ratio: float = 0
+    pruning_ratio: float = 0
+    relevance_weight: float = 0.5
 
     def __init__(self, json_path: str | os.PathLike[str] | None = None, **options: Any) -> None:
         for option in fields(self):
@@ -126,8 +135,12 @@ class GenerationConfig:
     def is_greedy_decoding(self) -> bool:
         return not self.is_beam_search() and not self.is_multinomial()
 
+    def has_one_sequence(self) -> bool:
+        return self.num_beams == self.num_return_sequences == 1
+
     def validate(self) -> None:
         self._check_fields()
+        self._check_media_fields()
         if self.is_beam_search():
             if self.do_sample:
                 raise InputError("Beam search does not sample. Set do_sample=False, or num_beams=1.")
@@ -169,18 +182,34 @@ class GenerationConfig:
                 raise InputError(f"{name} is a {type(getattr(self, name)).__name__}; use an ovgenai.{kind.__name__}.")
         if self.structured_output_config:
             self.structured_output_config.validate()
+
+    def _check_media_fields(self) -> None:
         check_choice("detail", self.detail, DETAILS)
         if self.max_visual_tokens is not None:
             check_count("max_visual_tokens", self.max_visual_tokens)
+        if self.max_frames is not None:
+            check_count("max_frames", self.max_frames)
+            self._check_range("max_frames", 1, MAX_FRAMES)
+        if self.fps is not None:
+            self._check_range("fps", 0, 10_000, low_excluded=True)
+        self._check_range("min_frame_change", 0, 255)
+        self._check_range("relevance_weight", 0, 1)
+        for name in ("pruning_ratio", "static_pruning_ratio"):
+            if 0 < _as_number(getattr(self, name)) < 1:
+                raise InputError(f"{name} is {getattr(self, name)}, but it is a percentage. For half, use 50.")
+            self._check_range(name, 0, 99)
 
     def _check_range(self, name: str, low: float, high: float, *, low_excluded: bool = False) -> None:
         value = getattr(self, name)
-        inside = isinstance(value, Real) and math.isfinite(value) and low <= float(value) <= high
-        if not inside or (low_excluded and value == low):
+        if not low <= _as_number(value) <= high or value == math.inf or (low_excluded and value == low):
             upper = f" and at most {high}" if high < math.inf else ""
             raise InputError(
                 f"{name} is {value!r}; use a number {'above' if low_excluded else 'of at least'} {low}{upper}."
             )
+
+
+def _as_number(value: object) -> float:
+    return float(value) if isinstance(value, Real) else math.nan
 
 
 def resolve_config(

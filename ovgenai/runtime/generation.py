@@ -8,12 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ovgenai.errors import InputError
 from ovgenai.runtime.answer import Answer
-from ovgenai.runtime.assembly import Draft, encode_prompt
+from ovgenai.runtime.assembly import Draft
 from ovgenai.runtime.config import UNLIMITED, GenerationConfig
+from ovgenai.runtime.encoding import PromptEncoder
 from ovgenai.runtime.engine import Sequence
 from ovgenai.runtime.metrics import PerfMetrics
 from ovgenai.runtime.model import LoadedModel
+from ovgenai.runtime.regions import KeptRegions
 from ovgenai.runtime.results import DecodedResults, GenerationFinishReason, Usage
 from ovgenai.runtime.search import BeamSearch, Sampling, Search
 
@@ -48,6 +51,8 @@ class Request:
 
     def __post_init__(self) -> None:
         self._adapters = self.model.adapters.select(self.config.adapters)
+        if self.model.has_extra_outputs and not self.config.has_one_sequence():
+            raise InputError("extra_outputs are for a single sequence. Set num_beams and num_return_sequences to 1.")
         self._constraint = None
         if structure := self.config.structured_output_config:
             with self.metrics.timing("grammar"):
@@ -56,10 +61,11 @@ class Request:
     def steps(self) -> Generator[Step, None, None]:
         """Run to the end or until cancelled, and leave the outcome in `result`."""
         search: Search | None = None
+        encoder = PromptEncoder(self.model, self._adapters, self.metrics, self._check_cancelled)
         prompt, cached, extra_outputs = None, 0, {}
         try:
             with suppress(_Cancelled):
-                prompt = encode_prompt(self.model, self.draft, self._adapters, self.metrics, self._check_cancelled)
+                prompt = encoder.encode(self.draft)
                 self._open.append(first := self.model.engine.open(prompt, self._adapters))
                 cached, limit = first.fed, self._token_limit(len(prompt))
                 answer = Answer(first, self.config, self.model.tokenizer.codec, limit, self._constraint, self.metrics)
@@ -71,7 +77,7 @@ class Request:
         answers = search.answers() if search else []
         generated = sum(len(answer.sequence.tokens) for answer in answers)
         usage = Usage(len(prompt), prompt.visual_tokens, cached, generated) if prompt else Usage()
-        self._conclude(answers, usage, extra_outputs)
+        self._conclude(answers, usage, extra_outputs, encoder.regions)
         if self.on_answer and not self.cancelled:
             self.on_answer(answers[0].text)
 
@@ -117,7 +123,9 @@ class Request:
                 self.model.engine.release(sequence)
         self._open = kept
 
-    def _conclude(self, answers: list[Answer], usage: Usage, extra_outputs: dict[str, np.ndarray]) -> None:
+    def _conclude(
+        self, answers: list[Answer], usage: Usage, extra_outputs: dict[str, np.ndarray], regions: list[KeptRegions]
+    ) -> None:
         metrics = self.metrics
         metrics.input_tokens, metrics.generated_tokens = usage.prompt_tokens, usage.completion_tokens
         metrics.record("generate", metrics.called)
@@ -130,4 +138,5 @@ class Request:
             usage=usage,
             perf_metrics=metrics,
             extra_outputs=extra_outputs,
+            kept_regions=regions,
         )

@@ -1,4 +1,4 @@
-"""Reports on a package and on what pictures would cost, without generating anything."""
+"""Reports on a package, without generating anything."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,12 +6,9 @@ from typing import Any
 
 import openvino as ov
 
-from ovgenai.errors import InputError
-from ovgenai.families.registry import read_vision_family
 from ovgenai.graphs.fusion import PIXEL_VALUES, TILES
 from ovgenai.graphs.surgery import tensors
 from ovgenai.package.manifest import Package
-from ovgenai.runtime.budget import plan_pictures
 
 _FUSED = ("ScaledDotProductAttention", "RoPE", "RMS", "MVN", "FullyConnected")
 _COMPRESSED = (ov.Type.i8, ov.Type.u8, ov.Type.i4, ov.Type.u4, ov.Type.f16)
@@ -51,22 +48,3 @@ def describe_package(package: Package) -> dict[str, Any]:
 
 def _ports(ports: Sequence[ov.Output]) -> dict[str, str]:
     return {port.any_name: f"{port.get_element_type().get_type_name()} {port.get_partial_shape()}" for port in ports}
-
-
-def describe_pictures(
-    package: Package, pictures: Sequence[Any], detail: str, limit: int | None
-) -> list[dict[str, Any]]:
-    if not pictures:
-        return []
-    if not (family := read_vision_family(package.folder)):
-        raise InputError(f"{package.folder} is a text model, so it takes no pictures.")
-    return [
-        {
-            "name": picture.name,
-            "size": str(picture.size),
-            "resized": list(dict.fromkeys(map(str, plan.sizes))),
-            "tiles": len(plan.tiles),
-            "visual_tokens": plan.tokens,
-        }
-        for picture, plan in zip(pictures, plan_pictures(family, pictures, detail, limit), strict=True)
-    ]

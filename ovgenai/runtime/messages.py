@@ -2,21 +2,16 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-import numpy as np
-import openvino as ov
-
 from ovgenai.errors import InputError
-from ovgenai.media.images import ImageSource, Picture, open_picture
-from ovgenai.runtime.vision import EncodedImage
+from ovgenai.runtime.attachments import Attachment
 
-Visual: TypeAlias = Picture | EncodedImage
-Part: TypeAlias = str | Visual
-Images: TypeAlias = ImageSource | EncodedImage | Sequence[ImageSource | EncodedImage]
+Part: TypeAlias = str | Attachment
 
-MAX_PICTURES = 4096
+_NUMBERED = r"<ov_genai_{}_([0-9]{{1,9}})>"
+_ANY_MEDIA = "<__media__>"
 
 
 @dataclass(frozen=True)
@@ -25,6 +20,14 @@ class Message:
     parts: list[Part]
     others: Mapping[str, Any] = field(default_factory=dict)
     """Further keys for the template, such as `tool_calls`."""
+
+    @property
+    def attachments(self) -> list[Attachment]:
+        return [part for part in self.parts if isinstance(part, Attachment)]
+
+    @property
+    def text(self) -> str:
+        return "".join(part for part in self.parts if isinstance(part, str))
 
 
 @dataclass(frozen=True)
@@ -35,63 +38,54 @@ class Conversation:
     is_raw: bool = False
     """One message that is the whole prompt: no template is applied, and control tokens count."""
 
-    @property
-    def visuals(self) -> list[Visual]:
-        return [part for message in self.messages for part in message.parts if not isinstance(part, str)]
 
+def place_media(
+    prompt: str, media: Sequence[Attachment], own_tags: Mapping[str, str], earlier: Sequence[Message]
+) -> list[Part]:
+    """Put the media where the prompt's tags are, or else in front. Without media of its kind, a tag is ordinary text.
 
-def kept(visual: Visual) -> Visual:
-    """As it is now, for later turns: by then its file or array may have changed."""
-    if isinstance(visual, EncodedImage):
-        return visual
-    pixels = visual.load().copy()
-    return replace(visual, load=lambda: pixels)
-
-
-def open_visuals(images: Images | None, name: str = "images") -> list[Visual]:
-    """One picture, a list of them, or a batch `[N, H, W, 3]`."""
-    sources: list[Any] = []
-    for source in [] if images is None else images if isinstance(images, list | tuple) else [images]:
-        array = source.data if isinstance(source, ov.Tensor) else source
-        sources += list(array) if isinstance(array, np.ndarray) and array.ndim == 4 and array.size else [source]
-    if len(sources) > MAX_PICTURES:
-        raise InputError(f"The request has {len(sources)} pictures; the limit is {MAX_PICTURES}. Split it.")
-    return [
-        source if isinstance(source, EncodedImage) else open_picture(source, f"{name}[{index}]")
-        for index, source in enumerate(sources)
-    ]
-
-
-def place_media(prompt: str, visuals: Sequence[Visual], placeholder: str, earlier: int = 0) -> list[Part]:
-    """Put the media where the prompt's tags are, or else in front. Without media, a tag is ordinary text.
-
-    In a chat with `earlier` pictures, numbers may count on from those.
+    `own_tags` are the family's, by kind. In a chat, numbered tags may count on from the `earlier` messages' media.
     """
-    if not visuals:
-        return [prompt]
-    pieces = re.split(rf"(<ov_genai_image_[0-9]{{1,9}}>|<__media__>|{re.escape(placeholder) or '(?!)'})", prompt)
-    texts, tags = pieces[::2], pieces[1::2]
-    if not tags:
-        return [*visuals, prompt]
-    order = _tagged_order(tags, len(visuals), earlier)
-    parts: list[Part] = [texts[0]]
-    for index, text in zip(order, texts[1:], strict=True):
-        parts += [visuals[index], text]
-    return [part for part in parts if part != ""]
+    placed: list[tuple[re.Match[str], Attachment]] = []
+    if media and (tags := list(re.finditer(_ANY_MEDIA, prompt))):
+        placed = _in_order(tags, media, "media")
+    for kind, noun in (("image", "pictures"), ("video", "videos")):
+        if not (ours := [attachment for attachment in media if attachment.kind == kind]):
+            continue
+        own = list(re.finditer(re.escape(own_tags[kind]), prompt)) if own_tags.get(kind) else []
+        numbered = list(re.finditer(_NUMBERED.format(kind), prompt))
+        if bool(own) + bool(numbered) + (_ANY_MEDIA in prompt) > 1:
+            raise InputError(f"The prompt mixes several kinds of tag for its {noun}. Use one kind.")
+        before = sum(attachment.kind == kind for message in earlier for attachment in message.attachments)
+        placed += _in_order(own, ours, noun) if own else _by_number(numbered, ours, noun, before) if numbered else []
+    tagged = {attachment for _, attachment in placed}
+    parts: list[Part] = [attachment for attachment in media if attachment not in tagged]
+    end = 0
+    for tag, attachment in sorted(placed, key=lambda pair: pair[0].start()):
+        parts += [prompt[end : tag.start()], attachment]
+        end = tag.end()
+    return [part for part in [*parts, prompt[end:]] if part != ""] or [""]
 
 
-def _tagged_order(tags: list[str], count: int, earlier: int) -> list[int]:
-    numbered = [int(match[1]) for tag in tags if (match := re.fullmatch(r"<ov_genai_image_(\d+)>", tag))]
-    if not numbered:
-        if len(tags) != count:
-            raise InputError(f"The prompt has {len(tags)} {tags[0]} tags for {count} pictures. Give one tag for each.")
-        return list(range(count))
-    if len(numbered) != len(tags):
-        raise InputError("The prompt mixes <ov_genai_image_N> with other media tags. Use one kind.")
-    if min(numbered) == earlier:
-        numbered = [number - earlier for number in numbered]
-    if max(numbered) >= count:
-        raise InputError(f"The prompt has <ov_genai_image_{max(numbered)}>, but {count} pictures. Tags count from 0.")
-    if untagged := set(range(count)) - set(numbered):
-        raise InputError(f"The prompt has no <ov_genai_image_{min(untagged)}>. Tag every picture, or none.")
-    return numbered
+def _in_order(
+    tags: list[re.Match[str]], media: Sequence[Attachment], noun: str
+) -> list[tuple[re.Match[str], Attachment]]:
+    if len(tags) != len(media):
+        raise InputError(
+            f"The prompt has {len(tags)} {tags[0][0]} tags for {len(media)} {noun}. Give one tag for each."
+        )
+    return list(zip(tags, media, strict=True))
+
+
+def _by_number(
+    tags: list[re.Match[str]], media: list[Attachment], noun: str, before: int
+) -> list[tuple[re.Match[str], Attachment]]:
+    numbers = [int(tag[1]) for tag in tags]
+    first = before if min(numbers) == before else 0
+    if max(numbers) >= first + len(media):
+        raise InputError(
+            f"The prompt has <ov_genai_{media[0].kind}_{max(numbers)}>, but {len(media)} {noun}. Tags count from 0."
+        )
+    if untagged := set(range(first, first + len(media))) - set(numbers):
+        raise InputError(f"The prompt has no <ov_genai_{media[0].kind}_{min(untagged)}>. Tag all {noun}, or none.")
+    return [(tag, media[number - first]) for tag, number in zip(tags, numbers, strict=True)]

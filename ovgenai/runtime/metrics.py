@@ -33,18 +33,22 @@ class PerfMetrics:
     durations: defaultdict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     """Every measurement, by stage."""
     tiles: int = 0
-    cached_tiles: int = 0
-    """Those of `tiles` that did not need the encoder."""
+    encoded_tiles: int = 0
     called: float = field(default_factory=time.perf_counter, repr=False, compare=False)
 
     def __add__(self, other: Self) -> Self:
         durations = defaultdict(list, {stage: list(times) for stage, times in self.durations.items()})
         for stage, times in other.durations.items():
             durations[stage] += times
-        counts = ("input_tokens", "generated_tokens", "tiles", "cached_tiles")
+        counts = ("input_tokens", "generated_tokens", "tiles", "encoded_tiles")
         return replace(
             self, durations=durations, **{name: getattr(self, name) + getattr(other, name) for name in counts}
         )
+
+    @property
+    def cached_tiles(self) -> int:
+        """Those of `tiles` that did not need the encoder."""
+        return self.tiles - self.encoded_tiles
 
     def record(self, stage: str, since: float) -> float:
         """Note the time since the clock read `since`, and return the clock."""

@@ -8,11 +8,11 @@ import numpy as np
 import openvino as ov
 
 from ovgenai.errors import InputError
-from ovgenai.families.registry import read_vision_family
+from ovgenai.families.registry import read_sight
 from ovgenai.graphs.split import stage_components
 from ovgenai.package import manifest
 from ovgenai.package.manifest import Package
-from ovgenai.runtime.adapters import InstalledAdapters
+from ovgenai.runtime.adapters import AdapterConfig, InstalledAdapters
 from ovgenai.runtime.chat_tokenizer import ChatTokenizer
 from ovgenai.runtime.config import GenerationConfig
 from ovgenai.runtime.devices import Compiler
@@ -31,14 +31,16 @@ class LoadedModel:
     def __init__(self, package: Package, options: LoadOptions, tokenizer: ChatTokenizer | None = None) -> None:
         start = time.perf_counter()
         self.fingerprint, self._facts = package.fingerprint, package.decoder
-        self.vision_family = family = read_vision_family(package.folder)
-        components = stage_components(manifest.DECODER if family else manifest.TEXT_DECODER, package.components)
-        self.compiler = compiler = Compiler(options, stages=len(components), sees=family is not None)
+        self.sight = sight = read_sight(package.folder)
+        components = stage_components(manifest.DECODER if sight else manifest.TEXT_DECODER, package.components)
+        self.compiler = compiler = Compiler(options, stages=len(components), sees=sight is not None)
         roles = stage_roles(len(components))
         placements = [compiler.placements[role] for role in roles]
         self.max_prompt, self.capacity = token_limits(self._facts, placements)
         """The most tokens of a prompt, and of a prompt with its answer."""
-        self.tokenizer = tokenizer or ChatTokenizer(package.folder, [family.placeholder] if family else [])
+        self.tokenizer = tokenizer or ChatTokenizer(
+            package.folder, [*filter(None, sight.tags.values())] if sight else []
+        )
         self.defaults = self._read_defaults(package)
         self.adapters = InstalledAdapters(options.adapters)
 
@@ -46,15 +48,16 @@ class LoadedModel:
             self.adapters.install(graph := package.read_graph(compiler.core, component))
             return graph
 
-        vision = read(manifest.VISION) if family else None
+        vision = read(manifest.VISION) if sight else None
         graphs = [read(component) for component in components]
         self.adapters.check_installed()
         extra = prepare_stages(graphs, placements, options.extra_outputs)
+        self.has_extra_outputs = bool(extra)
         self._vision, embed = None, None
         with ThreadPoolExecutor() as threads:
             compiled = threads.map(compiler.compile, graphs, roles)
-            if family:
-                self._vision = VisionEncoder(family, vision, compiler, options)
+            if sight:
+                self._vision = VisionEncoder(sight, vision, compiler, options)
                 embedder = compiler.compile(package.read_graph(compiler.core, manifest.EMBEDDINGS), EMBEDDER)
                 embed = partial(_embed, RequestPool(embedder, "token embedding"))
             self.stages = [RequestPool(stage, stage.role) for stage in compiled]
@@ -70,6 +73,10 @@ class LoadedModel:
         if self._vision is None:
             raise InputError("This is a text model, so it takes no pictures. Use a vision-language model.")
         return self._vision
+
+    def encoder_id(self, adapters: AdapterConfig | None) -> str:
+        """Equal where the same picture gives the same rows."""
+        return self.fingerprint + self.vision.adapter_key(self.adapters.select(adapters))
 
     @cached_property
     def grammars(self) -> GrammarCompiler:

@@ -3,72 +3,86 @@
 import base64
 import binascii
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from itertools import chain, islice
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from ovgenai.errors import InputError
+from ovgenai.runtime.attachments import Attachment, attach_images, attach_videos
+from ovgenai.runtime.config import GenerationConfig
 from ovgenai.runtime.history import ChatHistory
-from ovgenai.runtime.messages import Conversation, Message, Part, Visual, kept, open_visuals
+from ovgenai.runtime.messages import Conversation, Message, Part
 
-_SOURCE_KEYS = ("image", "image_url", "url", "path")
+_KINDS = ("video", "image")
 
 
-def read_history(history: ChatHistory, visuals: Sequence[Visual], *, remember: bool) -> Conversation:
-    """`visuals` fill the parts that name no source. Without such parts they go in front of the last user message."""
+class _Gap(NamedTuple):
+    """A media part that names no source."""
+
+    kind: str
+
+
+def read_history(history: ChatHistory, given: Sequence[Attachment], config: GenerationConfig) -> Conversation:
+    """`given` fill the parts that name no source. Without such parts they go in front of the last user message."""
     if not history:
         raise InputError("There are no messages. Give at least one.")
-    contents = [list(_content(message, f"messages[{index}]")) for index, message in enumerate(history)]
-    media = _bind(history, [content.count(None) for content in contents], [kept(v) if remember else v for v in visuals])
+    contents = [list(_content(message, f"messages[{index}]", config)) for index, message in enumerate(history)]
+    bound = {kind: _bind(history, contents, kind, [item for item in given if item.kind == kind]) for kind in _KINDS}
     messages = []
-    for message, content, bound in zip(history, contents, media, strict=True):
-        supply = iter(bound)
-        parts = [next(supply) if part is None else part for part in content]
+    for index, (message, content) in enumerate(zip(history, contents, strict=True)):
+        supply = {kind: iter(bound[kind][index]) for kind in _KINDS}
+        parts = [next(supply[part.kind]) if isinstance(part, _Gap) else part for part in content]
         others = {key: value for key, value in message.items() if key not in ("role", "content")}
-        messages.append(Message(message["role"], [*supply, *parts], others))
-    history._media = media
+        messages.append(Message(message["role"], [*chain(*supply.values()), *parts], others))
+    history._media = [list(chain(*kinds)) for kinds in zip(*bound.values(), strict=True)]
     return Conversation(messages, history.get_tools(), history.get_extra_context())
 
 
-def _bind(history: ChatHistory, gaps: list[int], visuals: list[Visual]) -> list[list[Visual]]:
-    media = list(history._media)
+def _bind(
+    history: ChatHistory, contents: list[list[Part | _Gap]], kind: str, given: list[Attachment]
+) -> list[list[Attachment]]:
+    """Each message's attachments of one kind."""
+    media = [[item for item in remembered if item.kind == kind] for remembered in history._media]
+    gaps = [content.count(_Gap(kind)) for content in contents]
     last = max((index for index, message in enumerate(history) if message["role"] == "user"), default=len(media) - 1)
-    if visuals:  # asking again replaces, and does not add to, what the earlier call bound
+    if given:  # asking again replaces, and does not add to, what the earlier call bound
         media = [
-            [] if index == last or (gaps[index] and sum(gaps) == len(visuals)) else old
-            for index, old in enumerate(media)
+            [] if index == last or (gaps[index] and sum(gaps) == len(given)) else old for index, old in enumerate(media)
         ]
     missing = [max(0, wanted - len(bound)) for wanted, bound in zip(gaps, media, strict=True)]
     if not any(missing):
-        media[last] = visuals or media[last]
+        media[last] = given or media[last]
         return media
-    if sum(missing) != len(visuals):
+    if sum(missing) != len(given):
         raise InputError(
-            f"The messages have {sum(missing)} media parts without a source, but {len(visuals)} were given."
+            f"The messages have {sum(missing)} {kind} parts without a source, but {len(given)} were given."
         )
-    supply = iter(visuals)
-    return [[*bound, *(next(supply) for _ in range(count))] for bound, count in zip(media, missing, strict=True)]
+    supply = iter(given)
+    return [[*bound, *islice(supply, count)] for bound, count in zip(media, missing, strict=True)]
 
 
-def _content(message: Mapping[str, Any], where: str) -> Iterator[Part | None]:
-    """None stands for a media part without a source."""
+def _content(message: Mapping[str, Any], where: str, config: GenerationConfig) -> Iterator[Part | _Gap]:
     if not isinstance(message.get("role"), str):
         raise InputError(f"{where} has no role. Give user, assistant, system or tool.")
     content = message.get("content")
     if content is None and "tool_calls" not in message:
         raise InputError(f"{where} has no content. Give a string or a list of parts.")
     for index, part in enumerate(content if isinstance(content, list | tuple) else [content or ""]):
-        kind = part.get("type") if isinstance(part, Mapping) else None
+        kind, name = (
+            str(part.get("type")).removesuffix("_url") if isinstance(part, Mapping) else "",
+            f"{where}.content[{index}]",
+        )
         if isinstance(part, str) or (kind == "text" and isinstance(part.get("text"), str)):
             yield part if isinstance(part, str) else part["text"]
-        elif kind in ("image", "image_url"):
-            source = next((part[key] for key in _SOURCE_KEYS if part.get(key) is not None), None)
-            name = f"{where}.content[{index}]"
-            yield from [None] if source is None else open_visuals(_resolved(source, name), name)
+        elif kind not in _KINDS:
+            raise InputError(f'{name} is not a part that ovgenai reads, such as {{"type": "text", "text": "..."}}.')
+        elif not (sources := [part[key] for key in (kind, f"{kind}_url", "url", "path") if part.get(key) is not None]):
+            yield _Gap(kind)
+        elif kind == "image":
+            yield from attach_images(_resolved(sources[0], name), config, name)
         else:
-            raise InputError(
-                f'{where}.content[{index}] is not a part that ovgenai reads, such as {{"type": "text", "text": "..."}}.'
-            )
+            yield from attach_videos([_resolved(sources[0], name)], [{"fps": part.get("fps")}], config, name)
 
 
 def _resolved(source: Any, where: str) -> Any:

@@ -39,10 +39,14 @@ class MediaChunk:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def pruned(self, kept: np.ndarray) -> "MediaChunk":
+        """The rows that stay keep their positions, and so does all that follows."""
+        return self if kept.all() else MediaChunk(self.rows[kept], self.positions[:, kept], self.advance)
+
     @property
     def keys(self) -> np.ndarray:
         """Negative, so never a token id. Drawn from a hash of the content, which covers all that shaped it."""
-        content = blake3(np.ascontiguousarray(self.rows).view(np.uint8).data.cast("B"))
+        content = blake3(self.rows.tobytes())
         content.update(self.positions.tobytes() + str(self.advance).encode())
         return np.frombuffer(content.digest(8 * len(self)), np.int64) | np.iinfo(np.int64).min
 

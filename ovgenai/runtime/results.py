@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ovgenai.runtime.metrics import PerfMetrics
+from ovgenai.runtime.regions import KeptRegions
 
 
 class GenerationFinishReason(Enum):
@@ -51,6 +52,8 @@ class DecodedResults:
     usage: Usage
     perf_metrics: PerfMetrics
     extra_outputs: dict[str, np.ndarray] = field(default_factory=dict)
+    kept_regions: list[KeptRegions] = field(default_factory=list)
+    """One for each picture and video of the prompt, if any was pruned."""
 
     @property
     def tokens(self) -> list[list[int]]:

@@ -14,9 +14,9 @@ def smoke_run(package: Package) -> None:
     """Raises if a graph does not compile or run, or gives values that are not finite."""
     model = LoadedModel(package, LoadOptions(precision="f32", preprocess="fused"))
     chunks: list[TextChunk | MediaChunk] = [TextChunk(np.arange(3))]
-    if family := model.vision_family:
-        pixels = np.random.default_rng(0).integers(0, 256, (40, 50, 3), np.uint8)
-        plan = family.plan(Size(40, 50), "low")
+    if model.sight:
+        pixels = np.random.default_rng(0).integers(0, 256, (1, 40, 50, 3), np.uint8)
+        plan = model.sight.pictures.plan(Size(40, 50), "low")
         rows = next(model.vision.encode(pixels, plan, {}, PerfMetrics()))[:4]
         chunks.append(MediaChunk(rows, np.arange(len(rows))[None], len(rows)))
     sequence = model.engine.open(Prompt(chunks, model.engine.backend.position_axes), {})

@@ -66,7 +66,7 @@ def _status(returned: object) -> StreamingStatus:
 
 
 def _check_single(request: Request) -> None:
-    if request.config.is_beam_search() or request.config.num_return_sequences > 1:
+    if not request.config.has_one_sequence():
         raise InputError("Only a single answer can be streamed. Drop the streamer, or the beams and extra sequences.")
 
 

@@ -114,7 +114,7 @@ def test_a_tag_in_a_message_is_text(vlm):
         ([{"content": "Hi"}], r"messages\[0\] has no role"),
         ([{"role": "user"}], r"messages\[0\] has no content"),
         ([{"role": "user", "content": [{"type": "smell"}]}], r"messages\[0\].content\[0\]"),
-        ([user("Hi", [A])], "1 media parts without a source, but 0"),
+        ([user("Hi", [A])], "1 image parts without a source, but 0"),
         ([{"role": "user", "content": [{"type": "image_url", "image_url": "http://localhost/a.png"}]}], "Download it"),
         ([{"role": "user", "content": [{"type": "image", "url": "data:image/png;base64,A"}]}], "not a base64"),
     ],

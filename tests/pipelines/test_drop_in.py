@@ -58,7 +58,7 @@ def test_every_field_of_their_config_is_known_with_their_default():
     theirs, ours = openvino_genai.GenerationConfig(), ovgenai.GenerationConfig()
     for name in dir(theirs):
         value = getattr(theirs, name)
-        if not name.startswith("_") and not callable(value) and name not in ("pruning_ratio", "relevance_weight"):
+        if not name.startswith("_") and not callable(value):
             assert str(getattr(ours, name, value)) == str(value), name
             setattr(ours, name, value)
 

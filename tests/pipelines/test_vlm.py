@@ -29,7 +29,7 @@ def test_tags_place_pictures(checkpoint, vlm, name):
         {"type": "image"},
     ]
     expected = reference.greedy(checkpoint(name), [{"role": "user", "content": content}], [B, A], 8)
-    own = vlm(name)._model.vision_family.placeholder
+    own = vlm(name)._model.sight.pictures.placeholder
     for prompt, images in (
         ("Is <ov_genai_image_1> like <ov_genai_image_0>", [A, B]),
         ("Is <__media__> like <__media__>", [B, A]),
@@ -121,7 +121,7 @@ def test_fast_resize_is_near_the_reference_but_not_it(vlm):
 
 def test_genais_variable_chooses_the_host_path(package, monkeypatch):
     monkeypatch.setenv("VISION_PREPROCESS", "CPP")
-    assert ovgenai.VLMPipeline(package("qwen2_vl"))._model.vision._tiler is None
+    assert "pixel_values" in ovgenai.VLMPipeline(package("qwen2_vl"))._model.vision._encoder.inputs
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,11 @@ def _inputs(processor, messages, images, options):
 def greedy(checkpoint, messages, images=(), max_new_tokens=16, **processor_options):
     """Answer a conversation, or a prompt that follows the pictures (arrays or PIL images) in one user turn."""
     model, processor = load(checkpoint)
-    inputs = _inputs(processor, messages, images, processor_options)
+    return greedy_from(model, processor, _inputs(processor, messages, images, processor_options), max_new_tokens)
+
+
+@torch.no_grad()
+def greedy_from(model, processor, inputs, max_new_tokens):
     output = model.generate(
         **inputs, max_new_tokens=max_new_tokens, do_sample=False, output_scores=True, return_dict_in_generate=True
     )

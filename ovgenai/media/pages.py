@@ -1,0 +1,98 @@
+"""The pages of a PDF or a multi-page TIFF, as pictures."""
+
+import io
+import math
+import os
+import re
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ovgenai.errors import InputError
+from ovgenai.media.images import ImageSource, Picture, checked_size, open_picture, tiff_pages
+
+MAX_PAGES = 4096
+PDF_DPI = 150
+_LONGEST_SIDE = 4096
+"""A poster or a plan is drawn no larger."""
+_PDFIUM = threading.RLock()
+"""PDFium is not thread-safe, even across documents."""
+
+Pages: TypeAlias = str | int | Sequence[int]
+"""Counted from 1: `"1-3,7,10-"`, a number, or a list of numbers."""
+
+
+def open_pages(source: ImageSource, name: str, pages: Pages | None = None) -> list[Picture]:
+    """The chosen pages of a document. Any other picture is its own only page, whatever `pages` says."""
+    if isinstance(source, str | os.PathLike | bytes):
+        name = name if isinstance(source, bytes) else os.fspath(source)
+        if _is_pdf(source):
+            with _pdf(source, name) as document:
+                return [_pdf_page(source, document, name, page) for page in choose_pages(pages, len(document), name)]
+        if len(frames := tiff_pages(source, name, MAX_PAGES)) > 1:
+            chosen = choose_pages(pages, len(frames), name)
+            return [open_picture(source, f"{name}, page {page}", frames[page - 1]) for page in chosen]
+    return [open_picture(source, name)]
+
+
+def choose_pages(pages: Pages | None, count: int, name: str) -> list[int]:
+    text = (
+        "1-" if pages is None else ",".join(map(str, pages)) if isinstance(pages, list | tuple | range) else str(pages)
+    )
+    chosen: list[int] = []
+    for item in text.split(","):
+        match = re.fullmatch(r"\s*(\d{1,9})\s*(?:([-\u2013])\s*(\d{0,9}))?\s*", item)
+        if not match or not int(match[1]) or (match[3] and int(match[3]) < int(match[1])):
+            raise InputError(f"pages is {pages!r}. Count from 1, as in 1-3,7,10-.")
+        first, last = int(match[1]), int(match[3] or (count if match[2] else match[1]))
+        if max(first, last) > count:
+            raise InputError(
+                f"{name} has {count} pages, so there is no page {max(first, last)}. Change pages (--pages)."
+            )
+        if len(chosen) + last - first >= MAX_PAGES:
+            raise InputError(
+                f"{name}: more than {MAX_PAGES} pages, which is the limit. Choose some with pages (--pages)."
+            )
+        chosen += range(first, last + 1)
+    return chosen
+
+
+def _is_pdf(source: str | os.PathLike[str] | bytes) -> bool:
+    with suppress(OSError, ValueError), io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
+        return file.read(1024).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"%PDF-")
+    return False  # reading it as a picture gives the message
+
+
+@contextmanager
+def _pdf(source: str | os.PathLike[str] | bytes, name: str) -> Iterator[Any]:
+    import pypdfium2 as pdfium
+
+    with _PDFIUM:
+        try:
+            with pdfium.PdfDocument(source if isinstance(source, bytes) else os.fspath(source)) as document:
+                document.init_forms()  # or what was typed into a form is not drawn
+                yield document
+        except (pdfium.PdfiumError, OSError) as error:
+            if getattr(error, "err_code", None) in (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY):
+                raise InputError(f"{name} is locked with a password. Save a copy without one.") from error
+            raise InputError(f"{name} is a damaged or cut PDF, or has no pages. Save or copy it again.") from error
+
+
+def _pdf_page(source: str | os.PathLike[str] | bytes, document: Any, name: str, page: int) -> Picture:
+    points = document.get_page_size(page - 1)
+    scale = min(PDF_DPI / 72, _LONGEST_SIDE / max(*points, 1))
+    width, height = (math.ceil(side * scale) for side in points)
+    label = f"{name}, page {page}"
+    return Picture(label, checked_size(label, height, width), partial(_draw, source, name, page, scale))
+
+
+def _draw(source: str | os.PathLike[str] | bytes, name: str, page: int, scale: float) -> np.ndarray:
+    with _pdf(source, name) as document:
+        bitmap = document[page - 1].render(scale=scale, rev_byteorder=True)
+        pixels = bitmap.to_numpy()[..., :3].copy()
+        bitmap.close()  # under the lock, and not whenever the collector comes by
+        return pixels

@@ -1,0 +1,88 @@
+"""The pictures, documents and videos that come with a request."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+import openvino as ov
+
+from ovgenai.errors import InputError
+from ovgenai.media.images import ImageSource, Picture
+from ovgenai.media.pages import open_pages
+from ovgenai.media.video import Video, VideoSource, open_video
+from ovgenai.runtime.config import GenerationConfig
+from ovgenai.runtime.viewing import Viewing
+from ovgenai.runtime.vision import EncodedImage
+
+Visual: TypeAlias = Picture | Video | EncodedImage
+Images: TypeAlias = ImageSource | EncodedImage | Sequence[ImageSource | EncodedImage]
+Videos: TypeAlias = VideoSource | Sequence[VideoSource]
+
+MAX_ATTACHMENTS = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Attachment:
+    """One thing that the caller gave. A document has a visual for each page."""
+
+    visuals: Sequence[Visual]
+    viewing: Viewing
+    """That of the call which brought it, so that later turns of a chat see it as the first did."""
+
+    @property
+    def kind(self) -> str:
+        return "video" if isinstance(self.visuals[0], Video) else "image"
+
+    def kept(self) -> Self:
+        """As it is now, for later turns: by then its file or array may have changed. A video file is read again."""
+        return replace(self, visuals=[_snapshot(visual) for visual in self.visuals])
+
+
+def _snapshot(visual: Visual) -> Visual:
+    if isinstance(visual, Picture):
+        pixels = visual.load().copy()
+        return replace(visual, load=lambda: pixels)
+    if isinstance(visual, Video) and not visual.is_file:
+        wanted = visual.numbers.tolist()
+        frames = {number: frame.copy() for number, frame in zip(wanted, visual.read(wanted), strict=True)}
+        return replace(visual, read=lambda numbers: (frames[number] for number in numbers))
+    return visual
+
+
+def attach_images(images: Images | None, config: GenerationConfig, name: str = "images") -> list[Attachment]:
+    """One picture or document, a list of them, or a batch `[N, H, W, 3]`."""
+    sources: list[Any] = []
+    for source in _listed(images):
+        array = source.data if isinstance(source, ov.Tensor) else source
+        sources += list(array) if isinstance(array, np.ndarray) and array.ndim == 4 and array.size else [source]
+    _check_count(sources, name)
+    return [
+        Attachment(
+            [source] if isinstance(source, EncodedImage) else open_pages(source, f"{name}[{index}]", config.pages),
+            Viewing.of(config),
+        )
+        for index, source in enumerate(sources)
+    ]
+
+
+def attach_videos(
+    videos: Videos | None, metadata: Any, config: GenerationConfig, name: str = "videos"
+) -> list[Attachment]:
+    sources, metadata = _listed(videos), _listed(metadata)
+    _check_count(sources, name)
+    if metadata and len(metadata) != len(sources):
+        raise InputError(f"There are {len(metadata)} videos_metadata for {len(sources)} videos. Give one for each.")
+    return [
+        Attachment([open_video(source, metadata[index] if metadata else None, f"{name}[{index}]")], Viewing.of(config))
+        for index, source in enumerate(sources)
+    ]
+
+
+def _listed(value: Any) -> list[Any]:
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _check_count(sources: list[Any], name: str) -> None:
+    if len(sources) > MAX_ATTACHMENTS:
+        raise InputError(f"The request has {len(sources)} {name}; the limit is {MAX_ATTACHMENTS}. Split it.")

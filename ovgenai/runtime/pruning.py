@@ -1,0 +1,61 @@
+"""Chooses which visual tokens the language model gets.
+
+`select_diverse` is CDPruner (Zhang et al., arXiv 2506.10967), with openvino.genai's blend of relevance and diversity.
+`select_moving` is Efficient Video Sampling (Bagrov et al., arXiv 2510.14624).
+"""
+
+import math
+
+import numpy as np
+
+_EXHAUSTED = 1e-4
+"""A gain below this is f32 rounding: what is chosen already spans that token."""
+
+
+def kept_count(tokens: int, percent_removed: float) -> int:
+    """Halves round up, and one token always stays."""
+    return max(1, math.floor(tokens * (100 - percent_removed) / 100 + 0.5))
+
+
+def _unit(rows: np.ndarray) -> np.ndarray:
+    return rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-12)
+
+
+def relevance(rows: np.ndarray, question: np.ndarray | None) -> np.ndarray:
+    """Each row's likeness to the question, scaled to run from 0 to 1. All 1 where there is nothing to tell them by."""
+    cosines = np.zeros(len(rows)) if question is None else (_unit(rows) @ _unit(question)).astype(np.float64)
+    return (cosines - cosines.min()) / np.ptp(cosines) if np.ptp(cosines) > 1e-6 else np.ones(len(rows))
+
+
+def select_diverse(rows: np.ndarray, scores: np.ndarray, weight: float, count: int) -> np.ndarray:
+    """Greedily, the `count` rows that make the determinant of their kernel largest; in their own order.
+
+    The kernel is `cos(i, j) * (1 - weight + weight * scores[i] * scores[j])`. It is never built: a Cholesky
+    factorisation grows by one kernel row for each pick. Once the picks span all other rows, as with blank paper or
+    more picks than dimensions, a new round starts on those that are left.
+    """
+    if count >= len(rows):
+        return np.arange(len(rows))
+    unit, own = _unit(rows), 1 - weight + weight * scores**2
+    factors = np.empty((count, len(rows)), np.float32)
+    taken, gains, depth = np.zeros(len(rows), bool), own.copy(), 0
+    for _ in range(count):
+        if gains.max() < _EXHAUSTED:
+            gains, depth = np.where(taken, -np.inf, own), 0
+        pick = int(gains.argmax())
+        if gains[pick] >= _EXHAUSTED:
+            similarity = (unit @ unit[pick]) * (1 - weight + weight * scores * scores[pick])
+            factors[depth] = (similarity - factors[:depth, pick] @ factors[:depth]) / math.sqrt(gains[pick])
+            gains, depth = gains - factors[depth] ** 2, depth + 1
+        taken[pick], gains[pick] = True, -np.inf
+    return np.flatnonzero(taken)
+
+
+def select_moving(shots: list[np.ndarray], count: int) -> list[np.ndarray]:
+    """For each shot, its rows among the `count` that differ most from the shot before. The first shot stays whole."""
+    novelty = np.full((len(shots), len(shots[0])), np.inf)
+    for index in range(1, len(shots)):
+        novelty[index] = 1 - (_unit(shots[index]) * _unit(shots[index - 1])).sum(1)
+    kept = np.zeros(novelty.size, bool)
+    kept[np.argsort(-novelty.ravel(), kind="stable")[:count]] = True
+    return [np.flatnonzero(row) for row in kept.reshape(novelty.shape)]

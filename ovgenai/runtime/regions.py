@@ -1,0 +1,61 @@
+"""Which parts of a picture or video reached the language model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from PIL import Image
+
+from ovgenai.errors import InputError
+from ovgenai.families.plans import Plan
+from ovgenai.media.images import Size
+
+_DIMMED = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class KeptRegions:
+    name: str
+    size: Size
+    """Of the original, upright."""
+    token_boxes: np.ndarray = field(repr=False)
+    """`[tokens, 4]`: the left, top, right and bottom of each token of a frame, in the original's pixels."""
+    kept: np.ndarray = field(repr=False)
+    """bool `[frames, tokens]`. A picture is one frame, and frames that were encoded together count as their first."""
+    times: list[float]
+    """Of each frame, in seconds."""
+    _load: Callable[[int], np.ndarray] | None = field(repr=False)
+
+    @property
+    def boxes(self) -> np.ndarray:
+        """Of the kept tokens, frame after frame."""
+        return self.token_boxes[np.nonzero(self.kept)[1]]
+
+    def draw(self, frame: int = 0, *, on: Image.Image | None = None) -> Image.Image:
+        """The picture, dark where tokens were dropped; half dark where only the tile's or the overview's was."""
+        if frame not in range(len(self.kept)):
+            raise InputError(f"frame is {frame}, but {self.name} has {len(self.kept)}.")
+        if on is not None:
+            pixels = np.asarray(on.convert("RGB").resize(self.size[::-1]))
+        elif self._load is None:
+            raise InputError("An encoded image no longer has its pixels. Pass the picture as `on`.")
+        else:
+            pixels = self._load(frame)
+        covered, lit = np.zeros((2, *self.size), np.uint8)
+        for (left, top, right, bottom), is_kept in zip(
+            np.rint(self.token_boxes).astype(int), self.kept[frame], strict=True
+        ):
+            covered[top:bottom, left:right] += 1
+            lit[top:bottom, left:right] += is_kept
+        brightness = _DIMMED + (1 - _DIMMED) * lit.astype(np.float32) / np.maximum(covered, 1)
+        return Image.fromarray(np.rint(pixels * brightness[..., None]).astype(np.uint8))
+
+
+def token_boxes(plan: Plan, size: Size) -> np.ndarray:
+    boxes = []
+    for tile in plan.tiles:
+        left, top, right, bottom = tile.box
+        xs, ys = np.linspace(left, right, tile.grid.width + 1), np.linspace(top, bottom, tile.grid.height + 1)
+        row, column = np.indices(tile.grid).reshape(2, -1)
+        boxes.append(np.stack([xs[column], ys[row], xs[column + 1], ys[row + 1]], 1))
+    return np.concatenate(boxes) * (size.width, size.height, size.width, size.height)

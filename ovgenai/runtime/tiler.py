@@ -1,0 +1,49 @@
+"""From frames at their own size to the uint8 tiles that the encoder sees."""
+
+from functools import cached_property
+
+import numpy as np
+import openvino as ov
+
+from ovgenai.families.plans import Plan
+from ovgenai.families.registry import Sight
+from ovgenai.graphs.fusion import FRAMES, SIZES, TILES, fast_tiler, video_resizer
+from ovgenai.graphs.pixels import HostOps
+from ovgenai.graphs.surgery import cut
+from ovgenai.runtime.devices import TILER, Compiler
+from ovgenai.runtime.options import LoadOptions
+from ovgenai.runtime.pool import RequestPool
+
+_FUSED_PIXELS = 32_000_000
+"""Pillow resizes larger pictures: the graph's f32 copy takes about 25 bytes a pixel."""
+
+
+class Tiler:
+    def __init__(self, sight: Sight, graph: ov.Model, compiler: Compiler, options: LoadOptions) -> None:
+        self._steps, self._video_kernel = sight.pictures.preprocessing, sight.video.kernel
+        self._compiler, self._is_fast = compiler, options.resize == "fast"
+        self._pictures = None
+        if options.preprocess == "fused":
+            self._pictures = self._pool(fast_tiler(self._steps) if self._is_fast else cut(graph, outputs=[TILES]))
+
+    def tiles(self, frames: np.ndarray, plan: Plan, *, is_video: bool) -> np.ndarray:
+        """`[tiles, frames of a shot, height, width, 3]`, in the order of the plan's tiles."""
+        sizes = np.array(plan.sizes, np.int64)
+        pool = self._pictures if frames[..., 0].size <= _FUSED_PIXELS else None
+        if is_video and self._video_kernel is not None:
+            for size in sizes[:, None]:
+                host = HostOps(self._video_kernel, width_first=True)
+                frames = self._videos.run({FRAMES: frames, SIZES: size}) if pool else host.resize(frames, size, 0)
+            return frames[None]
+        if pool:
+            tiles = pool.run({FRAMES: frames, SIZES: sizes})
+        else:
+            tiles = self._steps.tiles(HostOps(self._steps.kernel), frames, sizes)
+        return tiles[[tile.index for tile in plan.tiles], None]
+
+    @cached_property
+    def _videos(self) -> RequestPool:
+        return self._pool(video_resizer(None if self._is_fast else self._video_kernel))
+
+    def _pool(self, graph: ov.Model) -> RequestPool:
+        return RequestPool(self._compiler.compile(graph, TILER), "preprocessing")
