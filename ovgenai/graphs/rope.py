@@ -39,8 +39,9 @@ class Rope:
         positions = op.convert(positions, "f32")
         if self.sections:
             ends = np.cumsum(self.sections).tolist()
+            by_axis = unsqueeze(positions, 2)  # not after the Gather: once paged, OpenVINO joins that pair wrongly
             parts = [
-                op.matmul(take(frequencies, end - size, end, 1), unsqueeze(pick(positions, axis), 1), False, False)
+                op.matmul(take(frequencies, end - size, end, 1), pick(by_axis, axis), False, False)
                 for axis, (size, end) in enumerate(zip(self.sections, ends, strict=True))
             ]
             angles = op.concat(parts, 1)

@@ -43,8 +43,8 @@ class Pipeline:
         device = arguments[0] if arguments else options.pop("device", "CPU")
         if isinstance(options.get("scheduler_config"), SchedulerConfig):
             options |= options.pop("scheduler_config")._as_options()
-        if options.pop("prompt_lookup", False) or options.pop("draft_model", None):
-            raise InputError("prompt_lookup and draft_model are not implemented in ovgenai. Leave them out.")
+        if options.pop("draft_model", None):
+            raise InputError("draft_model is not implemented in ovgenai. Leave it out: prompt lookup is on by default.")
         progress, defaults = options.pop("progress", True), options.pop("generation_config", None)
         export_options = {name: options.pop(name) for name in EXPORT_OPTIONS if name in options}
         load = LoadOptions.from_keywords(device, options)

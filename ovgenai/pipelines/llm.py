@@ -1,6 +1,7 @@
 """Text in, text out."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,12 @@ from ovgenai.pipelines.exporting import Model
 from ovgenai.runtime import streaming
 from ovgenai.runtime.assembly import Draft
 from ovgenai.runtime.config import GenerationConfig
-from ovgenai.runtime.results import joined
+from ovgenai.runtime.generation import Request
+from ovgenai.runtime.results import DecodedResults, joined
 from ovgenai.runtime.streaming import Stream, Streamer
 from ovgenai.runtime.tokenizer import TokenizedInputs, Tokenizer
+
+_PROMPTS_AT_ONCE = 16
 
 
 class LLMPipeline(Pipeline):
@@ -43,7 +47,7 @@ class LLMPipeline(Pipeline):
         if len(prompts) > 1 and (streamer is not None or self._chat is not None):
             raise InputError("Several prompts cannot share a streamer or a chat. Give them one at a time.")
         requests = [self._request(prompt, generation_config, options) for prompt in prompts]
-        result = joined([streaming.run(request, streamer) for request in requests])
+        result = joined(_run_together(requests) if len(requests) > 1 else [streaming.run(requests[0], streamer)])
         return result.texts[0] if isinstance(inputs, str) and len(result.texts) == 1 else result
 
     __call__ = generate
@@ -52,6 +56,17 @@ class LLMPipeline(Pipeline):
         self, prompt: str | Messages, generation_config: GenerationConfig | None = None, **options: Any
     ) -> Stream:
         return Stream(self._request(prompt, generation_config, options))
+
+
+def _run_together(requests: list[Request]) -> list[DecodedResults]:
+    """As so many callers, whose steps a batching backend joins."""
+    can_batch = requests[0].model.engine.backend.can_batch
+    with ThreadPoolExecutor(_PROMPTS_AT_ONCE if can_batch else 1) as threads:
+        try:
+            return list(threads.map(lambda request: streaming.run(request, None), requests))
+        finally:  # after an error or Ctrl-C, the others need not finish
+            for request in requests:
+                request.cancelled = True
 
 
 def _prompts(inputs: Any) -> list[Any]:

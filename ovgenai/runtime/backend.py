@@ -32,6 +32,13 @@ class Backend(Protocol):
     shares_prefixes: bool
     """Whether a fork goes its own way. Otherwise forks must be extended together, by equal lengths."""
 
+    can_guess: bool
+    """Whether dropping the last few tokens is cheap enough to do at every step."""
+
+    @property
+    def span_limit(self) -> int | None:
+        """The most tokens that a span should have just now, for the sake of other callers."""
+
     def create(self, adapters: Mapping[str, np.ndarray]) -> Slot:
         """`adapters` are further inputs, the same for all of the slot's life."""
 

@@ -25,9 +25,7 @@ _FROM_CHECKPOINT = (
     *("repetition_penalty", "no_repeat_ngram_size", "num_beams", "length_penalty"),
 )
 _NOT_IMPLEMENTED = {
-    "num_assistant_tokens": 0,
     "assistant_confidence_threshold": 0,
-    "max_ngram_size": 0,
     "branching_factor": 1,
     "tree_depth": 0,
     "parsers": [],
@@ -75,6 +73,9 @@ class GenerationConfig:
     diversity_penalty: float = 0.0
     length_penalty: float = 1.0
     stop_criteria: StopCriteria = StopCriteria.HEURISTIC
+
+    num_assistant_tokens: int | None = None
+    max_ngram_size: int = 0
 
     apply_chat_template: bool = True
     echo: bool = False
@@ -154,12 +155,13 @@ class GenerationConfig:
     def _check_fields(self) -> None:
         for name in ("max_new_tokens", "max_length", "num_return_sequences", "num_beams", "num_beam_groups"):
             check_count(name, getattr(self, name))
-        for name in ("min_new_tokens", "top_k", "rng_seed", "no_repeat_ngram_size", "logprobs"):
+        for name in ("min_new_tokens", "top_k", "rng_seed", "no_repeat_ngram_size", "logprobs", "max_ngram_size"):
             check_count(name, getattr(self, name), least=0)
         for name in ("num_return_sequences", "num_beams", "logprobs"):
             self._check_range(name, 0, MAX_SEQUENCES)
         for name in ("ignore_eos", "do_sample", "apply_chat_template", "echo", "include_stop_str_in_output"):
             check_choice(name, getattr(self, name), (True, False))
+        check_count("num_assistant_tokens", self.num_assistant_tokens or 0, least=0)
         check_count("eos_token_id", self.eos_token_id, least=-1)
         for name in ("stop_token_ids", "stop_strings"):
             if not isinstance(getattr(self, name), set | frozenset | list | tuple):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ovgenai.runtime.backend import Backend, Slot, Span
+from ovgenai.runtime.lookup import Lookup
 from ovgenai.runtime.pool import check_finite
 from ovgenai.runtime.prefix import PrefixIndex
 from ovgenai.runtime.prompt import Prompt
@@ -28,6 +29,12 @@ class Sequence:
     reusable: bool = True
     """False while a step is under way, so that a cache which an exception interrupted is never kept."""
     forked: bool = False
+    lookup: Lookup | None = None
+    """Where set, guessed tokens are fed along with each chosen one."""
+    limit: int = 0
+    """The length that it cannot pass, so that nothing is guessed beyond it."""
+    ahead: list[tuple[int, np.ndarray]] = field(default_factory=list)
+    """Guesses that the slot holds after its `fed` tokens, each with the logits that follow it."""
 
     def __len__(self) -> int:
         return len(self.prompt) + len(self.tokens)
@@ -56,21 +63,34 @@ class Engine:
     def open(self, prompt: Prompt, adapters: Mapping[str, np.ndarray]) -> Sequence:
         """A sequence whose `fed` tokens, if any, an earlier request already computed."""
         sequence = Sequence(prompt, adapters)
-        if match := self.prefixes.take(self._context(sequence, len(prompt)), prompt.keys[:-1]):
-            self.backend.truncate(*match)
-            sequence.slot, sequence.fed = match
+        context, wanted = self._context(sequence, len(prompt)), prompt.keys[:-1]
+        if self.backend.shares_prefixes:
+            with self.prefixes.lock:
+                match = self.prefixes.find(context, wanted)
+                match = match and (self.backend.fork(match[0]), match[1])
         else:
-            sequence.slot = self.backend.create(adapters)
+            match = self.prefixes.take(context, wanted)
+        if match:
+            self.backend.truncate(*match)
+        sequence.slot, sequence.fed = match or (self.backend.create(adapters), 0)
         return sequence
 
     def step(self, sequences: list[Sequence]) -> None:
-        """Feed each sequence its next tokens: a chunk of its prompt, or the token that was just chosen."""
-        spans = [self._next_span(sequence) for sequence in sequences]
-        for sequence, span, logits in zip(sequences, spans, self.backend.extend(spans), strict=True):
+        """Feed each sequence its next tokens: a chunk of its prompt, or the token that was just chosen.
+
+        A token that was guessed rightly has been fed already. Choosing tokens thus knows nothing of guesses.
+        """
+        if not (sequences := [sequence for sequence in sequences if not self._was_guessed(sequence)]):
+            return
+        guesses = [self._guess(sequence) for sequence in sequences]
+        spans = [self._next_span(sequence, guess) for sequence, guess in zip(sequences, guesses, strict=True)]
+        for sequence, guess, span, logits in zip(sequences, guesses, spans, self.backend.extend(spans), strict=True):
             check_finite(logits, "decoder")
-            sequence.fed += len(span.inputs)
-            sequence.logits = logits[-1] if sequence.fed == len(sequence) else None
-            sequence.reusable = True
+            sequence.fed += len(span.inputs) - len(guess)
+            sequence.logits = logits[0] if sequence.fed == len(sequence) else None
+            sequence.ahead, sequence.reusable = list(zip(guess, logits[1:], strict=True)), True
+            if self.backend.shares_prefixes and sequence.fed == len(sequence.prompt):
+                self._keep(sequence, self.backend.fork(sequence.slot))  # others need not wait for its answer to end
 
     def fork(self, sequence: Sequence) -> Sequence:
         sequence.forked = True
@@ -81,17 +101,35 @@ class Engine:
         slot, sequence.slot = sequence.slot, None
         if slot is None:
             return
-        freed = [slot]
         if sequence.reusable and self.backend.can_append and (self.backend.shares_prefixes or not sequence.forked):
-            freed = self.prefixes.put(self._context(sequence, sequence.fed), sequence.keys(0, sequence.fed), slot)
-        for slot in freed:
+            self._keep(sequence, slot)
+        else:
             self.backend.release(slot)
+
+    def _keep(self, sequence: Sequence, slot: Slot) -> None:
+        for freed in self.prefixes.put(self._context(sequence, sequence.fed), sequence.keys(0, sequence.fed), slot):
+            self.backend.release(freed)
+
+    def _was_guessed(self, sequence: Sequence) -> bool:
+        if sequence.ahead and sequence.ahead[0][0] == sequence.tokens[-1]:
+            sequence.logits = sequence.ahead.pop(0)[1]
+            sequence.fed += 1
+            return True
+        if sequence.ahead:
+            sequence.reusable, sequence.ahead = False, []
+            self.backend.truncate(sequence.slot, sequence.fed)
+        return False
+
+    def _guess(self, sequence: Sequence) -> list[int]:
+        if not (sequence.lookup and sequence.tokens and self.backend.can_guess and self.rope_switch is None):
+            return []
+        return sequence.lookup.guess(sequence.keys(0, len(sequence)), room=sequence.limit - len(sequence) - 1)
 
     def _context(self, sequence: Sequence, length: int) -> Hashable:
         is_long = self.rope_switch is not None and length > self.rope_switch
         return is_long, *((name, values.tobytes()) for name, values in sequence.adapters.items())
 
-    def _next_span(self, sequence: Sequence) -> Span:
+    def _next_span(self, sequence: Sequence, guess: list[int]) -> Span:
         sequence.reusable = False
         least = 0
         if self.rope_switch is not None and sequence.fed <= self.rope_switch < len(sequence):
@@ -99,9 +137,9 @@ class Engine:
             sequence.fed, least = 0, self.rope_switch + 1
         start, stop = sequence.fed, len(sequence)
         if self.backend.can_append:
-            stop = min(stop, max(start + self.prefill_chunk, least))
-        inputs = np.maximum(sequence.keys(start, stop), 0)
+            stop = min(stop, max(start + min(self.prefill_chunk, self.backend.span_limit or stop), least))
+        inputs = np.append(np.maximum(sequence.keys(start, stop), 0), np.array(guess, np.int64))
         if self.embed:
             inputs = self.embed(inputs)
             sequence.prompt.merge(inputs, start)
-        return Span(sequence.slot, inputs, sequence.positions(start, stop))
+        return Span(sequence.slot, inputs, sequence.positions(start, stop + len(guess)), 1 + len(guess))

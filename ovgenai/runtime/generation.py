@@ -14,6 +14,7 @@ from ovgenai.runtime.assembly import Draft
 from ovgenai.runtime.config import UNLIMITED, GenerationConfig
 from ovgenai.runtime.encoding import PromptEncoder
 from ovgenai.runtime.engine import Sequence
+from ovgenai.runtime.lookup import LONGEST_MATCH, MOST_TOKENS, Lookup
 from ovgenai.runtime.metrics import PerfMetrics
 from ovgenai.runtime.model import LoadedModel
 from ovgenai.runtime.regions import KeptRegions
@@ -68,6 +69,7 @@ class Request:
                 prompt = encoder.encode(self.draft)
                 self._open.append(first := self.model.engine.open(prompt, self._adapters))
                 cached, limit = first.fed, self._token_limit(len(prompt))
+                first.lookup, first.limit = self._lookup(), len(prompt) + limit
                 answer = Answer(first, self.config, self.model.tokenizer.codec, limit, self._constraint, self.metrics)
                 search = (BeamSearch if self.config.is_beam_search() else Sampling)(answer, self.config, self._fork)
                 yield from self._decode(search, answer)
@@ -91,7 +93,7 @@ class Request:
                 first.finish(GenerationFinishReason.STOP)
                 return
             self._release_all_but(running)
-            with self.metrics.timing("inference"):
+            with self.metrics.timing("decode" if running[0].sequence.tokens else "prefill"):
                 self.model.engine.step([answer.sequence for answer in running])
             if running[0].sequence.logits is None:
                 continue
@@ -106,6 +108,11 @@ class Request:
             self.cancelled = True
         if self.cancelled:
             raise _Cancelled
+
+    def _lookup(self) -> Lookup | None:
+        if not (self.model.prompt_lookup and self.config.has_one_sequence()):
+            return None
+        return Lookup(self.config.num_assistant_tokens or MOST_TOKENS, self.config.max_ngram_size or LONGEST_MATCH)
 
     def _token_limit(self, prompt_length: int) -> int:
         config = self.config

@@ -10,7 +10,7 @@ from ovgenai.graphs.fusion import PIXEL_VALUES, TILES
 from ovgenai.graphs.surgery import tensors
 from ovgenai.package.manifest import Package
 
-_FUSED = ("ScaledDotProductAttention", "RoPE", "RMS", "MVN", "FullyConnected")
+_FUSED = ("ScaledDotProductAttention", "PagedAttention", "RoPE", "RMS", "MVN", "FullyConnected")
 _COMPRESSED = (ov.Type.i8, ov.Type.u8, ov.Type.i4, ov.Type.u4, ov.Type.f16)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 _RAW = {
     "generate_durations": "generate",
     "tokenization_durations": "tokenization",
-    "token_infer_durations": "inference",
+    "token_infer_durations": "decode",
     "m_times_to_first_token": "first_token",
     "m_durations": "next_token",
     "grammar_compile_times": "grammar",
@@ -94,8 +94,8 @@ class PerfMetrics:
         return self._summary("next_token")
 
     def get_ipot(self) -> MeanStdPair:
-        """The decoder's time for a call, prefill included."""
-        return self._summary("inference")
+        """The decoder's time for a token after the first."""
+        return self._summary("decode")
 
     def get_throughput(self) -> MeanStdPair:
         """Tokens a second."""
@@ -118,7 +118,7 @@ class PerfMetrics:
         return self._summary("grammar")
 
     def get_inference_duration(self) -> MeanStdPair:
-        return self._per_request("inference")
+        return MeanStdPair(self._per_request("prefill").mean + self._per_request("decode").mean, 0.0)
 
     def get_sampling_duration(self) -> MeanStdPair:
         return self._per_request("sampling")

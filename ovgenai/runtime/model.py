@@ -15,6 +15,7 @@ from ovgenai.package.manifest import Package
 from ovgenai.runtime.adapters import AdapterConfig, InstalledAdapters
 from ovgenai.runtime.chat_tokenizer import ChatTokenizer
 from ovgenai.runtime.config import GenerationConfig
+from ovgenai.runtime.decoders import load_decoder
 from ovgenai.runtime.devices import Compiler
 from ovgenai.runtime.engine import Engine
 from ovgenai.runtime.grammar import GrammarCompiler
@@ -22,8 +23,7 @@ from ovgenai.runtime.options import LoadOptions
 from ovgenai.runtime.placement import EMBEDDER, stage_roles
 from ovgenai.runtime.pool import RequestPool
 from ovgenai.runtime.prefix import PrefixIndex
-from ovgenai.runtime.stages import prepare_stages, token_limits
-from ovgenai.runtime.stateful import StatefulBackend
+from ovgenai.runtime.stages import token_limits
 from ovgenai.runtime.vision import VisionEncoder
 
 
@@ -51,20 +51,16 @@ class LoadedModel:
         vision = read(manifest.VISION) if sight else None
         graphs = [read(component) for component in components]
         self.adapters.check_installed()
-        extra = prepare_stages(graphs, placements, options.extra_outputs)
-        self.has_extra_outputs = bool(extra)
-        self._vision, embed = None, None
+        self.has_extra_outputs, self.prompt_lookup = bool(options.extra_outputs), options.prompt_lookup
+        self._vision, embed, prefixes = None, None, PrefixIndex(options.prefix_cache)
         with ThreadPoolExecutor() as threads:
-            compiled = threads.map(compiler.compile, graphs, roles)
+            decoder = threads.submit(load_decoder, package, graphs, compiler, options, prefixes)
             if sight:
                 self._vision = VisionEncoder(sight, vision, compiler, options)
                 embedder = compiler.compile(package.read_graph(compiler.core, manifest.EMBEDDINGS), EMBEDDER)
                 embed = partial(_embed, RequestPool(embedder, "token embedding"))
-            self.stages = [RequestPool(stage, stage.role) for stage in compiled]
+            backend, self.stages = decoder.result()
         self.decoder = self.stages[-1]
-        uses_npu = any(placement.is_npu for placement in placements)
-        backend = StatefulBackend(self.stages, extra, skips_masked=self._facts.skips_masked, uses_npu=uses_npu)
-        prefixes = PrefixIndex(options.prefix_cache)
         self.engine = Engine(backend, embed, prefixes, options.prefill_chunk, self._facts.rope_switch)
         self.load_time = 1000 * (time.perf_counter() - start)
 

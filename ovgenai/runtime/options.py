@@ -29,6 +29,9 @@ class LoadOptions:
     """How many finished requests leave their key-value cache for later ones."""
     encoder_cache: int = 256 << 20
     """Bytes of encoder outputs that are kept."""
+    kv_cache: int = 4 << 30
+    """Bytes to which the paged key-value cache may grow, or to one whole context if that is more."""
+    prompt_lookup: bool = True
     adapters: AdapterConfig | None = None
     overlay: OverlaySource = None
     """Devices and properties for single components."""
@@ -51,6 +54,8 @@ class LoadOptions:
             if isinstance(value := getattr(self, name), bool):
                 object.__setattr__(self, name, getattr(LoadOptions, name) * value)
             check_count(name, getattr(self, name), least=0)
+        check_count("kv_cache", self.kv_cache)
+        check_choice("prompt_lookup", self.prompt_lookup, (True, False))
         check_choice("profile", self.profile, (True, False))
         if self.threads is not None:
             check_count("threads", self.threads)

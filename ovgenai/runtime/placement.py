@@ -77,7 +77,7 @@ def place(options: LoadOptions, stages: int, sees: bool, machine: Machine) -> di
     roles = [ENCODER, EMBEDDER] * sees + stage_roles(stages)
     overlay = read_overlay(options.overlay, list(dict.fromkeys([*roles, DECODER])))
     shared = dict(options.properties)
-    check_choice("ATTENTION_BACKEND", shared.pop("ATTENTION_BACKEND", "SDPA"), ["SDPA"])
+    check_choice("ATTENTION_BACKEND", shared.pop("ATTENTION_BACKEND", "PA"), ["PA", "SDPA"])
     planner = _Planner(options, machine, shared, _by_device(shared.pop("DEVICE_PROPERTIES", {})), roles[-1])
     placements = {}
     for role in roles:

@@ -34,6 +34,7 @@ class _Slot:
 class StatefulBackend:
     can_batch = False
     shares_prefixes = False
+    span_limit = None
 
     def __init__(
         self, stages: Sequence[RequestPool], extra: Mapping[str, int], *, skips_masked: bool, uses_npu: bool
@@ -41,6 +42,7 @@ class StatefulBackend:
         """`extra` has the stage that gives each extra output."""
         self._stages, self._extra, self._skips_masked, self._uses_npu = stages, extra, skips_masked, uses_npu
         self.can_append = not uses_npu
+        self.can_guess = self.can_append and skips_masked and not extra
         first = stages[0]
         self._tokens_input = "input_ids" if "input_ids" in first.inputs else "inputs_embeds"
         shape = first.compiled.input("position_ids").get_partial_shape() if "position_ids" in first.inputs else []

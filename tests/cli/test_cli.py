@@ -63,3 +63,10 @@ def test_output_is_utf8_under_a_legacy_code_page(package):
     done = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, capture_output=True, check=False)
     assert done.returncode == 2
     assert "写真.png" in done.stderr.decode("utf-8")
+
+
+def test_bench_does_the_work_on_every_repeat(cli, package):
+    report = json.loads(cli("bench", package("idefics3"), "--image", PHOTO, "--max-new-tokens", 5, "--json")[1])
+    assert (report["visual_tokens"], report["completion_tokens"]) == (208, 5)
+    assert min(report["stages_ms"][stage] for stage in ("preprocessing", "vision_encoding", "prefill", "decode")) > 0
+    assert report["peak_memory_mb"] > 50

@@ -62,9 +62,10 @@ def test_greedy_tokens(checkpoint, llm, name, options):
 
 
 @families
-def test_a_reused_prefix_after_dropping_more_than_a_window(checkpoint, llm, name):
-    """The second request leaves the dropped tokens in the cache as a hole; the third has the cache rewritten."""
-    pipe, folder = llm(name), checkpoint(name)
+@pytest.mark.parametrize("backend", ["PA", "SDPA"])
+def test_a_reused_prefix_after_dropping_more_than_a_window(checkpoint, llm, name, backend):
+    """In a stateful cache the second request leaves the dropped tokens as a hole, and the third rewrites it."""
+    pipe, folder = llm(name, ATTENTION_BACKEND=backend), checkpoint(name)
     assert_continues_as_reference(pipe, folder, IDS[:60])
     assert assert_continues_as_reference(pipe, folder, IDS[:50] + IDS[100:103]) == 50
     assert assert_continues_as_reference(pipe, folder, IDS[:35] + IDS[110:113]) == 35

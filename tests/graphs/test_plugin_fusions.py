@@ -12,13 +12,14 @@ LAYERS = 2
 @pytest.mark.parametrize(
     ("name", "weights"), [("idefics3", "int8"), ("idefics3-mistral", "int4"), ("qwen2_vl", "int8")]
 )
-def test_compiled_decoder_has_the_fused_nodes(package, name, weights):
-    pipe = ovgenai.VLMPipeline(package(name, weights), "CPU", precision="f32")
+@pytest.mark.parametrize(("backend", "attention"), [("PA", "PagedAttention"), ("SDPA", "ScaledDotProductAttention")])
+def test_compiled_decoder_has_the_fused_nodes(package, name, weights, backend, attention):
+    pipe = ovgenai.VLMPipeline(package(name, weights), "CPU", precision="f32", ATTENTION_BACKEND=backend)
     assert count_fusions(pipe._model.decoder.compiled) == {
         "FullyConnectedCompressed": 7 * LAYERS + 1,
         "RMS": 2 * LAYERS + 1,
         "RoPE": 2 * LAYERS,
-        "ScaledDotProductAttention": LAYERS,
+        attention: LAYERS,
     }
 
 
@@ -32,6 +33,6 @@ def test_compiled_decoder_has_the_fused_nodes(package, name, weights):
     ],
 )
 def test_compiled_text_decoder_has_the_fused_nodes(package, name, overrides, matrices, others):
-    pipe = ovgenai.LLMPipeline(package(name, "int8", **overrides), "CPU", precision="f32")
+    pipe = ovgenai.LLMPipeline(package(name, "int8", **overrides), "CPU", precision="f32", ATTENTION_BACKEND="SDPA")
     shared = {"FullyConnectedCompressed": matrices * LAYERS + 1, "ScaledDotProductAttention": LAYERS}
     assert count_fusions(pipe._model.decoder.compiled) == shared | others

@@ -60,9 +60,10 @@ def with_placeholders(pipe):
 
 @pytest.mark.parametrize("name", ["idefics3-mistral", "qwen2_5_vl"])
 @pytest.mark.parametrize("chat", [with_start_chat, with_history, with_data_urls, with_placeholders])
-def test_three_turns_with_pictures(checkpoint, vlm, name, chat):
+@pytest.mark.parametrize("backend", ["PA", "SDPA"])
+def test_three_turns_with_pictures(checkpoint, vlm, name, chat, backend):
     messages, seen, computed = [], [], 0
-    for result, (text, images) in zip(chat(vlm(name)), TURNS, strict=True):
+    for result, (text, images) in zip(chat(vlm(name, ATTENTION_BACKEND=backend)), TURNS, strict=True):
         messages, seen = [*messages, user(text, images)], seen + images
         fresh = reference.greedy(checkpoint(name), messages, seen, 6)
         reference.assert_same_tokens(result.token_ids[0], fresh)

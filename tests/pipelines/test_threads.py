@@ -12,24 +12,31 @@ import ovgenai
 from tests.support.awkward import picture
 
 
-def test_eight_threads_get_the_tokens_that_each_gets_alone(vlm):
+@pytest.mark.parametrize("backend", ["PA", "SDPA"])
+def test_eight_threads_get_the_tokens_that_each_gets_alone(vlm, backend):
     def ask(pipe, index):
         images = [picture(60 + 28 * (index % 3), 60)] * (index % 4 > 0)
         options = {"do_sample": index % 2 == 1, "rng_seed": index, "num_beams": 1 + (index % 8 == 2)}
         return pipe.generate(f"What is {index % 5}?", images, max_new_tokens=12, **options).token_ids
 
     alone = [ask(vlm("qwen2_vl", prefix_cache=False, encoder_cache=False), index) for index in range(32)]
+    pipe = vlm("qwen2_vl", ATTENTION_BACKEND=backend)
     with ThreadPoolExecutor(8) as pool:
-        assert list(pool.map(lambda index: ask(vlm("qwen2_vl"), index), range(32))) == alone
+        assert list(pool.map(lambda index: ask(pipe, index), range(32))) == alone
 
 
-@pytest.fixture
-def watched(package, monkeypatch):
+@pytest.fixture(params=["PA", "SDPA"])
+def watched(request, package, monkeypatch):
     """A pipeline, and a check that it has no request out and still gives its first answer."""
-    pipe, slots = ovgenai.LLMPipeline(package("llama"), precision="f32", prefix_cache=1), set()
+    pipe, slots = (
+        ovgenai.LLMPipeline(package("llama"), precision="f32", prefix_cache=1, ATTENTION_BACKEND=request.param),
+        set(),
+    )
     backend = pipe._model.engine.backend
-    create, release = backend.create, backend.release
-    monkeypatch.setattr(backend, "create", lambda *adapters: (slots.add(slot := create(*adapters)), slot)[1])
+    release = backend.release
+    for name in ("create", "fork"):
+        make = getattr(backend, name)
+        monkeypatch.setattr(backend, name, lambda given, make=make: (slots.add(slot := make(given)), slot)[1])
     monkeypatch.setattr(backend, "release", lambda slot: (slots.remove(slot), release(slot)))
     expected = pipe.generate("Hi", max_new_tokens=12)
 

@@ -111,7 +111,7 @@ def test_only_accelerators_have_a_cache_by_default(export_cache):
         ("CPU", {"NUM_STREAM": 1}, "Did you mean 'NUM_STREAMS'"),
         ("NPU", {"MAX_PROMT_LEN": 1}, "Did you mean 'MAX_PROMPT_LEN'"),
         ("CPU", {"MAX_PROMPT_LEN": 64}, "MAX_PROMPT_LEN is for the NPU"),
-        ("CPU", {"ATTENTION_BACKEND": "PA"}, "ATTENTION_BACKEND is 'PA'.*SDPA"),
+        ("CPU", {"ATTENTION_BACKEND": "FLASH"}, "ATTENTION_BACKEND is 'FLASH'.*PA, SDPA"),
         ("CPU", {"DEVICE_PROPERTIES": {"GUP": {}}}, "GUP"),
         ("CPU", {"DEVICE_PROPERTIES": {"NUM_STREAMS": 1}}, "use the form"),
         ("NPU", {"precision": "f32"}, "NPU computes in f16"),

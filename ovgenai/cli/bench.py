@@ -1,0 +1,85 @@
+"""Measure loading, the first token, later tokens, memory, and the time by stage."""
+
+import json
+import statistics
+import sys
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from ovgenai.cli import flags
+from ovgenai.pipelines.vlm import VLMPipeline
+from ovgenai.runtime.config import GenerationConfig
+from ovgenai.runtime.results import DecodedResults
+
+_STAGES = (
+    "chat_template",
+    "tokenization",
+    "preprocessing",
+    "vision_encoding",
+    "pruning",
+    "prefill",
+    "decode",
+    "sampling",
+    "detokenization",
+)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    flags.add_model(parser)
+    parser.add_argument("--prompt", default="Describe a day at the harbour.", metavar="TEXT")
+    parser.add_argument("--max-new-tokens", type=flags.positive, default=32, metavar="N", help="(default: %(default)s)")
+    parser.add_argument(
+        "--repeats", type=flags.positive, default=3, metavar="N", help="after one to warm up (default: 3)"
+    )
+    for add in (flags.add_media, flags.add_loading, flags.add_json):
+        add(parser)
+
+
+def main(arguments: Namespace) -> None:
+    """Caches and guessing are off, since they would answer a repeat without doing its work."""
+    options = flags.media_options(arguments) | {"max_new_tokens": arguments.max_new_tokens, "ignore_eos": True}
+    flags.attachments(arguments, GenerationConfig(**options))
+    plain = {"encoder_cache": False, "prefix_cache": False, "prompt_lookup": False}
+    pipeline = VLMPipeline(arguments.model, arguments.device, **flags.load_options(arguments) | plain)
+    _, *results = (
+        pipeline.generate(arguments.prompt, arguments.image, videos=arguments.video, **options)
+        for _ in range(arguments.repeats + 1)
+    )
+    report = _report(results)
+    if arguments.json:
+        print(json.dumps(report))
+    else:
+        stages = report.pop("stages_ms")
+        print(*(f"{name:<20} {value}" for name, value in report.items()), "", "Time by stage, ms", sep="\n")
+        print(*(f"  {name:<18} {value}" for name, value in stages.items()), sep="\n")
+    flags.print_profile(arguments, pipeline)
+
+
+def _report(results: list[DecodedResults]) -> dict[str, Any]:
+    metrics, usage = [result.perf_metrics for result in results], results[0].usage
+    return {
+        "prompt_tokens": usage.prompt_tokens,
+        "visual_tokens": usage.visual_tokens,
+        "completion_tokens": usage.completion_tokens,
+        "load_ms": round(metrics[0].get_load_time(), 1),
+        "ttft_ms": round(statistics.median(run.get_ttft().mean for run in metrics), 2),
+        "tpot_ms": round(statistics.median(run.get_tpot().mean for run in metrics), 2),
+        "tokens_per_second": round(statistics.median(run.get_throughput().mean for run in metrics), 1),
+        "peak_memory_mb": round(_peak_memory() / 1e6),
+        "stages_ms": {
+            stage: round(statistics.median(sum(run.durations[stage]) for run in metrics), 2)
+            for stage in _STAGES
+            if stage in metrics[0].durations
+        },
+    }
+
+
+def _peak_memory() -> int:
+    """Resident bytes of this process, which include an export if this run had to make one."""
+    if sys.platform == "win32":
+        import psutil
+
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

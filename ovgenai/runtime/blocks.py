@@ -1,0 +1,82 @@
+"""The memory of the paged backend: blocks of keys and values, shared by counting their users."""
+
+import numpy as np
+import openvino as ov
+
+from ovgenai.errors import InferenceError
+
+BLOCK_TOKENS = 32
+"""The CPU plugin's."""
+_FIRST_BLOCKS = 16
+
+
+class BlockPool:
+    """Grows by doubling, up to its bound. Not thread-safe: the backend locks around it."""
+
+    def __init__(self, request: ov.InferRequest, max_bytes: int, least_tokens: int) -> None:
+        """The bound is raised where it would not hold `least_tokens`."""
+        self._request = request
+        self._ports = [
+            port for port in request.model_inputs if port.any_name.startswith(("key_cache.", "value_cache."))
+        ]
+        self._shapes = [[length.get_length() for length in list(port.get_partial_shape())[1:]] for port in self._ports]
+        block_bytes = sum(
+            np.prod(shape) * port.get_element_type().size for port, shape in zip(self._ports, self._shapes, strict=True)
+        )
+        self._most = max(max_bytes // int(block_bytes), -(-least_tokens // BLOCK_TOKENS) + 1)
+        self._tensors: list[ov.Tensor] = []
+        self._users: list[int] = []
+        self._free: list[int] = []
+
+    @property
+    def is_full(self) -> bool:
+        return not self._free and len(self._users) == self._most
+
+    @property
+    def in_use(self) -> int:
+        return len(self._users) - len(self._free)
+
+    def take(self) -> int:
+        if self.is_full:
+            raise InferenceError(
+                f"The key-value cache is full at {self._most * BLOCK_TOKENS} tokens. "
+                "Run fewer requests or sequences at once, or load the model with a larger kv_cache."
+            )
+        if not self._free:
+            self._grow(min(self._most, max(_FIRST_BLOCKS, 2 * len(self._users))))
+        self._users[block := self._free.pop()] = 1
+        return block
+
+    def share(self, blocks: list[int]) -> None:
+        for block in blocks:
+            self._users[block] += 1
+
+    def drop(self, blocks: list[int]) -> None:
+        for block in blocks:
+            self._users[block] -= 1
+            if not self._users[block]:
+                self._free.append(block)
+
+    def is_shared(self, block: int) -> bool:
+        return self._users[block] > 1
+
+    def copy(self, source: int, target: int) -> None:
+        for tensor in self._tensors:
+            rows = _by_block(tensor)
+            rows[target] = rows[source]
+
+    def _grow(self, count: int) -> None:
+        """One tensor at a time, so that the old and the new cache are never both whole."""
+        known = len(self._users)
+        for index, (port, shape) in enumerate(zip(self._ports, self._shapes, strict=True)):
+            tensor = ov.Tensor(port.get_element_type(), [count, *shape])
+            if known:
+                _by_block(tensor)[:known] = _by_block(self._tensors[index])[:known]
+            self._tensors[index : index + 1] = [tensor]
+            self._request.set_tensor(port, tensor)
+        self._users += [0] * (count - known)
+        self._free += reversed(range(known, count))
+
+
+def _by_block(tensor: ov.Tensor) -> np.ndarray:
+    return tensor.data.view(np.uint8).reshape(tensor.shape[0], -1)

@@ -1,0 +1,151 @@
+"""The paged backend: batching across callers, shared blocks and a bounded cache."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import openvino as ov
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import ovgenai
+from ovgenai.runtime.backend import Span
+from ovgenai.runtime.batching import Batcher
+from ovgenai.runtime.paged import PagedBackend
+from ovgenai.runtime.stateful import StatefulBackend
+from tests.support.awkward import picture
+
+STATEFUL = {"ATTENTION_BACKEND": "SDPA", "prompt_lookup": False}
+LONG = "The harbour lantern is copper. " * 12
+
+
+def calls_of(pipe, monkeypatch):
+    """The lengths of the spans in each call of the decoder from now on."""
+    calls, infer = [], pipe._model.decoder.infer
+
+    def watched(request, inputs):
+        calls.append(np.diff(inputs["subsequence_begins"]).tolist())
+        return infer(request, inputs)
+
+    monkeypatch.setattr(pipe._model.decoder, "infer", watched)
+    return calls
+
+
+def test_paged_is_the_default_where_it_can_be(llm):
+    assert isinstance(llm("llama")._model.engine.backend, PagedBackend)
+    for pipe in (llm("llama", **STATEFUL), llm("llama", extra_outputs=["logits"], ATTENTION_BACKEND="PA")):
+        assert isinstance(pipe._model.engine.backend, StatefulBackend)
+
+
+@pytest.mark.parametrize("name", ["idefics3-mistral", "qwen2_vl"])
+def test_both_backends_give_the_same_answers(vlm, name):
+    requests = [{}, {"num_beams": 3}, {"do_sample": True, "num_return_sequences": 3}, {"pruning_ratio": 50}, {}]
+    for index, options in enumerate(requests):
+        pipes = vlm(name), vlm(name, **STATEFUL)
+        paged, stateful = (
+            pipe.generate(f"Why {index // 2}?", picture(130, 90), max_new_tokens=40, **options) for pipe in pipes
+        )
+        assert paged.token_ids == stateful.token_ids
+
+
+@given(st.lists(st.tuples(st.sampled_from(["extend", "fork", "truncate", "release"]), st.integers(0, 70)), max_size=12))
+def test_forks_never_disturb_each_other_and_no_block_leaks(llm, moves):
+    backend = llm("llama", prefix_cache=False)._model.engine.backend
+
+    def extend(slot, held, tokens):
+        return backend.extend([Span(slot, np.array(tokens), np.arange(len(held), len(held) + len(tokens))[None])])[0]
+
+    slots = [(backend.create({}), [])]
+    for turn, (move, number) in enumerate(moves):
+        slot, held = slots[number % len(slots)]
+        if move == "extend":
+            extend(slot, held, tokens := [(turn * 31 + index) % 200 for index in range(number + 1)])
+            held += tokens
+        elif move == "fork":
+            slots.append((backend.fork(slot), list(held)))
+        elif move == "truncate":
+            del held[number:]
+            backend.truncate(slot, len(held))
+        elif len(slots) > 1:
+            backend.release(slots.pop(number % len(slots))[0])
+    for slot, held in slots:
+        np.testing.assert_allclose(
+            extend(slot, held, [7]), extend(fresh := backend.create({}), [], [*held, 7]), atol=2e-3
+        )
+        backend.release(slot)
+        backend.release(fresh)
+    assert backend.blocks.in_use == 0
+
+
+def test_callers_share_steps_and_a_long_prompt_comes_in_pieces(llm, monkeypatch):
+    pipe, prompts = llm("llama", prompt_lookup=False, prefix_cache=False), ["One", "Two", "Three", LONG * 4]
+    alone = [pipe.generate(prompt, max_new_tokens=300) for prompt in prompts]
+    calls, begun = calls_of(pipe, monkeypatch), threading.Barrier(4, timeout=60)
+
+    def ask(prompt):
+        if len(prompt) > 9:
+            begun.wait()
+            return pipe.generate(prompt, max_new_tokens=300)
+        stream = pipe.stream(prompt, max_new_tokens=300)
+        first = next(stream)
+        begun.wait()
+        return first + "".join(stream)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(ask, prompts)) == alone
+    assert any(len(call) > 1 and max(call) == 128 for call in calls)
+
+
+def test_a_list_of_prompts_is_one_batch(llm, monkeypatch):
+    pipe, prompts = llm("llama", prompt_lookup=False), ["One", "And two", "Three"]
+    alone, calls = [pipe.generate(prompt, max_new_tokens=50) for prompt in prompts], calls_of(pipe, monkeypatch)
+    assert pipe.generate(prompts, max_new_tokens=50).texts == alone
+    assert max(map(len, calls)) > 1
+
+
+def test_a_running_request_shares_its_prompt_and_keeps_it(llm):
+    pipe = llm("llama")
+    expected = llm("llama", **STATEFUL).generate(LONG + "A", max_new_tokens=9)
+    running = pipe.stream(LONG + "A", max_new_tokens=9)
+    first = next(running)
+    other = pipe.generate([LONG + "B"], max_new_tokens=9)
+    assert other.usage.cached_tokens > 0.8 * other.usage.prompt_tokens
+    assert first + "".join(running) == expected
+
+
+def test_a_full_cache_drops_old_prefixes_and_then_fails_one_request(package):
+    pipe = ovgenai.LLMPipeline(package("llama"), precision="f32", kv_cache=1)  # one context, which is 4096 tokens
+    rows = np.random.default_rng(0).integers(0, 200, (5, 1, 1500))
+    answers = [pipe.generate(ov.Tensor(row), max_new_tokens=2) for row in rows]
+    with pytest.raises(ovgenai.InferenceError, match="cache is full at 4128 tokens"):
+        pipe.generate("Hi", do_sample=True, num_return_sequences=200, max_new_tokens=9)
+    assert pipe.generate(ov.Tensor(rows[0]), max_new_tokens=2).tokens == answers[0].tokens
+
+
+def test_an_interrupted_leader_leaves_the_others_jobs_to_be_run_again():
+    arrived, runs = threading.Event(), []
+
+    def run(jobs):
+        runs.append(len(jobs))
+        if len(runs) == 1:
+            arrived.set()
+            while len(batcher._waiting) < 3:
+                arrived.wait(0.001)
+        elif len(runs) == 2:
+            raise KeyboardInterrupt
+        for job in jobs:
+            job.outcome = list(job.spans)
+
+    def submit(number):
+        arrived.wait(9 * (number > 0))
+        try:
+            return batcher.submit([Span(None, [number], None)])[0].inputs
+        except KeyboardInterrupt:
+            return "interrupted"
+
+    batcher = Batcher(run, 99)
+    with ThreadPoolExecutor(3) as pool:
+        outcomes = list(pool.map(submit, range(3)))
+    assert runs == [1, 2, 1]
+    assert outcomes in ([[0], "interrupted", [2]], [[0], [1], "interrupted"])
