@@ -37,7 +37,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> None:
     """Caches and guessing are off, since they would answer a repeat without doing its work."""
-    options = flags.media_options(arguments) | {"max_new_tokens": arguments.max_new_tokens, "ignore_eos": True}
+    options: dict[str, Any] = flags.media_options(arguments) | {"max_new_tokens": arguments.max_new_tokens}
+    options["ignore_eos"] = True
     flags.attachments(arguments, GenerationConfig(**options))
     plain = {"encoder_cache": False, "prefix_cache": False, "prompt_lookup": False}
     pipeline = VLMPipeline(arguments.model, arguments.device, **flags.load_options(arguments) | plain)

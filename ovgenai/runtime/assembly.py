@@ -10,7 +10,7 @@ from ovgenai.errors import InputError
 from ovgenai.families.plans import Layout, Tile
 from ovgenai.families.registry import Sight
 from ovgenai.runtime.budget import Planned, plan_media
-from ovgenai.runtime.codec import SLOT, SLOT_ID
+from ovgenai.runtime.codec import SLOT, SLOT_ID, unmarked
 from ovgenai.runtime.config import GenerationConfig
 from ovgenai.runtime.messages import Conversation, Message
 from ovgenai.runtime.metrics import PerfMetrics
@@ -45,6 +45,8 @@ def draft_prompt(
     for (item, _), following in zip(media, texts[1:], strict=True):
         text += _with_slots(item.layout(model.vision.sight)) + following
     codec = model.tokenizer.codec
+    if (fewest := codec.fewest_tokens(unmarked(text))) > model.capacity:
+        raise InputError(f"The prompt has at least {fewest} tokens, but the model holds {model.capacity}. Shorten it.")
     with metrics.timing("tokenization"):
         ids = codec.encode(text, add_special_tokens=add_special_tokens)
     draft = Draft(ids, media, codec.decode(ids.tolist()) if config.echo else "")

@@ -1,11 +1,14 @@
 """The pictures, documents and videos that come with a request."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 import openvino as ov
+from PIL import Image
 
 from ovgenai.errors import InputError
 from ovgenai.media.images import ImageSource, Picture
@@ -70,6 +73,8 @@ def attach_videos(
     videos: Videos | None, metadata: Any, config: GenerationConfig, name: str = "videos"
 ) -> list[Attachment]:
     sources, metadata = _listed(videos), _listed(metadata)
+    if sources and all(isinstance(item, Image.Image) or len(getattr(item, "shape", ())) == 3 for item in sources):
+        sources = [sources]  # the frames of one video
     _check_count(sources, name)
     if metadata and len(metadata) != len(sources):
         raise InputError(f"There are {len(metadata)} videos_metadata for {len(sources)} videos. Give one for each.")
@@ -80,7 +85,11 @@ def attach_videos(
 
 
 def _listed(value: Any) -> list[Any]:
-    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+    items = [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+    for item in items:
+        if isinstance(item, str | os.PathLike) and os.path.exists(item) and Path(item).is_fifo():
+            raise InputError(f"{item} is a pipe, which cannot be read twice. Save it to a file, or pass its bytes.")
+    return [bytes(item) if isinstance(item, bytearray | memoryview) else item for item in items]
 
 
 def _check_count(sources: list[Any], name: str) -> None:

@@ -16,6 +16,7 @@ from tokenizers import AddedToken, Tokenizer
 from ovgenai.errors import InputError, ModelError
 
 MAX_CHARACTERS = 10_000_000
+_SLOW_CHARACTERS = 1_000_000
 
 _SECRET = f"\ufdd0{secrets.randbits(96)}"  # a noncharacter, and digits, which no template filter alters
 _TYPED = f"{_SECRET}\ufdd1"
@@ -80,6 +81,10 @@ class Codec:
         """Ids that the vocabulary lacks give no text: a model's table is often padded past it."""
         known = [index for index in ids if index >= 0 and index not in self._real_ids]
         return self._tokenizer.decode(known, skip_special_tokens=skip_special_tokens)
+
+    def fewest_tokens(self, text: str) -> int:
+        """A quick lower bound, which is worth its cost only for a text that would take seconds to encode."""
+        return len(text) // max(map(len, self.vocabulary())) if len(text) > _SLOW_CHARACTERS else 0
 
     def token_id(self, token: str) -> int | None:
         return self._tokenizer.token_to_id(token)

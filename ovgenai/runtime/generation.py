@@ -51,6 +51,10 @@ class Request:
     _open: list[Sequence] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        if self.config.max_new_tokens == UNLIMITED and self.config.max_length <= len(self.draft):
+            raise InputError(
+                f"max_length is {self.config.max_length}, but the prompt has {len(self.draft)} tokens. Raise it."
+            )
         self._adapters = self.model.adapters.select(self.config.adapters)
         if self.model.has_extra_outputs and not self.config.has_one_sequence():
             raise InputError("extra_outputs are for a single sequence. Set num_beams and num_return_sequences to 1.")

@@ -1,5 +1,6 @@
 """`VLMPipeline` as its users call it."""
 
+import os
 import subprocess
 import sys
 
@@ -159,3 +160,26 @@ def test_running_a_package_imports_no_converter_and_no_telemetry(package):
     loaded = set(subprocess.check_output([sys.executable, "-c", script, package("qwen2_vl"), PHOTO], text=True).split())
     assert "openvino" in loaded
     assert not loaded & {"torch", "transformers", "nncf", "openvino_telemetry", "huggingface_hub", "safetensors"}
+
+
+def test_a_huge_prompt_is_refused_without_being_encoded(vlm, monkeypatch):
+    monkeypatch.setattr(vlm("idefics3")._model.tokenizer.codec, "encode", None)
+    with pytest.raises(ovgenai.InputError, match=r"at least \d+ tokens, but the model holds 4096"):
+        vlm("idefics3").generate("word " * 1_000_000)
+
+
+def test_a_length_limit_that_the_prompt_has_used_up(vlm):
+    with pytest.raises(ovgenai.InputError, match=r"max_length is 3, but the prompt has \d+ tokens"):
+        vlm("idefics3").generate("Hi", max_length=3)
+
+
+def test_bare_frames_are_one_video_and_a_buffer_is_a_picture(vlm):
+    assert vlm("qwen2_vl").plan(videos=[A, A, A]) == vlm("qwen2_vl").plan(videos=[[A, A, A]])
+    assert vlm("qwen2_vl").plan(bytearray(PHOTO.read_bytes()))[0].size == "600x400"
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_refused_and_not_waited_for(vlm, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(ovgenai.InputError, match="is a pipe"):
+        vlm("qwen2_vl").generate("Hi", tmp_path / "pipe")

@@ -40,7 +40,8 @@ def test_right_and_wrong_guesses_leave_the_tokens_alone(vlm, monkeypatch, backen
 
 
 def test_an_answer_that_quotes_its_prompt_takes_few_calls(monkeypatch):
-    text = "The old lighthouse keeper climbed the ninety stone steps every evening, trimmed the wick, and wrote the weather in a green book."
+    text = "The old lighthouse keeper climbed the ninety stone steps every evening, "
+    text += "trimmed the wick, and wrote the weather in a green book."
     pipe = ovgenai.LLMPipeline("HuggingFaceTB/SmolLM2-135M-Instruct", precision="f32", weights="int8", progress=False)
     infer, calls = pipe._model.decoder.infer, []
     monkeypatch.setattr(pipe._model.decoder, "infer", lambda *arguments: (calls.append(1), infer(*arguments))[1])
