@@ -42,7 +42,8 @@ def _given(arguments: Namespace, names: Iterable[str]) -> dict[str, Any]:
 def add_model(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a hub id, a checkpoint's folder or a package")
     group = parser.add_argument_group("exporting a checkpoint")
-    group.add_argument("--weights", choices=WEIGHTS, help="how weights are stored (default: auto, which is int8)")
+    group.add_argument("--weights", choices=WEIGHTS, help="how weights are stored (default: auto, int8 where it fits)")
+    group.add_argument("--calibrate", metavar="DIR", help="pictures and .txt files to quantise by, and to measure on")
     group.add_argument(
         "--group-size", type=int, metavar="N", help="int4 values to a scale; -1 for a row (default: 128)"
     )

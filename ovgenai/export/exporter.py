@@ -2,26 +2,33 @@
 
 import json
 import shutil
-from collections.abc import Callable
+import sys
+import warnings
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import openvino as ov
 from tqdm import tqdm
 
 from ovgenai._version import __version__
-from ovgenai.errors import ModelError, last_line
+from ovgenai.errors import InputError, ModelError, last_line
+from ovgenai.export.calibration import Calibrator, Prompter
+from ovgenai.export.calibration_data import CalibrationData
 from ovgenai.export.checkpoint import Checkpoint, Tensors, refuse_quantised, write_checkpoint
 from ovgenai.export.fine_tune import Parts
-from ovgenai.export.front_end import FrontEnd
+from ovgenai.export.front_end import Component, FrontEnd
 from ovgenai.export.merging import MergedCheckpoint
 from ovgenai.export.native import NativeFrontEnd
 from ovgenai.export.optimum import OptimumFrontEnd
 from ovgenai.export.options import ExportOptions
+from ovgenai.export.report import Report
 from ovgenai.export.source import Source
 from ovgenai.export.tokenizer import FROM_BASE, check_has_tokenizer, converting_tokenizer
 from ovgenai.families.registry import TEXT_FAMILIES, VISION_FAMILIES
+from ovgenai.graphs.quantize import WeightFormat
 from ovgenai.graphs.split import split_decoder
 from ovgenai.graphs.surgery import number_nodes
 from ovgenai.package.manifest import DECODER, TEXT_DECODER, Package, graph_path, write_manifest
@@ -44,40 +51,71 @@ _BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
 
 
 def export(
-    source: Source, target: Path, options: ExportOptions, smoke_run: Callable[[Package], None], *, progress: bool
+    source: Source,
+    target: Path,
+    options: ExportOptions,
+    data: CalibrationData | None,
+    *,
+    smoke_run: Callable[[Package], None],
+    prompter: Prompter,
+    progress: bool,
 ) -> None:
     parts = Parts.find(source, options)
     config = Settings.read(parts.weights.folder / "config.json")
     refuse_quantised(config)
     with parts.gathered() as files:
         _check_complete(files, config)
-        front = _front_end(parts, files, config, options, lambda share: bar.update(min(share, 1 - bar.n)))
+        front = _front_end(parts, files, config, options, lambda share: bar.update(min(share / passes, 1 - bar.n)))
+        calibrator = Calibrator(front, options, data, prompter) if data and isinstance(front, NativeFrontEnd) else None
+        description, passes = _description(source, parts, front, options, data), 3 if calibrator else 1
         bar = tqdm(desc="Exporting", total=1, bar_format=_BAR, mininterval=0.5, disable=not progress)
         with bar, staged(target) as folder:
-            with converting_tokenizer(files, folder):
-                components = _save_graphs(front, folder, options)
-                bar.set_postfix_str("tokenizer")
             for name in _COPIED:
                 if (files / name).exists():
                     shutil.copyfile(files / name, folder / name)
-            used = ["openvino", "openvino-tokenizers", "transformers"]
-            used += ["optimum-intel", "nncf"] if front.name == "optimum" else []
-            tools = {tool: version(tool) for tool in used}
-            others = [part.record for part in parts.sources if part is not source]
-            description = {
-                "family": front.family,
-                "frontend": front.name,
-                "source": source.record | ({"with": others} if others else {}),
-                "options": asdict(options),
-                "tools": {"ovgenai": __version__, **tools},
-                "decoder": asdict(front.decoder),
-                "components": components,
-            }
-            write_manifest(folder, description)
+            with converting_tokenizer(files, folder):
+                if calibrator:
+                    (exact := folder.with_name("f32")).mkdir()  # it goes with the staging folder
+                    components, _ = _save_graphs(calibrator.front.graphs(WeightFormat("f32")), exact, 1)
+                else:
+                    components, reports = _save_graphs(front.graphs(), folder, options.stages)
+                bar.set_postfix_str("tokenizer")
+            if calibrator:
+                shutil.copytree(folder, exact, dirs_exist_ok=True)
+                write_manifest(exact, description | {"components": components})
+                graphs = calibrator.graphs(Package.describe(exact), bar.set_postfix_str)
+                components, reports = _save_graphs(graphs, folder, options.stages)
+            write_manifest(folder, description | {"components": components})
             bar.set_postfix_str("smoke run")
             smoke_run(Package.describe(folder))
             bar.update(1 - bar.n)
             bar.set_postfix_str("")
+    _tell(reports, progress)
+
+
+def _description(
+    source: Source, parts: Parts, front: FrontEnd, options: ExportOptions, data: CalibrationData | None
+) -> dict[str, Any]:
+    used = ["openvino", "openvino-tokenizers", "transformers"]
+    used += ["optimum-intel", "nncf"] if front.name == "optimum" else ["nncf"] if data else []
+    others = [part.record for part in parts.sources if part is not source]
+    return {
+        "family": front.family,
+        "frontend": front.name,
+        "source": source.record | ({"with": others} if others else {}),
+        "options": asdict(options),
+        **({"calibration": data.record} if data else {}),
+        "tools": {"ovgenai": __version__, **{tool: version(tool) for tool in used}},
+        "decoder": asdict(front.decoder),
+    }
+
+
+def _tell(reports: dict[str, Report], progress: bool) -> None:
+    for name, report in reports.items():
+        if progress and report.figures:
+            print(report.line(name), file=sys.stderr)
+        if warning := report.warning(name):
+            warnings.warn(warning, stacklevel=2)
 
 
 def _check_complete(files: Path, config: Settings) -> None:
@@ -95,6 +133,11 @@ def _front_end(
 ) -> FrontEnd:
     has_builder = config.get("model_type", str) in TEXT_FAMILIES | VISION_FAMILIES
     is_native = options.frontend == "native" or (options.frontend == "auto" and has_builder)
+    if options.calibrate and not is_native:
+        raise InputError(
+            "calibrate needs the native front end, which builds "
+            f"{', '.join(VISION_FAMILIES | TEXT_FAMILIES)}. Export with optimum-intel without it."
+        )
     if not is_native and files == parts.weights.folder:
         return OptimumFrontEnd(files, options, advance)
     checkpoint = Checkpoint(parts.weights.folder)
@@ -108,15 +151,16 @@ def _front_end(
     return OptimumFrontEnd(files, replace(options, adapter=None, base=None), advance)
 
 
-def _save_graphs(front: FrontEnd, folder: Path, options: ExportOptions) -> dict[str, dict[str, str]]:
-    components = {}
-    for name, graph in front.graphs():
-        stages = split_decoder(name, graph, options.stages) if name in (DECODER, TEXT_DECODER) else {name: graph}
+def _save_graphs(graphs: Iterator[Component], folder: Path, count: int) -> tuple[dict[str, Any], dict[str, Report]]:
+    """Returns the manifest's `components`, in which each of a decoder's `count` stages has the whole's figures."""
+    components, reports = {}, {}
+    for name, graph, report in graphs:
+        stages = split_decoder(name, graph, count) if name in (DECODER, TEXT_DECODER) else {name: graph}
         for stage in stages:
             _save(stages[stage], graph_path(folder, stage))
-            components[stage] = {"weights": options.format_of(name).kind}
+            components[stage], reports[name] = report.record, report
         del graph, stages
-    return components
+    return components, reports
 
 
 def _save(graph: ov.Model, path: Path) -> None:

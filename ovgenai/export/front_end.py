@@ -1,11 +1,18 @@
 """What the exporter needs from a front end."""
 
 from collections.abc import Iterator
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import openvino as ov
 
+from ovgenai.export.report import Report
 from ovgenai.package.manifest import DecoderFacts
+
+
+class Component(NamedTuple):
+    name: str
+    graph: ov.Model
+    report: Report
 
 
 class FrontEnd(Protocol):
@@ -13,5 +20,5 @@ class FrontEnd(Protocol):
     family: str
     decoder: DecoderFacts
 
-    def graphs(self) -> Iterator[tuple[str, ov.Model]]:
-        """Finished components by name, one at a time, so that only one is in memory."""
+    def graphs(self) -> Iterator[Component]:
+        """Finished components, one at a time, so that only one is in memory."""

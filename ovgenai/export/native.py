@@ -6,10 +6,13 @@ from pathlib import Path
 import openvino as ov
 
 from ovgenai.export.checkpoint import Checkpoint
+from ovgenai.export.front_end import Component
 from ovgenai.export.options import ExportOptions
+from ovgenai.export.report import Report
 from ovgenai.families.registry import Architecture
 from ovgenai.graphs.fusion import fuse_preprocessing
 from ovgenai.graphs.ops import build_model, parameter
+from ovgenai.graphs.quantize import WeightFormat
 from ovgenai.graphs.weights import TensorReader, Weights
 from ovgenai.package.manifest import DECODER, EMBEDDINGS, TEXT_DECODER, VISION
 
@@ -26,29 +29,31 @@ class NativeFrontEnd:
         advance: Callable[[float], None],
     ) -> None:
         """`tensors` is `checkpoint` or a view of it. `advance` is told each further share of the work that is done."""
-        self._architecture, self._options = Architecture.read(folder), options
+        self.architecture, self._options = Architecture.read(folder), options
         self._checkpoint, self._tensors = checkpoint, tensors
-        self.family, self.decoder = self._architecture.name, self._architecture.text.facts
+        self.family, self.decoder = self.architecture.name, self.architecture.text.facts
         total = self._checkpoint.values
         self._checkpoint.on_read = lambda values: advance(values / total)
 
-    def graphs(self) -> Iterator[tuple[str, ov.Model]]:
-        text, vision = self._architecture.text, self._architecture.vision
-        if vision is None:
-            yield TEXT_DECODER, text.decoder(self._weights(TEXT_DECODER), takes_ids=True)
-        else:
-            yield (
-                VISION,
-                fuse_preprocessing(vision.encoder(self._weights(VISION), text.hidden_size), vision.preprocessing),
-            )
-            yield EMBEDDINGS, self._embeddings()
-            yield DECODER, text.decoder(self._weights(DECODER), takes_ids=False)
+    def graphs(self, form: WeightFormat | None = None) -> Iterator[Component]:
+        """`form` overrules the options."""
+        for name in (VISION, EMBEDDINGS, DECODER) if self.architecture.vision else (TEXT_DECODER,):
+            yield self.component(name, form or self._options.format_of(name))
         self._checkpoint.check_all_read()
 
-    def _weights(self, component: str) -> Weights:
-        return Weights(self._tensors, self._options.format_of(component))
+    def component(self, name: str, form: WeightFormat) -> Component:
+        text, vision, weights = self.architecture.text, self.architecture.vision, Weights(self._tensors, form)
+        if vision and name == VISION:
+            graph = fuse_preprocessing(vision.encoder(weights, text.hidden_size), vision.preprocessing)
+        elif name == EMBEDDINGS:
+            ids = parameter("input_ids", [-1, -1], "i64")
+            graph = build_model("embeddings", {"inputs_embeds": text.embed(weights, ids)}, [ids])
+        else:
+            graph = text.decoder(weights, takes_ids=name == TEXT_DECODER)
+        return Component(name, graph, Report.of_rounding(form.kind, weights.errors))
 
-    def _embeddings(self) -> ov.Model:
-        ids = parameter("input_ids", [-1, -1], "i64")
-        rows = self._architecture.text.embed(self._weights(EMBEDDINGS), ids)
-        return build_model("embeddings", {"inputs_embeds": rows}, [ids])
+    def encoder(self) -> ov.Model:
+        """In f32, and from `pixel_values`."""
+        text, vision = self.architecture.text, self.architecture.vision
+        assert vision is not None
+        return vision.encoder(Weights(self._tensors, WeightFormat("f32")), text.hidden_size)

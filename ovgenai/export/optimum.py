@@ -1,9 +1,6 @@
 """The optimum front end: optimum-intel traces the model, and NNCF compresses it."""
 
 import json
-import os
-import subprocess
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from importlib.util import find_spec
@@ -14,7 +11,10 @@ import openvino as ov
 
 from ovgenai.errors import Error, InputError, ModelError, last_line
 from ovgenai.export import tracing
+from ovgenai.export.front_end import Component
 from ovgenai.export.options import ExportOptions
+from ovgenai.export.report import Report
+from ovgenai.export.worker import run_worker
 from ovgenai.families.optimum.model import TracedModel, is_decoder_only
 from ovgenai.families.optimum.vision import TOWERS
 from ovgenai.families.registry import TEXT_FAMILIES, VISION_FAMILIES
@@ -33,14 +33,17 @@ class OptimumFrontEnd:
         self._folder, self._options, self._advance, self._model = folder, options, advance, TracedModel(folder)
         self.family, self.decoder = self._model.family, self._model.facts
 
-    def graphs(self) -> Iterator[tuple[str, ov.Model]]:
+    def graphs(self) -> Iterator[Component]:
         # Windows cannot delete a file that a graph still maps, as one may after an error.
         with TemporaryDirectory(prefix="ovgenai-", ignore_cleanup_errors=True) as scratch:
             traced, core = Path(scratch), ov.Core()
             self._trace(traced)
             self._advance(0.7)
-            for component in self._model.parts:
-                yield component, self._model.graph(component, lambda part: core.read_model(graph_path(traced, part)))
+            for name in self._model.parts:
+                report = Report(self._options.format_of(name).kind)
+                yield Component(
+                    name, self._model.graph(name, lambda part: core.read_model(graph_path(traced, part))), report
+                )
                 self._advance(0.2 / len(self._model.parts))
 
     def _trace(self, target: Path) -> None:
@@ -49,15 +52,12 @@ class OptimumFrontEnd:
             for component, parts in self._model.parts.items()
             for part in parts
         }
-        command = [sys.executable, "-P", "-m", tracing.__name__, str(self._folder), str(target), json.dumps(formats)]
-        environment = {**os.environ, **_OFFLINE, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-        worker = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+        status, log = run_worker(tracing.__name__, self._folder, target, json.dumps(formats), variables=_OFFLINE)
         if (refusal := target / tracing.REFUSAL).exists():
             raise ModelError(refusal.read_text(encoding="utf-8"))
-        if worker.returncode:
-            cause = last_line(RuntimeError(worker.stderr.decode(errors="replace")))
+        if status:
             raise Error(
-                f"optimum-intel stopped with the status {worker.returncode} on {self._folder} ({cause}). "
+                f"optimum-intel stopped with the status {status} on {self._folder} ({last_line(RuntimeError(log))}). "
                 f"Check the free memory, the space in {target.parent}, and the install: {tracing.INSTALL}"
             )
 

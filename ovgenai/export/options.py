@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 
 from ovgenai.errors import InputError, check_choice, check_count
 from ovgenai.export.source import local_folder
@@ -10,7 +11,8 @@ from ovgenai.package.manifest import DECODER, TEXT_DECODER
 
 WEIGHTS = ("auto", "f32", "f16", "int8", "int4")
 FRONTENDS = ("auto", "native", "optimum")
-FOLDER_OPTIONS = ("adapter", "base")
+_MODEL_OPTIONS = ("adapter", "base")
+FOLDER_OPTIONS = (*_MODEL_OPTIONS, "calibrate")
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class ExportOptions:
     """A PEFT LoRA adapter to merge: a folder or a hub id."""
     base: str | None = None
     """Supplies what a fine-tune lacks."""
+    calibrate: str | None = None
+    """A folder of pictures and text to quantise by."""
 
     def __post_init__(self) -> None:
         check_choice("weights", self.weights, WEIGHTS)
@@ -33,15 +37,21 @@ class ExportOptions:
         check_count("group_size", self.group_size, least=-1)
         if self.group_size != -1 and (self.group_size < 16 or self.group_size % 16):
             raise InputError(f"group_size is {self.group_size}; use a multiple of 16, or -1 for whole rows.")
-        for name in FOLDER_OPTIONS:
+        for name in _MODEL_OPTIONS:
             if (value := getattr(self, name)) is not None:
                 if not isinstance(value, str | os.PathLike):
                     remedy = "give a folder or a hub id. Adapters for run time go in adapters=AdapterConfig(...)"
                     raise InputError(f"{name} is a {type(value).__name__}; {remedy}.")
                 object.__setattr__(self, name, str(local_folder(os.fspath(value)) or value))
+        if (folder := self.calibrate) is not None:
+            if not (isinstance(folder, str | os.PathLike) and folder and Path(folder).expanduser().is_dir()):
+                raise InputError(f"calibrate is {str(folder)!r}, which is no folder. Give one with pictures or text.")
+            if self.weights in ("f32", "f16"):
+                raise InputError(f"calibrate guides quantising, but weights is {self.weights}. Use auto, int8 or int4.")
+            object.__setattr__(self, "calibrate", str(Path(folder).expanduser().resolve()))
 
     def format_of(self, component: str) -> WeightFormat:
         """Only the decoder's layers go down to int4: the other parts gain no speed from it, and lose accuracy."""
         if self.weights == "auto" or (self.weights == "int4" and component not in (DECODER, TEXT_DECODER)):
-            return WeightFormat("int8")
+            return WeightFormat("int8", may_widen=self.weights == "auto")
         return WeightFormat(self.weights, self.group_size, self.symmetric)

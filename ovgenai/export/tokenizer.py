@@ -5,8 +5,6 @@ openvino-tokenizers patches OpenVINO's classes for good.
 """
 
 import json
-import os
-import subprocess
 import sys
 import warnings
 from collections.abc import Iterator
@@ -18,6 +16,7 @@ import numpy as np
 import openvino as ov
 
 from ovgenai.errors import Error, ModelError, last_line
+from ovgenai.export.worker import start_worker
 from ovgenai.package.manifest import graph_path
 from ovgenai.settings import Settings
 
@@ -42,10 +41,7 @@ def check_has_tokenizer(source: Path) -> None:
 @contextmanager
 def converting_tokenizer(source: Path, target: Path) -> Iterator[None]:
     """Convert while the block runs, and wait for the result at its end."""
-    command = [sys.executable, "-P", "-m", __name__, str(source), str(target)]
-    environment = {**os.environ, **_QUIET, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    pipe = subprocess.PIPE
-    with subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe) as worker:
+    with start_worker(__name__, source, target, variables=_QUIET) as worker:
         try:
             yield
             output, log = worker.communicate()

@@ -14,6 +14,7 @@ import openvino as ov
 
 from ovgenai._telemetry import import_quietly
 from ovgenai.errors import ModelError
+from ovgenai.export.compression import compress_weights
 from ovgenai.families.registry import TEXT_FAMILIES, VISION_FAMILIES
 from ovgenai.graphs.quantize import WeightFormat
 from ovgenai.package.manifest import TEXT_DECODER, graph_path
@@ -22,8 +23,6 @@ from ovgenai.settings import Settings
 INSTALL = 'pip install "ovgenai[optimum]"'
 REFUSAL = "refusal.txt"
 """Where the process leaves its message about a checkpoint that it cannot convert."""
-
-_SMALLEST_GROUP = 16
 
 
 def convert(source: Path, target: Path, formats: Mapping[str, WeightFormat]) -> None:
@@ -46,7 +45,7 @@ def convert(source: Path, target: Path, formats: Mapping[str, WeightFormat]) -> 
         ) from error
     if not dtype:
         for name, form in formats.items():
-            graph = _compressed(ov.Core().read_model(graph_path(traced, name)), form)
+            graph = compress_weights(ov.Core().read_model(graph_path(traced, name)), form)
             ov.save_model(graph, graph_path(target, name), compress_to_fp16=False)
         shutil.rmtree(traced, ignore_errors=True)
 
@@ -83,25 +82,6 @@ def missed_range(recipe: Any, installed: str) -> str | None:
     limits = ((">=", "MIN_TRANSFORMERS_VERSION"), ("<=", "MAX_TRANSFORMERS_VERSION"))
     wanted = ",".join(f"{sign}{limit}" for sign, key in limits if (limit := getattr(recipe, key, None)))
     return None if SpecifierSet(wanted).contains(installed, prereleases=True) else wanted
-
-
-def _compressed(graph: ov.Model, form: WeightFormat) -> ov.Model:
-    """As in the native front end: int8 is symmetric, and holds what int4 cannot; patch embeddings stay wide."""
-    nncf = import_quietly("nncf")
-    modes, kept = nncf.CompressWeightsMode, nncf.IgnoredScope(types=["Convolution"], validate=False)
-    if form.kind == "int8":
-        return nncf.compress_weights(graph, mode=modes.INT8_SYM, ignored_scope=kept)
-    stepping_down = nncf.AdvancedCompressionParameters(
-        group_size_fallback_mode=nncf.GroupSizeFallbackMode.ADJUST, min_adjusted_group_size=_SMALLEST_GROUP
-    )
-    return nncf.compress_weights(
-        graph,
-        mode=modes.INT4_SYM if form.symmetric else modes.INT4_ASYM,
-        group_size=form.group_size,
-        backup_mode=nncf.BackupMode.INT8_SYM,
-        ignored_scope=kept,
-        advanced_parameters=stepping_down,
-    )
 
 
 if __name__ == "__main__":

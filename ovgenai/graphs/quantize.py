@@ -10,10 +10,11 @@ from openvino._offline_transformations import compress_model_transformation
 
 from ovgenai.errors import ModelError
 from ovgenai.graphs.ops import Node, f32, reshape
+from ovgenai.graphs.rounding_error import LARGE_BULK_ERROR, RoundingError, sampled_rows
 
 _BLOCK = 1 << 20
 """Values rounded at a time: the f32 copy of a matrix never exists whole."""
-_SMALLEST_GROUP = 16
+SMALLEST_GROUP = 16
 _SMALLEST_SCALE = np.finfo(np.float16).smallest_subnormal
 
 
@@ -24,6 +25,8 @@ class WeightFormat:
     """For int4: how many values of a row share a scale; -1 for the whole row."""
     symmetric: bool = False
     """For int4: no zero points. int8 is always symmetric."""
+    may_widen: bool = False
+    """For int8: a matrix that it harms stays f16."""
 
     def group_for(self, width: int) -> int | None:
         """The group size to use on a row of `width` values, or None where int4 cannot hold it."""
@@ -31,7 +34,7 @@ class WeightFormat:
             return None
         if self.group_size == -1:
             return width
-        smaller = [1 << bits for bits in reversed(range(self.group_size.bit_length())) if 1 << bits >= _SMALLEST_GROUP]
+        smaller = [1 << bits for bits in reversed(range(self.group_size.bit_length())) if 1 << bits >= SMALLEST_GROUP]
         return next((size for size in (self.group_size, *smaller) if width % size == 0), None)
 
 
@@ -58,17 +61,44 @@ class Matrix:
         return narrow
 
 
-def store(matrix: Matrix, form: WeightFormat) -> Callable[[], Node]:
-    """Round `matrix`. Each call of the result gives a new f32 view of the same constants, as tied weights need."""
+@dataclass(frozen=True)
+class Stored:
+    view: Callable[[], Node]
+    error: RoundingError | None = None
+
+    def __call__(self) -> Node:
+        """A new f32 view of the same constants, as tied weights need."""
+        return self.view()
+
+
+def store(matrix: Matrix, form: WeightFormat) -> Stored:
+    if form.kind == "f32":
+        return _f32(matrix)
+    if form.kind == "f16":
+        return _f16(matrix)
     if form.kind == "int4" and (group := form.group_for(matrix.shape[1])):
         return _int4(matrix, group, form.symmetric)
-    if form.kind in ("int8", "int4"):
-        return _int8(matrix)
-    tensor = ov.Tensor(ov.Type.f16 if form.kind == "f16" else ov.Type.f32, matrix.shape)
+    stored = _int8(matrix)
+    if form.may_widen and stored.error and stored.error.bulk > LARGE_BULK_ERROR:
+        return _f16(matrix, is_widened=True)
+    return stored
+
+
+def _f32(matrix: Matrix) -> Stored:
+    tensor = ov.Tensor(ov.Type.f32, matrix.shape)
     for span, block in matrix.blocks():
-        tensor.data[span] = matrix.as_f16(block) if form.kind == "f16" else block
+        tensor.data[span] = block
     constant = ov.op.Constant(tensor)
-    return lambda: _widen(constant) if form.kind == "f16" else constant
+    return Stored(lambda: constant)
+
+
+def _f16(matrix: Matrix, *, is_widened: bool = False) -> Stored:
+    tensor, error = ov.Tensor(ov.Type.f16, matrix.shape), RoundingError(matrix.name, "f16", is_widened=is_widened)
+    for span, block in matrix.blocks():
+        tensor.data[span] = narrow = matrix.as_f16(block)
+        error.add(block, narrow[sampled_rows(block)])
+    constant = ov.op.Constant(tensor)
+    return Stored(lambda: _widen(constant), error)
 
 
 def _widen(constant: Node) -> Node:
@@ -83,17 +113,21 @@ def _widen(constant: Node) -> Node:
     return convert
 
 
-def _int8(matrix: Matrix) -> Callable[[], Node]:
+def _int8(matrix: Matrix) -> Stored:
+    error = RoundingError(matrix.name, "int8")
     levels, scales = ov.Tensor(ov.Type.i8, matrix.shape), np.empty((matrix.shape[0], 1), np.float16)
     for span, block in matrix.blocks():
         scales[span] = np.maximum(matrix.as_f16(np.abs(block).max(1, keepdims=True) / 127), _SMALLEST_SCALE)
         scaled = block / scales[span].astype(np.float32)
         levels.data[span] = np.rint(scaled, out=scaled).clip(-127, 127, out=scaled)
+        sample = sampled_rows(block)
+        error.add(block, scaled[sample] * scales[span][sample])
     constant = ov.op.Constant(levels)
-    return lambda: op.convert(op.convert(constant, "f16") * op.constant(scales), "f32")
+    return Stored(lambda: op.convert(op.convert(constant, "f16") * op.constant(scales), "f32"), error)
 
 
-def _int4(matrix: Matrix, group: int, symmetric: bool) -> Callable[[], Node]:
+def _int4(matrix: Matrix, group: int, symmetric: bool) -> Stored:
+    error = RoundingError(matrix.name, "int4")
     rows, columns = matrix.shape
     grouped = (rows, columns // group, group)
     levels = ov.Tensor(ov.Type.i4 if symmetric else ov.Type.u4, grouped if group < columns else matrix.shape)
@@ -108,6 +142,8 @@ def _int4(matrix: Matrix, group: int, symmetric: bool) -> Callable[[], Node]:
         zeros[span] = zero = 8 if symmetric else np.rint(-low / scale).clip(0, 15)
         nibbles = (np.rint(block / scale) + zero).clip(0, 15).astype(np.uint8)
         packed[span] = _pack(nibbles ^ 8 if symmetric else nibbles).reshape(len(block), -1)
+        sample = sampled_rows(block)
+        error.add(block, (nibbles[sample].astype(np.float32) - zeros[span][sample]) * scale[sample])
     per_group = scales.shape if group < columns else (rows, 1)
     zero_points = ov.Tensor(ov.Type.u4, per_group)
     zero_points.data[:] = _pack(zeros)
@@ -120,7 +156,7 @@ def _int4(matrix: Matrix, group: int, symmetric: bool) -> Callable[[], Node]:
         x = x * op.constant(scales.reshape(per_group))
         return op.convert(reshape(x, rows, columns) if group < columns else x, "f32")
 
-    return view
+    return Stored(view, error)
 
 
 def _pack(nibbles: np.ndarray) -> np.ndarray:

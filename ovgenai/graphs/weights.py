@@ -1,6 +1,5 @@
 """How builders reach a checkpoint's tensors."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Protocol, Self
@@ -9,7 +8,8 @@ import numpy as np
 
 from ovgenai.errors import ModelError
 from ovgenai.graphs.ops import Node
-from ovgenai.graphs.quantize import Matrix, WeightFormat, store
+from ovgenai.graphs.quantize import Matrix, Stored, WeightFormat, store
+from ovgenai.graphs.rounding_error import RoundingError
 
 
 class TensorReader(Protocol):
@@ -30,7 +30,12 @@ class Weights:
     reader: TensorReader
     form: WeightFormat
     path: str = ""
-    _stored: dict[tuple[str, int, bool], Callable[[], Node]] = field(default_factory=dict)
+    _stored: dict[tuple[str, int, bool], Stored] = field(default_factory=dict)
+
+    @property
+    def errors(self) -> list[RoundingError]:
+        """Of every matrix that was rounded so far, under any module."""
+        return [stored.error for stored in self._stored.values() if stored.error]
 
     def __truediv__(self, child: str | int) -> Self:
         return replace(self, path=f"{self.path}.{child}".strip("."))

@@ -13,11 +13,13 @@ from filelock import FileLock
 
 from ovgenai._version import __version__
 from ovgenai.errors import Error, InputError, ModelError, unknown_option
+from ovgenai.export.calibration_data import CalibrationData
 from ovgenai.export.options import FOLDER_OPTIONS, ExportOptions
-from ovgenai.export.source import Source, find_source, is_exported, is_package, is_unchanged, local_folder
+from ovgenai.export.source import Source, find_source, folder_stamp, is_exported, is_package, is_unchanged, local_folder
 from ovgenai.package.cache import cache_folder
 from ovgenai.package.manifest import Package
 from ovgenai.package.staging import check_target
+from ovgenai.pipelines.calibration_prompts import calibration_prompts
 from ovgenai.runtime.optimum_folder import OptimumFolder
 from ovgenai.runtime.smoke import smoke_run
 from ovgenai.settings import Settings
@@ -32,18 +34,19 @@ def export_model(model: Model, output: Model, *, progress: bool = True, **option
     """Compile a checkpoint into a package at `output`, and return that path.
 
     `weights` is "auto", "f32", "f16", "int8" or "int4"; `group_size` is for int4. `adapter` is a LoRA adapter to
-    merge, and `base` the model that supplies what a fine-tune lacks.
+    merge, and `base` the model that supplies what a fine-tune lacks. `calibrate` is a folder of pictures and text to
+    quantise by.
     """
     for name in options.keys() - EXPORT_OPTIONS:
         raise unknown_option(name, EXPORT_OPTIONS)
     target = Path(output).expanduser()
     settled = ExportOptions(**options)
     check_target(target)
-    source = find_source(os.fspath(model))
+    data, source = _calibration_data(settled), find_source(os.fspath(model))
     if is_exported(source.folder):
         kind = "a package" if is_package(source.folder) else "an optimum-cli folder"
         raise InputError(f"{model} is already exported: it is {kind}. Run it as it is, or export its checkpoint.")
-    _export(source, target, settled, progress)
+    _export(source, target, settled, data, progress)
     return target
 
 
@@ -54,15 +57,15 @@ def open_package(model: Model, options: dict[str, Any], *, precision: str = "aut
     options = {option: value for option, value in options.items() if value is not None or option not in FOLDER_OPTIONS}
     if folder and is_exported(folder):
         return _open_exported(name, folder, options)
-    exact = precision == "f32" and options.get("weights", "auto") == "auto"
+    exact = precision == "f32" and options.get("weights", "auto") == "auto" and "calibrate" not in options
     settled = ExportOptions(**(options | {"weights": "f32"} if exact else options))
     target = _cache_entry(str(folder or name), settled)
     if package := _current(target):
         return package
-    source = find_source(name)
+    data, source = _calibration_data(settled), find_source(name)
     if is_exported(source.folder):
         return _open_exported(name, source.folder, options)
-    return _cached_export(source, target, settled, progress)
+    return _cached_export(source, target, settled, data, progress)
 
 
 def _open_exported(name: str, folder: Path, options: dict[str, Any]) -> Package:
@@ -82,10 +85,14 @@ def _open_optimum_folder(name: str, folder: Path, options: dict[str, Any]) -> Pa
     return OptimumFolder.wrap(folder)
 
 
-def _export(source: Source, target: Path, options: ExportOptions, progress: bool) -> None:
+def _calibration_data(options: ExportOptions) -> CalibrationData | None:
+    return CalibrationData.read(Path(options.calibrate)) if options.calibrate else None
+
+
+def _export(source: Source, target: Path, options: ExportOptions, data: CalibrationData | None, progress: bool) -> None:
     from ovgenai.export.exporter import export  # a machine that only runs packages need not have its libraries
 
-    export(source, target, options, smoke_run, progress=progress)
+    export(source, target, options, data, smoke_run=smoke_run, prompter=calibration_prompts, progress=progress)
 
 
 def _cache_entry(model: str, options: ExportOptions) -> Path:
@@ -94,9 +101,12 @@ def _cache_entry(model: str, options: ExportOptions) -> Path:
 
 
 def _current(target: Path) -> Package | None:
-    """The cached package, unless the model, its adapter, its base or ovgenai has changed since."""
-    with suppress(ModelError):  # missing or damaged: made anew
+    """The cached package, unless the model, its adapter, its base, its calibration data or ovgenai has changed."""
+    with suppress(ModelError, OSError):  # missing or damaged: made anew
         package = Package.open(target)
+        data = package.manifest.section("options").get("calibrate", str, "")
+        if data and folder_stamp(Path(data)) != package.manifest.section("calibration").get("revision", str):
+            return None
         source = package.manifest.section("source")
         records = [source, *(Settings(record, source.origin) for record in source.get("with", list, []))]
         if all(map(is_unchanged, records)) and package.manifest.section("tools").get("ovgenai", str) == __version__:
@@ -104,14 +114,16 @@ def _current(target: Path) -> Package | None:
     return None
 
 
-def _cached_export(source: Source, target: Path, options: ExportOptions, progress: bool) -> Package:
+def _cached_export(
+    source: Source, target: Path, options: ExportOptions, data: CalibrationData | None, progress: bool
+) -> Package:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{target}.lock"):
             if package := _current(target):  # another process was quicker
                 return package
             _discard_unreadable(target)
-            _export(source, target, options, progress)
+            _export(source, target, options, data, progress)
     except OSError as error:
         raise Error(f"Cannot write to the cache {target.parent}: {error.strerror}. Set OVGENAI_CACHE.") from error
     return Package.describe(target)

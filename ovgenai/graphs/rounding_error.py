@@ -1,0 +1,47 @@
+"""How far a matrix's stored values are from the checkpoint's, estimated on a few rows of each block."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+LARGE_BULK_ERROR = 0.25
+"""Normally distributed weights have about 0.01 in int8, and 0.1 to 0.16 in int4."""
+
+_ROWS = 16
+_BULK = 0.95
+
+
+def sampled_rows(block: np.ndarray) -> slice:
+    return slice(None, None, max(1, len(block) // _ROWS))
+
+
+def relative_error(squares: np.ndarray) -> float:
+    """`squares` holds the sums of the squared errors and of the squared exact values."""
+    return float(np.sqrt(squares[0] / squares[1])) if squares[1] else 0.0
+
+
+def sums_of_squares(exact: np.ndarray, approximate: np.ndarray) -> np.ndarray:
+    return np.array([np.square(values, dtype=np.float64).sum() for values in (approximate - exact, exact)])
+
+
+@dataclass
+class RoundingError:
+    name: str
+    kind: str
+    squares: np.ndarray = field(default_factory=lambda: np.zeros(2))
+    bulk_squares: np.ndarray = field(default_factory=lambda: np.zeros(2))
+    """Without the largest weights. Outliers are stored well and dominate `squares`, while they erase the others."""
+    is_widened: bool = False
+    """It is f16 because int8 lost too much."""
+
+    @property
+    def bulk(self) -> float:
+        return relative_error(self.bulk_squares)
+
+    def add(self, block: np.ndarray, stored: np.ndarray) -> None:
+        """`stored` is what the `sampled_rows` of `block` became."""
+        exact, stored = block[sampled_rows(block)].ravel(), stored.ravel()
+        sizes, place, share = np.abs(exact), int(_BULK * exact.size), block.size / exact.size
+        in_bulk = sizes <= np.partition(sizes, place)[place]
+        self.squares += share * sums_of_squares(exact, stored)
+        self.bulk_squares += share * sums_of_squares(exact[in_bulk], stored[in_bulk])

@@ -1,0 +1,49 @@
+"""Turns calibration data into the prompts that a pipeline would make of it."""
+
+from itertools import cycle
+
+import numpy as np
+
+from ovgenai.export.calibration_data import VISUAL_TOKENS, CalibrationData, Sample
+from ovgenai.package.manifest import Package
+from ovgenai.runtime.assembly import draft_prompt
+from ovgenai.runtime.attachments import Attachment
+from ovgenai.runtime.config import GenerationConfig
+from ovgenai.runtime.encoding import PromptEncoder
+from ovgenai.runtime.messages import Conversation, Message, Part
+from ovgenai.runtime.metrics import PerfMetrics
+from ovgenai.runtime.model import LoadedModel
+from ovgenai.runtime.options import LoadOptions
+from ovgenai.runtime.viewing import Viewing
+
+_TEXT_TOKENS = 256
+_QUESTIONS = (
+    "Describe this picture in detail.",
+    "What text can you read here?",
+    "How many objects are there, and what colours do they have?",
+    "Is anything unusual in this image? Answer yes or no, and say why.",
+)
+
+
+def calibration_prompts(package: Package, data: CalibrationData) -> list[Sample]:
+    """Each picture is asked about with a passage. The passages that are left over stand alone."""
+    model = LoadedModel(package, LoadOptions(precision="f32", preprocess="host"))
+    codec, embed, room = model.tokenizer.codec, model.engine.embed, package.decoder.context_length // 3
+    config, metrics = GenerationConfig(max_visual_tokens=min(VISUAL_TOKENS, room)), PerfMetrics()
+
+    def shortened(text: str) -> str:
+        ids = codec.encode(codec.as_typed(text), add_special_tokens=False)
+        limit = min(_TEXT_TOKENS, room)
+        return text if len(ids) <= limit else codec.decode(ids[:limit].tolist())
+
+    def sample(*parts: Part) -> Sample:
+        conversation = Conversation([Message("user", list(parts))], is_raw=not model.tokenizer.templates)
+        prompt = PromptEncoder(model, {}, metrics).encode(draft_prompt(model, conversation, config, metrics))
+        embeddings = None
+        if embed:
+            prompt.merge(embeddings := embed(np.maximum(prompt.keys, 0)), 0)
+        return Sample(prompt.keys, prompt.positions, embeddings)
+
+    texts = list(map(shortened, data.passages))
+    pictures = [Attachment([picture], Viewing.of(config)) for picture in data.pictures] if model.sight else []
+    return [*map(sample, pictures, cycle(texts or _QUESTIONS)), *map(sample, texts[len(pictures) :])]
