@@ -1,4 +1,4 @@
-"""Run ovgenai and its peers side by side, save the medians and print them as a table. Use a quiet machine."""
+"""Install the peers, run them side by side with ovgenai, and rewrite docs/performance.md. Use a quiet machine."""
 
 import argparse
 import os
@@ -7,27 +7,47 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import cases, media_cases, report
-from benchmarks.cases import Settings
+from benchmarks import (
+    accuracy,
+    export_cases,
+    machine,
+    media_cases,
+    page,
+    peers,
+    picture_cases,
+    report,
+    tables,
+    text_cases,
+)
+from benchmarks.harness import Settings
 from benchmarks.processes import ChildError
 
-CASES = cases.CASES | media_cases.CASES
+USUAL = picture_cases.CASES | text_cases.CASES | {"machine": machine.machine} | export_cases.CASES | media_cases.CASES
+CASES = USUAL | {"accuracy": accuracy.accuracy}
 
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    work, results = Path(tempfile.gettempdir(), "ovgenai-benchmarks"), Path(__file__).with_name("results.json")
-    add("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)} (default: all)")
+    work = Path(tempfile.gettempdir(), "ovgenai-benchmarks")
+    add("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)} (default: all but accuracy)")
     add("--work", type=Path, default=work, metavar="DIR", help="models kept between runs (default: %(default)s)")
     add("--repeats", type=int, default=2, metavar="N", help="timed runs of each contender (default: %(default)s)")
+    add("--questions", type=int, default=100, metavar="N", help="for accuracy (default: %(default)s)")
     add("--python", default=sys.executable, help="the interpreter for our side, such as one without torch")
-    add("--results", type=Path, default=results, metavar="FILE", help="merged by case (default: %(default)s)")
+    add(
+        "--results", type=Path, default=report.RESULTS, metavar="FILE", help="another file, with its own page beside it"
+    )
+    add("--report-only", action="store_true", help="only rewrite the page and the chart from the results")
     args = parser.parse_args()
     if unknown := [case for case in args.cases if case not in CASES]:
         parser.error(f"unknown case {unknown[0]!r}: choose from {', '.join(CASES)}")
-    if args.repeats < 1:
-        parser.error("--repeats must be at least 1")
+    if min(args.repeats, args.questions) < 1:
+        parser.error("--repeats and --questions must be at least 1")
+    if args.results.suffix != ".json" or not args.results.parent.is_dir():
+        parser.error(f"--results: {args.results} must be a .json file in a folder that exists")
+    if args.report_only and (args.cases or not args.results.exists()):
+        parser.error(f"--report-only takes no cases, and needs {args.results} to exist")
     if not (python := shutil.which(args.python)):
         parser.error(f"--python: {args.python} is not an executable")
     args.python = os.path.abspath(python)  # Following the link would leave its virtual environment.
@@ -36,21 +56,32 @@ def _arguments() -> argparse.Namespace:
 
 def main() -> int:
     args = _arguments()
-    settings = Settings(args.work.resolve(), args.repeats, args.python)
+    if args.report_only:
+        page.write(args.results)
+        return 0
+    settings = Settings(args.work.resolve(), args.repeats, args.python, args.questions)
     settings.work.mkdir(parents=True, exist_ok=True)
-    records, failed = {}, False
-    for case in args.cases or CASES:
+    try:
+        peers.install_missing()
+    except ChildError as error:
+        sys.exit(f"The peers could not be installed: {error}")
+    measured, failed = set(), False
+    for case in args.cases or USUAL:
         print(case, file=sys.stderr)
         try:
-            result = CASES[case](settings)
+            for name, result in CASES[case](settings):
+                entry = report.record(result, {"ours": settings.python, "peers": sys.executable})
+                report.merge(args.results, name, entry)
+                page.write(args.results)
+                measured.add(name)
         except ChildError as error:
             print(f"{case} failed: {error}", file=sys.stderr)
             failed = True
-            continue
-        records[case] = report.record(result, {"ours": settings.python, "peers": sys.executable})
-        report.merge(args.results, case, records[case])
-    if records:
-        print(report.table(records))
+    cases = report.load(args.results)
+    print(tables.figures(cases, sorted(measured)))
+    for name, table in (("machine", tables.limits), ("accuracy", tables.accuracy)):
+        if name in measured:
+            print(f"\n{table(cases)}")
     return int(failed)
 
 

@@ -1,69 +1,58 @@
 """The cases about many or large pictures, video and the caches."""
 
 import random
-import sys
-from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from benchmarks.cases import (
-    OPTIMUM,
-    OURS,
-    PHOTO,
-    QUESTION,
-    Settings,
-    interleave,
-    noisy_copy,
-    smolvlm_optimum,
-    smolvlm_ours,
-)
+from benchmarks import models
+from benchmarks.harness import Settings, race, started
+from benchmarks.models import SMOLVLM, SMOLVLM2
+from benchmarks.names import OPTIMUM, OURS, REFERENCE
+from benchmarks.picture_cases import PHOTO, QUESTION, noisy_copy
 from benchmarks.processes import Sample, Worker
-from benchmarks.report import Result
+from benchmarks.report import Result, Results
 from tests.support import clips, questions
 
-SMOLVLM2 = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 _FOLLOW_UPS = ["What color is the saucer?", "Is there a spoon?", "How full is the cup?", "What is the table made of?"]
 
 
-def second_question(settings: Settings) -> Result:
-    theirs, ours = smolvlm_optimum(settings), smolvlm_ours(settings)
+def second_question(settings: Settings) -> Results:
+    starters = {
+        OPTIMUM: models.optimum_intel(settings, SMOLVLM),
+        OURS: models.ours(settings, SMOLVLM),
+        REFERENCE: models.ours(settings, SMOLVLM, detail="reference"),
+    }
 
     def trial(worker: Worker, repeat: int) -> Sample:
-        return worker.generate(_FOLLOW_UPS[repeat % len(_FOLLOW_UPS)], [PHOTO], max_new_tokens=1)[1]
+        return {**worker.ask(_FOLLOW_UPS[repeat % len(_FOLLOW_UPS)], [PHOTO]), "answer": ""}
 
-    with ExitStack() as stack:
-        workers = {
-            OPTIMUM: stack.enter_context(Worker(sys.executable, "optimum_intel", folder=theirs)),
-            OURS: stack.enter_context(Worker(settings.python, "ours", folder=ours)),
-            f"{OURS}, detail=reference": stack.enter_context(
-                Worker(settings.python, "ours", folder=ours, detail="reference")
-            ),
-        }
+    with started(starters) as workers:
         for worker in workers.values():
-            worker.generate(QUESTION, [PHOTO], max_new_tokens=16)
-        samples = interleave({name: partial(trial, worker) for name, worker in workers.items()}, settings.repeats)
-    return Result("SmolVLM-256M int8, first token of another question on the same photo", samples, OPTIMUM)
+            worker.ask(QUESTION, [PHOTO], 16)
+        samples = race(workers, trial, settings.repeats)
+    description = "SmolVLM-256M int8, first token of another question on the same photo"
+    yield "second-question", Result(description, samples, OPTIMUM)
 
 
-def _alone(settings: Settings, folder: Path, images: list[Path], **options: object) -> list[Sample]:
+def _alone(settings: Settings, model: str, images: list[Path], **options: Any) -> list[Sample]:
     """One request in a new process, so that the peak memory is its own."""
-    with Worker(settings.python, "ours", folder=folder, **options) as worker:
-        return [worker.generate(QUESTION, images, max_new_tokens=1)[1]]
+    with models.ours(settings, model, **options)() as worker:
+        return [{**worker.ask(QUESTION, images), "answer": ""}]
 
 
-def pages(settings: Settings) -> Result:
-    folder, rng, scans = smolvlm_ours(settings), random.Random(0), []
+def pages(settings: Settings) -> Results:
+    rng, scans = random.Random(0), []
     for index in range(22):
         questions.page(rng)[0].save(clean := settings.work / "page.png")
         scans.append(noisy_copy(clean, settings.work, index))
-    samples = {f"{count} pages": _alone(settings, folder, scans[:count], detail="low") for count in (2, 8, 22)}
-    return Result("SmolVLM-256M int8, noisy A4 pages at one tile each, to the first token", samples)
+    samples = {f"{count} pages": _alone(settings, SMOLVLM, scans[:count], detail="low") for count in (2, 8, 22)}
+    yield "pages", Result("SmolVLM-256M int8, noisy A4 pages at one tile each, to the first token", samples)
 
 
-def large_media(settings: Settings) -> Result:
+def large_media(settings: Settings) -> Results:
     photo, film = settings.work / "12mp.jpg", settings.work / "hour.mp4"
     with Image.open(PHOTO) as small:
         small.resize((4000, 3000)).save(photo)
@@ -71,12 +60,11 @@ def large_media(settings: Settings) -> Result:
     if not film.exists():
         frames = (np.roll(frame, index // 3, axis=1) for index in range(3600))
         clips.write(film.with_stem("partial"), frames, 1, codec_options={"preset": "ultrafast", "g": "10"}).rename(film)
-    folder = smolvlm_ours(settings, SMOLVLM2)
     samples = {
-        "12 MP photo": _alone(settings, folder, [photo]),
-        "one hour of 720p": _alone(settings, folder, [], videos=[str(film)]),
+        "12 MP photo": _alone(settings, SMOLVLM2, [photo]),
+        "one hour of 720p": _alone(settings, SMOLVLM2, [], videos=[str(film)]),
     }
-    return Result("SmolVLM2-256M int8 with default settings, to the first token", samples)
+    yield "large-media", Result("SmolVLM2-256M int8 with default settings, to the first token", samples)
 
 
 CASES = {"second-question": second_question, "pages": pages, "large-media": large_media}

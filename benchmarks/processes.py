@@ -17,11 +17,12 @@ import psutil
 ROOT = Path(__file__).resolve().parent.parent
 _ENVIRONMENT = {"CI": "true", "HF_HUB_DISABLE_TELEMETRY": "1", "PYTHONUTF8": "1"}  # CI stops OpenVINO's telemetry.
 _SAMPLE_SECONDS = 0.02
+_WORKER_SAMPLE_SECONDS = 0.1  # Each sample takes a core from the contender, whose threads then wait for each other.
 _SAMPLES_PER_SCAN = 10  # Finding descendants reads the whole process table, so it is done less often.
 
 Command = Sequence[str | Path]
-Sample = dict[str, float]
-"""Measurements by the names in `report.METRICS`."""
+Sample = dict[str, Any]
+"""Measurements by the names in `report.METRICS`, and perhaps the `answer`."""
 
 
 class ChildError(RuntimeError):
@@ -44,20 +45,23 @@ class _MemoryWatch(threading.Thread):
     Memory-mapped weights count in RSS although the system can drop them at any time, so anonymous RSS is kept too.
     """
 
-    def __init__(self, pid: int) -> None:
+    def __init__(self, pid: int, interval: float) -> None:
         super().__init__(daemon=True)
-        self._root = psutil.Process(pid)
+        self._root, self._interval = psutil.Process(pid), interval
         self._done = threading.Event()
         self._rss = self._anonymous = 0
+        self.awake = threading.Event()
+        """Cleared while the process is idle, so that watching it takes no time from another."""
+        self.awake.set()
 
     def run(self) -> None:
         family = [self._root]
-        while not self._done.is_set():
+        while self.awake.wait() and not self._done.is_set():
             with contextlib.suppress(psutil.Error):
                 family = [self._root, *self._root.children(recursive=True)]
             for _ in range(_SAMPLES_PER_SCAN):
                 self._sample(family)
-                if self._done.wait(_SAMPLE_SECONDS):
+                if self._done.wait(self._interval):
                     return
 
     def _sample(self, family: list[psutil.Process]) -> None:
@@ -71,6 +75,7 @@ class _MemoryWatch(threading.Thread):
 
     def stop(self) -> None:
         self._done.set()
+        self.awake.set()
         self.join()
 
     def peaks(self) -> Sample:
@@ -81,19 +86,19 @@ class _MemoryWatch(threading.Thread):
 class _Child:
     """A watched process, started in the checkout and killed on leaving the `with` block."""
 
-    def __init__(self, command: Command, *, piped: bool) -> None:
+    def __init__(self, command: Command, imports: Path | None, *, piped: bool) -> None:
         self._command = [str(part) for part in command]
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed by __exit__
         self.process = subprocess.Popen(
             self._command,
             cwd=ROOT,
-            env={**os.environ, **_ENVIRONMENT},
+            env={**os.environ, **_ENVIRONMENT, **({"PYTHONPATH": str(imports)} if imports else {})},
             stdin=subprocess.PIPE if piped else subprocess.DEVNULL,
             stdout=subprocess.PIPE if piped else self._log,
             stderr=self._log,
             encoding="utf-8",
         )
-        self.memory = _MemoryWatch(self.process.pid)
+        self.memory = _MemoryWatch(self.process.pid, _WORKER_SAMPLE_SECONDS if piped else _SAMPLE_SECONDS)
         self.memory.start()
 
     def __enter__(self) -> Self:
@@ -112,10 +117,10 @@ class _Child:
         return ChildError(f"{' '.join(self._command)} exited with {code}:\n{tail}")
 
 
-def measure(command: Command) -> Sample:
+def measure(command: Command, imports: Path | None = None) -> Sample:
     """Run a command to its end; return its wall time, start-up included, and its peak memory."""
     start = time.perf_counter()
-    with _Child(command, piped=False) as child:
+    with _Child(command, imports, piped=False) as child:
         if child.process.wait():
             raise child.failure()
         return {"seconds": time.perf_counter() - start, **child.memory.peaks()}
@@ -124,18 +129,21 @@ def measure(command: Command) -> Sample:
 class Worker(_Child):
     """A module of `benchmarks.contenders` that keeps its model loaded between requests."""
 
-    def __init__(self, python: str, contender: str, **options: Any) -> None:
+    def __init__(self, python: str, contender: str, imports: Path | None = None, **options: Any) -> None:
         module = f"benchmarks.contenders.{contender}"
-        super().__init__([python, "-m", module, json.dumps(options, default=str)], piped=True)
+        super().__init__([python, "-m", module, json.dumps(options, default=str)], imports, piped=True)
 
-    def generate(self, prompt: str, images: Sequence[Path], max_new_tokens: int) -> tuple[str, Sample]:
-        """Return the answer, the time it took inside the worker, and the worker's peak memory since its start."""
+    def call(self, method: str, **arguments: Any) -> Sample:
+        """Return what the contender measured, and its peak memory since its start."""
         assert self.process.stdin and self.process.stdout
-        request = {"prompt": prompt, "images": [str(path) for path in images], "max_new_tokens": max_new_tokens}
+        self.memory.awake.set()
         with contextlib.suppress(OSError):  # A dead worker is reported below, with its output.
-            print(json.dumps(request), file=self.process.stdin, flush=True)
+            print(json.dumps([method, arguments], default=str), file=self.process.stdin, flush=True)
         line = self.process.stdout.readline()
+        self.memory.awake.clear()
         if not line:
             raise self.failure()
-        reply = json.loads(line)
-        return reply["text"], {"seconds": reply["seconds"], **self.memory.peaks()}
+        return {**json.loads(line), **self.memory.peaks()}
+
+    def ask(self, prompt: str, images: Sequence[Path], max_new_tokens: int = 1, **options: Any) -> Sample:
+        return self.call("ask", prompt=prompt, images=images, max_new_tokens=max_new_tokens, **options)

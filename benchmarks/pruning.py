@@ -1,6 +1,7 @@
 """Accuracy and time of SmolVLM under pruning, against dropping as many tokens at random."""
 
 import argparse
+import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
@@ -11,16 +12,23 @@ from unittest.mock import patch
 import numpy as np
 
 import ovgenai
-from benchmarks import accuracy
-from benchmarks.cases import SMOLVLM
+from benchmarks import accuracy, page, report, tables
+from benchmarks.models import SMOLVLM
 
 SETTINGS = [(0, "none"), *((percent, method) for percent in (25, 50, 75) for method in ("CDPruner", "random"))]
+
+
+def save(results: Path, rows: list[list[str]]) -> None:
+    result = report.Result("SmolVLM-256M under pruning: right answers, and relative times", facts={"table": rows})
+    report.merge(results, "pruning", report.record(result, {"ours": sys.executable}))
+    page.write(results)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.pruning", description=__doc__)
     parser.add_argument("--count", type=int, default=16, help="drawn questions (default: %(default)s)")
-    count = parser.parse_args().count
+    parser.add_argument("--results", type=Path, default=report.RESULTS, metavar="FILE", help="another results file")
+    args = parser.parse_args()
     pipe, rng = ovgenai.VLMPipeline(SMOLVLM, prefix_cache=False), np.random.default_rng(0)
 
     def at_random(rows: np.ndarray, scores: np.ndarray, weight: float, kept: int) -> np.ndarray:
@@ -29,7 +37,7 @@ def main() -> None:
     right: dict[tuple[int, str], Counter[str]] = defaultdict(Counter)
     seconds: dict[tuple[int, str], float] = defaultdict(float)
     with tempfile.TemporaryDirectory() as folder:
-        asked, encoding = accuracy.drawn(Path(folder), count) + accuracy.photographs(), 0.0
+        asked, encoding = accuracy.drawn(Path(folder), args.count) + accuracy.photographs(), 0.0
         for question in asked:
             start = time.perf_counter()
             seen = pipe.encode_image(question.image)
@@ -44,12 +52,13 @@ def main() -> None:
 
     kinds = Counter(question.kind for question in asked)
     header = ["Pruned", "Method", *(f"{kind} ({n})" for kind, n in kinds.items()), f"All ({len(asked)})"]
-    rows = [[*header, "Time after the encoder", "First token"], ["---"] * (len(header) + 2)]
+    rows = [[*header, "Time after the encoder", "First token"]]
     for (percent, method), counts in right.items():
         spent, base = seconds[percent, method], seconds[SETTINGS[0]]
         times = [f"{spent / base:.2f}", f"{(encoding + spent) / (encoding + base):.2f}"]
         rows.append([f"{percent}%", method, *(str(counts[kind]) for kind in kinds), str(counts.total()), *times])
-    print("\n".join(f"| {' | '.join(row)} |" for row in rows))
+    print(tables.markdown(rows))
+    save(args.results, rows)
 
 
 if __name__ == "__main__":

@@ -1,25 +1,38 @@
-"""Results: their summary, the machine that they were taken on, results.json and the Markdown table."""
+"""Results: their summary, the machine that they were taken on, and results.json."""
 
 import json
 import platform
 import statistics
 import subprocess
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import psutil
 
+from benchmarks.names import LLAMA_CPP
+from benchmarks.peers import LLAMA_CPP_PYTHON
 from benchmarks.processes import Sample
 
+RESULTS = Path(__file__).with_name("results.json")
 METRICS = {
-    "seconds": ("Time, s", ".2f"),
-    "peak_rss_mb": ("Peak RSS, MB", ".0f"),
-    "peak_anonymous_mb": ("Peak anonymous, MB", ".0f"),
-    "output_mb": ("Output, MB", ".0f"),
+    "seconds": "Time, s",
+    "token_ms": "Per token, ms",
+    "tokens_per_second": "Tokens a second",
+    "prompt_tokens": "Prompt tokens",
+    "tiles": "Tiles computed",
+    "encoder_seconds": "Encoder, s",
+    "peak_rss_mb": "Peak RSS, MB",
+    "peak_anonymous_mb": "Peak anonymous, MB",
+    "output_mb": "Output, MB",
 }
-_PACKAGES = ("ovgenai", "openvino", "openvino-tokenizers", "nncf", "optimum-intel", "transformers", "torch", "pillow")
+_PACKAGES = (
+    *("ovgenai", "openvino", "openvino-tokenizers", "openvino-genai", "nncf"),
+    *("optimum-intel", "transformers", "torch", "pillow"),
+)
 _PRINT_VERSIONS = """
 import importlib.metadata, json, platform
 found = {d.name.lower().replace("_", "-"): d.version for d in importlib.metadata.distributions()}
@@ -34,11 +47,17 @@ class Result:
     """What a case measured, by contender. `peer` names the one that the others are compared with."""
 
     description: str
-    samples: dict[str, list[Sample]]
+    samples: dict[str, list[Sample]] = field(default_factory=dict)
     peer: str | None = None
-    answers: dict[str, str] = field(default_factory=dict)
+    facts: Record = field(default_factory=dict)
+    """Whatever is not a contender's timing."""
 
 
+Results = Iterator[tuple[str, Result]]
+"""What a case yields, by name. Each is saved at once, and replaces an earlier one of that name."""
+
+
+@cache
 def _versions(python: str) -> dict[str, str]:
     found = json.loads(subprocess.check_output([python, "-c", _PRINT_VERSIONS]))
     return {name: found[name] for name in ("python", *_PACKAGES) if name in found}
@@ -60,47 +79,32 @@ def _machine() -> Record:
 
 def _summary(samples: list[Sample]) -> Record:
     names = [name for name in METRICS if all(name in sample for sample in samples)]
-    medians = {name: round(statistics.median(sample[name] for sample in samples), 3) for name in names}
-    return {**medians, "all_seconds": [round(sample["seconds"], 3) for sample in samples]}
+    medians = {name: round(statistics.median(sample[name] for sample in samples), 4) for name in names}
+    answer = {"answer": samples[0]["answer"]} if samples[0].get("answer") else {}
+    return {**medians, "all_seconds": [round(sample["seconds"], 4) for sample in samples], **answer}
 
 
 def record(result: Result, pythons: dict[str, str]) -> Record:
     """Reduce a result to medians, and say where it was taken: cases in one file may come from different runs."""
-    contenders = {name: _summary(samples) for name, samples in result.samples.items()}
-    for name, answer in result.answers.items():
-        contenders[name]["answer"] = answer
+    versions = {side: dict(_versions(python)) for side, python in pythons.items()}
+    if LLAMA_CPP in result.samples:
+        versions["peers"]["llama-cpp-python"] = LLAMA_CPP_PYTHON
     return {
         "description": result.description,
         "date": date.today().isoformat(),
         "machine": _machine(),
-        "versions": {side: _versions(python) for side, python in pythons.items()},
+        "versions": versions,
         "peer": result.peer,
-        "contenders": contenders,
+        "contenders": {name: _summary(samples) for name, samples in result.samples.items()},
+        **result.facts,
     }
+
+
+def load(path: Path) -> dict[str, Record]:
+    return json.loads(path.read_bytes()) if path.exists() else {}
 
 
 def merge(path: Path, case: str, entry: Record) -> None:
     """Replace one case in the results file and keep the others."""
-    cases = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
-    cases[case] = entry
+    cases = load(path) | {case: entry}
     path.write_text(json.dumps(dict(sorted(cases.items())), indent=2) + "\n", encoding="utf-8", newline="\n")
-
-
-def _cell(metric: str, row: Record, peer: Record) -> str:
-    if metric not in row:
-        return ""
-    value = format(row[metric], METRICS[metric][1])
-    return f"{value} ({peer[metric] / row[metric]:.2f}x)" if metric in peer and row is not peer else value
-
-
-def table(cases: dict[str, Record]) -> str:
-    """One row for each case and contender."""
-    header = ["Case", "Contender", *(title for title, _ in METRICS.values()), "Answer"]
-    rows = [header, ["---"] * len(header)]
-    for case, entry in cases.items():
-        peer = entry["contenders"].get(entry["peer"], {})
-        for name, row in entry["contenders"].items():
-            answer = " ".join(row.get("answer", "").split()).replace("|", r"\|")
-            rows.append([case, name, *(_cell(metric, row, peer) for metric in METRICS), answer])
-    lines = [f"| {' | '.join(row)} |" for row in rows]
-    return "\n".join([*lines, "", "Medians. In brackets: the peer's figure divided by ours, so above 1 we are ahead."])

@@ -1,7 +1,12 @@
 """One module per contender, each run as a worker process.
 
-A module defines a class that loads a model and has a `generate` method, and hands that class to `serve`. It imports
-nothing else from the harness, so that it runs in an environment that holds only the contender.
+A module defines a class that loads a model, and hands that class to `serve`. It imports nothing else from the harness,
+so that it runs in an environment that holds only the contender. Decoding is greedy, and the methods are:
+
+- `ask(prompt, images, max_new_tokens)`: one turn of a chat. Reading and preprocessing the files is part of the job.
+- `complete(prompts, tokens)`: exactly that many tokens after each prompt, taken as it is. Several run at once.
+
+They return a dict of figures. Its `seconds` run to the first token; left out, they are those of the whole call.
 """
 
 import json
@@ -9,23 +14,28 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any
+
+Figures = dict[str, Any]
 
 
-class Generator(Protocol):
-    def generate(self, prompt: str, images: list[str], max_new_tokens: int) -> str:
-        """Answer greedily. Reading and preprocessing the picture files is part of the job."""
+def _with_rates(figures: Figures, elapsed: float) -> Figures:
+    if (tokens := figures.pop("tokens", 1)) == 1:
+        return {"seconds": elapsed, **figures}
+    rates = {"seconds": elapsed, "tokens_per_second": tokens / elapsed}
+    if "seconds" in figures:
+        rates["token_ms"] = 1000 * (elapsed - figures["seconds"]) / (tokens - 1)
+    return rates | figures
 
 
-def serve(load: Callable[..., Generator]) -> None:
-    """Load with the JSON options in the first argument, then time one request per line of standard input."""
+def serve(load: Callable[..., object]) -> None:
+    """Load with the JSON options in the first argument, then time one call per line of standard input."""
     # Libraries print, some from native code: keep the real standard output for replies alone.
     with os.fdopen(os.dup(1), "w", encoding="utf-8") as replies:
         os.dup2(2, 1)
-        generator = load(**json.loads(sys.argv[1]))
+        contender = load(**json.loads(sys.argv[1]))
         for line in sys.stdin:
-            request = json.loads(line)
+            method, arguments = json.loads(line)
             start = time.perf_counter()
-            text = generator.generate(**request)
-            seconds = time.perf_counter() - start
-            print(json.dumps({"text": text, "seconds": seconds}), file=replies, flush=True)
+            figures = getattr(contender, method)(**arguments)
+            print(json.dumps(_with_rates(figures, time.perf_counter() - start)), file=replies, flush=True)

@@ -1,19 +1,41 @@
 """ovgenai."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import ovgenai
-from benchmarks.contenders import serve
+from benchmarks.contenders import Figures, serve
 
 
 class Ours:
-    def __init__(self, folder: str, **options: Any) -> None:
-        self._pipe = ovgenai.VLMPipeline(folder, "CPU")
+    def __init__(self, folder: str, pipeline: str = "VLMPipeline", load: dict | None = None, **options: Any) -> None:
+        self._pipe = getattr(ovgenai, pipeline)(folder, "CPU", **load or {})
         self._options = options
 
-    def generate(self, prompt: str, images: list[str], max_new_tokens: int) -> str:
-        result = self._pipe.generate(prompt, images=images, max_new_tokens=max_new_tokens, **self._options)
-        return str(result.texts[0])
+    def ask(self, prompt: str, images: list[str], max_new_tokens: int, **options: Any) -> Figures:
+        result = self._pipe.generate(prompt, images=images, max_new_tokens=max_new_tokens, **self._options | options)
+        metrics = result.perf_metrics
+        encoder = {"tiles": metrics.encoded_tiles, "encoder_seconds": metrics.get_vision_encoding_duration().mean / 1e3}
+        return _figures(result) | encoder
+
+    def complete(self, prompts: list[str], tokens: int) -> Figures:
+        def call(prompt: str) -> Figures:
+            return _figures(
+                self._pipe.generate([prompt], max_new_tokens=tokens, ignore_eos=True, apply_chat_template=False)
+            )
+
+        if len(prompts) == 1:
+            return call(prompts[0])
+        with ThreadPoolExecutor(len(prompts)) as callers:
+            return {"tokens": sum(figures["tokens"] for figures in callers.map(call, prompts))}
+
+
+def _figures(result: Any) -> Figures:
+    usage = result.usage
+    figures = {"answer": result.texts[0], "prompt_tokens": usage.prompt_tokens, "tokens": usage.completion_tokens}
+    if usage.completion_tokens > 1:
+        figures["seconds"] = result.perf_metrics.get_ttft().mean / 1e3
+    return figures
 
 
 if __name__ == "__main__":

@@ -1,0 +1,105 @@
+"""Each side's form of a model, and the worker that runs it. The peers' forms are kept between runs."""
+
+import shutil
+import sys
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import psutil
+from huggingface_hub import snapshot_download
+
+from benchmarks import peers
+from benchmarks.harness import Settings, kept
+from benchmarks.processes import Sample, Worker, measure
+
+SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
+SMOLVLM2 = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+QWEN, QUARTER_QWEN = "qwen2-vl-2b", "qwen2-vl-quarter"
+CORES = psutil.cpu_count(logical=False) or 1
+_RANDOM_DEPTHS = {QWEN: 1.0, QUARTER_QWEN: 0.25}
+_SHORT_NAMES = {SMOLVLM: "smolvlm", SMOLVLM2: "smolvlm2", SMOLLM2: "smollm2"}
+
+Starter = Callable[[], Worker]
+
+
+@cache
+def checkpoint(settings: Settings, model: str) -> Path:
+    """Contenders get a local folder, so that no timing includes a request to the hub."""
+    if model not in _RANDOM_DEPTHS:
+        return Path(snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.safetensors"]))
+    command = [sys.executable, "-m", "benchmarks.qwen2_vl", "--depth", str(_RANDOM_DEPTHS[model])]
+    return kept(settings.work / f"{model}-random", lambda folder: measure([*command, folder]))
+
+
+def _folder(settings: Settings, model: str, form: str) -> Path:
+    return settings.work / f"{_SHORT_NAMES.get(model, model)}-{form}"
+
+
+def _export(command: list[str | Path], out: Path) -> Sample:
+    shutil.rmtree(out, ignore_errors=True)
+    sample = measure(command)
+    return {**sample, "output_mb": sum(path.stat().st_size for path in out.rglob("*") if path.is_file()) / 1e6}
+
+
+def export_ours(settings: Settings, model: str, out: Path, weights: str = "int8") -> Sample:
+    source = checkpoint(settings, model)
+    return _export([settings.python, "-m", "ovgenai", "export", source, out, "--weights", weights], out)
+
+
+def export_optimum(settings: Settings, model: str, out: Path) -> Sample:
+    command = [sys.executable, "-m", "optimum.commands.optimum_cli", "export", "openvino", "--weight-format", "int8"]
+    task = "text-generation-with-past" if model == SMOLLM2 else "image-text-to-text"
+    return _export([*command, "--task", task, "-m", checkpoint(settings, model), out], out)
+
+
+@cache
+def package(settings: Settings, model: str, weights: str) -> Path:
+    """Never kept between runs: it must come from the code under test."""
+    export_ours(settings, model, out := _folder(settings, model, f"{weights}-ovgenai"), weights)
+    return out
+
+
+def _optimum_folder(settings: Settings, model: str) -> Path:
+    return kept(_folder(settings, model, "int8-optimum"), partial(export_optimum, settings, model))
+
+
+def _gguf_folder(settings: Settings, model: str) -> Path:
+    def convert(folder: Path) -> None:
+        script = peers.llama_cpp_source(settings.work) / "vendor" / "llama.cpp" / "convert_hf_to_gguf.py"
+        command, imports = [sys.executable, script, checkpoint(settings, model)], peers.llama_cpp(settings.work)
+        folder.mkdir()
+        measure([*command, "--outtype", "q8_0", "--outfile", folder / "model.gguf"], imports)
+        if model != SMOLLM2:
+            measure([*command, "--mmproj", "--outtype", "f16", "--outfile", folder / "mmproj.gguf"], imports)
+
+    return kept(_folder(settings, model, "q8_0-gguf"), convert)
+
+
+def _pipeline(model: str) -> str:
+    return "LLMPipeline" if model == SMOLLM2 else "VLMPipeline"
+
+
+def ours(settings: Settings, model: str, weights: str = "auto", **options: Any) -> Starter:
+    """`options` go to each request, but for the dict `load`."""
+    folder = package(settings, model, weights)
+    return partial(Worker, settings.python, "ours", folder=folder, pipeline=_pipeline(model), **options)
+
+
+def optimum_intel(settings: Settings, model: str) -> Starter:
+    return partial(Worker, sys.executable, "hugging_face", folder=_optimum_folder(settings, model), optimum=True)
+
+
+def transformers(settings: Settings, model: str) -> Starter:
+    return partial(Worker, sys.executable, "hugging_face", folder=checkpoint(settings, model), optimum=False)
+
+
+def genai(settings: Settings, model: str) -> Starter:
+    return partial(Worker, sys.executable, "genai", folder=_optimum_folder(settings, model), pipeline=_pipeline(model))
+
+
+def llama_cpp(settings: Settings, model: str) -> Starter:
+    imports = peers.llama_cpp(settings.work)
+    return partial(Worker, sys.executable, "llama", imports, folder=_gguf_folder(settings, model), threads=CORES)

@@ -1,0 +1,10 @@
+"""The contenders, as results.json names them."""
+
+OURS, OPTIMUM, GENAI = "ovgenai", "optimum-intel", "openvino.genai"
+LLAMA_CPP, TRANSFORMERS = "llama.cpp", "transformers f32"
+REFERENCE = f"{OURS}, detail=reference"
+EXACT = f"{OURS}, f32, detail=reference"
+NOISY = f"{OURS}, scanner noise"
+NO_LOOKUP = f"{OURS}, prompt_lookup=False"
+ONE_CALLER = f"{OURS}, one caller"
+HOST = f"{OURS}, preprocess=host"

@@ -1,0 +1,140 @@
+"""The cases about the first token after a picture."""
+
+import random
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from benchmarks import models
+from benchmarks.harness import Settings, interleave, race, started
+from benchmarks.models import QUARTER_QWEN, SMOLVLM, Starter
+from benchmarks.names import GENAI, HOST, LLAMA_CPP, NOISY, OPTIMUM, OURS, REFERENCE, TRANSFORMERS
+from benchmarks.processes import ROOT, Sample, Worker
+from benchmarks.report import Result, Results
+from tests.support import questions
+
+PHOTO = ROOT / "samples" / "coffee.jpg"
+QUESTION = "What is this?"
+_ANSWER_TOKENS = 16
+
+
+def noisy_copy(source: Path, folder: Path, seed: int) -> Path:
+    """The picture with faint noise all over, stored losslessly, so that no tile can be served from a cache."""
+    with Image.open(source) as picture:
+        pixels = np.asarray(picture.convert("RGB"))
+    noise = np.random.default_rng(seed).integers(-2, 2, pixels.shape, endpoint=True)
+    path = folder / f"{source.stem}-{seed}.png"
+    Image.fromarray(np.clip(pixels + noise, 0, 255).astype(np.uint8)).save(path)
+    return path
+
+
+def warm_up(name: str, worker: Worker) -> None:
+    """On one tile, where the whole photo would take half a minute."""
+    if name == LLAMA_CPP:
+        worker.ask(QUESTION, [], 2)  # It cannot be asked for one tile. This loads its encoder.
+    elif name in (OPTIMUM, TRANSFORMERS):
+        worker.ask(QUESTION, [PHOTO], 2, do_image_splitting=False)
+    else:
+        worker.ask(QUESTION, [PHOTO], 2, detail="low")
+
+
+def first_token(settings: Settings) -> Results:
+    pictures = [noisy_copy(PHOTO, settings.work, seed) for seed in range(settings.repeats)]
+    starters = {
+        LLAMA_CPP: models.llama_cpp(settings, SMOLVLM),
+        TRANSFORMERS: models.transformers(settings, SMOLVLM),
+        OPTIMUM: models.optimum_intel(settings, SMOLVLM),
+        REFERENCE: models.ours(settings, SMOLVLM, detail="reference"),
+        OURS: models.ours(settings, SMOLVLM),
+    }
+
+    def trial(worker: Worker, repeat: int) -> Sample:
+        return worker.ask(QUESTION, [pictures[repeat]], _ANSWER_TOKENS)
+
+    with started(starters) as workers:
+        for name, worker in workers.items():
+            warm_up(name, worker)
+        samples = race(workers, trial, settings.repeats, once=(LLAMA_CPP, TRANSFORMERS))
+    description = "SmolVLM-256M, an unseen 600x400 photo, warm pipeline; from the file to the first token"
+    yield "first-token", Result(description, samples, OPTIMUM)
+
+
+def page(settings: Settings) -> Results:
+    image, question, number = questions.page(random.Random(0))
+    image.save(clean := settings.work / "page.png")
+    theirs, ours = models.optimum_intel(settings, SMOLVLM), models.ours(settings, SMOLVLM)
+
+    def trial(name: str, start: Starter, picture: Path, _: int) -> Sample:
+        with start() as worker:  # A new one each time: blank tiles would be cached from the last page.
+            warm_up(name, worker)
+            return worker.ask(question, [picture], _ANSWER_TOKENS)
+
+    runs = [(OURS, ours, clean), (OPTIMUM, theirs, clean), (NOISY, ours, noisy_copy(clean, settings.work, 0))]
+    samples = interleave({run[0]: partial(trial, *run) for run in runs}, settings.repeats, once=[OPTIMUM])
+    description = f"SmolVLM-256M, first token on an A4 page at 150 dpi whose invoice number is {number}, nothing cached"
+    yield "page", Result(description, samples, OPTIMUM)
+
+
+def qwen(settings: Settings) -> Results:
+    rng = np.random.default_rng(0)
+
+    def trial(count: int, worker: Worker, _: int) -> Sample:
+        pictures = [settings.work / f"random-{index}.png" for index in range(count)]
+        for path in pictures:
+            Image.fromarray(rng.integers(0, 256, (448, 448, 3), np.uint8)).save(path)
+        return {**worker.ask(QUESTION, pictures), "answer": ""}  # Random weights say nothing.
+
+    starters = {
+        GENAI: models.genai(settings, QUARTER_QWEN),
+        OURS: models.ours(settings, QUARTER_QWEN, "int8", detail="reference"),
+    }
+    with started(starters) as workers:
+        for worker in workers.values():
+            trial(1, worker, 0)
+        for count, pictures, once in ((1, "one picture", []), (8, "8 pictures", [GENAI])):
+            samples = race(workers, partial(trial, count), settings.repeats, once)
+            model = "Qwen2-VL-2B's widths at a quarter of its depth, random int8 weights"
+            yield f"qwen-{count}", Result(f"{model}; first token on {pictures} of 448x448", samples, GENAI)
+
+
+def cold_start(settings: Settings) -> Results:
+    starters = {OPTIMUM: models.optimum_intel(settings, SMOLVLM), OURS: models.ours(settings, SMOLVLM)}
+    for name, start in starters.items():
+        with start() as worker:  # So that neither side waits for the disk.
+            warm_up(name, worker)
+
+    def trial(start: Starter, _: int) -> Sample:
+        began = time.perf_counter()
+        with start() as worker:
+            return {**worker.ask(QUESTION, [PHOTO]), "seconds": time.perf_counter() - began, "answer": ""}
+
+    samples = interleave({name: partial(trial, start) for name, start in starters.items()}, settings.repeats, [OPTIMUM])
+    description = "SmolVLM-256M, already exported; from starting Python to the first token on the photo"
+    yield "cold-start", Result(description, samples, OPTIMUM)
+
+
+def preprocessing(settings: Settings) -> Results:
+    tiler = partial(Worker, settings.python, "tiler", folder=models.package(settings, SMOLVLM, "auto"))
+
+    def trial(height: int, width: int, calls: int, worker: Worker, _: int) -> Sample:
+        return worker.call("tile", height=height, width=width, calls=calls)
+
+    with started({HOST: partial(tiler, preprocess="host"), OURS: partial(tiler, preprocess="fused")}) as workers:
+        for megapixels, height, width, calls in ((1, 864, 1152, 15), (12, 3000, 4000, 3)):
+            for worker in workers.values():
+                trial(height, width, 1, worker, 0)
+            samples = race(workers, partial(trial, height, width, calls), settings.repeats)
+            description = f"SmolVLM's default resizing and tiling of {width}x{height} decoded pixels"
+            yield f"preprocessing-{megapixels}mp", Result(description, samples, HOST)
+
+
+CASES = {
+    "first-token": first_token,
+    "page": page,
+    "qwen": qwen,
+    "cold-start": cold_start,
+    "preprocessing": preprocessing,
+}

@@ -1,0 +1,135 @@
+"""Results as Markdown."""
+
+from collections.abc import Sequence
+
+from benchmarks.names import EXACT, NO_LOOKUP, OURS, REFERENCE
+from benchmarks.report import METRICS, Record
+from benchmarks.targets import ACCURACY_POINTS, LESS_WORK, TARGETS, ratio
+
+Cases = dict[str, Record]
+_UNMEASURED = "not measured"
+_UNITS = {"seconds": "s", "token_ms": "ms a token", "tokens_per_second": "tokens/s", "peak_rss_mb": "MB"}
+_COUNTS = ("prompt_tokens", "tiles")
+_ANSWER_LENGTH = 70
+
+
+def markdown(rows: Sequence[Sequence[str]]) -> str:
+    header, *body = rows
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *body])
+
+
+def _number(value: float) -> str:
+    return f"{value:.0f}" if value >= 99.95 or value == 0 else f"{value:#.3g}"
+
+
+def _accuracy_of(cases: Cases, kind: str) -> str:
+    if not (counts := cases.get("accuracy", {}).get("kinds", {}).get(kind)):
+        return _UNMEASURED
+    asked = "clean pages" if kind == "page" else "questions"
+    return f"{counts[OURS]} of {counts['asked']} {asked}, against {counts[EXACT]}"
+
+
+def targets(cases: Cases, *, less_work: bool) -> str:
+    rows = [["Work", "Peer", "Theirs", "Ours", "Ratio", "Target", "Result", *["Right answers"] * less_work]]
+    for target in (target for target in TARGETS if target.is_less_work == less_work):
+        cells, verdict = ["", "", ""], _UNMEASURED
+        if figures := target.figures(cases):
+            measured = ratio(target.metric, *figures)
+            cells = [*(f"{_number(value)} {_UNITS[target.metric]}" for value in figures[::-1]), f"{measured:.2f}x"]
+            verdict = (("ahead", "**behind**"), ("met", "**missed**"))[bool(target.goal)][target.is_missed(measured)]
+        right = [_accuracy_of(cases, LESS_WORK[target.case, target.ours])] if less_work else []
+        rows.append([target.work, target.peer, *cells, f"{target.goal:g}x" if target.goal else "", verdict, *right])
+    return markdown(rows)
+
+
+def accuracy(cases: Cases) -> str:
+    if "accuracy" not in cases:
+        return "Not measured."
+    kinds = dict(cases["accuracy"]["kinds"])
+    kinds["all"] = total = kinds.pop("all")
+    rows = [[kind, *(str(counts[key]) for key in ("asked", OURS, EXACT))] for kind, counts in kinds.items()]
+    points = 100 * (total[OURS] - total[EXACT]) / total["asked"]
+    verdict = "met" if points >= -ACCURACY_POINTS else "**missed**"
+    table = markdown([["Kind", "Asked", "Right with the defaults", "Right in f32 at reference detail"], *rows])
+    target = f"The target, to lose at most {ACCURACY_POINTS}, is {verdict}."
+    return f"{table}\n\nThe defaults differ by {points:+.1f} points. {target}"
+
+
+def limits(cases: Cases) -> str:
+    if "machine" not in cases:
+        return "Not measured."
+    machine = cases["machine"]
+    flops, bandwidth = (machine["gflops"], "GFLOP/s"), (machine["read_gb_per_second"], "GB/s")
+    stages = []
+    if "encoder_seconds" in (seen := cases.get("first-token", {}).get("contenders", {}).get(REFERENCE, {})):
+        stages.append(("SmolVLM's encoder", machine["tile_flops"] * seen["tiles"] / seen["encoder_seconds"], *flops))
+    if text := cases.get("text", {}).get("contenders", {}).get(NO_LOOKUP):
+        stages.append(("SmolLM2's prefill", machine["prefill_flops"] / text["seconds"], *flops))
+        stages.append(("SmolLM2's decoding", machine["token_bytes"] / text["token_ms"] * 1e3, *bandwidth))
+    rows = [
+        [stage, f"{_number(rate / 1e9)} {unit}", f"{_number(limit)} {unit}", f"{rate / 1e9 / limit:.0%}"]
+        for stage, rate, limit, unit in stages
+    ]
+    measured = f"{machine['description']}: {' and '.join(f'{_number(n)} {unit}' for n, unit in (flops, bandwidth))}."
+    return f"{measured}\n\n{markdown([['Stage', 'Ours', 'The machine', 'Share'], *rows])}" if rows else measured
+
+
+def pruning(cases: Cases) -> str:
+    return markdown(cases["pruning"]["table"]) if "pruning" in cases else "Not measured."
+
+
+def _cell(metric: str, row: Record, peer: Record) -> str:
+    if metric not in row:
+        return ""
+    if metric in _COUNTS:
+        return f"{row[metric]:g}"
+    value = _number(row[metric])
+    return f"{value} ({ratio(metric, row[metric], peer[metric]):.2f}x)" if metric in peer and row is not peer else value
+
+
+def _answer(row: Record) -> str:
+    answer = " ".join(row.get("answer", "").replace("`", "'").replace("|", "/").split())
+    return answer and f"`{answer[:_ANSWER_LENGTH].strip()}`"
+
+
+def _contenders(cases: Cases, case: str) -> str:
+    entry = cases[case]
+    contenders, peer = entry["contenders"], entry["contenders"].get(entry["peer"], {})
+    parts = [f"### {case}", f"{entry['description']}."]
+    for less_work in (False, True):
+        if not (group := {name: row for name, row in contenders.items() if ((case, name) in LESS_WORK) == less_work}):
+            continue
+        if less_work:
+            parts.append(f"With less work (right answers: {_accuracy_of(cases, LESS_WORK[case, next(iter(group))])}):")
+        metrics = [metric for metric in METRICS if any(metric in row for row in group.values())]
+        if "token_ms" in metrics:
+            metrics.remove("tokens_per_second")
+        answers = any("answer" in row for row in group.values())
+        rows = [["Contender", "Runs", *(METRICS[metric] for metric in metrics), *["Answer begins"] * answers]]
+        for name, row in group.items():
+            cells = [_cell(metric, row, peer) for metric in metrics]
+            rows.append([name, str(len(row["all_seconds"])), *cells, *[_answer(row)] * answers])
+        parts.append(markdown(rows))
+    return "\n\n".join(parts)
+
+
+def figures(cases: Cases, names: Sequence[str] | None = None) -> str:
+    """Everything that the cases measured, with ratios to each case's peer."""
+    return "\n\n".join(
+        _contenders(cases, case) for case in (cases if names is None else names) if cases[case]["contenders"]
+    )
+
+
+def setup(cases: Cases) -> str:
+    """One row for each machine and for each side's environment, with the cases that it applies to."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for case, entry in cases.items():
+        machine = entry["machine"]
+        cpu = f"{machine['cpu']} ({', '.join(machine['features'])}), {machine['threads']} threads"
+        facts = [("Date", entry["date"]), ("Machine", f"{cpu}, {machine['memory_gb']} GB, {machine['system']}")]
+        for side, versions in entry["versions"].items():
+            facts.append((side.title(), ", ".join(f"{name} {version}" for name, version in versions.items())))
+        for fact in facts:
+            groups.setdefault(fact, []).append(case)
+    rows = [[*fact, "all" if len(names) == len(cases) else ", ".join(names)] for fact, names in sorted(groups.items())]
+    return markdown([["What", "Was", "In the cases"], *rows])

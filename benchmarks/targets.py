@@ -1,0 +1,87 @@
+"""The comparisons that we hold ourselves to. A ratio above 1 means that we are ahead."""
+
+from dataclasses import dataclass
+
+from benchmarks.names import (
+    GENAI,
+    HOST,
+    LLAMA_CPP,
+    NO_LOOKUP,
+    NOISY,
+    ONE_CALLER,
+    OPTIMUM,
+    OURS,
+    REFERENCE,
+    TRANSFORMERS,
+)
+from benchmarks.report import Record
+
+ACCURACY_POINTS = 2
+"""How much the defaults may lose."""
+LESS_WORK = {
+    ("first-token", OURS): "all",
+    ("cold-start", OURS): "all",
+    ("second-question", OURS): "all",
+    ("page", OURS): "page",
+    ("page", NOISY): "page",
+}
+"""The cases and contenders that see fewer tiles than their peers, with the kind of question that shows the cost."""
+
+
+def ratio(metric: str, ours: float, theirs: float) -> float:
+    return ours / theirs if metric == "tokens_per_second" else theirs / ours
+
+
+@dataclass(frozen=True)
+class Target:
+    work: str
+    case: str
+    ours: str
+    peer: str
+    goal: float | None
+    metric: str = "seconds"
+
+    @property
+    def is_less_work(self) -> bool:
+        return (self.case, self.ours) in LESS_WORK
+
+    def figures(self, cases: dict[str, Record]) -> tuple[float, float] | None:
+        """Ours and the peer's, if both were measured."""
+        contenders = cases.get(self.case, {}).get("contenders", {})
+        ours, theirs = (contenders.get(side, {}).get(self.metric) for side in (self.ours, self.peer))
+        return (ours, theirs) if ours and theirs else None
+
+    def ratio(self, cases: dict[str, Record]) -> float | None:
+        figures = self.figures(cases)
+        return ratio(self.metric, *figures) if figures else None
+
+    def is_missed(self, measured: float) -> bool:
+        """Without a goal, being slower is a miss."""
+        return measured < (self.goal or 1)
+
+
+_PHOTO, _REFERENCE = "SmolVLM, photo, first token", "SmolVLM, photo, reference detail, first token"
+TARGETS = [
+    Target(_REFERENCE, "first-token", REFERENCE, OPTIMUM, 1),
+    Target(_REFERENCE, "first-token", REFERENCE, LLAMA_CPP, None),
+    Target(_REFERENCE, "first-token", REFERENCE, TRANSFORMERS, None),
+    Target("Qwen2-VL, 1 picture, first token", "qwen-1", OURS, GENAI, 1.05),
+    Target("Qwen2-VL, 8 pictures, first token", "qwen-8", OURS, GENAI, 1.6),
+    Target("SmolLM2, decoding, no prompt lookup", "text", NO_LOOKUP, GENAI, 1, "token_ms"),
+    Target("SmolLM2, decoding, defaults", "text", OURS, GENAI, 1.3, "token_ms"),
+    Target("SmolLM2, quoting its prompt, defaults", "text-quote", OURS, GENAI, 2, "token_ms"),
+    Target("SmolLM2, prefill", "text", NO_LOOKUP, GENAI, None),
+    Target("SmolLM2, prefill", "text", NO_LOOKUP, LLAMA_CPP, 1),
+    Target("SmolLM2, decoding, no prompt lookup", "text", NO_LOOKUP, LLAMA_CPP, 1, "token_ms"),
+    Target("SmolLM2, 8 callers", "text-callers", OURS, GENAI, 1, "tokens_per_second"),
+    Target("SmolLM2, 8 callers", "text-callers", OURS, ONE_CALLER, 2.5, "tokens_per_second"),
+    Target("Fused preprocessing, 1 MP", "preprocessing-1mp", OURS, HOST, 1),
+    Target("Fused preprocessing, 12 MP", "preprocessing-12mp", OURS, HOST, None),
+    Target("SmolVLM, export to int8", "export", OURS, OPTIMUM, None),
+    Target(_PHOTO, "first-token", OURS, OPTIMUM, 12),
+    Target(_PHOTO, "first-token", OURS, LLAMA_CPP, 12),
+    Target("SmolVLM, A4 page, first token", "page", OURS, OPTIMUM, 2.5),
+    Target("SmolVLM, noisy A4 page, first token", "page", NOISY, OPTIMUM, None),
+    Target("SmolVLM, new process to first token", "cold-start", OURS, OPTIMUM, 8),
+    Target("SmolVLM, new process, peak memory", "cold-start", OURS, OPTIMUM, 2, "peak_rss_mb"),
+]
