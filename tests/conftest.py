@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 os.environ["CI"] = "true"  # OpenVINO's telemetry reads it on import, so a fixture would be too late
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # for torch, since two test processes run at once
 
 settings.register_profile("quick", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("quick")

@@ -9,6 +9,7 @@ import openvino as ov
 
 from ovgenai.errors import InputError
 from ovgenai.families.registry import read_sight
+from ovgenai.graphs.lora import ADAPTER_ALPHAS
 from ovgenai.graphs.split import stage_components
 from ovgenai.package import manifest
 from ovgenai.package.manifest import Package
@@ -46,6 +47,11 @@ class LoadedModel:
 
         def read(component: str) -> ov.Model:
             self.adapters.install(graph := package.read_graph(compiler.core, component))
+            is_calibrated = package.manifest.section("components").section(component).get("calibrated", bool, False)
+            if is_calibrated and any(ADAPTER_ALPHAS in port.get_names() for port in graph.inputs):
+                raise InputError(
+                    f"Calibration rescaled {component}, so adapters do not fit it. Merge one with --adapter."
+                )
             return graph
 
         vision = read(manifest.VISION) if sight else None

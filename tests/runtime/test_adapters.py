@@ -15,6 +15,7 @@ from ovgenai import Adapter, AdapterConfig
 from ovgenai.graphs.ops import build_model, f32, parameter
 from ovgenai.runtime.adapters import InstalledAdapters
 from tests.support import lora, reference
+from tests.support.layouts import edited_json
 
 
 def pipeline(folder, adapters):
@@ -161,3 +162,10 @@ def test_mistakes_are_named(text, two, package, llm, tmp_path):
     for cause, mistake in mistakes.items():
         with pytest.raises(ovgenai.InputError, match=cause):
             mistake()
+
+
+def test_a_calibrated_decoder_takes_no_adapter(package, copied, text):
+    with edited_json((folder := copied(package("llama"))) / "ovgenai.json") as manifest:
+        manifest["components"]["model"]["calibrated"] = True
+    with pytest.raises(ovgenai.InputError, match="Calibration rescaled model"):
+        ovgenai.LLMPipeline(folder, adapters=ovgenai.AdapterConfig(ovgenai.Adapter(text.folder)))
