@@ -36,7 +36,7 @@ def warm_up(name: str, worker: Worker) -> None:
     if name == LLAMA_CPP:
         worker.ask(QUESTION, [], 2)  # It cannot be asked for one tile. This loads its encoder.
     elif name in (OPTIMUM, TRANSFORMERS):
-        worker.ask(QUESTION, [PHOTO], 2, do_image_splitting=False)
+        worker.ask(QUESTION, [PHOTO], 2, one_tile=True)
     else:
         worker.ask(QUESTION, [PHOTO], 2, detail="low")
 
