@@ -26,9 +26,8 @@ class Job:
 
 
 class Batcher:
-    def __init__(self, run: Callable[[list[Job]], None], batch_tokens: int) -> None:
-        """`run` sets each job's outcome. If it is interrupted, the jobs that it leaves without one are run again."""
-        self._run, self._batch_tokens = run, batch_tokens
+    def __init__(self, batch_tokens: int) -> None:
+        self._batch_tokens = batch_tokens
         self._changed = threading.Condition()
         self._waiting: list[Job] = []
         self._is_running = False
@@ -41,7 +40,8 @@ class Batcher:
         with self._changed:
             return bool({*self._expected, *(job.caller for job in self._waiting)} - {threading.get_ident()})
 
-    def submit(self, spans: Sequence[Span]) -> list[np.ndarray]:
+    def submit(self, spans: Sequence[Span], run: Callable[[list[Job]], None]) -> list[np.ndarray]:
+        """`run` sets each job's outcome. If it is interrupted, the jobs that it leaves without one are run again."""
         job = Job(spans)
         try:
             with self._changed:
@@ -52,7 +52,7 @@ class Batcher:
                     if self._is_running or patience > 0:
                         self._changed.wait(None if self._is_running else patience)
                     else:
-                        self._lead()
+                        self._lead(run)
         finally:
             with self._changed:
                 self._waiting = [other for other in self._waiting if other is not job]
@@ -60,13 +60,13 @@ class Batcher:
             raise job.outcome
         return job.outcome
 
-    def _lead(self) -> None:
+    def _lead(self, run: Callable[[list[Job]], None]) -> None:
         """Called with the lock, which is given up while the model runs."""
         batch, start = self._next_batch(), time.perf_counter()
         self._is_running = True
         try:
             self._changed.release()
-            self._run(batch)
+            run(batch)
         finally:
             self._changed.acquire()
             now = time.perf_counter()

@@ -70,6 +70,7 @@ class BlockPool:
         known = len(self._users)
         for index, (port, shape) in enumerate(zip(self._ports, self._shapes, strict=True)):
             tensor = ov.Tensor(port.get_element_type(), [count, *shape])
+            _by_block(tensor)[known:] = 0  # attention may read a whole block, and zero times a stray NaN is NaN
             if known:
                 _by_block(tensor)[:known] = _by_block(self._tensors[index])[:known]
             self._tensors[index : index + 1] = [tensor]

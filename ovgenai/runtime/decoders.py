@@ -40,7 +40,7 @@ def load_decoder(
         [graph], [role] = graphs, roles
         positions = graph.input("position_ids").get_partial_shape()
         axes = positions[0].get_length() if len(positions) == 3 else 1
-        paged_attention_transformation(graph)
+        _page(graph)
         select_logit_rows(graph, axis=0)
         pool = RequestPool(compiler.compile(graph, role), role)
         return PagedBackend(pool, axes, options.kv_cache, facts.context_length, prefixes), [pool]
@@ -49,3 +49,11 @@ def load_decoder(
         stages = [RequestPool(stage, stage.role) for stage in threads.map(compiler.compile, graphs, roles)]
     uses_npu = any(placement.is_npu for placement in placements)
     return StatefulBackend(stages, extra, skips_masked=facts.skips_masked, uses_npu=uses_npu), stages
+
+
+def _page(graph: ov.Model) -> None:
+    """The pass forgets the width of `inputs_embeds`, without which the first norm is not fused."""
+    widths = [port.get_partial_shape()[2] for port in graph.inputs if "inputs_embeds" in port.get_names()]
+    paged_attention_transformation(graph)
+    for width in widths:
+        graph.input("inputs_embeds").get_node().set_partial_shape(ov.PartialShape([-1, width.get_length()]))

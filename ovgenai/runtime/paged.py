@@ -36,7 +36,7 @@ class PagedBackend:
         self._tokens_input = "input_ids" if "input_ids" in pool.inputs else "inputs_embeds"
         self.blocks = BlockPool(self._request, cache_bytes, context)
         self._lock = prefixes.lock
-        self._batcher = Batcher(self._run, 2 * _SHARED_CHUNK)
+        self._batcher = Batcher(2 * _SHARED_CHUNK)
 
     @property
     def span_limit(self) -> int | None:
@@ -46,7 +46,7 @@ class PagedBackend:
         return _Slot()
 
     def extend(self, spans: Sequence[Span]) -> list[np.ndarray]:
-        return self._batcher.submit(spans)
+        return self._batcher.submit(spans, self._run)
 
     def truncate(self, slot: _Slot, length: int) -> None:
         with self._lock:

@@ -114,7 +114,9 @@ def test_a_family_without_video_takes_frames_as_pictures(vlm):
 
 def test_real_smolvlm2_tells_what_happens(tmp_path):
     frames = [clips.ball("red" if index < 10 else "blue", 20 + 10 * index) for index in range(20)]
-    pipe = ovgenai.VLMPipeline("HuggingFaceTB/SmolVLM2-256M-Video-Instruct", progress=False)
+    pipe = ovgenai.VLMPipeline(
+        "HuggingFaceTB/SmolVLM2-256M-Video-Instruct", weights="int8", precision="f32", progress=False
+    )
     answer = pipe.generate(
         "Describe what happens in this video.", videos=[clips.write(tmp_path / "a.mp4", frames, 5)], max_new_tokens=60
     )

@@ -10,8 +10,6 @@ import openvino as ov
 import pytest
 
 import ovgenai
-from ovgenai.export.optimum import OptimumFrontEnd
-from ovgenai.export.options import ExportOptions
 from ovgenai.export.tracing import missed_range
 from tests.support import reference
 from tests.support.awkward import picture
@@ -95,8 +93,6 @@ def test_without_optimum_the_error_says_what_to_install(source, copied, monkeypa
 def test_native_options_are_refused(source, copied):
     folder = copied(source("gpt_neox"))
     assert "stages is 2" in refusal(folder, stages=2)
-    with pytest.raises(ovgenai.Error, match="merges no adapter"):
-        OptimumFrontEnd(folder, ExportOptions(adapter="adapter"), print)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import gc
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import openvino as ov
@@ -102,3 +103,17 @@ def test_memory_is_flat_over_a_thousand_requests(package):
 
     warm = resident_after(range(150))
     assert resident_after(range(150, 1150)) - warm < 15e6
+
+
+@pytest.mark.parametrize("backend", ["PA", "SDPA"])
+def test_a_dropped_pipeline_is_freed_at_once(package, backend):
+    """Windows cannot rename a package while its weights are mapped, and an export does that after its smoke run."""
+    gc.disable()
+    try:
+        pipe = ovgenai.VLMPipeline(package("qwen2_vl"), ATTENTION_BACKEND=backend)
+        pipe.generate("Hi", picture(60, 40), max_new_tokens=2)
+        pools = [weakref.ref(pool) for pool in (pipe._model.decoder, pipe._model.vision._encoder)]
+        del pipe
+        assert [pool() for pool in pools] == [None, None]
+    finally:
+        gc.enable()

@@ -45,6 +45,6 @@ def test_an_answer_that_quotes_its_prompt_takes_few_calls(monkeypatch):
     pipe = ovgenai.LLMPipeline("HuggingFaceTB/SmolLM2-135M-Instruct", precision="f32", weights="int8", progress=False)
     infer, calls = pipe._model.decoder.infer, []
     monkeypatch.setattr(pipe._model.decoder, "infer", lambda *arguments: (calls.append(1), infer(*arguments))[1])
-    answer = pipe.generate(f"{text}\n{text}\nThe old", apply_chat_template=False, max_new_tokens=24)
+    answer = pipe.generate(f"{text}\n{text}\nThe old", apply_chat_template=False, max_new_tokens=20)
     assert text.startswith(f"The old{answer}")
-    assert len(calls) <= 8
+    assert len(calls) <= 7

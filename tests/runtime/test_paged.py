@@ -140,11 +140,11 @@ def test_an_interrupted_leader_leaves_the_others_jobs_to_be_run_again():
     def submit(number):
         arrived.wait(9 * (number > 0))
         try:
-            return batcher.submit([Span(None, [number], None)])[0].inputs
+            return batcher.submit([Span(None, [number], None)], run)[0].inputs
         except KeyboardInterrupt:
             return "interrupted"
 
-    batcher = Batcher(run, 99)
+    batcher = Batcher(99)
     with ThreadPoolExecutor(3) as pool:
         outcomes = list(pool.map(submit, range(3)))
     assert runs == [1, 2, 1]

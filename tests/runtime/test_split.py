@@ -76,9 +76,11 @@ def test_stages_with_pictures_and_their_own_settings(checkpoint, vlm):
     stages = [stage.compiled for stage in split._model.stages]
     assert [stage.get_property("INFERENCE_NUM_THREADS") for stage in stages] == [1, 1]
     assert [stage.get_property("PERF_COUNT") for stage in stages] == ["NO", "YES"]
-    for options in ({"num_beams": 2}, {}, {}):
+    with pytest.raises(ovgenai.InputError, match="extra_outputs are for a single sequence"):
+        split.generate(PROMPT, num_beams=2)
+    for _ in range(2):
         ours, expected = (
-            pipe.generate(PROMPT, images=[PICTURE], max_new_tokens=10, **options)
+            pipe.generate(PROMPT, images=[PICTURE], max_new_tokens=10)
             for pipe in (split, vlm("qwen2_vl", extra_outputs=names))
         )
         assert ours.token_ids == expected.token_ids
