@@ -174,7 +174,7 @@ def test_profile(package, llm):
     pipe.generate(PROMPT, images=[PICTURE], max_new_tokens=5, ignore_eos=True)
     rows = pipe.get_profile()
     assert {row["component"] for row in rows} == {"tiler", "encoder", "embeddings", "decoder"}
-    attention = [row for row in rows if (row["component"], row["type"][:9]) == ("decoder", "ScaledDot")]
+    attention = [row for row in rows if (row["component"], row["type"][:9]) == ("decoder", "PagedAtte")]
     assert [row["calls"] for row in attention] == [5, 5]
     assert rows[0]["ms"] == max(row["ms"] for row in rows) > 0
     with pytest.raises(ovgenai.InputError, match="profile=True"):
