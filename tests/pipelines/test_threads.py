@@ -97,7 +97,7 @@ def test_memory_is_flat_over_a_thousand_requests(package):
         for index in requests:
             pixels = picture(56, 56 + 28 * (index % 2))
             pixels[0, 0] = index % 256, index // 256, 0
-            pipe.generate(f"{index} " * (index % 7), pixels, max_new_tokens=2)
+            pipe.generate(f"{index:04} " * (index % 7), pixels, max_new_tokens=2)  # no longer than when warming up
         gc.collect()
         return psutil.Process().memory_info().rss
 
