@@ -13,6 +13,8 @@ from benchmarks.processes import Sample, Worker
 from benchmarks.report import Result, Results
 
 PROMPT_TOKENS, _ANSWER_TOKENS, _CALLERS = 253, 64, 8
+_WARM_UP_ANSWERS = 7
+"""Enough for ovgenai to have made its fixed-shape copy of the decoder."""
 _PASSAGE = (
     "The harbor at Kestrel Point was built for fishing boats, but today it serves ferries, tugs and a small fleet of "
     "research vessels. Every morning the pilot checks the tide tables, walks along the eastern wall and notes which "
@@ -73,7 +75,9 @@ def text(settings: Settings) -> Results:
 
     with started(starters) as workers:
         for worker in workers.values():
-            worker.call("complete", prompts=[prompts.long(next(numbers), _WRITE)], tokens=8)
+            worker.call("complete", prompts=[prompts.long(next(numbers), _WRITE)], tokens=_ANSWER_TOKENS)
+            for topic in essays(_WARM_UP_ANSWERS):
+                worker.call("complete", prompts=[topic], tokens=_ANSWER_TOKENS)
         for name, task, opening, answer in (
             ("text", _WRITE, "", "of new text"),
             ("text-quote", _QUOTE, _PASSAGE[: _PASSAGE.index(" was")], "that quote it"),

@@ -11,7 +11,7 @@ import openvino.opset15 as op
 from ovgenai.errors import InputError
 from ovgenai.families.base import VisionFamily
 from ovgenai.families.plans import Layout, Plan, Tile
-from ovgenai.families.video import VideoFormat
+from ovgenai.families.video import VideoFormat, evenly
 from ovgenai.graphs import blocks
 from ovgenai.graphs.fusion import PIXEL_VALUES, Preprocessing
 from ovgenai.graphs.ops import Node, build_model, parameter, reshape, unsqueeze, width
@@ -164,7 +164,7 @@ class _FramePairs(VideoFormat):
     def sample(self, video: Video, fps: float, max_frames: int) -> np.ndarray:
         count = min(max(len(video) / (video.rate or fps) * fps, self._min_frames), max_frames, len(video))
         count = max(1, int(count // self.depth * self.depth))
-        return np.arange(count) * len(video) // count
+        return evenly(len(video), count)
 
     def plan(self, size: Size, detail: str, budget: int | None = None) -> Plan:
         return _plan(size, self._cell, self._pixels, detail, budget)

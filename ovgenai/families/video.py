@@ -48,3 +48,8 @@ class VideoFormat:
 def spread(first: int, last: int, count: int) -> np.ndarray:
     """Up to `count` places from first to last, and at least one."""
     return np.unique(np.linspace(first, last, max(1, min(count, last - first + 1)), dtype=np.int64))
+
+
+def evenly(length: int, count: int) -> np.ndarray:
+    """The first place of each of `count` equal parts."""
+    return np.arange(count) * length // count

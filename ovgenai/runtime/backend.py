@@ -32,8 +32,9 @@ class Backend(Protocol):
     shares_prefixes: bool
     """Whether a fork goes its own way. Otherwise forks must be extended together, by equal lengths."""
 
-    can_guess: bool
-    """Whether dropping the last few tokens is cheap enough to do at every step."""
+    @property
+    def can_guess(self) -> bool:
+        """Whether feeding a few more tokens, and dropping them again, is cheap just now."""
 
     @property
     def span_limit(self) -> int | None:

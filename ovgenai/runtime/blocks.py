@@ -15,7 +15,7 @@ class BlockPool:
 
     def __init__(self, request: ov.InferRequest, max_bytes: int, least_tokens: int) -> None:
         """The bound is raised where it would not hold `least_tokens`."""
-        self._request = request
+        self._requests = [request]
         self._ports = [
             port for port in request.model_inputs if port.any_name.startswith(("key_cache.", "value_cache."))
         ]
@@ -35,6 +35,13 @@ class BlockPool:
     @property
     def in_use(self) -> int:
         return len(self._users) - len(self._free)
+
+    def attach(self, request: ov.InferRequest) -> None:
+        """Let a request of another compiled copy of the decoder work on the same blocks."""
+        if not any(request is known for known in self._requests):
+            self._requests.append(request)
+            for port, tensor in zip(self._ports, self._tensors, strict=False):
+                request.set_tensor(port.any_name, tensor)
 
     def take(self) -> int:
         if self.is_full:
@@ -74,7 +81,8 @@ class BlockPool:
             if known:
                 _by_block(tensor)[:known] = _by_block(self._tensors[index])[:known]
             self._tensors[index : index + 1] = [tensor]
-            self._request.set_tensor(port, tensor)
+            for request in self._requests:
+                request.set_tensor(port.any_name, tensor)
         self._users += [0] * (count - known)
         self._free += reversed(range(known, count))
 

@@ -11,6 +11,7 @@ import numpy as np
 from ovgenai.errors import InputError
 from ovgenai.families.plans import Layout, Plan
 from ovgenai.families.registry import Sight
+from ovgenai.families.video import evenly
 from ovgenai.media.change import change, thumbnail
 from ovgenai.media.video import Video
 from ovgenai.runtime.attachments import Attachment, Visual
@@ -114,7 +115,7 @@ def _unbounded(sight: Sight, visual: Visual, viewing: Viewing) -> Planned:
 
 
 def _thinned(video: Video, count: int) -> Video:
-    return video.select(np.arange(count) * len(video) // count)
+    return video.select(evenly(len(video), count))
 
 
 def _with_fewer_frames(sight: Sight, media: list[Planned], budget: int) -> list[Planned]:

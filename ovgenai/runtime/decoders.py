@@ -7,9 +7,10 @@ import openvino as ov
 from openvino._offline_transformations import paged_attention_transformation
 
 from ovgenai.graphs.logit_rows import select_logit_rows
-from ovgenai.package.manifest import Package
+from ovgenai.package.manifest import DECODER, TEXT_DECODER, Package
 from ovgenai.runtime.backend import Backend
 from ovgenai.runtime.devices import Compiler
+from ovgenai.runtime.lone_step import LARGEST_DECODER, LoneStep
 from ovgenai.runtime.options import LoadOptions
 from ovgenai.runtime.paged import PagedBackend
 from ovgenai.runtime.placement import Placement, stage_roles
@@ -36,19 +37,29 @@ def load_decoder(
     """The backend, and the pool of each stage."""
     roles, facts = stage_roles(len(graphs)), package.decoder
     placements = [compiler.placements[role] for role in roles]
+    axes = _position_axes(graphs[0])
     if can_page(package, placements, options):
         [graph], [role] = graphs, roles
-        positions = graph.input("position_ids").get_partial_shape()
-        axes = positions[0].get_length() if len(positions) == 3 else 1
+
+        def compiled(graph: ov.Model) -> RequestPool:
+            return RequestPool(compiler.compile(graph, role), role)
+
         _page(graph)
         select_logit_rows(graph, axis=0)
-        pool = RequestPool(compiler.compile(graph, role), role)
-        return PagedBackend(pool, axes, options.kv_cache, facts.context_length, prefixes), [pool]
+        size = sum(package.size_of(name) for name in package.components if name in (DECODER, TEXT_DECODER))
+        is_small = size <= LARGEST_DECODER and not options.profile
+        pool, lone_step = compiled(graph), LoneStep(graph, compiled) if is_small else None
+        return PagedBackend(pool, axes, options.kv_cache, facts.context_length, prefixes, lone_step), [pool]
     extra = prepare_stages(graphs, placements, options.extra_outputs)
     with ThreadPoolExecutor() as threads:
         stages = [RequestPool(stage, stage.role) for stage in threads.map(compiler.compile, graphs, roles)]
     uses_npu = any(placement.is_npu for placement in placements)
-    return StatefulBackend(stages, extra, skips_masked=facts.skips_masked, uses_npu=uses_npu), stages
+    return StatefulBackend(stages, axes, extra, skips_masked=facts.skips_masked, uses_npu=uses_npu), stages
+
+
+def _position_axes(graph: ov.Model) -> int:
+    shapes = [port.get_partial_shape() for port in graph.inputs if "position_ids" in port.get_names()]
+    return next((shape[0].get_length() for shape in shapes if len(shape) == 3), 1)
 
 
 def _page(graph: ov.Model) -> None:

@@ -123,8 +123,6 @@ class Engine:
     def _guess(self, sequence: Sequence) -> list[int]:
         if not (sequence.lookup and sequence.tokens and self.backend.can_guess and self.rope_switch is None):
             return []
-        if self.backend.span_limit is not None:  # a shared step is bound by arithmetic, so wrong guesses cost everyone
-            return []
         return sequence.lookup.guess(sequence.keys(0, len(sequence)), room=sequence.limit - len(sequence) - 1)
 
     def _context(self, sequence: Sequence, length: int) -> Hashable:

@@ -39,10 +39,6 @@ class LoadedModel:
         placements = [compiler.placements[role] for role in roles]
         self.max_prompt, self.capacity = token_limits(self._facts, placements)
         """The most tokens of a prompt, and of a prompt with its answer."""
-        self.tokenizer = tokenizer or ChatTokenizer(
-            package.folder, [*filter(None, sight.tags.values())] if sight else []
-        )
-        self.defaults = self._read_defaults(package)
         self.adapters = InstalledAdapters(options.adapters)
 
         def read(component: str) -> ov.Model:
@@ -61,6 +57,9 @@ class LoadedModel:
         self._vision, embed, prefixes = None, None, PrefixIndex(options.prefix_cache)
         with ThreadPoolExecutor() as threads:
             decoder = threads.submit(load_decoder, package, graphs, compiler, options, prefixes)
+            reserved = [*filter(None, sight.tags.values())] if sight else []
+            self.tokenizer = tokenizer or ChatTokenizer(package.folder, reserved)
+            self.defaults = self._read_defaults(package)
             if sight:
                 self._vision = VisionEncoder(sight, vision, compiler, options)
                 embedder = compiler.compile(package.read_graph(compiler.core, manifest.EMBEDDINGS), EMBEDDER)

@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import openvino as ov
 
 from ovgenai.errors import InferenceError
 from ovgenai.graphs.logit_rows import LOGIT_ROWS
 from ovgenai.runtime.backend import Span
 from ovgenai.runtime.batching import Batcher, Job
 from ovgenai.runtime.blocks import BLOCK_TOKENS, BlockPool
+from ovgenai.runtime.lone_step import LoneStep
 from ovgenai.runtime.pool import RequestPool
 from ovgenai.runtime.prefix import PrefixIndex
 
@@ -25,18 +27,29 @@ class _Slot:
 
 
 class PagedBackend:
-    can_append = can_batch = shares_prefixes = can_guess = True
+    can_append = can_batch = shares_prefixes = True
 
     def __init__(
-        self, pool: RequestPool, position_axes: int, cache_bytes: int, context: int, prefixes: PrefixIndex
+        self,
+        pool: RequestPool,
+        position_axes: int,
+        cache_bytes: int,
+        context: int,
+        prefixes: PrefixIndex,
+        lone_step: LoneStep | None = None,
     ) -> None:
         """When blocks run out, the slots in `prefixes` are given up first."""
         self._pool, self._request, self._prefixes = pool, pool.create(), prefixes
-        self.position_axes = position_axes
+        self.position_axes, self._lone_step = position_axes, lone_step
         self._tokens_input = "input_ids" if "input_ids" in pool.inputs else "inputs_embeds"
         self.blocks = BlockPool(self._request, cache_bytes, context)
         self._lock = prefixes.lock
         self._batcher = Batcher(2 * _SHARED_CHUNK)
+
+    @property
+    def can_guess(self) -> bool:
+        """A shared step is bound by arithmetic, so wrong guesses would cost everyone."""
+        return not self._batcher.is_shared
 
     @property
     def span_limit(self) -> int | None:
@@ -73,13 +86,19 @@ class PagedBackend:
             jobs = [job for job in jobs if self._reserve(job)]
             if not (spans := [span for job in jobs for span in job.spans]):
                 return
-            inputs = self._inputs(spans)
-        logits = self._pool.infer(self._request, inputs)[:, 0].copy()
+            inputs, (pool, request) = self._inputs(spans), self._runner(spans)
+        logits = pool.infer(request, inputs)[:, 0].copy()
         rows = iter(np.split(logits, np.cumsum([span.logit_rows for span in spans])))
         for job in jobs:
             for span in job.spans:
                 span.slot.length += len(span.inputs)
             job.outcome = [next(rows) for _ in job.spans]
+
+    def _runner(self, spans: list[Span]) -> tuple[RequestPool, ov.InferRequest]:
+        if self._lone_step and len(spans) == len(spans[0].inputs) == 1 and (runner := self._lone_step.runner()):
+            self.blocks.attach(runner[1])
+            return runner
+        return self._pool, self._request
 
     def _reserve(self, job: Job) -> bool:
         """Give each slot blocks of its own to write to. A job that cannot have them fails alone."""

@@ -37,16 +37,20 @@ class StatefulBackend:
     span_limit = None
 
     def __init__(
-        self, stages: Sequence[RequestPool], extra: Mapping[str, int], *, skips_masked: bool, uses_npu: bool
+        self,
+        stages: Sequence[RequestPool],
+        position_axes: int,
+        extra: Mapping[str, int],
+        *,
+        skips_masked: bool,
+        uses_npu: bool,
     ) -> None:
         """`extra` has the stage that gives each extra output."""
         self._stages, self._extra, self._skips_masked, self._uses_npu = stages, extra, skips_masked, uses_npu
         self.can_append = not uses_npu
         self.can_guess = self.can_append and skips_masked and not extra
-        first = stages[0]
-        self._tokens_input = "input_ids" if "input_ids" in first.inputs else "inputs_embeds"
-        shape = first.compiled.input("position_ids").get_partial_shape() if "position_ids" in first.inputs else []
-        self.position_axes = shape[0].get_length() if len(shape) == 3 else 1
+        self._tokens_input = "input_ids" if "input_ids" in stages[0].inputs else "inputs_embeds"
+        self.position_axes = position_axes
 
     def create(self, adapters: Mapping[str, np.ndarray]) -> _Slot:
         return _Slot(_Lane([stage.acquire() for stage in self._stages], adapters))

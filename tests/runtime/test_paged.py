@@ -149,3 +149,21 @@ def test_an_interrupted_leader_leaves_the_others_jobs_to_be_run_again():
         outcomes = list(pool.map(submit, range(3)))
     assert runs == [1, 2, 1]
     assert outcomes in ([[0], "interrupted", [2]], [[0], [1], "interrupted"])
+
+
+@pytest.mark.parametrize("name", ["mistral", "qwen2_vl"])
+def test_the_fixed_shape_copy_takes_over_lone_steps_and_changes_no_token(package, monkeypatch, name):
+    pipe = ovgenai.VLMPipeline(package(name), precision="f32", prompt_lookup=False, prefix_cache=False)
+
+    def answer(count):
+        return pipe.generate(LONG, max_new_tokens=count, ignore_eos=True).token_ids[0]
+
+    before = answer(250)
+    answer(10)
+    for thread in threading.enumerate():
+        if thread.name == "ovgenai-compile":
+            thread.join()
+    calls = calls_of(pipe, monkeypatch)
+    assert answer(600)[:250] == before  # so long that the cache grows under both copies
+    assert len(calls) == 1
+    assert answer(250) == before
