@@ -86,11 +86,11 @@ def pages(name: str, folder: Path) -> dict[str, str]:
 
 
 def main() -> None:
-    from tests.support import tiny
+    from tests.support import catalogue
 
     for name in FAMILIES:
         with tempfile.TemporaryDirectory() as work:
-            package = ovgenai.export_model(tiny.BUILDERS[name](Path(work, "in")), Path(work, "out"), weights="f32")
+            package = ovgenai.export_model(catalogue.BUILDERS[name](Path(work, "in")), Path(work, "out"), weights="f32")
             for file, text in pages(name, package).items():
                 Path(__file__).with_name(file).write_text(text, encoding="utf-8", newline="\n")
 

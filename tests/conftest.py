@@ -67,14 +67,14 @@ def copied(tmp_path):
 @pytest.fixture(scope="session")
 def checkpoint(tmp_path_factory):
     """`checkpoint(name, layout=None, **overrides)`: the folder of a tiny checkpoint; see support/tiny.py."""
-    from tests.support import layouts, tiny
+    from tests.support import catalogue, layouts
 
     @_once
     def build(name, layout=None, **overrides):
         folder = tmp_path_factory.mktemp(f"{name}-checkpoint")
         if layout:
-            return layouts.rewrite(build(name, **overrides), folder, layout)
-        return tiny.BUILDERS[name](folder, **overrides)
+            return layouts.rewrite(build(name, **overrides), folder, catalogue.rewriter(name, layout))
+        return catalogue.BUILDERS[name](folder, **overrides)
 
     return build
 

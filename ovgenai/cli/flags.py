@@ -99,6 +99,7 @@ def add_media(parser: ArgumentParser) -> None:
     add("--fps", type=float, metavar="N", help="frames to take from each second (default: the model's)")
     add("--max-frames", type=positive, metavar="N", help="frames to take from each video (default: the model's)")
     add("--detail", choices=DETAILS, help="how finely pictures are seen (default: auto)")
+    add("--pan-and-scan", action="store_true", default=None, help="Gemma 3: add crops of a long picture")
     add("--max-visual-tokens", type=positive, metavar="N", help=f"for all media (default: {AUTO_BUDGET} at auto)")
     add("--prune", dest="pruning_ratio", type=float, metavar="PERCENT", help="visual tokens to drop after the encoder")
     add("--relevance-weight", type=float, metavar="W", help="pruning: 0 keeps varied tokens, 1 relevant ones (0.5)")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeAlias
 
 import numpy as np
@@ -111,9 +111,9 @@ def _encoder_feeds(vision: VisionFamily, data: CalibrationData) -> Iterator[Feed
             plan = vision.plan(picture.size, "auto", VISUAL_TOKENS)
         except InputError as error:
             raise InputError(f"Cannot use {picture.name}: {error}") from None
-        tiles = steps.tiles(ops, picture.load()[None], np.array(plan.sizes, np.int64))
-        for tile in spread(plan.tiles[::-1], MAX_TILES // len(data.pictures)):  # an overview comes last
-            yield steps.encoder_inputs(ops, tiles[tile.index, None])
+        tiles = plan.cut(partial(steps.tiles, ops, picture.load()[None]))
+        for tile in spread(tiles[::-1], MAX_TILES // len(data.pictures)):  # an overview may come last
+            yield steps.encoder_inputs(ops, tile)
 
 
 def _decoder_feed(sample: Sample) -> Feed:

@@ -53,11 +53,12 @@ class Checkpoint(TensorFiles):
         """Count a tensor as used, since another took its place."""
         self._unread.discard(name)
 
-    def check_all_read(self) -> None:
-        if self._unread:
+    def check_all_read(self, unused: str = "") -> None:
+        """But for those that match the pattern `unused`."""
+        if left := [name for name in self._unread if not (unused and re.search(unused, name))]:
             raise ModelError(
-                f"{self.origin} has {len(self._unread)} tensors that its architecture does not use, such as "
-                f"{min(self._unread)}. Check that config.json belongs to these weights."
+                f"{self.origin} has {len(left)} tensors that its architecture does not use, such as "
+                f"{min(left)}. Check that config.json belongs to these weights."
             )
 
 

@@ -27,7 +27,7 @@ from ovgenai.export.options import ExportOptions
 from ovgenai.export.report import Report
 from ovgenai.export.source import Source
 from ovgenai.export.tokenizer import FROM_BASE, check_has_tokenizer, converting_tokenizer
-from ovgenai.families.registry import TEXT_FAMILIES, VISION_FAMILIES
+from ovgenai.families.registry import TEXT_FAMILIES, VISION_FAMILIES, family_name
 from ovgenai.graphs.quantize import WeightFormat
 from ovgenai.graphs.split import split_decoder
 from ovgenai.graphs.surgery import number_nodes
@@ -124,14 +124,14 @@ def _check_complete(files: Path, config: Settings) -> None:
     has_processor = (files / "preprocessor_config.json").exists() or "image_processor" in Settings.read(
         files / "processor_config.json", optional=True
     )
-    if config.get("model_type", str) in VISION_FAMILIES and not has_processor:
+    if family_name(config) in VISION_FAMILIES and not has_processor:
         raise ModelError(f"{files} has no preprocessor_config.json. {FROM_BASE}")
 
 
 def _front_end(
     parts: Parts, files: Path, config: Settings, options: ExportOptions, advance: Callable[[float], None]
 ) -> FrontEnd:
-    has_builder = config.get("model_type", str) in TEXT_FAMILIES | VISION_FAMILIES
+    has_builder = family_name(config) in TEXT_FAMILIES | VISION_FAMILIES
     is_native = options.frontend == "native" or (options.frontend == "auto" and has_builder)
     if options.calibrate and not is_native:
         raise InputError(

@@ -10,6 +10,7 @@ from ovgenai.export.front_end import Component
 from ovgenai.export.options import ExportOptions
 from ovgenai.export.report import Report
 from ovgenai.families.registry import Architecture
+from ovgenai.graphs.columns import PLAIN
 from ovgenai.graphs.fusion import fuse_preprocessing
 from ovgenai.graphs.ops import build_model, parameter
 from ovgenai.graphs.quantize import WeightFormat
@@ -37,9 +38,10 @@ class NativeFrontEnd:
 
     def graphs(self, form: WeightFormat | None = None) -> Iterator[Component]:
         """`form` overrules the options."""
-        for name in (VISION, EMBEDDINGS, DECODER) if self.architecture.vision else (TEXT_DECODER,):
+        vision = self.architecture.vision
+        for name in (VISION, EMBEDDINGS, DECODER) if vision else (TEXT_DECODER,):
             yield self.component(name, form or self._options.format_of(name))
-        self._checkpoint.check_all_read()
+        self._checkpoint.check_all_read(vision.unused_tensors if vision else "")
 
     def component(self, name: str, form: WeightFormat) -> Component:
         text, vision, weights = self.architecture.text, self.architecture.vision, Weights(self._tensors, form)
@@ -49,7 +51,7 @@ class NativeFrontEnd:
             ids = parameter("input_ids", [-1, -1], "i64")
             graph = build_model("embeddings", {"inputs_embeds": text.embed(weights, ids)}, [ids])
         else:
-            graph = text.decoder(weights, takes_ids=name == TEXT_DECODER)
+            graph = text.decoder(weights, takes_ids=name == TEXT_DECODER, columns=vision.columns if vision else PLAIN)
         return Component(name, graph, Report.of_rounding(form.kind, weights.errors))
 
     def encoder(self) -> ov.Model:

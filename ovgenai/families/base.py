@@ -2,13 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import ClassVar, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import openvino as ov
 
+from ovgenai.errors import InputError
 from ovgenai.families.plans import Layout, Plan, Tile
 from ovgenai.families.video import VideoFormat
+from ovgenai.graphs.columns import PLAIN, Columns
 from ovgenai.graphs.fusion import Preprocessing
 from ovgenai.graphs.ops import Node
 from ovgenai.graphs.weights import Weights
@@ -39,7 +41,7 @@ class TextFamily(ABC):
         """Token embeddings, as the decoder takes them in `inputs_embeds`. `weights` is the checkpoint's root."""
 
     @abstractmethod
-    def decoder(self, weights: Weights, *, takes_ids: bool) -> ov.Model:
+    def decoder(self, weights: Weights, *, takes_ids: bool, columns: Columns = PLAIN) -> ov.Model:
         """The stateful decoder, with logits for every position."""
 
 
@@ -49,8 +51,17 @@ TextFamilyFactory: TypeAlias = Callable[[Settings], TextFamily]
 class VisionFamily(ABC):
     """A vision tower with its geometry. Its decoder is one of the text families."""
 
-    placeholder: ClassVar[str]
-    """What the chat template writes for a picture."""
+    placeholder: str
+    """What the chat template writes for a picture, and what tags one in a prompt. `{}` is its number, from 1."""
+    template_takes_parts = True
+    """Otherwise a message's content is one string, in which each picture ends a line."""
+    template = ""
+    """The chat template, where released checkpoints have none."""
+    stop_strings: tuple[str, ...] = ()
+    """What ends an answer, where no token does."""
+    columns = PLAIN
+    unused_tensors = ""
+    """A pattern for the names of tensors that checkpoints have and the model never uses."""
 
     preprocessing: Preprocessing
     text_config: Settings
@@ -60,7 +71,10 @@ class VisionFamily(ABC):
 
     @abstractmethod
     def encoder(self, weights: Weights, hidden_size: int) -> ov.Model:
-        """From the reference processor's `pixel_values` to `embeddings`, `[tokens, hidden_size]`."""
+        """From the reference processor's `pixel_values` to `embeddings`, `[tokens, columns.width(hidden_size)]`.
+
+        Any marks that plans use follow the tokens.
+        """
 
     @abstractmethod
     def plan(self, size: Size, detail: str, budget: int | None = None) -> Plan:
@@ -68,6 +82,13 @@ class VisionFamily(ABC):
 
     @abstractmethod
     def layout(self, plan: Plan) -> Layout: ...
+
+    def label(self, number: int) -> str:
+        """Goes before the layout of a conversation's picture, counted from 0."""
+        return ""
+
+    def pan_and_scan(self, size: Size, budget: int | None) -> Plan:
+        raise InputError("pan_and_scan is for Gemma 3, and this model has none. Leave it out.")
 
     def positions(self, tiles: list[Tile]) -> np.ndarray:
         """`[axes, tokens]` for tiles with no text between them, from 0. What follows starts after the largest."""

@@ -12,6 +12,7 @@ from ovgenai.graphs.blocks import (
     split_heads,
     vocabulary_logits,
 )
+from ovgenai.graphs.columns import PLAIN, Columns
 from ovgenai.graphs.decoder import LAST_HIDDEN_STATE, DecoderGraph
 from ovgenai.graphs.ops import Node, named
 from ovgenai.graphs.weights import Weights
@@ -35,15 +36,16 @@ class GPT2(TextFamily):
     def embed(self, weights: Weights, ids: Node) -> Node:
         return embedding(ids, self._body(weights) / "wte", self.vocab_size, self.hidden_size)
 
-    def decoder(self, weights: Weights, *, takes_ids: bool) -> ov.Model:
-        graph, body = DecoderGraph(embeddings_width=None if takes_ids else self.hidden_size), self._body(weights)
+    def decoder(self, weights: Weights, *, takes_ids: bool, columns: Columns = PLAIN) -> ov.Model:
+        graph = DecoderGraph(embeddings_width=None if takes_ids else self.hidden_size, columns=columns)
+        body = self._body(weights)
         x = self.embed(weights, graph.tokens) if takes_ids else graph.tokens
         x = x + embedding(graph.positions, (body / "wpe").at_least("f16"), self.context_length, self.hidden_size)
         for index in range(len(self.windows)):
             layer = body / "h" / index
             x = x + self._attention(graph, index, self._norm(x, layer / "ln_1"), layer / "attn")
             x = x + self._mlp(self._norm(x, layer / "ln_2"), layer / "mlp")
-            graph.end_layer(index, x)
+            x = graph.end_layer(index, x)
         x = named(self._norm(x, body / "ln_f"), LAST_HIDDEN_STATE)
         head = body / "wte" if self._config.get("tie_word_embeddings", bool, True) else weights / "lm_head"
         return graph.finish(vocabulary_logits(x, head, self.vocab_size))

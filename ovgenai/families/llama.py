@@ -17,6 +17,7 @@ from ovgenai.graphs.blocks import (
     split_heads,
     vocabulary_logits,
 )
+from ovgenai.graphs.columns import PLAIN, Columns
 from ovgenai.graphs.decoder import LAST_HIDDEN_STATE, DecoderGraph
 from ovgenai.graphs.ops import Node, named
 from ovgenai.graphs.rope import Rope, read_rope
@@ -79,6 +80,11 @@ PHI3 = Variant(
 QWEN2_VL = Variant(
     _QWEN2 | {"vocab_size": 152064, "rms_norm_eps": 1e-5, "rope_theta": 1e6, "max_window_layers": 80}, qkv_bias=True
 )
+QWEN3_VL = Variant(
+    {"vocab_size": 151936, "intermediate_size": 22016, "num_key_value_heads": 32, "head_dim": 128}
+    | {"max_position_embeddings": 128000, "rope_theta": 5e6},
+    qk_norm=True,
+)
 
 
 class Llama(TextFamily):
@@ -124,14 +130,16 @@ class Llama(TextFamily):
     def embed(self, weights: Weights, ids: Node) -> Node:
         return embedding(ids, self._body(weights) / "embed_tokens", self.vocab_size, self.hidden_size)
 
-    def decoder(self, weights: Weights, *, takes_ids: bool) -> ov.Model:
+    def decoder(self, weights: Weights, *, takes_ids: bool, columns: Columns = PLAIN) -> ov.Model:
         axes = len(self._ropes[0].sections) or 1
-        graph = DecoderGraph(embeddings_width=None if takes_ids else self.hidden_size, position_axes=axes)
+        graph = DecoderGraph(
+            embeddings_width=None if takes_ids else self.hidden_size, position_axes=axes, columns=columns
+        )
         body, tables = self._body(weights), {rope: rope.tables(graph.positions) for rope in dict.fromkeys(self._ropes)}
         x = self.embed(weights, graph.tokens) if takes_ids else graph.tokens
         for index, rope in enumerate(self._ropes):
             x = self._layer(graph, index, x, body / "layers" / index, tables[rope])
-            graph.end_layer(index, x)
+            x = graph.end_layer(index, x)
         return graph.finish(self._logits(weights, named(self._norm(x, body / "norm"), LAST_HIDDEN_STATE)))
 
     def _layer(self, graph: DecoderGraph, index: int, x: Node, layer: Weights, tables: Tables) -> Node:

@@ -7,11 +7,22 @@ from typing import Self
 from ovgenai.families import llama
 from ovgenai.families.base import TextFamily, TextFamilyFactory, VisionFamily
 from ovgenai.families.gemma3 import Gemma3
+from ovgenai.families.gemma3_vision import Gemma3Vision
+from ovgenai.families.glm import Glm
+from ovgenai.families.glm_edge_v import GlmEdgeV
 from ovgenai.families.gpt2 import GPT2
+from ovgenai.families.granite import Granite
 from ovgenai.families.idefics3 import Idefics3
+from ovgenai.families.llava import Llava
+from ovgenai.families.llava_next import LlavaNext
+from ovgenai.families.minicpmv import MiniCPMV
+from ovgenai.families.phi3_v import Phi3V
+from ovgenai.families.pixtral import Mistral3, Pixtral
 from ovgenai.families.qwen2_vl import Qwen2VL, Qwen25VL
+from ovgenai.families.qwen3_vl import Qwen3VL
 from ovgenai.families.smolvlm import SmolVLM
 from ovgenai.families.video import VideoFormat
+from ovgenai.families.yi_vl import YiVL
 from ovgenai.settings import Settings
 
 TEXT_FAMILIES: dict[str, TextFamilyFactory] = {
@@ -20,8 +31,11 @@ TEXT_FAMILIES: dict[str, TextFamilyFactory] = {
     "qwen2": llama.QWEN2,
     "qwen2_vl_text": llama.QWEN2_VL,
     "qwen3": llama.QWEN3,
+    "qwen3_vl_text": llama.QWEN3_VL,
     "phi3": llama.PHI3,
     "gemma3_text": Gemma3,
+    "glm": Glm,
+    "granite": Granite,
     "gpt2": GPT2,
 }
 VISION_FAMILIES: dict[str, type[VisionFamily]] = {
@@ -29,7 +43,27 @@ VISION_FAMILIES: dict[str, type[VisionFamily]] = {
     "smolvlm": SmolVLM,
     "qwen2_vl": Qwen2VL,
     "qwen2_5_vl": Qwen25VL,
+    "qwen3_vl": Qwen3VL,
+    "gemma3": Gemma3Vision,
+    "llava": Llava,
+    "llava_next": LlavaNext,
+    "yi_vl": YiVL,
+    "pixtral": Pixtral,
+    "mistral3": Mistral3,
+    "minicpmv": MiniCPMV,
+    "glm_edge_v": GlmEdgeV,
+    "phi3_v": Phi3V,
 }
+
+
+def family_name(config: Settings) -> str:
+    """The `model_type`, unless several architectures share that."""
+    name = config.get("model_type", str)
+    if name == "llava" and "mm_vision_tower" in config:
+        return "yi_vl"
+    if name == "llava" and config.section("vision_config").values.get("model_type") == "pixtral":
+        return "pixtral"
+    return "glm_edge_v" if name == "glm" and "vision_config" in config else name
 
 
 @dataclass(frozen=True)
@@ -41,7 +75,7 @@ class Architecture:
     @classmethod
     def read(cls, folder: Path) -> Self:
         config = Settings.read(folder / "config.json")
-        name = config.get("model_type", str)
+        name = family_name(config)
         config.choice("model_type", *VISION_FAMILIES, *TEXT_FAMILIES)
         vision = read_vision_family(folder)
         text = vision.text_config if vision else config
@@ -70,7 +104,7 @@ def read_sight(folder: Path) -> Sight | None:
 
 def read_vision_family(folder: Path) -> VisionFamily | None:
     config = Settings.read(folder / "config.json")
-    family = VISION_FAMILIES.get(config.get("model_type", str))
+    family = VISION_FAMILIES.get(family_name(config))
     return family(config, _processor(folder, "image")) if family else None
 
 

@@ -9,6 +9,7 @@ import openvino.opset15 as op
 from openvino.op.util import Variable, VariableInfo
 
 from ovgenai.graphs.blocks import MASKED, join_heads
+from ovgenai.graphs.columns import EXTRA_COLUMNS, PLAIN, Columns
 from ovgenai.graphs.ops import (
     END,
     Node,
@@ -19,26 +20,34 @@ from ovgenai.graphs.ops import (
     i64,
     named,
     parameter,
+    pick,
     reshape,
     shape,
     take,
     unsqueeze,
+    width,
 )
 
 HIDDEN_STATES, LAST_HIDDEN_STATE = "hidden_states", "last_hidden_state"
 
 
 class DecoderGraph:
-    def __init__(self, *, embeddings_width: int | None = None, position_axes: int = 1) -> None:
-        """The graph takes token ids, or with `embeddings_width` their embeddings."""
+    def __init__(
+        self, *, embeddings_width: int | None = None, position_axes: int = 1, columns: Columns = PLAIN
+    ) -> None:
+        """The graph takes token ids, or with `embeddings_width` their embeddings and any further `columns`."""
         if embeddings_width is None:
-            self.tokens = parameter("input_ids", [-1, -1], "i64")
+            self._input = parameter("input_ids", [-1, -1], "i64")
         else:
-            self.tokens = parameter("inputs_embeds", [-1, -1, embeddings_width], "f32")
+            self._input = parameter("inputs_embeds", [-1, -1, columns.width(embeddings_width)], "f32")
+        self.tokens, self._columns = self._input, columns
+        if embeddings_width and columns != PLAIN:
+            self.tokens = take(self._input, 0, embeddings_width, 2)
+            self._extra = named(take(self._input, embeddings_width, END, 2), EXTRA_COLUMNS)
         self.positions = parameter("position_ids", [-1, -1] if position_axes == 1 else [position_axes, -1, -1], "i64")
         self._seen = parameter("attention_mask", [-1, -1], "i64")
         self._beams = parameter("beam_idx", [-1], "i32")
-        self._batch, self._new = dim(self.tokens, 0), dim(self.tokens, 1)
+        self._batch, self._new = dim(self._input, 0), dim(self._input, 1)
         self._masks: dict[int | None, Node] = {}
         self._sinks: list[Node] = []
 
@@ -52,12 +61,14 @@ class DecoderGraph:
             self._masks[window] = self._mask(window)
         return join_heads(op.scaled_dot_product_attention(q, k, v, self._masks[window], f32(scale) if scale else None))
 
-    def end_layer(self, layer: int, x: Node) -> None:
-        """Name a layer's output as transformers counts it, for extra outputs and for splitting."""
-        named(x, f"{HIDDEN_STATES}.{layer + 1}")
+    def end_layer(self, layer: int, x: Node) -> Node:
+        """The next layer's input, named as transformers counts it, for extra outputs and for splitting."""
+        if layer < self._columns.deep_layers:
+            x = x + take(self._extra, layer * width(x), (layer + 1) * width(x), 2)
+        return named(x, f"{HIDDEN_STATES}.{layer + 1}")
 
     def finish(self, logits: Node) -> ov.Model:
-        inputs = [self.tokens, self._seen, self.positions, self._beams]
+        inputs = [self._input, self._seen, self.positions, self._beams]
         return build_model("decoder", {"logits": logits}, inputs, self._sinks)
 
     def _remember(self, layer: int, kind: str, new: Node, query_heads: int) -> Node:
@@ -86,7 +97,17 @@ class DecoderGraph:
         visible = op.logical_and(earlier, op.not_equal(unsqueeze(self._seen, 1, 2), i64(0)))
         if window is not None:  # counted in live tokens: padding and dropped tokens leave holes in the cache
             visible = _within_window(visible, *queries_and_keys(op.cum_sum(self._seen, i64(1))), window)
+        if self._columns.two_way:
+            visible = op.logical_or(visible, self._same_run(total))
         return op.select(visible, f32(0), f32(MASKED))
+
+    def _same_run(self, total: Node) -> Node:
+        """Which pairs of new tokens belong to one picture. A picture is never split between calls."""
+        is_media = op.convert(op.greater(pick(self._extra, -1, axis=2), f32(0.5)), "i32")
+        runs = (op.cum_sum(op.constant(1, ov.Type.i32) - is_media, i64(1)) + op.constant(1, ov.Type.i32)) * is_media
+        keys = op.pad(runs, shape(0, total - self._new), i64([0, 0]), "constant")
+        queries = unsqueeze(runs + is_media - op.constant(1, ov.Type.i32), 1, 3)  # -1 for text, which no key has
+        return op.equal(queries, unsqueeze(keys, 1, 2))
 
 
 def _within_window(visible: Node, queries: Node, keys: Node, window: int) -> Node:

@@ -25,13 +25,15 @@ class Preprocessing(ABC):
     """What a checkpoint's image processor does to pixels."""
 
     encoder_input_names: tuple[str, ...] = (PIXEL_VALUES,)
+    tile_type = "u8"
+    """It is "f32", still in levels of 255, where the reference resizes again without rounding."""
 
     def __init__(self, processor: Settings) -> None:
         self.kernel = Resampling(processor.choice("resample", *map(int, KERNELS)))
         scale = processor.get("rescale_factor", float, 1 / 255) if processor.get("do_rescale", bool, True) else 1.0
         mean, deviation = np.zeros(3), np.ones(3)
         if processor.get("do_normalize", bool, True):
-            mean, deviation = (_per_channel(processor, key) for key in ("image_mean", "image_std"))
+            mean, deviation = (per_channel(processor, key) for key in ("image_mean", "image_std"))
         self.scale, self.shift = np.float32(scale / deviation), np.float32(-mean / deviation)
 
     @abstractmethod
@@ -42,7 +44,7 @@ class Preprocessing(ABC):
         return {PIXEL_VALUES: ops.normalise(tiles, np.asarray(self.scale), np.asarray(self.shift))}
 
 
-def _per_channel(processor: Settings, key: str) -> np.ndarray:
+def per_channel(processor: Settings, key: str) -> np.ndarray:
     try:
         return np.broadcast_to(np.asarray(processor.values[key], np.float64), 3)
     except (ValueError, TypeError):
@@ -51,7 +53,7 @@ def _per_channel(processor: Settings, key: str) -> np.ndarray:
 
 def fuse_preprocessing(encoder: ov.Model, preprocessing: Preprocessing) -> ov.Model:
     ops = GraphOps(preprocessing.kernel)
-    tiles = parameter(TILES, [-1, -1, -1, 3], "u8")
+    tiles = parameter(TILES, [-1, -1, -1, 3], preprocessing.tile_type)
     from_tiles = prepend(encoder.clone(), preprocessing.encoder_inputs(ops, tiles))
     return prepend(from_tiles, {TILES: preprocessing.tiles(ops, *_raw_inputs())})
 

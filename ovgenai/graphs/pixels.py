@@ -11,19 +11,26 @@ import numpy as np
 import openvino.opset15 as op
 from PIL import Image
 
-from ovgenai.graphs.ops import Node, branch, dim, f32, i64, permute, pick, reshape
+from ovgenai.graphs.ops import Node, branch, dim, f32, i64, permute, pick, reshape, shape, take
 from ovgenai.graphs.resample import plain_cubic, resample
 
 Frames = Any
 """`[N, H, W, 3]`: a node in the graph, an array on the host."""
+Colour = tuple[int, int, int]
 
 
 class PixelOps(Protocol):
     def resize(self, frames: Frames, sizes: Any, step: int) -> Frames:
         """Resize uint8 frames to row `step` of the plan's `sizes`."""
 
+    def window(self, frames: Frames, sizes: Any, step: int, fill: Colour) -> Frames:
+        """Crop and pad to the rectangle whose top left corner is row `step` of `sizes`, and whose size is the next."""
+
     def split(self, frames: Frames, side: int) -> Frames:
         """Cut frames into square tiles, in reading order."""
+
+    def cut(self, frames: Frames, sizes: Any, step: int) -> Frames:
+        """The same, into tiles whose size is row `step` of `sizes`."""
 
     def join(self, parts: Sequence[Frames]) -> Frames: ...
 
@@ -48,9 +55,28 @@ class GraphOps:
             else resample(frames, size, self.kernel, width_first=self.width_first)
         )
 
+    def window(self, frames: Node, sizes: Node, step: int, fill: Colour) -> Node:
+        corner, size = pick(sizes, step), pick(sizes, step + 1)
+        end, whole, zeros = corner + size, dim(frames, 1, 2), i64([0, 0])
+        inside = op.slice(frames, op.maximum(corner, zeros), op.minimum(end, whole), i64([1, 1]), i64([1, 2]))
+        before, after = (shape(0, op.maximum(excess, zeros), 0) for excess in (zeros - corner, end - whole))
+
+        def padded(x: Node, level: int) -> Node:
+            return op.pad(x, before, after, "constant", op.constant(np.array(level, np.uint8)))
+
+        if len(set(fill)) == 1:
+            return reshape(padded(inside, fill[0]), 0, 0, 0, 3)
+        planes = [padded(take(inside, channel, channel + 1, 3), level) for channel, level in enumerate(fill)]
+        return reshape(op.concat(planes, 3), 0, 0, 0, 3)
+
     def split(self, frames: Node, side: int) -> Node:
         rows = reshape(frames, -1, side, dim(frames, 2) / i64(side), side * 3)
         return reshape(permute(rows, 0, 2, 1, 3), -1, side, side, 3)
+
+    def cut(self, frames: Node, sizes: Node, step: int) -> Node:
+        height, width = (pick(pick(sizes, step), [axis]) for axis in (0, 1))
+        rows = reshape(frames, -1, height, dim(frames, 2) / width, width * i64(3))
+        return reshape(reshape(permute(rows, 0, 2, 1, 3), -1, height, width, 3), 0, 0, 0, 3)
 
     def join(self, parts: Sequence[Node]) -> Node:
         return op.concat(list(parts), 0)
@@ -87,8 +113,22 @@ class HostOps:
             images = [image.resize((width, image.height), self.kernel) for image in images]
         return np.stack([np.asarray(image.resize((width, height), self.kernel)) for image in images])
 
+    def window(self, frames: np.ndarray, sizes: np.ndarray, step: int, fill: Colour) -> np.ndarray:
+        (top, left), (height, width) = sizes[step : step + 2].tolist()
+        inside = frames[:, max(top, 0) : top + height, max(left, 0) : left + width]
+        if inside.shape[1:3] == (height, width):
+            return inside
+        canvas = np.full((len(frames), height, width, 3), fill, np.uint8)
+        canvas[:, max(-top, 0) :, max(-left, 0) :][:, : inside.shape[1], : inside.shape[2]] = inside
+        return canvas
+
     def split(self, frames: np.ndarray, side: int) -> np.ndarray:
-        return frames.reshape(-1, side, frames.shape[2] // side, side, 3).swapaxes(1, 2).reshape(-1, side, side, 3)
+        return self.cut(frames, np.array([[side, side]]), 0)
+
+    def cut(self, frames: np.ndarray, sizes: np.ndarray, step: int) -> np.ndarray:
+        height, width = sizes[step]
+        rows = frames.reshape(-1, height, frames.shape[2] // width, width, 3)
+        return rows.swapaxes(1, 2).reshape(-1, height, width, 3)
 
     def join(self, parts: Sequence[np.ndarray]) -> np.ndarray:
         return np.concatenate(parts)

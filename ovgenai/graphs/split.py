@@ -7,8 +7,9 @@ import openvino as ov
 import openvino.opset15 as op
 
 from ovgenai.errors import InputError
+from ovgenai.graphs.columns import EXTRA_COLUMNS
 from ovgenai.graphs.decoder import HIDDEN_STATES
-from ovgenai.graphs.ops import build_model, parameter, take
+from ovgenai.graphs.ops import END, build_model, parameter, take, width
 from ovgenai.graphs.surgery import model_outputs, parameters_of, rewire, tensors, upstream
 
 _REMEDY = "Export it with stages=1."
@@ -38,15 +39,21 @@ def stage_components(component: str, components: Collection[str]) -> list[str]:
 def _stage(decoder: ov.Model, start: str | None, end: str | None) -> ov.Model:
     known, inputs = tensors(decoder), decoder.get_parameters()
     tokens = decoder.input("input_ids" if "input_ids" in known else "inputs_embeds")
+    extra = known[EXTRA_COLUMNS].get_node() if EXTRA_COLUMNS in known else None
     if start:
-        hidden = parameter("inputs_embeds", [-1, -1, known[start].get_partial_shape()[2].get_length()], "f32")
-        rewire(known[start], hidden)
+        size = width(known[start].get_node())
+        hidden = parameter("inputs_embeds", [-1, -1, size + (width(extra) if extra else 0)], "f32")
+        rewire(known[start], take(hidden, 0, size, 2) if extra else hidden)
+        if extra:
+            rewire(extra.output(0), extra := take(hidden, size, END, 2))
         # Masks and caches read the batch and the length from the tokens, which this stage does not get.
         for reader in [consumer.get_node() for consumer in tokens.get_target_inputs()]:
             if reader.get_type_name() == "ShapeOf":
                 rewire(reader.output(0), take(op.shape_of(hidden), 0, len(tokens.get_partial_shape()), 0))
         inputs[decoder.get_parameter_index(tokens.get_node())] = hidden
     ends = {end: known[end].get_node()} if end else model_outputs(decoder)
+    if end and extra:  # they travel on beside the hidden states
+        ends = {"outputs_embeds": op.concat([ends[end], extra], 2)}
     if {node.get_instance_id() for node in parameters_of(ends.values())} - {node.get_instance_id() for node in inputs}:
         raise InputError(f"The layers after {start} also read earlier ones, so the decoder cannot be split. {_REMEDY}")
     read = {_variable(node) for node in upstream(ends.values()) if node.get_type_name() == "ReadValue"}

@@ -55,9 +55,11 @@ class Weights:
     def array(self, name: str, *shape: int) -> np.ndarray:
         return self.reader.read(self._checked(name, shape, flatten=False))
 
-    def matrix(self, rows: int, columns: int, *, part: range | None = None, transposed: bool = False) -> Node:
+    def matrix(
+        self, rows: int, columns: int, *, part: range | None = None, transposed: bool = False, name: str = "weight"
+    ) -> Node:
         """The module's weight as an f32 node `[rows, columns]`, or the rows of it that `part` names."""
-        name = self._checked("weight", (columns, rows) if transposed else (rows, columns), flatten=True)
+        name = self._checked(name, (columns, rows) if transposed else (rows, columns), flatten=True)
         kept = part or range(rows)
         key = (name, kept.start, transposed)
         if key not in self._stored:

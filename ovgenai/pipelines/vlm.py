@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from ovgenai.errors import InputError
 from ovgenai.media.images import ImageSource
 from ovgenai.media.pages import Pages
@@ -79,15 +81,18 @@ class VLMPipeline(Pipeline):
         detail: str = "auto",
         max_visual_tokens: int | None = None,
         pages: Pages | None = None,
+        pan_and_scan: bool = False,
     ) -> EncodedImage:
         """Run the encoder once, for a picture that many prompts will use."""
         options = {"images": [image], "detail": detail, "max_visual_tokens": max_visual_tokens, "pages": pages}
-        model, (config, media) = self._model, self._configure(None, options)
+        model, (config, media) = self._model, self._configure(None, options | {"pan_and_scan": pan_and_scan})
         item, *others = plan_media(model.vision.sight, media, max_visual_tokens)
         if others:
             raise InputError(f"encode_image takes one picture, not {1 + len(others)}. For a document, set pages.")
         [rows] = PromptEncoder(model, model.adapters.select(config.adapters), PerfMetrics()).shots(item)
-        return EncodedImage(rows, item.visual.name, item.visual.size, item.plan, model.encoder_id(config.adapters))
+        embeddings, extra = map(np.ascontiguousarray, model.vision.sight.pictures.columns.split(rows))
+        encoder = model.encoder_id(config.adapters)
+        return EncodedImage(embeddings, item.visual.name, item.visual.size, item.plan, encoder, extra)
 
     def _configure(
         self, config: GenerationConfig | None, options: dict[str, Any]

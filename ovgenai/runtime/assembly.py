@@ -1,7 +1,8 @@
 """Drafts a prompt from messages. All that can be refused is settled here, before any pixel is encoded."""
 
+import re
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import count, groupby
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from ovgenai.errors import InputError
 from ovgenai.families.plans import Layout, Tile
 from ovgenai.families.registry import Sight
+from ovgenai.media.video import Video
 from ovgenai.runtime.budget import Planned, plan_media
 from ovgenai.runtime.codec import SLOT, SLOT_ID, unmarked
 from ovgenai.runtime.config import GenerationConfig
@@ -41,9 +43,10 @@ def draft_prompt(
         raise InputError(
             f"The chat template placed {len(texts) - 1} of {len(media)} pictures. Put them in a user's turn."
         )
-    text = texts[0]
+    text, numbers = texts[0], count()
     for (item, _), following in zip(media, texts[1:], strict=True):
-        text += _with_slots(item.layout(model.vision.sight)) + following
+        label = "" if isinstance(item.visual, Video) else model.vision.sight.pictures.label(next(numbers))
+        text += label + _with_slots(item.layout(model.vision.sight)) + following
     codec = model.tokenizer.codec
     if (fewest := codec.fewest_tokens(unmarked(text))) > model.capacity:
         raise InputError(f"The prompt has at least {fewest} tokens, but the model holds {model.capacity}. Shorten it.")
@@ -89,8 +92,11 @@ def _texts_between_media(model: LoadedModel, conversation: Conversation) -> tupl
     return texts, not rendered.startswith(tokenizer.special_tokens.get("bos_token", SLOT))
 
 
-def _content(message: Message, sight: Sight) -> list[dict[str, Any]]:
+def _content(message: Message, sight: Sight) -> str | list[dict[str, Any]]:
     """A video goes through the template as text, since released templates often have no branch for one."""
+    if not sight.pictures.template_takes_parts:
+        text = "".join(part if isinstance(part, str) else SLOT * len(part.visuals) for part in message.parts)
+        return re.sub(f"{SLOT}(?!\n)", f"{SLOT}\n", text)
     content: list[dict[str, Any]] = []
     for part in message.parts:
         if isinstance(part, str) or (part.kind == "video" and sight.video.tag):

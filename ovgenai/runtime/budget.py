@@ -42,14 +42,20 @@ class Planned:
         return self.plan.tokens * len(self.shots)
 
     @property
+    def marks(self) -> int:
+        """Learned rows such as newlines, which are never pruned."""
+        return int(self.plan.is_mark.sum()) * len(self.shots)
+
+    @property
     def moving_tokens(self) -> int:
-        """What is left once static tokens are pruned."""
-        return max(self.plan.tokens, kept_count(self.tokens, self.viewing.static_pruning_ratio))
+        """What is left of the others once static tokens are pruned."""
+        prunable = self.tokens - self.marks
+        return max(prunable // len(self.shots), kept_count(prunable, self.viewing.static_pruning_ratio))
 
     @property
     def kept_tokens(self) -> int:
         """What reaches the language model."""
-        return kept_count(self.moving_tokens, self.viewing.pruning_ratio)
+        return kept_count(self.moving_tokens, self.viewing.pruning_ratio) + self.marks
 
     def layout(self, sight: Sight) -> Layout:
         if isinstance(self.visual, Video):
@@ -97,6 +103,8 @@ def _plan(sight: Sight, visual: Visual, viewing: Viewing, share: int | None) -> 
     if isinstance(visual, EncodedImage):
         return visual.plan
     try:
+        if viewing.pan_and_scan and not isinstance(visual, Video):
+            return sight.pictures.pan_and_scan(visual.size, share)
         return (sight.video if isinstance(visual, Video) else sight.pictures).plan(visual.size, viewing.detail, share)
     except InputError as error:
         raise InputError(f"Cannot use {visual.name}: {error}") from None

@@ -84,6 +84,7 @@ class GenerationConfig:
     structured_output_config: StructuredOutputConfig | None = None
 
     detail: str = "auto"
+    pan_and_scan: bool = False
     max_visual_tokens: int | None = None
     pages: Pages | None = None
     fps: float | None = None
@@ -187,6 +188,7 @@ class GenerationConfig:
 
     def _check_media_fields(self) -> None:
         check_choice("detail", self.detail, DETAILS)
+        check_choice("pan_and_scan", self.pan_and_scan, (True, False))
         if self.max_visual_tokens is not None:
             check_count("max_visual_tokens", self.max_visual_tokens)
         if self.max_frames is not None:

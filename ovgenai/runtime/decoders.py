@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import openvino as ov
-from openvino._offline_transformations import paged_attention_transformation
 
+from ovgenai.graphs.columns import Columns
 from ovgenai.graphs.logit_rows import select_logit_rows
+from ovgenai.graphs.paging import page
 from ovgenai.package.manifest import DECODER, TEXT_DECODER, Package
 from ovgenai.runtime.backend import Backend
 from ovgenai.runtime.devices import Compiler
@@ -32,7 +33,12 @@ def can_page(package: Package, placements: Sequence[Placement], options: LoadOpt
 
 
 def load_decoder(
-    package: Package, graphs: Sequence[ov.Model], compiler: Compiler, options: LoadOptions, prefixes: PrefixIndex
+    package: Package,
+    graphs: Sequence[ov.Model],
+    compiler: Compiler,
+    options: LoadOptions,
+    prefixes: PrefixIndex,
+    columns: Columns,
 ) -> tuple[Backend, list[RequestPool]]:
     """The backend, and the pool of each stage."""
     roles, facts = stage_roles(len(graphs)), package.decoder
@@ -44,7 +50,7 @@ def load_decoder(
         def compiled(graph: ov.Model) -> RequestPool:
             return RequestPool(compiler.compile(graph, role), role)
 
-        _page(graph)
+        page(graph, facts.windows, columns)
         select_logit_rows(graph, axis=0)
         size = sum(package.size_of(name) for name in package.components if name in (DECODER, TEXT_DECODER))
         is_small = size <= LARGEST_DECODER and not options.profile
@@ -60,11 +66,3 @@ def load_decoder(
 def _position_axes(graph: ov.Model) -> int:
     shapes = [port.get_partial_shape() for port in graph.inputs if "position_ids" in port.get_names()]
     return next((shape[0].get_length() for shape in shapes if len(shape) == 3), 1)
-
-
-def _page(graph: ov.Model) -> None:
-    """The pass forgets the width of `inputs_embeds`, without which the first norm is not fused."""
-    widths = [port.get_partial_shape()[2] for port in graph.inputs if "inputs_embeds" in port.get_names()]
-    paged_attention_transformation(graph)
-    for width in widths:
-        graph.input("inputs_embeds").get_node().set_partial_shape(ov.PartialShape([-1, width.get_length()]))

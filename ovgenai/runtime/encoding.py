@@ -44,7 +44,7 @@ class PromptEncoder:
         """The rows of each shot."""
         visual, vision = item.visual, self.model.vision
         if isinstance(visual, EncodedImage):
-            yield visual.embeddings
+            yield visual.rows
             return
         is_video = isinstance(visual, Video)
         depth = vision.sight.video.depth if is_video else 1
@@ -57,30 +57,34 @@ class PromptEncoder:
             for tile_rows in vision.encode(shot, item.plan, self.adapters, self.metrics, is_video=is_video):
                 rows.append(tile_rows)
                 self.check_cancelled()
-            yield np.concatenate(rows)
+            yield item.plan.arrange(rows)
 
     def _media_chunks(self, draft: Draft) -> Iterator[MediaChunk]:
         """One for each run of tiles that no text interrupts."""
         is_pruned = any(item.kept_tokens < item.tokens for item, _ in draft.media)
+        asked = {
+            question: self._mean_embedding(question) for question in {text for _, text in draft.media if is_pruned}
+        }
         for item, question in draft.media:
-            shots, sight = list(self.shots(item)), self.model.vision.sight
-            kept = self._choose(item, shots, question)
+            shots, sight, is_mark = list(self.shots(item)), self.model.vision.sight, item.plan.is_mark
+            kept = np.tile(is_mark | (item.kept_tokens == item.tokens), (len(shots), 1))
+            if item.kept_tokens < item.tokens:
+                seen = [sight.pictures.columns.split(rows[~is_mark])[0] for rows in shots]
+                kept[:, ~is_mark] = self._choose(item, seen, asked[question])
             if is_pruned:
-                self.regions.append(_regions(item, kept, sight.video.depth))
+                self.regions.append(_regions(item, kept[:, ~is_mark], sight.video.depth))
             rows, kept, start = np.concatenate(shots), kept.ravel(), 0
             for is_run, run in groupby(item.layout(sight), lambda part: isinstance(part, Tile)):
                 if is_run:
                     positions = sight.pictures.positions([part for part in run if isinstance(part, Tile)])
                     span = slice(start, start := start + positions.shape[1])
-                    yield MediaChunk(rows[span], positions, int(positions.max()) + 1).pruned(kept[span])
+                    chunk = MediaChunk(rows[span], positions, int(positions.max()) + 1, sight.pictures.columns.two_way)
+                    yield chunk.pruned(kept[span])
 
-    def _choose(self, item: Planned, shots: list[np.ndarray], question: str) -> np.ndarray:
+    def _choose(self, item: Planned, shots: list[np.ndarray], asked: np.ndarray | None) -> np.ndarray:
         """bool `[shots, tokens]`. Static tokens go first; then each shot loses the same share of what it has left."""
-        kept = np.full((len(shots), item.plan.tokens), item.kept_tokens == item.tokens)
-        if item.kept_tokens == item.tokens:
-            return kept
+        kept, seen, chosen = np.zeros((len(shots), len(shots[0])), bool), 0, 0
         with self.metrics.timing("pruning"):
-            asked, seen, chosen = self._mean_embedding(question), 0, 0
             for index, moving in enumerate(select_moving(shots, item.moving_tokens)):
                 seen += len(moving)
                 if count := kept_count(seen, item.viewing.pruning_ratio) - chosen:
@@ -96,7 +100,7 @@ class PromptEncoder:
     def _mean_embedding(self, text: str) -> np.ndarray | None:
         codec, embed = self.model.tokenizer.codec, self.model.engine.embed
         ids = codec.encode(codec.as_typed(text), add_special_tokens=False)
-        return embed(ids).mean(0) if embed and len(ids) else None
+        return self.model.vision.sight.pictures.columns.split(embed(ids))[0].mean(0) if embed and len(ids) else None
 
 
 def _regions(item: Planned, kept: np.ndarray, depth: int) -> KeptRegions:

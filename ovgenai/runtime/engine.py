@@ -137,7 +137,8 @@ class Engine:
             sequence.fed, least = 0, self.rope_switch + 1
         start, stop = sequence.fed, len(sequence)
         if self.backend.can_append:
-            stop = min(stop, max(start + min(self.prefill_chunk, self.backend.span_limit or stop), least))
+            chunk = min(self.prefill_chunk, self.backend.span_limit or stop)
+            stop = sequence.prompt.next_break(min(stop, max(start + chunk, least)))
         inputs = np.append(np.maximum(sequence.keys(start, stop), 0), np.array(guess, np.int64))
         if self.embed:
             inputs = self.embed(inputs)

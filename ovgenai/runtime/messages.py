@@ -10,7 +10,6 @@ from ovgenai.runtime.attachments import Attachment
 
 Part: TypeAlias = str | Attachment
 
-_NUMBERED = r"<ov_genai_{}_([0-9]{{1,9}})>"
 _ANY_MEDIA = "<__media__>"
 
 
@@ -52,12 +51,16 @@ def place_media(
     for kind, noun in (("image", "pictures"), ("video", "videos")):
         if not (ours := [attachment for attachment in media if attachment.kind == kind]):
             continue
-        own = list(re.finditer(re.escape(own_tags[kind]), prompt)) if own_tags.get(kind) else []
-        numbered = list(re.finditer(_NUMBERED.format(kind), prompt))
+        own_tag = own_tags.get(kind, "")
+        own = _find(own_tag, prompt) if own_tag else []
+        numbered = _find(shared_tag := f"<ov_genai_{kind}_{{}}>", prompt)
         if bool(own) + bool(numbered) + (_ANY_MEDIA in prompt) > 1:
             raise InputError(f"The prompt mixes several kinds of tag for its {noun}. Use one kind.")
         before = sum(attachment.kind == kind for message in earlier for attachment in message.attachments)
-        placed += _in_order(own, ours, noun) if own else _by_number(numbered, ours, noun, before) if numbered else []
+        if numbered:
+            placed += _by_number(numbered, ours, noun, shared_tag, 0, before)
+        elif own:
+            placed += _by_number(own, ours, noun, own_tag, 1, before) if "{}" in own_tag else _in_order(own, ours, noun)
     tagged = {attachment for _, attachment in placed}
     parts: list[Part] = [attachment for attachment in media if attachment not in tagged]
     end = 0
@@ -65,6 +68,10 @@ def place_media(
         parts += [prompt[end : tag.start()], attachment]
         end = tag.end()
     return [part for part in [*parts, prompt[end:]] if part != ""] or [""]
+
+
+def _find(tag: str, prompt: str) -> list[re.Match[str]]:
+    return list(re.finditer("([0-9]{1,9})".join(map(re.escape, tag.split("{}"))), prompt))
 
 
 def _in_order(
@@ -78,14 +85,14 @@ def _in_order(
 
 
 def _by_number(
-    tags: list[re.Match[str]], media: list[Attachment], noun: str, before: int
+    tags: list[re.Match[str]], media: list[Attachment], noun: str, form: str, start: int, before: int
 ) -> list[tuple[re.Match[str], Attachment]]:
     numbers = [int(tag[1]) for tag in tags]
-    first = before if min(numbers) == before else 0
-    if max(numbers) >= first + len(media):
+    first = start + (before if min(numbers) == start + before else 0)
+    if strays := set(numbers) - set(range(first, first + len(media))):
         raise InputError(
-            f"The prompt has <ov_genai_{media[0].kind}_{max(numbers)}>, but {len(media)} {noun}. Tags count from 0."
+            f"The prompt has {form.format(max(strays))}, but {len(media)} {noun}. Tags count from {start}."
         )
     if untagged := set(range(first, first + len(media))) - set(numbers):
-        raise InputError(f"The prompt has no <ov_genai_{media[0].kind}_{min(untagged)}>. Tag all {noun}, or none.")
+        raise InputError(f"The prompt has no {form.format(min(untagged))}. Tag all {noun}, or none.")
     return [(tag, media[number - first]) for tag, number in zip(tags, numbers, strict=True)]

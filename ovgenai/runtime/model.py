@@ -9,6 +9,7 @@ import openvino as ov
 
 from ovgenai.errors import InputError
 from ovgenai.families.registry import read_sight
+from ovgenai.graphs.columns import PLAIN, Columns
 from ovgenai.graphs.lora import ADAPTER_ALPHAS
 from ovgenai.graphs.split import stage_components
 from ovgenai.package import manifest
@@ -55,15 +56,19 @@ class LoadedModel:
         self.adapters.check_installed()
         self.has_extra_outputs, self.prompt_lookup = bool(options.extra_outputs), options.prompt_lookup
         self._vision, embed, prefixes = None, None, PrefixIndex(options.prefix_cache)
+        columns = sight.pictures.columns if sight else PLAIN
         with ThreadPoolExecutor() as threads:
-            decoder = threads.submit(load_decoder, package, graphs, compiler, options, prefixes)
+            decoder = threads.submit(load_decoder, package, graphs, compiler, options, prefixes, columns)
             reserved = [*filter(None, sight.tags.values())] if sight else []
             self.tokenizer = tokenizer or ChatTokenizer(package.folder, reserved)
             self.defaults = self._read_defaults(package)
             if sight:
+                if sight.pictures.template:
+                    self.tokenizer.templates.setdefault("default", sight.pictures.template)
+                self.defaults.stop_strings = {*self.defaults.stop_strings, *sight.pictures.stop_strings}
                 self._vision = VisionEncoder(sight, vision, compiler, options)
                 embedder = compiler.compile(package.read_graph(compiler.core, manifest.EMBEDDINGS), EMBEDDER)
-                embed = partial(_embed, RequestPool(embedder, "token embedding"))
+                embed = partial(_embed, RequestPool(embedder, "token embedding"), columns)
             backend, self.stages = decoder.result()
         self.decoder = self.stages[-1]
         self.engine = Engine(backend, embed, prefixes, options.prefill_chunk, self._facts.rope_switch)
@@ -107,5 +112,6 @@ class LoadedModel:
             raise InputError(f"The prompt has the token id {ids.max()}, but the model knows {size} tokens.")
 
 
-def _embed(pool: RequestPool, ids: np.ndarray) -> np.ndarray:
-    return pool.run({"input_ids": ids[None]})[0]
+def _embed(pool: RequestPool, columns: Columns, ids: np.ndarray) -> np.ndarray:
+    rows = pool.run({"input_ids": ids[None]})[0]
+    return rows if columns == PLAIN else np.pad(rows, ((0, 0), (0, columns.width(rows.shape[1]) - rows.shape[1])))

@@ -1,7 +1,7 @@
 """A prompt as the engine sees it: chunks of text and media, with a key and a position for every token."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from blake3 import blake3
@@ -35,13 +35,15 @@ class MediaChunk:
     """`[axes, tokens]`, counted from the chunk's start."""
     advance: int
     """Where the next chunk starts."""
+    is_whole: bool = False
+    """Whether its rows see each other both ways, so that prefill may not split it."""
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def pruned(self, kept: np.ndarray) -> "MediaChunk":
         """The rows that stay keep their positions, and so does all that follows."""
-        return self if kept.all() else MediaChunk(self.rows[kept], self.positions[:, kept], self.advance)
+        return self if kept.all() else replace(self, rows=self.rows[kept], positions=self.positions[:, kept])
 
     @property
     def keys(self) -> np.ndarray:
@@ -73,6 +75,11 @@ class Prompt:
     @property
     def visual_tokens(self) -> int:
         return sum(len(chunk) for _, chunk in self._media)
+
+    def next_break(self, place: int) -> int:
+        """The first place from `place` on at which prefill may pause."""
+        ends = (start + len(chunk) for start, chunk in self._media if chunk.is_whole and start < place)
+        return max([place, *ends])
 
     def merge(self, embeddings: np.ndarray, start: int) -> None:
         """Write the media's rows over `embeddings`, which stand for the tokens from `start` on."""

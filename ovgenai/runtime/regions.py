@@ -52,10 +52,13 @@ class KeptRegions:
 
 
 def token_boxes(plan: Plan, size: Size) -> np.ndarray:
+    """Of the plan's rows but its marks. A token on padding has an empty box at the picture's edge."""
     boxes = []
     for tile in plan.tiles:
         left, top, right, bottom = tile.box
         xs, ys = np.linspace(left, right, tile.grid.width + 1), np.linspace(top, bottom, tile.grid.height + 1)
         row, column = np.indices(tile.grid).reshape(2, -1)
-        boxes.append(np.stack([xs[column], ys[row], xs[column + 1], ys[row + 1]], 1))
-    return np.concatenate(boxes) * (size.width, size.height, size.width, size.height)
+        cells = np.stack([xs[column], ys[row], xs[column + 1], ys[row + 1]], 1)
+        boxes.append(np.broadcast_to(tile.box, cells.shape) if tile.is_pooled else cells)
+    shown = [token for token in plan.order if token >= 0] or slice(None)
+    return np.concatenate(boxes)[shown].clip(0, 1) * (size.width, size.height, size.width, size.height)

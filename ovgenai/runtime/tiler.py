@@ -1,6 +1,7 @@
 """From frames at their own size to the uint8 tiles that the encoder sees."""
 
-from functools import cached_property
+import math
+from functools import cached_property, partial
 
 import numpy as np
 import openvino as ov
@@ -26,20 +27,18 @@ class Tiler:
         if options.preprocess == "fused":
             self._pictures = self._pool(fast_tiler(self._steps) if self._is_fast else cut(graph, outputs=[TILES]))
 
-    def tiles(self, frames: np.ndarray, plan: Plan, *, is_video: bool) -> np.ndarray:
-        """`[tiles, frames of a shot, height, width, 3]`, in the order of the plan's tiles."""
-        sizes = np.array(plan.sizes, np.int64)
-        pool = self._pictures if frames[..., 0].size <= _FUSED_PIXELS else None
+    def tiles(self, frames: np.ndarray, plan: Plan, *, is_video: bool) -> list[np.ndarray]:
+        """`[frames of a shot, height, width, 3]` for each of the plan's tiles."""
+        sizes = [frames.shape[1:3], *plan.sizes, *(size for tile in plan.tiles for size in tile.sizes)]
+        pool = self._pictures if len(frames) * max(map(math.prod, sizes)) <= _FUSED_PIXELS else None
         if is_video and self._video_kernel is not None:
-            for size in sizes[:, None]:
+            for size in np.array(plan.sizes, np.int64)[:, None]:
                 host = HostOps(self._video_kernel, width_first=True)
                 frames = self._videos.run({FRAMES: frames, SIZES: size}) if pool else host.resize(frames, size, 0)
-            return frames[None]
+            return [frames]
         if pool:
-            tiles = pool.run({FRAMES: frames, SIZES: sizes})
-        else:
-            tiles = self._steps.tiles(HostOps(self._steps.kernel), frames, sizes)
-        return tiles[[tile.index for tile in plan.tiles], None]
+            return plan.cut(lambda table: pool.run({FRAMES: frames, SIZES: table}))
+        return plan.cut(partial(self._steps.tiles, HostOps(self._steps.kernel), frames))
 
     @cached_property
     def _videos(self) -> RequestPool:

@@ -9,6 +9,7 @@ from ovgenai.runtime.config import GenerationConfig
 @dataclass(frozen=True)
 class Viewing:
     detail: str
+    pan_and_scan: bool
     fps: float | None
     max_frames: int | None
     min_frame_change: float

@@ -32,6 +32,12 @@ class EncodedImage:
     plan: Plan
     fingerprint: str
     """Of the model and the adapters that encoded it."""
+    extra_columns: np.ndarray | None = None
+    """What the decoder takes beside the embeddings, such as DeepStack features."""
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self.embeddings if self.extra_columns is None else np.hstack([self.embeddings, self.extra_columns])
 
 
 class VisionEncoder:

@@ -17,7 +17,7 @@ from ovgenai.graphs.ops import build_model, parameter
 from ovgenai.graphs.quantize import WeightFormat
 from ovgenai.graphs.weights import Weights
 from ovgenai.settings import Settings
-from tests.support import layouts, reference, tiny
+from tests.support import catalogue, layouts, reference, tiny
 
 PROMPT = "The quick brown fox jumps over the lazy dog. Schöne Grüße! What happens in the video?"
 STEPS, WINDOW = 12, 8
@@ -25,7 +25,7 @@ IDS = np.random.default_rng(0).integers(1, 400, 200).tolist()
 SWITCH = tiny.LONGROPE["original_max_position_embeddings"]
 F32 = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
 
-families = pytest.mark.parametrize("name", tiny.TEXT)
+families = pytest.mark.parametrize("name", catalogue.TEXT)
 expected = cache(reference.greedy)
 
 
@@ -194,7 +194,7 @@ def test_what_is_not_implemented_is_named(checkpoint, copied, tmp_path, name, va
 
 
 @pytest.mark.parametrize("backend", [{}, {"ATTENTION_BACKEND": "SDPA"}], ids=["paged", "stateful"])
-@pytest.mark.parametrize(("name", "overrides"), [*((name, {}) for name in tiny.TEXT), ("phi3", tiny.LONGROPE)])
+@pytest.mark.parametrize(("name", "overrides"), [*((name, {}) for name in catalogue.TEXT), ("phi3", tiny.LONGROPE)])
 def test_openvino_genai_gives_our_tokens(checkpoint, package, name, overrides, backend):
     """The prompt is longer than the windows, and than LongRoPE's switch."""
     folder = package(name, **overrides)

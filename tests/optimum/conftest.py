@@ -25,7 +25,7 @@ FOR_GENAI = ("qwen2", "qwen2_vl")
 @pytest.fixture(scope="session")
 def source(checkpoint, tmp_path_factory):
     """`source(name)`: like `checkpoint`, with the architectures that have no builder."""
-    made = {name: tiny._text(name, vocabularies.llama, tmp_path_factory.mktemp(name)) for name in UNBUILT}
+    made = {name: tiny.text_model(name, vocabularies.llama, tmp_path_factory.mktemp(name)) for name in UNBUILT}
     return lambda name: made.get(name) or checkpoint(name)
 
 

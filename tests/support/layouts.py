@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 METADATA = {"format": "pt"}
 
 
-def _write_json(path, content):
+def write_json(path, content):
     path.write_text(json.dumps(content, indent=2), encoding="utf-8")
 
 
@@ -21,38 +21,60 @@ def _write_json(path, content):
 def edited_json(path):
     content = json.loads(path.read_text(encoding="utf-8"))
     yield content
-    _write_json(path, content)
+    write_json(path, content)
 
 
-def _read_tensors(folder):
+def read_tensors(folder):
     """Copies the tensors and removes their file, which could not be overwritten while it is mapped."""
     tensors = {name: tensor.clone() for name, tensor in load_file(folder / "model.safetensors").items()}
     (folder / "model.safetensors").unlink()
     return tensors
 
 
-def _write_tensors(folder, tensors):
+def write_tensors(folder, tensors):
     save_file(tensors, folder / "model.safetensors", METADATA)
 
 
+def rename_tensors(folder, renamed):
+    write_tensors(folder, {renamed(name): tensor for name, tensor in read_tensors(folder).items()})
+
+
+def nest_modules(folder):
+    """Tensors named after the modules of transformers 4.52 and later. That release itself saves the older names."""
+
+    def renamed(name):
+        name = name.replace("language_model.model.", "language_model.").replace("language_model.lm_head", "lm_head")
+        return name if name.startswith("lm_head") else f"model.{name}"
+
+    rename_tensors(folder, renamed)
+
+
+def template_in_json(folder):
+    template = (folder / "chat_template.jinja").read_text(encoding="utf-8")
+    write_json(folder / "chat_template.json", {"chat_template": template})
+    with edited_json(folder / "tokenizer_config.json") as tokenizer:
+        tokenizer["chat_template"] = template
+    (folder / "chat_template.jinja").unlink()
+
+
 def _cast(dtype, folder):
-    _write_tensors(folder, {name: tensor.to(getattr(torch, dtype)) for name, tensor in _read_tensors(folder).items()})
+    write_tensors(folder, {name: tensor.to(getattr(torch, dtype)) for name, tensor in read_tensors(folder).items()})
     with edited_json(folder / "config.json") as config:
         config["dtype"] = dtype
 
 
 def _shard(folder, count=3):
-    tensors, files = _read_tensors(folder), {}
+    tensors, files = read_tensors(folder), {}
     for index in range(count):
         file, names = f"model-{index + 1:05}-of-{count:05}.safetensors", sorted(tensors)[index::count]
         save_file({name: tensors[name] for name in names}, folder / file, METADATA)
         files |= dict.fromkeys(names, file)
     metadata = {"total_size": sum(tensor.nbytes for tensor in tensors.values())}
-    _write_json(folder / "model.safetensors.index.json", {"metadata": metadata, "weight_map": files})
+    write_json(folder / "model.safetensors.index.json", {"metadata": metadata, "weight_map": files})
 
 
 def _tie(folder):
-    _write_tensors(folder, {name: tensor for name, tensor in _read_tensors(folder).items() if "lm_head" not in name})
+    write_tensors(folder, {name: tensor for name, tensor in read_tensors(folder).items() if "lm_head" not in name})
     with edited_json(folder / "config.json") as config:
         config["tie_word_embeddings"] = config.get("text_config", config)["tie_word_embeddings"] = True
 
@@ -62,10 +84,10 @@ def _rename_qwen(folder, vision, text):
         tower, rest = re.fullmatch(r"(?:model\.)?(visual\.|language_model\.)?(.*)", name).groups()
         return name if rest.startswith("lm_head") else (vision if tower == "visual." else text) + rest
 
-    _write_tensors(folder, {renamed(name): tensor for name, tensor in _read_tensors(folder).items()})
+    rename_tensors(folder, renamed)
 
 
-def _without_defaults(values, defaults):
+def without_defaults(values, defaults):
     return {key: value for key, value in values.items() if key not in defaults or defaults[key] != value}
 
 
@@ -74,9 +96,9 @@ def _qwen_released(folder):
     _rename_qwen(folder, "visual.", "model.")
     with edited_json(folder / "config.json") as config:
         defaults = tf.AutoConfig.for_model(config["model_type"]).to_dict()
-        flat = _without_defaults(config["text_config"], defaults["text_config"])
+        flat = without_defaults(config["text_config"], defaults["text_config"])
         flat |= {key: value for key, value in config.items() if key.endswith("_token_id") and value is not None}
-        tower = _without_defaults(config["vision_config"], defaults["vision_config"])
+        tower = without_defaults(config["vision_config"], defaults["vision_config"])
         flat |= {
             "architectures": config["architectures"],
             "model_type": config["model_type"],
@@ -93,11 +115,7 @@ def _qwen_released(folder):
     with edited_json(folder / "preprocessor_config.json") as processor:
         for key in [key for key in processor if key.startswith(("do_", "size", "resample", "rescale_factor"))]:
             del processor[key]
-    template = (folder / "chat_template.jinja").read_text(encoding="utf-8")
-    _write_json(folder / "chat_template.json", {"chat_template": template})
-    with edited_json(folder / "tokenizer_config.json") as tokenizer:
-        tokenizer["chat_template"] = template
-    (folder / "chat_template.jinja").unlink()
+    template_in_json(folder)
     (folder / "video_preprocessor_config.json").unlink()
 
 
@@ -112,16 +130,16 @@ def _qwen_nested(folder):
 
 def _gpt2_released(folder):
     """No `transformer.` before the names, and each layer's causal mask saved as a tensor."""
-    tensors = {name.removeprefix("transformer."): tensor for name, tensor in _read_tensors(folder).items()}
+    tensors = {name.removeprefix("transformer."): tensor for name, tensor in read_tensors(folder).items()}
     with edited_json(folder / "config.json") as config:
         masks = {f"h.{index}.attn.bias": torch.ones(1, 1, 8, 8).tril() for index in range(config["n_layer"])}
-    _write_tensors(folder, tensors | masks)
+    write_tensors(folder, tensors | masks)
     _drop_defaults(folder)
 
 
 def _drop_defaults(folder):
     with edited_json(folder / "config.json") as config:
-        kept = _without_defaults(config, tf.AutoConfig.for_model(config["model_type"]).to_dict())
+        kept = without_defaults(config, tf.AutoConfig.for_model(config["model_type"]).to_dict())
         kept["model_type"] = config["model_type"]
         config.clear()
         config |= kept
@@ -161,8 +179,8 @@ def available(name):
 
 
 def rewrite(source, target, *layouts):
-    """Copy a checkpoint and apply the layouts in turn; "sharded" must come last."""
+    """Copy a checkpoint and apply the layouts, names or functions, in turn; "sharded" must come last."""
     shutil.copytree(source, target, dirs_exist_ok=True)
     for layout in layouts:
-        LAYOUTS[layout](target)
+        LAYOUTS.get(layout, layout)(target)
     return target

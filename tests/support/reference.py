@@ -1,14 +1,19 @@
 """What transformers computes in f32 with its Pillow image processors: the answers that ours must equal."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import torch
 import transformers as tf
 from PIL import Image
 
+from ovgenai.families.registry import family_name
+from ovgenai.settings import Settings
+
 NEAR_TIE = 1e-3
+ASSEMBLED = {}
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,39 @@ class Answer:
     @property
     def prompt_tokens(self):
         return len(self.prompt_ids)
+
+
+class Assembled:
+    """A family that transformers lacks, put together from its layers. It is made from a checkpoint's folder."""
+
+    decoder = tokenizer = None
+
+    def features(self, image):
+        """The rows `[tokens, hidden]` of a PIL image, as a tensor."""
+        raise NotImplementedError
+
+    def prompt(self, messages, images):
+        """Token ids, with -1 for each row of the pictures."""
+        raise NotImplementedError
+
+    def greedy(self, messages, images, max_new_tokens):
+        ids = torch.tensor(self.prompt(messages, images))
+        rows = self.decoder.get_input_embeddings()(ids.clamp(min=0))
+        if images:
+            rows[ids < 0] = torch.cat([self.features(image) for image in images])
+        inputs = {"input_ids": ids.clamp(min=0)[None], "attention_mask": torch.ones_like(ids)[None]}
+        answer = greedy_from(self.decoder, self.tokenizer, inputs | {"inputs_embeds": rows[None]}, max_new_tokens)
+        return replace(answer, prompt_ids=ids.tolist(), visual_tokens=int((ids < 0).sum()))
+
+
+@cache
+def assembled(checkpoint):
+    kind = (
+        ASSEMBLED.get(family_name(Settings.read(Path(checkpoint, "config.json"))))
+        if Path(checkpoint).is_dir()
+        else None
+    )
+    return kind and kind(checkpoint)
 
 
 @cache
@@ -46,22 +84,30 @@ def _pillow(image):
     return Image.fromarray(image) if isinstance(image, np.ndarray) else image
 
 
+def user_turn(text, images=()):
+    return {"role": "user", "content": [*({"type": "image"} for _ in images), {"type": "text", "text": text}]}
+
+
 def _inputs(processor, messages, images, options):
     text_only = isinstance(processor, tf.PreTrainedTokenizerBase)
     if text_only and not processor.chat_template:
         return processor(text=[messages], return_tensors="pt")
     if isinstance(messages, str):
-        parts = [*({"type": "image"} for _ in images), {"type": "text", "text": messages}]
-        messages = [{"role": "user", "content": messages if text_only else parts}]
+        messages = [{"role": "user", "content": messages}] if text_only else [user_turn(messages, images)]
     text = processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
     if images:
         options = options | {"images": [_pillow(image) for image in images]}
-    return processor(text=[text], add_special_tokens=False, return_tensors="pt", **options)
+    start = getattr(processor, "tokenizer", processor).bos_token
+    add_start = not text_only and not (start and text.startswith(start))  # as a processor's apply_chat_template does
+    return processor(text=[text], add_special_tokens=add_start, return_tensors="pt", **options)
 
 
 @torch.no_grad()
 def greedy(checkpoint, messages, images=(), max_new_tokens=16, **processor_options):
     """Answer a conversation, or a prompt that follows the pictures (arrays or PIL images) in one user turn."""
+    if model := assembled(checkpoint):
+        messages = [user_turn(messages, images)] if isinstance(messages, str) else messages
+        return model.greedy(messages, [_pillow(image) for image in images], max_new_tokens)
     model, processor = load(checkpoint)
     return greedy_from(model, processor, _inputs(processor, messages, images, processor_options), max_new_tokens)
 
@@ -110,9 +156,13 @@ def beams(checkpoint, messages, **options):
 @torch.no_grad()
 def image_features(checkpoint, image, **processor_options):
     """The rows that stand for a picture in the prompt, as float32 [tokens, hidden]."""
+    if model := assembled(checkpoint):
+        return model.features(_pillow(image)).numpy()
     model, processor = load(checkpoint)
     inputs = processor.image_processor([_pillow(image)], return_tensors="pt", **processor_options)
-    return torch.cat(list(model.get_image_features(**inputs))).numpy()
+    inputs.pop("num_crops", None)
+    features = model.get_image_features(**inputs)
+    return torch.cat(list(features[0] if model.config.model_type == "qwen3_vl" else features)).numpy()
 
 
 def assert_same_tokens(ours, reference):

@@ -1,8 +1,8 @@
 """Tiny random checkpoints, written by transformers.
 
 A builder takes a folder. Its keywords override the decoder's config, except `seed` and, for a model that sees,
-the dictionaries `vision` (the tower's config) and `processor` (the image processor's). To add a family, add a row
-to `TEXT` or `VISION`; the latter also puts it through the parity tests.
+the dictionaries `vision` (the tower's config) and `processor` (the image processor's). Further families are in
+`families/`.
 """
 
 from functools import partial
@@ -35,27 +35,29 @@ LONGROPE = {
     },
 }
 TILE = 64
+TOWER = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 4}
+TOWER |= {"image_size": TILE, "patch_size": 8}
 CELL = 28 * 28  # the pixels behind one of Qwen's visual tokens
 
 
-def _decoder(tokenizer, **overrides):
+def decoder_config(tokenizer, **overrides):
     """The embedding table is padded beyond the tokenizer's ids, as released ones often are."""
     ids = {name: getattr(tokenizer, name) for name in ("bos_token_id", "eos_token_id", "pad_token_id")}
     return DECODER | ids | {"vocab_size": (len(tokenizer) // 32 + 1) * 32} | overrides
 
 
 @torch.no_grad()
-def _randomise(model, tokenizer, seed):
+def randomise(model, tokenizer, seed):
     """Attention is sharp and its output is strong: otherwise each token would depend on the last one alone."""
     generator = torch.Generator().manual_seed(seed)
-    is_gemma = model.config.model_type == "gemma3_text"  # it adds 1 to gains, and enlarges embeddings
+    is_gemma = model.config.model_type.startswith("gemma3")  # it adds 1 to gains, and enlarges embeddings
     for name, weight in model.named_parameters():
         if name.endswith("bias"):
             weight.normal_(0, 0.1, generator=generator)
         elif weight.ndim == 1:
             # With gains of one sign, a tied head would choose the token that it was just given, for ever.
             signs = torch.randn(weight.shape, generator=generator).sign()
-            weight.normal_(1, 0.25, generator=generator).mul_(signs).sub_(int(is_gemma))
+            weight.normal_(1, 0.25, generator=generator).mul_(signs).sub_(int(is_gemma and "vision_tower" not in name))
         elif name.endswith(("embed_tokens.weight", "position_embedding.weight", "wte.weight", "wpe.weight")):
             weight.normal_(0, 0.1 if is_gemma else 0.3, generator=generator)
         else:
@@ -66,9 +68,9 @@ def _randomise(model, tokenizer, seed):
     model.get_output_embeddings().weight[min(tokenizer.added_tokens_decoder) :] *= 0.1
 
 
-def _save(folder, auto_class, config, tokenizer, seed, also_stop=()):
+def save(folder, auto_class, config, tokenizer, seed, also_stop=()):
     model = auto_class.from_config(config)
-    _randomise(model, tokenizer, seed)
+    randomise(model, tokenizer, seed)
     stops = [tokenizer.eos_token_id, *tokenizer.convert_tokens_to_ids(list(also_stop))]
     model.generation_config = tf.GenerationConfig(
         bos_token_id=tokenizer.bos_token_id,
@@ -79,26 +81,25 @@ def _save(folder, auto_class, config, tokenizer, seed, also_stop=()):
     tokenizer.save_pretrained(folder)
 
 
-def _text(model_type, vocabulary, folder, *, seed=0, **overrides):
+def text_model(model_type, vocabulary, folder, *, seed=0, **overrides):
     tokenizer = vocabulary()
-    config = tf.AutoConfig.for_model(model_type, **_decoder(tokenizer, **overrides))
-    _save(folder, tf.AutoModelForCausalLM, config, tokenizer, seed)
+    config = tf.AutoConfig.for_model(model_type, **decoder_config(tokenizer, **overrides))
+    save(folder, tf.AutoModelForCausalLM, config, tokenizer, seed)
     return folder
 
 
 def _gpt2(folder, *, seed=0, **overrides):
     tokenizer = vocabularies.gpt2()
-    shared = {key: value for key, value in _decoder(tokenizer).items() if key not in DECODER}
+    shared = {key: value for key, value in decoder_config(tokenizer).items() if key not in DECODER}
     config = tf.GPT2Config(**shared | {"n_embd": 96, "n_layer": 2, "n_head": 6, "n_positions": 512} | overrides)
-    _save(folder, tf.AutoModelForCausalLM, config, tokenizer, seed)
+    save(folder, tf.AutoModelForCausalLM, config, tokenizer, seed)
     return folder
 
 
 def _idefics3(model_type, folder, *, decoder="llama", scale_factor=2, vision=None, processor=None, seed=0, **overrides):
     tokenizer = vocabularies.smol()
-    text = {"model_type": decoder} | _decoder(tokenizer, **overrides)
-    tower = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 4}
-    tower |= {"image_size": TILE, "patch_size": 8} | (vision or {})
+    text = {"model_type": decoder} | decoder_config(tokenizer, **overrides)
+    tower = TOWER | (vision or {})
     config = tf.AutoConfig.for_model(
         model_type,
         text_config=text,
@@ -108,7 +109,7 @@ def _idefics3(model_type, folder, *, decoder="llama", scale_factor=2, vision=Non
         pad_token_id=tokenizer.pad_token_id,
         tie_word_embeddings=text["tie_word_embeddings"],
     )
-    _save(folder, tf.AutoModelForImageTextToText, config, tokenizer, seed)
+    save(folder, tf.AutoModelForImageTextToText, config, tokenizer, seed)
 
     tile = {"longest_edge": tower["image_size"]}
     sizes = {"size": {"longest_edge": 4 * tower["image_size"]}, "max_image_size": tile} | (processor or {})
@@ -126,7 +127,7 @@ def _idefics3(model_type, folder, *, decoder="llama", scale_factor=2, vision=Non
 
 def _qwen_vl(model_type, folder, *, vision=None, processor=None, seed=0, **overrides):
     tokenizer = vocabularies.qwen(vocabularies.QWEN_VL_TEMPLATE)
-    text = _decoder(tokenizer, **{"hidden_size": 128, "num_attention_heads": 4} | overrides)
+    text = decoder_config(tokenizer, **{"hidden_size": 128, "num_attention_heads": 4} | overrides)
     pairs = text["hidden_size"] // text["num_attention_heads"] // 2
     side = 3 * pairs // 8
     text.setdefault("rope_scaling", {"type": "mrope", "mrope_section": [pairs - 2 * side, side, side]})
@@ -142,7 +143,7 @@ def _qwen_vl(model_type, folder, *, vision=None, processor=None, seed=0, **overr
     # Saving would otherwise record the class in `text_config` alone.
     text["architectures"] = [tf.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING[tf.CONFIG_MAPPING[model_type]].__name__]
     config = tf.AutoConfig.for_model(model_type, vision_config=tower | (vision or {}), **ids, **text)
-    _save(folder, tf.AutoModelForImageTextToText, config, tokenizer, seed, also_stop=["<|endoftext|>"])
+    save(folder, tf.AutoModelForImageTextToText, config, tokenizer, seed, also_stop=["<|endoftext|>"])
 
     images = tf.Qwen2VLImageProcessor(**{"min_pixels": 4 * CELL, "max_pixels": 256 * CELL} | (processor or {}))
     # Without a `size` of its own, the video processor writes the limits into a dictionary that its class shares.
@@ -159,7 +160,7 @@ VISION = {
     "qwen2_vl": partial(_qwen_vl, "qwen2_vl"),
     "qwen2_5_vl": partial(_qwen_vl, "qwen2_5_vl"),
 }
-_GEMMA = {
+GEMMA = {
     "head_dim": 32,
     "query_pre_attn_scalar": 12,
     "sliding_window": 8,
@@ -169,12 +170,11 @@ _GEMMA = {
     "tie_word_embeddings": True,
 }
 TEXT = {
-    "llama": partial(_text, "llama", vocabularies.llama),
-    "mistral": partial(_text, "mistral", vocabularies.mistral, sliding_window=8),
-    "qwen2": partial(_text, "qwen2", vocabularies.qwen, seed=1),
-    "qwen3": partial(_text, "qwen3", vocabularies.qwen, head_dim=32),
-    "phi3": partial(_text, "phi3", vocabularies.phi3, sliding_window=8, partial_rotary_factor=0.75),
-    "gemma3_text": partial(_text, "gemma3_text", vocabularies.gemma, **_GEMMA),
+    "llama": partial(text_model, "llama", vocabularies.llama),
+    "mistral": partial(text_model, "mistral", vocabularies.mistral, sliding_window=8),
+    "qwen2": partial(text_model, "qwen2", vocabularies.qwen, seed=1),
+    "qwen3": partial(text_model, "qwen3", vocabularies.qwen, head_dim=32),
+    "phi3": partial(text_model, "phi3", vocabularies.phi3, sliding_window=8, partial_rotary_factor=0.75),
+    "gemma3_text": partial(text_model, "gemma3_text", vocabularies.gemma, **GEMMA),
     "gpt2": _gpt2,
 }
-BUILDERS = VISION | TEXT

@@ -112,10 +112,10 @@ def train(controls, split=None, bos=None):
     trainer = trainers.BpeTrainer(vocab_size=460, initial_alphabet=alphabet, show_progress=False)
     tokenizer.train_from_iterator(SENTENCES, trainer)
     tokenizer.add_special_tokens([AddedToken(token, normalized=False, special=True) for token in controls])
-    return _starting_with(bos, tokenizer)
+    return starting_with(bos, tokenizer)
 
 
-def _starting_with(bos, tokenizer):
+def starting_with(bos, tokenizer):
     if bos:
         tokenizer.post_processor = processors.TemplateProcessing(
             single=f"{bos} $A", pair=f"{bos} $A {bos} $B", special_tokens=[(bos, tokenizer.token_to_id(bos))]
@@ -123,7 +123,7 @@ def _starting_with(bos, tokenizer):
     return tokenizer
 
 
-def _sentencepiece(controls, *, prefix_space):
+def sentencepiece(controls, *, prefix_space):
     """As transformers converts SentencePiece models: a mark for the space, and bytes for unknown characters."""
     learner = Tokenizer(models.BPE())
     learner.pre_tokenizer = pre_tokenizers.Metaspace()
@@ -168,7 +168,7 @@ def qwen(template=QWEN_TEMPLATE):
     )
 
 
-def _with_bos(bos, eos, others, template):
+def with_bos(bos, eos, others, template):
     return tf.PreTrainedTokenizerFast(
         tokenizer_object=train([bos, eos, *others], split=PRETOKENIZE_REGEX, bos=bos),
         bos_token=bos,
@@ -181,12 +181,12 @@ def _with_bos(bos, eos, others, template):
 def llama():
     """The format of Llama 3."""
     others = ["<|end_of_text|>", "<|start_header_id|>", "<|end_header_id|>"]
-    return _with_bos("<|begin_of_text|>", "<|eot_id|>", others, LLAMA_TEMPLATE)
+    return with_bos("<|begin_of_text|>", "<|eot_id|>", others, LLAMA_TEMPLATE)
 
 
 def mistral():
     """The format of Mistral NeMo, without tools."""
-    return _with_bos("<s>", "</s>", ["<unk>", "[INST]", "[/INST]"], MISTRAL_TEMPLATE)
+    return with_bos("<s>", "</s>", ["<unk>", "[INST]", "[/INST]"], MISTRAL_TEMPLATE)
 
 
 def gpt2():
@@ -199,7 +199,7 @@ def phi3():
     roles = [f"<|{name}|>" for name in ("system", "user", "assistant", "end")]
     controls = ["<s>", "<|endoftext|>", *(AddedToken(role, rstrip=True, normalized=False) for role in roles)]
     return tf.PreTrainedTokenizerFast(
-        tokenizer_object=_sentencepiece(controls, prefix_space=True),
+        tokenizer_object=sentencepiece(controls, prefix_space=True),
         bos_token="<s>",
         eos_token="<|endoftext|>",
         pad_token="<|endoftext|>",
@@ -208,13 +208,14 @@ def phi3():
     )
 
 
-def gemma():
-    controls = ["<pad>", "<eos>", "<bos>", "<start_of_turn>", "<end_of_turn>"]
+def gemma(template=GEMMA_TEMPLATE, marks=None):
+    controls = ["<pad>", "<eos>", "<bos>", "<start_of_turn>", "<end_of_turn>", *(marks or {}).values()]
     return tf.PreTrainedTokenizerFast(
-        tokenizer_object=_starting_with("<bos>", _sentencepiece(controls, prefix_space=False)),
+        tokenizer_object=starting_with("<bos>", sentencepiece(controls, prefix_space=False)),
         bos_token="<bos>",
         eos_token="<eos>",
         pad_token="<pad>",
         model_input_names=["input_ids", "attention_mask"],
-        chat_template=GEMMA_TEMPLATE,
+        chat_template=template,
+        extra_special_tokens=marks or {},
     )

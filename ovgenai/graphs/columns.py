@@ -1,0 +1,27 @@
+"""What a media row brings to the decoder besides its embedding."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+EXTRA_COLUMNS = "extra_columns"
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Further columns of `inputs_embeds`, zero for text. A further input would not pass the NPU's compiler."""
+
+    deep_layers: int = 0
+    """DeepStack: a hidden state's width for each of so many first layers, which is added to that layer's output."""
+    two_way: bool = False
+    """One last column, which is 1 for rows that see all the others of their run, later ones too."""
+
+    def width(self, hidden: int) -> int:
+        return hidden * (1 + self.deep_layers) + self.two_way
+
+    def split(self, rows: np.ndarray) -> list[np.ndarray]:
+        """The embeddings, and the further columns."""
+        return np.split(rows, [(rows.shape[-1] - self.two_way) // (1 + self.deep_layers)], -1)
+
+
+PLAIN = Columns()

@@ -1,0 +1,22 @@
+"""Every tiny checkpoint that the tests can build."""
+
+import pkgutil
+from importlib import import_module
+
+from tests.support import families, layouts, reference, tiny
+
+_MODULES = [import_module(f"{families.__name__}.{module.name}") for module in pkgutil.iter_modules(families.__path__)]
+
+
+def _gathered(name):
+    return {key: value for module in _MODULES for key, value in getattr(module, name, {}).items()}
+
+
+VISION, TEXT = tiny.VISION | _gathered("VISION"), tiny.TEXT | _gathered("TEXT")
+BUILDERS = VISION | TEXT
+OWN_LAYOUTS = _gathered("LAYOUTS")
+reference.ASSEMBLED.update(_gathered("ASSEMBLED"))
+
+
+def rewriter(name, layout):
+    return OWN_LAYOUTS.get(name, {}).get(layout) or layouts.LAYOUTS[layout]
