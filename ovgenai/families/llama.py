@@ -28,8 +28,8 @@ Tables: TypeAlias = tuple[Node, Node]
 """RoPE's cos and sin."""
 
 FULL, SLIDING = "full_attention", "sliding_attention"
-_BODIES = ("model", "model.language_model", "model.text_model", "language_model.model", "")
-_HEADS = ("lm_head", "language_model.lm_head")
+_BODIES = ("model", "model.language_model", "model.text_model", "language_model.model", "llm.model", "")
+_HEADS = ("lm_head", "language_model.lm_head", "llm.lm_head")
 _SHARED_DEFAULTS = {
     "vocab_size": 32000,
     "hidden_size": 4096,
