@@ -12,7 +12,7 @@ import openvino.opset15 as op
 from PIL import Image
 
 from ovgenai.graphs.ops import Node, branch, dim, f32, i64, permute, pick, reshape, shape, take
-from ovgenai.graphs.resample import plain_cubic, resample
+from ovgenai.graphs.resample import plain_cubic, resample, unrounded_cubic
 
 Frames = Any
 """`[N, H, W, 3]`: a node in the graph, an array on the host."""
@@ -20,8 +20,13 @@ Colour = tuple[int, int, int]
 
 
 class PixelOps(Protocol):
-    def resize(self, frames: Frames, sizes: Any, step: int) -> Frames:
-        """Resize uint8 frames to row `step` of the plan's `sizes`."""
+    def resize(self, frames: Frames, sizes: Any, step: int, *, as_landscape: bool = False) -> Frames:
+        """Resize uint8 frames to row `step` of the plan's `sizes`. `as_landscape` transposes portraits meanwhile."""
+
+    def overview(self, frames: Frames, side: int) -> Frames:
+        """Squeeze frames into f32 squares by PyTorch's bicubic: no antialiasing, rounding or clamping."""
+
+    def as_f32(self, frames: Frames) -> Frames: ...
 
     def window(self, frames: Frames, sizes: Any, step: int, fill: Colour) -> Frames:
         """Crop and pad to the rectangle whose top left corner is row `step` of `sizes`, and whose size is the next."""
@@ -47,13 +52,19 @@ class GraphOps:
     """None is the plain cubic of `resize="fast"`."""
     width_first: bool = False
 
-    def resize(self, frames: Node, sizes: Node, step: int) -> Node:
+    def resize(self, frames: Node, sizes: Node, step: int, *, as_landscape: bool = False) -> Node:
         size = pick(sizes, step)
         return (
             plain_cubic(frames, size)
             if self.kernel is None
-            else resample(frames, size, self.kernel, width_first=self.width_first)
+            else resample(frames, size, self.kernel, width_first=self.width_first, as_landscape=as_landscape)
         )
+
+    def overview(self, frames: Node, side: int) -> Node:
+        return unrounded_cubic(frames, i64([side, side]))
+
+    def as_f32(self, frames: Node) -> Node:
+        return op.convert(frames, "f32")
 
     def window(self, frames: Node, sizes: Node, step: int, fill: Colour) -> Node:
         corner, size = pick(sizes, step), pick(sizes, step + 1)
@@ -106,12 +117,20 @@ class HostOps:
     kernel: Image.Resampling
     width_first: bool = False
 
-    def resize(self, frames: np.ndarray, sizes: np.ndarray, step: int) -> np.ndarray:
+    def resize(self, frames: np.ndarray, sizes: np.ndarray, step: int, *, as_landscape: bool = False) -> np.ndarray:
+        if as_landscape and frames.shape[1] > frames.shape[2]:
+            return self.resize(frames.swapaxes(1, 2), sizes[:, ::-1], step).swapaxes(1, 2)
         height, width = sizes[step].tolist()
         images = [Image.fromarray(frame) for frame in frames]
         if self.width_first:
             images = [image.resize((width, image.height), self.kernel) for image in images]
         return np.stack([np.asarray(image.resize((width, height), self.kernel)) for image in images])
+
+    def overview(self, frames: np.ndarray, side: int) -> np.ndarray:
+        return _cubic_rows(_cubic_rows(frames, side).swapaxes(1, 2), side).swapaxes(1, 2)
+
+    def as_f32(self, frames: np.ndarray) -> np.ndarray:
+        return frames.astype(np.float32)
 
     def window(self, frames: np.ndarray, sizes: np.ndarray, step: int, fill: Colour) -> np.ndarray:
         (top, left), (height, width) = sizes[step : step + 2].tolist()
@@ -141,3 +160,12 @@ class HostOps:
         clip = np.broadcast_to(planes, (depth, *planes.shape[1:]))
         cells = clip.reshape(depth, 3, grid[0] // merge, merge, patch, grid[1] // merge, merge, patch)
         return cells.transpose(2, 5, 3, 6, 1, 0, 4, 7).reshape(grid.prod(), -1), grid
+
+
+def _cubic_rows(frames: np.ndarray, count: int) -> np.ndarray:
+    """Keys' filter with a = -0.75 over the four nearest rows, the outermost of which repeat."""
+    centres = (np.arange(count)[:, None] + 0.5) * frames.shape[1] / count - 0.5
+    taps = np.floor(centres).astype(np.int64) + np.arange(-1, 3)
+    x = np.abs(taps - centres)
+    weights = np.where(x < 1, (1.25 * x - 2.25) * x * x + 1, -0.75 * (x - 1) * (x - 2) ** 2).astype(np.float32)
+    return np.einsum("nrtwc,rt->nrwc", frames[:, taps.clip(0, frames.shape[1] - 1)], weights)

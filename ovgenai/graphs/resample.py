@@ -42,8 +42,13 @@ KERNELS: dict[Resampling, tuple[int, Callable[[Node], Node]]] = {
 """Each filter's reach, and its value at a distance within that."""
 
 
-def resample(frames: Node, size: Node, kernel: Resampling, *, width_first: bool = False) -> Node:
-    """uint8 `[N, H, W, 3]` to `[N, size[0], size[1], 3]`. `width_first` is torchvision's order, used for video."""
+def resample(
+    frames: Node, size: Node, kernel: Resampling, *, width_first: bool = False, as_landscape: bool = False
+) -> Node:
+    """uint8 `[N, H, W, 3]` to `[N, size[0], size[1], 3]`. `width_first` is torchvision's order, used for video.
+
+    `as_landscape` gives a portrait picture the order of passes that it would have if it were transposed.
+    """
 
     def rows(frames: Node, height: Node) -> Node:
         lines = _resample_lines(reshape(frames, 0, 0, -1), height, kernel)
@@ -56,7 +61,11 @@ def resample(frames: Node, size: Node, kernel: Resampling, *, width_first: bool 
     height, width = pick(size, [0]), pick(size, [1])
     # The order of the passes shows in the rounding. Pillow starts with the height only where that shrinks by more
     # than twice as many pixels as the width.
-    height_first = op.greater(dim(frames, 1) - height, op.maximum((dim(frames, 2) - width) * i64(2), i64(0)))
+    lost_rows, lost_columns = dim(frames, 1) - height, dim(frames, 2) - width
+    height_first = op.greater(lost_rows, op.maximum(lost_columns * i64(2), i64(0)))
+    if as_landscape:
+        if_transposed = op.less_equal(lost_columns, op.maximum(lost_rows * i64(2), i64(0)))
+        height_first = op.select(op.greater(dim(frames, 1), dim(frames, 2)), if_transposed, height_first)
     early_height = op.select(height_first, height, dim(frames, 1))
     for along, axis, length in ((rows, 1, early_height), (columns, 2, width), (rows, 1, height))[width_first:]:
         frames = branch(op.equal(dim(frames, axis), length), [frames, length], lambda same, _: same, along)
@@ -67,11 +76,16 @@ def resample(frames: Node, size: Node, kernel: Resampling, *, width_first: bool 
 
 def plain_cubic(frames: Node, size: Node) -> Node:
     """The resize of openvino.genai: no antialiasing, so fine patterns alias when they shrink."""
+    return _to_levels(unrounded_cubic(frames, size))
+
+
+def unrounded_cubic(frames: Node, size: Node) -> Node:
+    """PyTorch's bicubic `interpolate`, in f32."""
     planes = permute(op.convert(frames, "f32"), 0, 3, 1, 2)
     resized = op.interpolate(
         planes, size, "cubic", "sizes", coordinate_transformation_mode="pytorch_half_pixel", axes=i64([2, 3])
     )
-    return permute(_to_levels(resized), 0, 2, 3, 1)
+    return permute(resized, 0, 2, 3, 1)
 
 
 def _to_levels(x: Node) -> Node:
