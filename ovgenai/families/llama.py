@@ -136,11 +136,15 @@ class Llama(TextFamily):
             embeddings_width=None if takes_ids else self.hidden_size, position_axes=axes, columns=columns
         )
         body, tables = self._body(weights), {rope: rope.tables(graph.positions) for rope in dict.fromkeys(self._ropes)}
-        x = self.embed(weights, graph.tokens) if takes_ids else graph.tokens
+        x = self._first_state(self.embed(weights, graph.tokens) if takes_ids else graph.tokens)
         for index, rope in enumerate(self._ropes):
             x = self._layer(graph, index, x, body / "layers" / index, tables[rope])
             x = graph.end_layer(index, x)
         return graph.finish(self._logits(weights, named(self._norm(x, body / "norm"), LAST_HIDDEN_STATE)))
+
+    def _first_state(self, embeddings: Node) -> Node:
+        """Unlike `embed`, this sees the rows of pictures too."""
+        return embeddings
 
     def _layer(self, graph: DecoderGraph, index: int, x: Node, layer: Weights, tables: Tables) -> Node:
         x = x + self._attention(graph, index, self._norm(x, layer / "input_layernorm"), layer / "self_attn", tables)
