@@ -60,14 +60,29 @@ def converting_tokenizer(source: Path, target: Path) -> Iterator[None]:
 
 
 def _load(source: Path) -> Any:
-    """transformers 5's model classes rebuild a tokenizer by their own rules; its generic class keeps the file's."""
+    """transformers 5's model classes rebuild a tokenizer by their own rules; its generic class keeps the file's.
+
+    That class also stands in for one from the checkpoint's own code, which is never run.
+    """
     import transformers
 
-    saved_as = Settings.read(source / "tokenizer_config.json", optional=True).values.get("tokenizer_class")
+    config = Settings.read(source / "tokenizer_config.json", optional=True)
+    saved_as = config.values.get("tokenizer_class")
+    is_own_class = "auto_map" in config and not hasattr(transformers, str(saved_as))
     fifth = not transformers.__version__.startswith("4.") or saved_as == "TokenizersBackend"
-    generic = fifth and (source / "tokenizer.json").exists()
+    generic = (fifth or is_own_class) and (source / "tokenizer.json").exists()
     loader = transformers.PreTrainedTokenizerFast if generic else transformers.AutoTokenizer
     return loader.from_pretrained(source, trust_remote_code=False)
+
+
+def _with_plain_padding(saved: str, pad: str | None) -> str:
+    """MiniCPM-V 2.5 pads with "!". As a control token, that would be left out of every answer."""
+    if pad is None or len(pad) > 1:
+        return saved
+    content = json.loads(saved)
+    for token in content["added_tokens"]:
+        token["special"] &= token["content"] != pad
+    return json.dumps(content, ensure_ascii=False)
 
 
 def _convert(source: Path, target: Path) -> dict[str, str]:
@@ -80,7 +95,8 @@ def _convert(source: Path, target: Path) -> dict[str, str]:
         return {"error": " ".join(str(error).split())[:300]}
     backend.no_padding()
     backend.no_truncation()
-    (target / "tokenizer.json").write_text(backend.to_str(), encoding="utf-8")  # with tokenizer_config.json applied
+    saved = _with_plain_padding(backend.to_str(), tokenizer.pad_token)  # with tokenizer_config.json applied
+    (target / "tokenizer.json").write_text(saved, encoding="utf-8")
     try:
         graphs = convert_tokenizer(tokenizer, with_detokenizer=True, clean_up_tokenization_spaces=False)
         difference = first_difference(tokenizer, *graphs)

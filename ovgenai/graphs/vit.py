@@ -13,8 +13,18 @@ def embed_patches(planes: Node, weights: Weights, side: int, patch: int, hidden:
     count = side // patch
     if side % patch:
         planes = op.slice(planes, i64([0, 0]), i64([count * patch] * 2), i64([1, 1]), i64([2, 3]))
-    cells = permute(reshape(planes, 0, 3, count, patch, count, patch), 0, 2, 4, 1, 3, 5)
-    return linear(reshape(cells, 0, count * count, 3 * patch * patch), weights.at_least("f16"), hidden, bias=bias)
+    return _project_patches(reshape(planes, 0, 3, count, patch, count, patch), weights, count**2, patch, hidden, bias)
+
+
+def embed_patch_grid(planes: Node, weights: Weights, grid: Node, patch: int, hidden: int) -> Node:
+    """The same on pictures of any shape. `grid` is their size in patches."""
+    cells = reshape(planes, 0, 3, pick(grid, [0]), patch, pick(grid, [1]), patch)
+    return _project_patches(cells, weights, -1, patch, hidden, True)
+
+
+def _project_patches(cells: Node, weights: Weights, count: int, patch: int, hidden: int, bias: bool) -> Node:
+    rows = reshape(permute(cells, 0, 2, 4, 1, 3, 5), 0, count, 3 * patch * patch)
+    return linear(rows, weights.at_least("f16"), hidden, bias=bias)
 
 
 def clip_layer(x: Node, weights: Weights, config: Settings) -> Node:
