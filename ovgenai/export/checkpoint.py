@@ -16,6 +16,7 @@ from ovgenai.package.tensors import UNQUANTISED, TensorFiles
 from ovgenai.settings import Settings
 
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
+_PICKLED = ("pytorch_model.bin", "pytorch_model.bin.index.json")
 _NOT_NEEDED = re.compile(r"(\.inv_freq|\.position_ids|\.attn\.(masked_)?bias|(^|\.)lm_head\.weight)$")
 """Buffers that older releases saved, and the copy of a tied head."""
 
@@ -63,16 +64,23 @@ class Checkpoint(TensorFiles):
 
 
 def _weight_files(folder: Path) -> list[Path]:
-    if (single := folder / SINGLE).exists():
-        return [single]
-    if (index := folder / INDEX).exists():
-        shards = {Path(str(name)).name for name in Settings.read(index).get("weight_map", dict).values()}
-        return [folder / name for name in sorted(shards)]
-    raise ModelError(f"{folder} has no model.safetensors. Load the model in transformers and call save_pretrained.")
+    for single, index in ((SINGLE, INDEX), _PICKLED):
+        if (folder / single).exists():
+            return [folder / single]
+        if (folder / index).exists():
+            shards = {Path(str(name)).name for name in Settings.read(folder / index).get("weight_map", dict).values()}
+            return [folder / name for name in sorted(shards)]
+    raise ModelError(
+        f"{folder} has no {SINGLE} or {_PICKLED[0]}. Load the model in transformers and call save_pretrained."
+    )
+
+
+def has_safetensors(folder: Path) -> bool:
+    return (folder / SINGLE).exists() or (folder / INDEX).exists()
 
 
 def has_weights(folder: Path) -> bool:
-    return (folder / SINGLE).exists() or (folder / INDEX).exists()
+    return has_safetensors(folder) or any((folder / name).exists() for name in _PICKLED)
 
 
 class Tensors(TensorReader, Protocol):

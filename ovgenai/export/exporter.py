@@ -61,9 +61,9 @@ def export(
     progress: bool,
 ) -> None:
     parts = Parts.find(source, options)
-    config = Settings.read(parts.weights.folder / "config.json")
-    refuse_quantised(config)
+    refuse_quantised(Settings.read(parts.weights.folder / "config.json"))
     with parts.gathered() as files:
+        config = Settings.read(files / "config.json")
         _check_complete(files, config)
         front = _front_end(parts, files, config, options, lambda share: bar.update(min(share / passes, 1 - bar.n)))
         calibrator = Calibrator(front, options, data, prompter) if data and isinstance(front, NativeFrontEnd) else None
@@ -138,8 +138,8 @@ def _front_end(
             "calibrate needs the native front end, which builds "
             f"{', '.join(VISION_FAMILIES | TEXT_FAMILIES)}. Export with optimum-intel without it."
         )
-    if not is_native and files == parts.weights.folder:
-        return OptimumFrontEnd(files, options, advance)
+    if not is_native and len(parts.sources) == 1:
+        return OptimumFrontEnd(parts.weights.folder, options, advance)
     checkpoint = Checkpoint(parts.weights.folder)
     tensors: Tensors = checkpoint
     if parts.adapter:

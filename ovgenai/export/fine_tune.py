@@ -11,10 +11,11 @@ from tempfile import TemporaryDirectory
 from typing import Self
 
 from ovgenai.errors import InputError, ModelError
-from ovgenai.export.checkpoint import INDEX, has_weights
+from ovgenai.export.checkpoint import has_safetensors, has_weights
 from ovgenai.export.options import ExportOptions
 from ovgenai.export.source import Source, find_source, is_exported
-from ovgenai.export.tokenizer import VOCABULARIES
+from ovgenai.export.tokenizer import FROM_BASE, VOCABULARIES
+from ovgenai.export.tower_folder import find_tower_files, join_tower, tower_files
 from ovgenai.package.peft import ADAPTER_CONFIG
 from ovgenai.settings import Settings
 
@@ -37,7 +38,7 @@ class Parts:
     @classmethod
     def find(cls, model: Source, options: ExportOptions) -> Self:
         has_adapter = (model.folder / ADAPTER_CONFIG).exists()
-        if has_adapter and not has_weights(model.folder):
+        if has_adapter and not has_safetensors(model.folder):  # trainers leave a pytorch_model.bin beside an adapter
             if options.adapter:
                 raise InputError(f"{model.name} is an adapter itself. Give the base model as MODEL, or drop --adapter.")
             return cls(_base_of(model, options.base), model)
@@ -54,23 +55,29 @@ class Parts:
 
     @contextmanager
     def gathered(self) -> Iterator[Path]:
-        """A folder with config.json and the other small files. With several parts it is a temporary one."""
-        if len(self.sources) == 1:
+        """A folder with config.json and the other small files. Where they lie apart, it is a temporary one."""
+        tower = tower_files(self.weights.folder)
+        if len(self.sources) == 1 and not tower:
             yield self.weights.folder
             return
         folders = [source.folder for source in self.sources]
         files = _choose_files(folders) | {"config.json": self.weights.folder / "config.json"}
+        if tower:
+            tower_config, files["preprocessor_config.json"] = find_tower_files(tower, folders, FROM_BASE)
         with TemporaryDirectory(prefix="ovgenai-") as temporary:
             folder = Path(temporary)
             for name, path in files.items():
                 shutil.copyfile(path, folder / name)
             _lend_inline_template(folders, folder)
+            origins = {str(folder / name): str(path) for name, path in files.items()}
             try:
+                if tower:
+                    origins = join_tower(tower_config, folder) | origins
                 yield folder
             except ModelError as error:  # name the files that the user can mend
                 message = str(error)
-                for name, path in files.items():
-                    message = message.replace(str(folder / name), str(path))
+                for copy, origin in origins.items():
+                    message = message.replace(copy, origin)
                 raise ModelError(message.replace(temporary, " or ".join(map(str, folders)))) from error
 
 
@@ -87,7 +94,7 @@ def _base_of(adapter: Source, given: str | None) -> Source:
         except ModelError as error:
             raise config.error(key, f"cannot be used. {error} {remedy}") from error
     if is_exported(base.folder) or not has_weights(base.folder):
-        raise ModelError(f"{base.name} has no model.safetensors or {INDEX} to merge into. {remedy}.")
+        raise ModelError(f"{base.name} has no model.safetensors or pytorch_model.bin to merge into. {remedy}.")
     return base
 
 

@@ -1,11 +1,14 @@
 """Finds a checkpoint: a local folder, or a download from the Hugging Face hub."""
 
+import glob
 import hashlib
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from ovgenai.errors import ModelError
+from ovgenai.export.tower_folder import tower_files
 from ovgenai.package.manifest import DECODER, MANIFEST, TEXT_DECODER, UNFINISHED, graph_path
 from ovgenai.package.peft import ADAPTER_CONFIG
 from ovgenai.settings import Settings
@@ -13,6 +16,7 @@ from ovgenai.settings import Settings
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _SMALL = ["*.json", "*.jinja", "*.txt", "*.model"]
 _WEIGHTS = ["*.safetensors", "openvino_*.xml", "openvino_*.bin"]
+_PICKLED_WEIGHTS = ["pytorch_model.bin", "pytorch_model-*-of-*.bin"]
 _UNWANTED = ["*/*", "consolidated*"]
 """Subfolders hold other runtimes' exports; `consolidated` is Mistral's second copy of the weights."""
 
@@ -57,7 +61,12 @@ def local_folder(model: str) -> Path | None:
 def find_source(model: str, *, weights: bool = True, ref: str | None = None) -> Source:
     if folder := local_folder(model):
         return Source(str(folder), folder, folder_stamp(folder))
-    folder = _download(model, _SMALL + _WEIGHTS if weights else _SMALL, ref)
+    folder = _download(model, _SMALL + _WEIGHTS if weights else _SMALL, ref, _UNWANTED)
+    further = [glob.escape(name) for name in tower_files(folder)]
+    if weights and not any(folder.glob("*.safetensors")) and not is_exported(folder):
+        further += _PICKLED_WEIGHTS
+    if further:
+        _download(model, further, folder.name, [])  # of the same commit
     return Source(model, folder, folder.name, ref)
 
 
@@ -77,16 +86,19 @@ def _downloaded_revision(model: str, ref: str | None) -> str | None:
 
 def folder_stamp(folder: Path) -> str:
     """The change time counts too, since copying tools restore the modification time."""
-    stats = [(path.name, path.stat()) for path in sorted(folder.iterdir()) if path.is_file()]
+    paths = sorted(folder.iterdir())
+    with suppress(ModelError):  # an export reports it
+        paths += [folder / name for name in tower_files(folder)]
+    stats = [(path.name, path.stat()) for path in paths if path.is_file()]
     facts = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:40]
 
 
-def _download(model: str, wanted: list[str], ref: str | None) -> Path:
+def _download(model: str, wanted: list[str], ref: str | None, unwanted: list[str]) -> Path:
     from huggingface_hub import errors, snapshot_download
 
     try:
-        return Path(snapshot_download(model, revision=ref, allow_patterns=wanted, ignore_patterns=_UNWANTED))
+        return Path(snapshot_download(model, revision=ref, allow_patterns=wanted, ignore_patterns=unwanted))
     except errors.GatedRepoError as error:
         remedy = f"Accept its terms at https://huggingface.co/{model}, then run `hf auth login` or set HF_TOKEN."
         raise ModelError(f"{model} is a gated model. {remedy}") from error

@@ -1,4 +1,4 @@
-"""Reads safetensors files, a slice at a time and without torch."""
+"""Reads safetensors files and torch's state dicts, a slice at a time and without torch."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from ovgenai.errors import ModelError
+from ovgenai.package.pickles import LazyTensor, load_pickle
 
 _FLOATS = ("BF16", "F16", "F32", "F64")
+_PICKLES = (".bin", ".pt", ".pth")
 UNQUANTISED = "Export the unquantised model, with --weights int8 or int4."
 
 
@@ -17,7 +19,12 @@ class TensorFiles:
     def __init__(self, paths: Iterable[Path]) -> None:
         self._places: dict[str, Path] = {}
         self._shapes: dict[str, tuple[int, ...]] = {}
+        self._pickled: dict[str, LazyTensor] = {}
         for path in paths:
+            if path.suffix in _PICKLES:
+                for name, tensor in _state_dict(path).items():
+                    self._places[name], self._shapes[name], self._pickled[name] = path, tensor.shape, tensor
+                continue
             with _opened(path) as file:
                 for name in file.keys():  # noqa: SIM118  (not a dict)
                     self._places[name], self._shapes[name] = path, tuple(file.get_slice(name).get_shape())
@@ -32,12 +39,28 @@ class TensorFiles:
         return self._shapes[name]
 
     def read(self, name: str, rows: slice = slice(None)) -> np.ndarray:
+        if pickled := self._pickled.get(name):
+            self._check_is_float(name, pickled.kind)
+            return pickled.read(rows).astype(np.float32, copy=False)
         # Mapped anew for each slice: pages of a map that stays open would count as this process's memory.
         with _opened(self._places[name]) as file:
             tensor = file.get_slice(name)
-            if (kind := tensor.get_dtype()) not in _FLOATS:
-                raise ModelError(f"{self._places[name]}: tensor {name} is already quantised ({kind}). {UNQUANTISED}")
+            self._check_is_float(name, tensor.get_dtype())
             return (tensor[rows] if self._shapes[name] else file.get_tensor(name)).astype(np.float32, copy=False)
+
+    def _check_is_float(self, name: str, kind: str) -> None:
+        if kind not in _FLOATS:
+            raise ModelError(f"{self._places[name]}: tensor {name} is already quantised ({kind}). {UNQUANTISED}")
+
+
+def _state_dict(path: Path) -> dict[str, LazyTensor]:
+    content, remedy = load_pickle(path), "Save the model with save_pretrained."
+    if not isinstance(content, dict):
+        raise ModelError(f"{path} holds a {type(content).__name__}, not a state dict. {remedy}")
+    for name, value in content.items():
+        if not isinstance(name, str) or not isinstance(value, LazyTensor):
+            raise ModelError(f"{path} is not a state dict: its entry {name!r} is not a named tensor. {remedy}")
+    return content
 
 
 @contextmanager

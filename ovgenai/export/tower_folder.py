@@ -1,0 +1,55 @@
+"""Yi-VL keeps its vision tower's settings in a subfolder. A package has them where other families do."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from ovgenai.errors import ModelError
+from ovgenai.families.registry import family_name
+from ovgenai.families.yi_vl import refuse_other_projectors
+from ovgenai.settings import Settings
+
+_KEY, _CONFIG, _PROCESSOR = "mm_vision_tower", "config.json", "preprocessor_config.json"
+
+
+def tower_files(folder: Path) -> list[str]:
+    """The tower's config and processor, relative to a checkpoint's folder. Most checkpoints have none."""
+    config = Settings.read(folder / _CONFIG, optional=True)
+    if _KEY not in config or family_name(config) != "yi_vl":
+        return []
+    refuse_other_projectors(config)
+    path = PureWindowsPath(config.get(_KEY, str))  # it takes either slash
+    if path.parent.name == "vit":  # a fine-tune records where its base was on the training machine
+        path = PureWindowsPath(*path.parts[-2:])
+    if path.anchor or not path.parts or ".." in path.parts:
+        raise config.error(_KEY, f"is {config.values[_KEY]!r}, which is not a folder inside the checkpoint")
+    return [f"{path.as_posix()}/{name}" for name in (_CONFIG, _PROCESSOR)]
+
+
+def find_tower_files(names: list[str], folders: list[Path], remedy: str) -> list[Path]:
+    """Each from the first folder that has it."""
+    found = [next((folder / name for folder in folders if (folder / name).is_file()), None) for name in names]
+    if None in found:
+        raise ModelError(f"{folders[0]} has no {names[found.index(None)]}, which {_KEY} calls for. {remedy}")
+    return [path for path in found if path]
+
+
+def join_tower(tower_config: Path, gathered: Path) -> dict[str, str]:
+    """Rewrites the files in `gathered`. Returns what errors will call the tower's keys, and what they should."""
+    tower = Settings.read(tower_config)
+    tower = tower.section("vision_config") if "vision_config" in tower else tower  # that of a whole CLIP
+    _write(gathered / _CONFIG, {**Settings.read(gathered / _CONFIG).values, "vision_config": tower.values})
+
+    path = gathered / "tokenizer_config.json"
+    tokenizer = dict(Settings.read(path, optional=True).values)
+    tokenizer.pop("chat_template", None)  # Yi-Chat's, which came with the tokenizer: Yi-VL was not trained with it
+    if not (gathered / "tokenizer.json").exists():
+        # Yi's SentencePiece model puts no space before a text, which transformers' conversion overlooks.
+        tokenizer["add_prefix_space"] = False
+    _write(path, tokenizer)
+    return {f"{gathered / _CONFIG}: vision_config.": f"{tower_config}: {tower.prefix}"}
+
+
+def _write(path: Path, values: Mapping[str, Any]) -> None:
+    path.write_text(json.dumps(values, indent=2), encoding="utf-8")
