@@ -38,7 +38,7 @@ class _TimedFrames(VideoFormat):
             first, last = int(video.rate), min(last, int(len(video) - video.rate))
         return spread(first, last, min(round(fps * video.duration), max_frames))
 
-    def plan(self, size: Size, detail: str, budget: int | None = None) -> Plan:
+    def plan(self, size: Size, detail: str, budget: int | None = None, frames: int = 1) -> Plan:
         """The reference enlarges a frame before it shrinks it to a tile."""
         plan = self._family.plan(size, "low")
         steps = [with_longest_side(size, self._longest)] if detail == "reference" else []

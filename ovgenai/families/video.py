@@ -37,7 +37,8 @@ class VideoFormat:
         """The places of the frames to take from a file."""
         return spread(0, len(video) - 1, min(round(fps * (video.duration or 0)), max_frames))
 
-    def plan(self, size: Size, detail: str, budget: int | None = None) -> Plan:
+    def plan(self, size: Size, detail: str, budget: int | None = None, frames: int = 1) -> Plan:
+        """Of each shot, in a video of so many `frames`."""
         return self._family.plan(size, detail, budget)
 
     def layout(self, plan: Plan, video: Video, shots: list[int]) -> Layout:

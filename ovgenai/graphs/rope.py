@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import openvino.opset15 as op
@@ -28,6 +29,8 @@ class Rope:
     switch: int | None = None
     """LongRoPE: a call that reaches past this many positions uses `long_frequencies` for all its tokens."""
     long_frequencies: tuple[float, ...] = ()
+    is_interleaved: bool = False
+    """The axes take the frequencies in turn, and the first also takes those that the others leave."""
 
     def tables(self, positions: Node) -> tuple[Node, Node]:
         """cos and sin `[batch, 1, tokens, size]` for positions `[batch, tokens]` or `[axes, batch, tokens]`."""
@@ -38,13 +41,8 @@ class Rope:
             frequencies = op.select(is_long, f32(np.reshape(self.long_frequencies, (1, -1, 1))), frequencies)
         positions = op.convert(positions, "f32")
         if self.sections:
-            ends = np.cumsum(self.sections).tolist()
             by_axis = unsqueeze(positions, 2)  # not after the Gather: once paged, OpenVINO joins that pair wrongly
-            parts = [
-                op.matmul(take(frequencies, end - size, end, 1), pick(by_axis, axis), False, False)
-                for axis, (size, end) in enumerate(zip(self.sections, ends, strict=True))
-            ]
-            angles = op.concat(parts, 1)
+            angles = self._angles(frequencies, [pick(by_axis, axis) for axis in range(len(self.sections))])
         else:
             angles = op.matmul(frequencies, unsqueeze(positions, 1), False, False)
         angles = permute(angles, 0, 2, 1)
@@ -52,9 +50,26 @@ class Rope:
         cos, sin = (table if self.gain == 1 else table * f32(self.gain) for table in (op.cos(angles), op.sin(angles)))
         return unsqueeze(cos, 1), unsqueeze(sin, 1)
 
+    def _angles(self, frequencies: Node, axes: list[Node]) -> Node:
+        if self.is_interleaved:
+            turn, owner = np.divmod(np.arange(len(self.frequencies)).reshape(1, -1, 1), len(axes))
+            owner[turn >= np.take(self.sections, owner)] = 0
+            shares = (frequencies * f32(owner == axis) for axis in range(len(axes)))
+            return reduce(op.add, (op.matmul(share, x, False, False) for share, x in zip(shares, axes, strict=True)))
+        ends = np.cumsum(self.sections).tolist()
+        parts = [
+            op.matmul(take(frequencies, end - size, end, 1), x, False, False)
+            for x, size, end in zip(axes, self.sections, ends, strict=True)
+        ]
+        return op.concat(parts, 1)
+
 
 def base_frequencies(size: int, theta: float) -> np.ndarray:
     return 1 / theta ** (np.arange(0, size, 2) / size)
+
+
+def scaling_key(config: Settings) -> str:
+    return "rope_parameters" if "rope_parameters" in config else "rope_scaling"
 
 
 def read_rope(config: Settings, head_size: int, *, longrope_names: tuple[str, ...] = (), layer_kind: str = "") -> Rope:
@@ -62,7 +77,7 @@ def read_rope(config: Settings, head_size: int, *, longrope_names: tuple[str, ..
 
     With `layer_kind`, the latter has a section for each kind of layer. `longrope_names` are older names of LongRoPE.
     """
-    scaling = config.section("rope_parameters" if "rope_parameters" in config else "rope_scaling")
+    scaling = config.section(scaling_key(config))
     if layer_kind and "rope_parameters" in config:
         scaling.get(layer_kind, dict)
         scaling = scaling.section(layer_kind)
@@ -83,11 +98,12 @@ def read_rope(config: Settings, head_size: int, *, longrope_names: tuple[str, ..
         frequencies = _llama3(frequencies, scaling)
     elif kind == "yarn":
         frequencies, gain = _yarn(frequencies, scaling, theta, config.count("max_position_embeddings"))
-    scaling.choice("mrope_interleaved", False)
     sections = tuple(scaling.get("mrope_section", list, []))
     if sections and sum(sections) != len(frequencies):
         raise scaling.error("mrope_section", f"adds up to {sum(sections)}, not to {len(frequencies)}")
-    return Rope(tuple(frequencies.tolist()), gain, sections)
+    return Rope(
+        tuple(frequencies.tolist()), gain, sections, is_interleaved=scaling.get("mrope_interleaved", bool, False)
+    )
 
 
 def _blend(frequencies: np.ndarray, factor: float, unscaled_share: np.ndarray) -> np.ndarray:

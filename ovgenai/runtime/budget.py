@@ -103,9 +103,11 @@ def _plan(sight: Sight, visual: Visual, viewing: Viewing, share: int | None) -> 
     if isinstance(visual, EncodedImage):
         return visual.plan
     try:
-        if viewing.pan_and_scan and not isinstance(visual, Video):
+        if isinstance(visual, Video):
+            return sight.video.plan(visual.size, viewing.detail, share, len(visual))
+        if viewing.pan_and_scan:
             return sight.pictures.pan_and_scan(visual.size, share)
-        return (sight.video if isinstance(visual, Video) else sight.pictures).plan(visual.size, viewing.detail, share)
+        return sight.pictures.plan(visual.size, viewing.detail, share)
     except InputError as error:
         raise InputError(f"Cannot use {visual.name}: {error}") from None
 

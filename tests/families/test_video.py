@@ -20,7 +20,9 @@ def expected(folder, frames, fps=None, images=(), numbers=None, duration=None):
     content = [{"type": "video"}, *({"type": "image"} for _ in images), {"type": "text", "text": PROMPT}]
     text = processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
     options = {"images": list(images)} if images else {}
-    if fps and "qwen" in model.config.model_type:
+    if model.config.model_type == "qwen3_vl":
+        options["do_sample_frames"] = False
+    if fps and "qwen2" in model.config.model_type:
         options["fps"] = fps
     elif fps:
         numbers = list(range(len(frames))) if numbers is None else numbers
@@ -92,7 +94,7 @@ def test_a_file_keeps_its_times(checkpoint, vlm, tmp_path, name, taken):
     assert vlm(name).plan(videos=[path], max_frames=4)[0].frames == 4
 
 
-@pytest.mark.parametrize("name", ["qwen2_vl", "smolvlm"])
+@pytest.mark.parametrize("name", ["qwen2_vl", "qwen3_vl", "smolvlm"])
 @pytest.mark.parametrize(("count", "rate"), [(3, 30), (45, 30), (301, 29.97), (2500, 25), (108_000, 30)])
 def test_files_are_sampled_by_the_references_rule(checkpoint, name, count, rate):
     form, theirs = read_sight(checkpoint(name)).video, reference.load(checkpoint(name))[1].video_processor

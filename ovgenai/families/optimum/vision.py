@@ -14,7 +14,7 @@ import openvino.opset15 as op
 from ovgenai.errors import ModelError
 from ovgenai.families.base import VisionFamily
 from ovgenai.families.idefics3 import Idefics3, position_ids
-from ovgenai.families.qwen2_vl import GRID, Qwen2VL
+from ovgenai.families.qwen2_vl import Qwen2VL
 from ovgenai.graphs.blocks import split_heads
 from ovgenai.graphs.fusion import PIXEL_VALUES
 from ovgenai.graphs.ops import Node, arange, build_model, dim, f32, i64, parameter, reshape, shape, unsqueeze, width
@@ -64,8 +64,7 @@ def _idefics3(family: Idefics3, graphs: Sequence[ov.Model]) -> Node:
 
 def _qwen_vl(family: Qwen2VL, graphs: Sequence[ov.Model]) -> Node:
     (embedder, merger), patches = graphs, family._patches
-    pixels = parameter(PIXEL_VALUES, [-1, 3 * patches.depth * patches.patch**2], "f32")
-    grid = parameter(GRID, [2], "i64")
+    pixels, grid = patches.parameters()
     frequencies = f32(base_frequencies(width(merger.input("rotary_pos_emb").get_node()), 10000.0))
     angles = [unsqueeze(op.convert(axis, "f32"), 1) * frequencies for axis in merge_order_places(grid, patches.merge)]
     inputs = {"hidden_states": _call(embedder, {"hidden_states": pixels}), "rotary_pos_emb": op.concat(angles, 1)}
