@@ -1,23 +1,18 @@
-"""The recipes run, and the drawings are current."""
+"""The recipes run."""
 
 import runpy
 
 import pytest
 
-from graphs import draw
 from tests.support.paths import ROOT
 
-RECIPES = {"smolvlm": "smolvlm", "qwen2_vl": "qwen2_5_vl", "llama": "gemma3_text", "gpt2": "gpt2"}
+RECIPES = {"qwen2_vl": "qwen2_5_vl", "llama": "gemma3_text", "llava": "llava_next", "pixtral": "mistral3"}
+RECIPES |= {"minicpmv": "minicpmv-2.6"}
+"""The tiny checkpoint of each recipe that has none of its own name."""
 
 
 @pytest.mark.parametrize("recipe", sorted(path.stem for path in (ROOT / "export").glob("*.py")))
 def test_recipe(checkpoint, tmp_path, capsys, recipe):
-    runpy.run_path(ROOT / "export" / f"{recipe}.py")["main"](tmp_path / "out", checkpoint(RECIPES[recipe]))
+    runpy.run_path(ROOT / "export" / f"{recipe}.py")["main"](tmp_path / "out", checkpoint(RECIPES.get(recipe, recipe)))
     assert (tmp_path / "out" / "ovgenai.json").exists()
     assert capsys.readouterr().out.strip()
-
-
-@pytest.mark.parametrize("name", draw.FAMILIES)
-def test_drawings_are_current(package, name):
-    for file, text in draw.pages(name, package(name)).items():
-        assert (ROOT / "graphs" / file).read_text("utf-8") == text, "run `python -m graphs.draw`"

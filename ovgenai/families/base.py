@@ -53,10 +53,16 @@ class VisionFamily(ABC):
 
     placeholder: str
     """What the chat template writes for a picture, and what tags one in a prompt. `{}` is its number, from 1."""
+    placeholder_repeats = 1
+    """How many times over the template writes it."""
     template_takes_parts = True
     """Otherwise a message's content is one string, in which each picture ends a line."""
+    template_takes_text_parts = True
+    """Otherwise a message without pictures is one string."""
     template = ""
     """The chat template, where released checkpoints have none."""
+    stop_tokens: tuple[str, ...] = ()
+    """Control tokens that end an answer, where released configs leave them out."""
     stop_strings: tuple[str, ...] = ()
     """What ends an answer, where no token does."""
     columns = PLAIN

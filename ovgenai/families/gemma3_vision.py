@@ -9,7 +9,7 @@ from ovgenai.families.base import VisionFamily
 from ovgenai.families.plans import Layout, Plan, Tile
 from ovgenai.families.views import View, ViewPreprocessing, Window
 from ovgenai.graphs.blocks import rms_norm
-from ovgenai.graphs.clip import SIGLIP, ClipTower
+from ovgenai.graphs.clip import SIGLIP, TOWERS, ClipTower
 from ovgenai.graphs.columns import Columns
 from ovgenai.graphs.ops import build_model, f32, i64, reshape, width
 from ovgenai.graphs.weights import Weights
@@ -17,7 +17,6 @@ from ovgenai.media.images import Size
 from ovgenai.settings import Settings
 
 _PROCESSOR_DEFAULTS = {"resample": 2, "image_mean": 0.5, "image_std": 0.5}
-_TOWERS = ("vision_tower.vision_model", "model.vision_tower.vision_model", "model.vision_tower", "vision_tower")
 
 
 class Gemma3Vision(VisionFamily):
@@ -38,7 +37,7 @@ class Gemma3Vision(VisionFamily):
 
     def encoder(self, weights: Weights, hidden_size: int) -> ov.Model:
         tower, pixels, pool = self._tower, self._tower.pixels(), self._tower.patches // self._side
-        x = tower.last_hidden_state(pixels, weights.find(*_TOWERS, holding="post_layernorm.weight"))
+        x = tower.last_hidden_state(pixels, weights.find(*TOWERS, holding="post_layernorm.weight"))
         x = reshape(op.reduce_mean(reshape(x, -1, pool, self._side, pool, width(x)), i64([1, 3])), -1, width(x))
         projector = weights.find(
             "multi_modal_projector", "model.multi_modal_projector", holding="mm_soft_emb_norm.weight"

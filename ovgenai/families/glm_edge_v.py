@@ -21,6 +21,8 @@ _ADAPTER_EPS = 1e-5
 
 
 class GlmEdgeV(VisionFamily):
+    placeholder = "<|begin_of_image|>"
+
     def __init__(self, config: Settings, processor: Settings) -> None:
         processor = processor.with_defaults(_MLLAMA_DEFAULTS)
         self.text_config, self.preprocessing = config, ViewPreprocessing(processor)
@@ -30,7 +32,7 @@ class GlmEdgeV(VisionFamily):
             raise tower.config.error("image_size", f"makes {tower.patches} patches a side, which do not merge in twos")
         self._grid = Size(tower.patches // 2, tower.patches // 2)
         self._order = (mark(0), *range(math.prod(self._grid)), mark(1))
-        self.placeholder = "<|begin_of_image|>" * len(self._order)  # the template writes one for each row
+        self.placeholder_repeats = len(self._order)
         processor.choice("image_processor_type", "MllamaImageProcessor", "MllamaImageProcessorFast")
         processor.choice("max_image_tiles", 1)
         for key in ("do_resize", "do_pad"):

@@ -8,7 +8,7 @@ from ovgenai.families.base import VisionFamily
 from ovgenai.families.plans import Layout, Plan, mark, run_of
 from ovgenai.families.views import View, ViewPreprocessing, Window
 from ovgenai.graphs.blocks import activation, linear
-from ovgenai.graphs.clip import CLIP, SIGLIP, ClipTower
+from ovgenai.graphs.clip import CLIP, SIGLIP, TOWERS, ClipTower
 from ovgenai.graphs.fusion import per_channel
 from ovgenai.graphs.ops import END, Node, build_model, reshape, take
 from ovgenai.graphs.weights import Weights
@@ -24,7 +24,6 @@ _CLIP_PROCESSOR = {
     "do_center_crop": True,
 }
 _SIGLIP_PROCESSOR = {"image_mean": 0.5, "image_std": 0.5, "size": {"height": 224, "width": 224}}
-_TOWERS = ("vision_tower.vision_model", "model.vision_tower.vision_model", "model.vision_tower", "vision_tower")
 
 
 def projector(x: Node, weights: Weights, config: Settings, hidden_size: int) -> Node:
@@ -75,7 +74,7 @@ class Llava(VisionFamily):
         return build_model("encoder", {"embeddings": self._with_marks(rows, weights)}, [pixels])
 
     def _tower_weights(self, weights: Weights) -> Weights:
-        return weights.find(*_TOWERS, holding="embeddings.patch_embedding.weight")
+        return weights.find(*TOWERS, holding="embeddings.patch_embedding.weight")
 
     def _project(self, x: Node, weights: Weights, hidden_size: int) -> Node:
         return projector(x, weights, self._config, hidden_size)

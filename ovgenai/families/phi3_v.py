@@ -57,7 +57,6 @@ class Phi3V(VisionFamily):
     placeholder = "<|image_{}|>"
     template_takes_parts = False
     stop_tokens = ("<|end|>", "<|endoftext|>")
-    """The released configs name only `</s>`, which the model does not end its turn with."""
 
     def __init__(self, config: Settings, processor: Settings) -> None:
         self.text_config = replace(config, values={**config.values, "model_type": "phi3"})

@@ -32,6 +32,7 @@ _LOW_DETAIL = 4
 
 class Pixtral(VisionFamily):
     placeholder = "[IMG]"
+    template_takes_text_parts = False
 
     def __init__(self, config: Settings, processor: Settings) -> None:
         self._config, self._vision = config, config.section("vision_config").with_defaults(_VISION_DEFAULTS)

@@ -22,7 +22,7 @@ class Window(NamedTuple):
     @classmethod
     def centred(cls, picture: Size, size: Size) -> Self:
         """An odd pixel is cropped from the bottom and the right, or added there."""
-        return cls(*(int((ours - wanted) / 2) for ours, wanted in zip(picture, size, strict=True)), *size)
+        return cls(int((picture.height - size.height) / 2), int((picture.width - size.width) / 2), *size)
 
     @property
     def size(self) -> Size:

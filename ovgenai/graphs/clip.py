@@ -18,6 +18,8 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     CLIP: _SHARED | {"image_size": 224, "patch_size": 32, "hidden_act": "quick_gelu", "layer_norm_eps": 1e-5},
     SIGLIP: _SHARED | {"image_size": 224, "patch_size": 16, "layer_norm_eps": 1e-6},
 }
+TOWERS = ("vision_tower.vision_model", "model.vision_tower.vision_model", "model.vision_tower", "vision_tower")
+"""Where releases of transformers save a tower."""
 
 
 class ClipTower:

@@ -88,12 +88,15 @@ def _texts_between_media(model: LoadedModel, conversation: Conversation) -> tupl
     rendered = tokenizer.render(messages, tools=conversation.tools, extra_context=conversation.extra_context)
     if sight is None:
         return [rendered], False
-    texts = rendered.replace(sight.pictures.placeholder, SLOT).split(SLOT)  # typed text is marked, so it cannot match
+    written = sight.pictures.placeholder * sight.pictures.placeholder_repeats
+    texts = rendered.replace(written, SLOT).split(SLOT)  # typed text is marked, so it cannot match
     return texts, not rendered.startswith(tokenizer.special_tokens.get("bos_token", SLOT))
 
 
 def _content(message: Message, sight: Sight) -> str | list[dict[str, Any]]:
     """A video goes through the template as text, since released templates often have no branch for one."""
+    if not (sight.pictures.template_takes_text_parts or message.attachments):
+        return message.text
     if not sight.pictures.template_takes_parts:
         text = "".join(part if isinstance(part, str) else SLOT * len(part.visuals) for part in message.parts)
         return re.sub(f"{SLOT}(?!\n)", f"{SLOT}\n", text)

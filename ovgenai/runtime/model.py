@@ -8,6 +8,7 @@ import numpy as np
 import openvino as ov
 
 from ovgenai.errors import InputError
+from ovgenai.families.base import VisionFamily
 from ovgenai.families.registry import read_sight
 from ovgenai.graphs.columns import PLAIN, Columns
 from ovgenai.graphs.lora import ADAPTER_ALPHAS
@@ -63,9 +64,7 @@ class LoadedModel:
             self.tokenizer = tokenizer or ChatTokenizer(package.folder, reserved)
             self.defaults = self._read_defaults(package)
             if sight:
-                if sight.pictures.template:
-                    self.tokenizer.templates.setdefault("default", sight.pictures.template)
-                self.defaults.stop_strings = {*self.defaults.stop_strings, *sight.pictures.stop_strings}
+                self._take_conventions(sight.pictures)
                 self._vision = VisionEncoder(sight, vision, compiler, options)
                 embedder = compiler.compile(package.read_graph(compiler.core, manifest.EMBEDDINGS), EMBEDDER)
                 embed = partial(_embed, RequestPool(embedder, "token embedding"), columns)
@@ -94,6 +93,14 @@ class LoadedModel:
         if defaults.eos_token_id == -1 and (end := self.tokenizer.special_id("eos_token")) != -1:
             defaults.set_eos_token_id(end)
         return defaults
+
+    def _take_conventions(self, family: VisionFamily) -> None:
+        """What the family knows of chats, and its checkpoints do not state."""
+        if family.template:
+            self.tokenizer.templates.setdefault("default", family.template)
+        ends = (self.tokenizer.codec.token_id(token) for token in family.stop_tokens)
+        self.defaults.stop_token_ids |= {end for end in ends if end is not None}
+        self.defaults.stop_strings |= set(family.stop_strings)
 
     def check_prompt(self, ids: np.ndarray, length: int) -> None:
         if not length:

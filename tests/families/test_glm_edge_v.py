@@ -29,7 +29,7 @@ def test_plan_is_the_references(size):
 
 def test_the_released_model_takes_578_rows():
     assert family().plan(Size(480, 640), "auto").tokens == 578
-    assert family().placeholder == "<|begin_of_image|>" * 578
+    assert family().placeholder_repeats == 578
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import io
 import numpy as np
 import openvino as ov
 import pytest
+import sentencepiece
 import torch
 import transformers as tf
 from hypothesis import example, given
@@ -163,7 +164,6 @@ def test_variants(checkpoint, overrides):
 
 def test_the_tokenizer_of_34b(checkpoint, copied, tmp_path):
     """Yi's is a SentencePiece file whose turn marks are its own pieces, with no start token and no leading space."""
-    sentencepiece = pytest.importorskip("sentencepiece")
 
     def yi():
         sentencepiece.SentencePieceTrainer.train(

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import ovgenai
-from ovgenai.families.base import VisionFamily
 from ovgenai.families.minicpmv import MiniCPMV
 from ovgenai.families.minicpmv_encoder import buckets
 from ovgenai.graphs.ops import build_model, parameter
@@ -107,7 +106,6 @@ def test_the_padding_token_of_2_5_stays_text(checkpoint, vlm):
     assert codec.decode(ids) == text
 
 
-@pytest.mark.xfail(not hasattr(VisionFamily, "stop_tokens"), reason="the runtime ignores stop_tokens", strict=True)
 def test_2_5_stops_at_the_end_of_a_turn(vlm):
     pipe = vlm("minicpmv-2.5")
     assert pipe._model.tokenizer.codec.token_id("<|eot_id|>") in pipe.get_generation_config().stop_token_ids

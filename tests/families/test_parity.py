@@ -9,10 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ovgenai
+from graphs import draw
 from ovgenai.families.base import DETAILS
 from ovgenai.media.images import Size
 from tests.support import catalogue, layouts, reference, tiny
 from tests.support.awkward import picture
+from tests.support.paths import ROOT
 
 PROMPT = "What is this?"
 STEPS = 16
@@ -161,3 +163,9 @@ def test_checkpoint_layouts(checkpoint, package, name, layout):
 def test_released_layouts(checkpoint, package, name, layout):
     pipe = ovgenai.VLMPipeline(package(name, layout=layout), "CPU", precision="f32", preprocess="host")
     assert_answers_as_reference(pipe, checkpoint(name), "one")
+
+
+@pytest.mark.parametrize("name", draw.FAMILIES)
+def test_drawings_are_current(package, name):
+    for file, text in draw.pages(name, package(name)).items():
+        assert (ROOT / "graphs" / file).read_text("utf-8") == text, "run `python -m graphs.draw`"

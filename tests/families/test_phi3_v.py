@@ -70,3 +70,8 @@ def test_numbered_tags_place_the_pictures(checkpoint, vlm, monkeypatch):
     result = vlm("phi3_v").generate(text, images, apply_chat_template=False, detail="reference", max_new_tokens=8)
     assert result.usage.prompt_tokens == answer.prompt_tokens
     reference.assert_same_tokens(result.token_ids[0], answer)
+
+
+def test_its_turn_ends_where_the_released_config_does_not_say(package):
+    pipe = ovgenai.VLMPipeline(package("phi3_v", layout="released"), preprocess="host")
+    assert pipe._model.tokenizer.codec.token_id("<|end|>") in pipe.get_generation_config().stop_token_ids

@@ -72,3 +72,10 @@ def test_pruning_may_empty_a_row_and_keeps_its_break(vlm):
     whole, pruned = (vlm("pixtral").generate("What is this?", pruning_ratio=n, **options).usage for n in (0, 75))
     assert (whole.visual_tokens, pruned.visual_tokens) == (16, 4)
     assert whole.prompt_tokens - pruned.prompt_tokens == 12
+
+
+def test_a_system_message_reaches_the_template_as_a_string(checkpoint, vlm):
+    images = [picture(64, 48)]
+    messages = [{"role": "system", "content": "Be brief."}, reference.user_turn("What is this?", images)]
+    result = vlm("mistral3").generate(messages, images, max_new_tokens=16)
+    reference.assert_same_tokens(result.token_ids[0], reference.greedy(checkpoint("mistral3"), messages, images))

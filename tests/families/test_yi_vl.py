@@ -5,6 +5,7 @@ import shutil
 import huggingface_hub
 import numpy as np
 import pytest
+import sentencepiece
 import transformers as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -166,7 +167,6 @@ def test_the_original_llava_is_refused_before_its_pickles_are_downloaded(tmp_pat
 
 @pytest.mark.filterwarnings("ignore:builtin type .* has no __module__ attribute")
 def test_a_sentencepiece_model_alone_gives_its_own_ids(checkpoint, copied, tmp_path):
-    sentencepiece = pytest.importorskip("sentencepiece")
     folder, marks = copied(checkpoint("yi_vl")), {"bos": "<|startoftext|>", "eos": "<|endoftext|>"}
     (folder / "tokenizer.json").unlink()
     (folder / "special_tokens_map.json").unlink()

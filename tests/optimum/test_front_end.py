@@ -74,7 +74,7 @@ def test_a_vision_model_is_fused_compressed_and_close(source, tmp_path):
         ({"model_type": "teapot"}, "'teapot', which neither ovgenai nor optimum-intel knows"),
         ({"model_type": "gemma4_text"}, 'pip install "transformers>=5.5'),
         ({"model_type": "mamba"}, "'mamba', whose recurrent layers"),
-        ({"model_type": "llava", "vision_config": {}}, "'llava', a multimodal or encoder-decoder model"),
+        ({"model_type": "paligemma", "vision_config": {}}, "'paligemma', a multimodal or encoder-decoder model"),
         ({"model_type": "t5", "is_encoder_decoder": True}, "'t5', a multimodal or encoder-decoder model"),
     ],
 )
