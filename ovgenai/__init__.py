@@ -6,7 +6,9 @@ from ovgenai.errors import Error, InferenceError, InputError, ModelError
 from ovgenai.media.video import VideoMetadata
 from ovgenai.pipelines.exporting import export_model
 from ovgenai.pipelines.llm import LLMPipeline
+from ovgenai.pipelines.translation import TranslationPipeline
 from ovgenai.pipelines.vlm import VLMPipeline
+from ovgenai.pipelines.whisper import WhisperPipeline
 from ovgenai.runtime.adapters import Adapter, AdapterConfig
 from ovgenai.runtime.config import GenerationConfig, StopCriteria
 from ovgenai.runtime.grammar import StructuredOutputConfig
@@ -16,6 +18,8 @@ from ovgenai.runtime.results import DecodedResults, GenerationFinishReason
 from ovgenai.runtime.scheduler_config import SchedulerConfig
 from ovgenai.runtime.streaming import StreamerBase, StreamingStatus, TextStreamer
 from ovgenai.runtime.tokenizer import TokenizedInputs, Tokenizer
+from ovgenai.runtime.whisper.config import WhisperGenerationConfig
+from ovgenai.runtime.whisper.results import WhisperDecodedResults
 
 EncodedResults = VLMDecodedResults = DecodedResults  # openvino.genai has three classes where one serves
 
@@ -41,9 +45,13 @@ __all__ = [
     "TextStreamer",
     "TokenizedInputs",
     "Tokenizer",
+    "TranslationPipeline",
     "VLMDecodedResults",
     "VLMPipeline",
     "VideoMetadata",
+    "WhisperDecodedResults",
+    "WhisperGenerationConfig",
+    "WhisperPipeline",
     "__version__",
     "export_model",
 ]

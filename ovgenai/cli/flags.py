@@ -3,13 +3,16 @@
 import secrets
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import fields
-from typing import Any
+from pathlib import Path
+from typing import Any, Protocol
 
+from ovgenai.errors import InputError
 from ovgenai.export.options import FRONTENDS, WEIGHTS
 from ovgenai.families.base import DETAILS
-from ovgenai.pipelines.base import Pipeline
+from ovgenai.package.files import replacing
 from ovgenai.pipelines.exporting import EXPORT_OPTIONS
 from ovgenai.runtime.attachments import Attachment, attach_images, attach_videos
 from ovgenai.runtime.budget import AUTO_BUDGET
@@ -20,6 +23,10 @@ from ovgenai.runtime.viewing import Viewing
 
 DEFAULT_NEW_TOKENS = 1024
 _PROFILED_NODES = 25
+
+
+class _Profiled(Protocol):
+    def get_profile(self) -> list[dict[str, Any]]: ...
 
 
 def positive(text: str) -> int:
@@ -35,7 +42,7 @@ def _property(text: str) -> tuple[str, str]:
     return name, value
 
 
-def _given(arguments: Namespace, names: Iterable[str]) -> dict[str, Any]:
+def given(arguments: Namespace, names: Iterable[str]) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
 
 
@@ -55,7 +62,7 @@ def add_model(parser: ArgumentParser) -> None:
 
 
 def export_options(arguments: Namespace) -> dict[str, Any]:
-    return _given(arguments, EXPORT_OPTIONS)
+    return given(arguments, EXPORT_OPTIONS)
 
 
 def add_loading(parser: ArgumentParser) -> None:
@@ -83,10 +90,10 @@ def load_options(arguments: Namespace) -> dict[str, Any]:
     names = ("precision", "preprocess", "resize", "overlay", "threads", "cache_dir", "extensions")
     recording = ("profile", "dump", "extra_outputs")
     caches = {"encoder_cache": False, "prefix_cache": False} if arguments.no_cache else {}
-    return export_options(arguments) | _given(arguments, names + recording) | caches | dict(arguments.property)
+    return export_options(arguments) | given(arguments, names + recording) | caches | dict(arguments.property)
 
 
-def print_profile(arguments: Namespace, pipeline: Pipeline) -> None:
+def print_profile(arguments: Namespace, pipeline: _Profiled) -> None:
     for row in pipeline.get_profile()[:_PROFILED_NODES] if arguments.profile else ():
         print("{ms:10.2f} ms {calls:6} calls  {component:<11} {type:<26} {node}".format(**row), file=sys.stderr)
 
@@ -108,7 +115,7 @@ def add_media(parser: ArgumentParser) -> None:
 
 
 def media_options(arguments: Namespace) -> dict[str, Any]:
-    return _given(arguments, ("pages", "max_visual_tokens", *(option.name for option in fields(Viewing))))
+    return given(arguments, ("pages", "max_visual_tokens", *(option.name for option in fields(Viewing))))
 
 
 def attachments(arguments: Namespace, config: GenerationConfig) -> list[Attachment]:
@@ -132,7 +139,7 @@ def add_generation(parser: ArgumentParser) -> None:
 
 def generation_options(arguments: Namespace) -> dict[str, Any]:
     names = ("max_new_tokens", "temperature", "top_p", "top_k", "repetition_penalty")
-    options = _given(arguments, names) | media_options(arguments)
+    options = given(arguments, names) | media_options(arguments)
     if arguments.stop:
         options["stop_strings"] = set(arguments.stop)
     if options.keys() & {"temperature", "top_p", "top_k"}:
@@ -142,3 +149,23 @@ def generation_options(arguments: Namespace) -> dict[str, Any]:
 
 def add_json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def add_output(parser: ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="(default: standard output)")
+
+
+def check_output(target: Path, *inputs: Path | None) -> None:
+    if any(path and path.exists() and target.exists() and path.samefile(target) for path in inputs):
+        raise InputError(f"{target} is also the input. Give --output another file.")
+
+
+@contextmanager
+def output(arguments: Namespace, *inputs: Path | None) -> Iterator[Callable[[str], object]]:
+    """A function that writes text. A file appears only once the block has succeeded."""
+    if arguments.output is None:
+        yield lambda text: print(text, end="", flush=True)
+        return
+    check_output(arguments.output, *inputs)
+    with replacing(arguments.output) as file:
+        yield lambda text: file.write(text.encode())

@@ -40,7 +40,7 @@ class Calibrator:
     prompter: Prompter
 
     def __post_init__(self) -> None:
-        self._vision = vision = self.front.architecture.vision
+        self._vision = vision = self.front.vision
         self.data.check_suits(sees=vision is not None)
         self._tiles = list(_encoder_feeds(vision, self.data)) if vision else []
 

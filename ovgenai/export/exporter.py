@@ -27,7 +27,7 @@ from ovgenai.export.options import ExportOptions
 from ovgenai.export.report import Report
 from ovgenai.export.source import Source
 from ovgenai.export.tokenizer import FROM_BASE, check_has_tokenizer, converting_tokenizer
-from ovgenai.families.registry import TEXT_FAMILIES, VISION_FAMILIES, family_name
+from ovgenai.families.registry import FAMILIES, TEXT_FAMILIES, VISION_FAMILIES, family_name
 from ovgenai.graphs.quantize import WeightFormat
 from ovgenai.graphs.split import split_decoder
 from ovgenai.graphs.surgery import number_nodes
@@ -101,6 +101,7 @@ def _description(
     others = [part.record for part in parts.sources if part is not source]
     return {
         "family": front.family,
+        "task": front.task,
         "frontend": front.name,
         "source": source.record | ({"with": others} if others else {}),
         "options": asdict(options),
@@ -131,7 +132,7 @@ def _check_complete(files: Path, config: Settings) -> None:
 def _front_end(
     parts: Parts, files: Path, config: Settings, options: ExportOptions, advance: Callable[[float], None]
 ) -> FrontEnd:
-    has_builder = family_name(config) in TEXT_FAMILIES | VISION_FAMILIES
+    has_builder = config.get("model_type", str) in FAMILIES
     is_native = options.frontend == "native" or (options.frontend == "auto" and has_builder)
     if options.calibrate and not is_native:
         raise InputError(

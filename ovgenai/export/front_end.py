@@ -18,6 +18,7 @@ class Component(NamedTuple):
 class FrontEnd(Protocol):
     name: str
     family: str
+    task: str
     decoder: DecoderFacts
 
     def graphs(self) -> Iterator[Component]:

@@ -18,14 +18,14 @@ from ovgenai.export.worker import run_worker
 from ovgenai.families.optimum.model import TracedModel, is_decoder_only
 from ovgenai.families.optimum.vision import TOWERS
 from ovgenai.families.registry import TEXT_FAMILIES, VISION_FAMILIES
-from ovgenai.package.manifest import graph_path
+from ovgenai.package.manifest import GENERATION, graph_path
 from ovgenai.settings import Settings
 
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
 class OptimumFrontEnd:
-    name = "optimum"
+    name, task = "optimum", GENERATION
 
     def __init__(self, folder: Path, options: ExportOptions, advance: Callable[[float], None]) -> None:
         """`advance` is told each further share of the work that is done."""

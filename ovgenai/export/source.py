@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ovgenai.errors import ModelError
 from ovgenai.export.tower_folder import tower_files
-from ovgenai.package.manifest import DECODER, MANIFEST, TEXT_DECODER, UNFINISHED, graph_path
+from ovgenai.package.manifest import CROSS_DECODER, DECODER, MANIFEST, TEXT_DECODER, UNFINISHED, graph_path
 from ovgenai.package.peft import ADAPTER_CONFIG
 from ovgenai.settings import Settings
 
@@ -42,7 +42,7 @@ def is_package(folder: Path) -> bool:
 
 def is_exported(folder: Path) -> bool:
     """By ovgenai or by optimum-cli."""
-    paths = [graph_path(folder, name) for name in (TEXT_DECODER, DECODER)]
+    paths = [graph_path(folder, name) for name in (TEXT_DECODER, DECODER, CROSS_DECODER)]
     return is_package(folder) or any(path.exists() or path.with_suffix(".bin").exists() for path in paths)
 
 

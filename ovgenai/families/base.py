@@ -15,10 +15,26 @@ from ovgenai.graphs.fusion import Preprocessing
 from ovgenai.graphs.ops import Node
 from ovgenai.graphs.weights import Weights
 from ovgenai.media.images import Size
-from ovgenai.package.manifest import DecoderFacts
+from ovgenai.package.manifest import GENERATION, DecoderFacts
 from ovgenai.settings import Settings
 
 DETAILS = ("auto", "reference", "low")
+
+
+class Blueprint(ABC):
+    """What a checkpoint is compiled to. It is made from the checkpoint's folder."""
+
+    task = GENERATION
+    components: tuple[str, ...]
+    facts: DecoderFacts
+    unused_tensors = ""
+    """A pattern for the names of tensors that checkpoints have and the model never uses."""
+    tokenizer_files: tuple[str, ...] = ()
+    """Where given, these are copied, and no tokenizer is converted."""
+
+    @abstractmethod
+    def graph(self, component: str, weights: Weights) -> ov.Model:
+        """`weights` is the checkpoint's root."""
 
 
 class TextFamily(ABC):
@@ -67,7 +83,7 @@ class VisionFamily(ABC):
     """What ends an answer, where no token does."""
     columns = PLAIN
     unused_tensors = ""
-    """A pattern for the names of tensors that checkpoints have and the model never uses."""
+    """As in `Blueprint`."""
 
     preprocessing: Preprocessing
     text_config: Settings

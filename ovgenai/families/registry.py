@@ -1,11 +1,14 @@
 """Finds a folder's family by the `model_type` in its config.json. A look-alike architecture is one more row."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import openvino as ov
+
 from ovgenai.families import llama
-from ovgenai.families.base import TextFamily, TextFamilyFactory, VisionFamily
+from ovgenai.families.base import Blueprint, TextFamily, TextFamilyFactory, VisionFamily
 from ovgenai.families.gemma3 import Gemma3
 from ovgenai.families.gemma3_vision import Gemma3Vision
 from ovgenai.families.glm import Glm
@@ -15,6 +18,7 @@ from ovgenai.families.granite import Granite
 from ovgenai.families.idefics3 import Idefics3
 from ovgenai.families.llava import Llava
 from ovgenai.families.llava_next import LlavaNext
+from ovgenai.families.marian import Marian
 from ovgenai.families.minicpmv import MiniCPMV
 from ovgenai.families.phi3_v import Phi3V
 from ovgenai.families.pixtral import Mistral3, Pixtral
@@ -22,7 +26,13 @@ from ovgenai.families.qwen2_vl import Qwen2VL, Qwen25VL
 from ovgenai.families.qwen3_vl import Qwen3VL
 from ovgenai.families.smolvlm import SmolVLM
 from ovgenai.families.video import VideoFormat
+from ovgenai.families.whisper import Whisper
 from ovgenai.families.yi_vl import YiVL
+from ovgenai.graphs.columns import PLAIN
+from ovgenai.graphs.fusion import fuse_preprocessing
+from ovgenai.graphs.ops import build_model, parameter
+from ovgenai.graphs.weights import Weights
+from ovgenai.package.manifest import DECODER, EMBEDDINGS, TEXT_DECODER, VISION
 from ovgenai.settings import Settings
 
 TEXT_FAMILIES: dict[str, TextFamilyFactory] = {
@@ -54,6 +64,8 @@ VISION_FAMILIES: dict[str, type[VisionFamily]] = {
     "glm_edge_v": GlmEdgeV,
     "phi3_v": Phi3V,
 }
+OTHER_FAMILIES: dict[str, Callable[[Path], Blueprint]] = {"whisper": Whisper, "marian": Marian}
+FAMILIES = (*VISION_FAMILIES, *TEXT_FAMILIES, *OTHER_FAMILIES)
 
 
 def family_name(config: Settings) -> str:
@@ -66,22 +78,40 @@ def family_name(config: Settings) -> str:
     return "glm_edge_v" if name == "glm" and "vision_config" in config else name
 
 
-@dataclass(frozen=True)
-class Architecture:
-    name: str
+@dataclass
+class Architecture(Blueprint):
+    """A language model, perhaps with a vision tower."""
+
     text: TextFamily
     vision: VisionFamily | None
+
+    def __post_init__(self) -> None:
+        self.components = (VISION, EMBEDDINGS, DECODER) if self.vision else (TEXT_DECODER,)
+        self.facts, self.unused_tensors = self.text.facts, self.vision.unused_tensors if self.vision else ""
+
+    def graph(self, component: str, weights: Weights) -> ov.Model:
+        text, vision = self.text, self.vision
+        if vision and component == VISION:
+            return fuse_preprocessing(vision.encoder(weights, text.hidden_size), vision.preprocessing)
+        if component == EMBEDDINGS:
+            ids = parameter("input_ids", [-1, -1], "i64")
+            return build_model("embeddings", {"inputs_embeds": text.embed(weights, ids)}, [ids])
+        return text.decoder(weights, takes_ids=component == TEXT_DECODER, columns=vision.columns if vision else PLAIN)
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         config = Settings.read(folder / "config.json")
-        name = family_name(config)
         config.choice("model_type", *VISION_FAMILIES, *TEXT_FAMILIES)
         vision = read_vision_family(folder)
         text = vision.text_config if vision else config
         if "tie_word_embeddings" in config:
             text = text.with_defaults({"tie_word_embeddings": config.values["tie_word_embeddings"]})
-        return cls(name, TEXT_FAMILIES[text.choice("model_type", *TEXT_FAMILIES)](text), vision)
+        return cls(TEXT_FAMILIES[text.choice("model_type", *TEXT_FAMILIES)](text), vision)
+
+
+def read_blueprint(folder: Path) -> Blueprint:
+    config = Settings.read(folder / "config.json")
+    return OTHER_FAMILIES.get(config.choice("model_type", *FAMILIES), Architecture.read)(folder)
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,25 @@ def joined_linear(
     return [linear(x, weights, ends[-1], bias=bias, part=part, transposed=transposed) for part in parts]
 
 
+def conv1d(
+    x: Node,
+    weights: Weights,
+    out: int,
+    size: int,
+    *,
+    stride: int = 1,
+    pads: tuple[int, int] = (0, 0),
+    dilation: int = 1,
+    groups: int = 1,
+) -> Node:
+    """On `[batch, channels, time]`, with a bias."""
+    inputs = x.get_output_partial_shape(0)[1].get_length() // groups
+    form = (out, inputs, size) if groups == 1 else (groups, out // groups, inputs, size)
+    kernel = reshape(weights.at_least("f16").matrix(out, inputs * size), *form)
+    y = (op.convolution if groups == 1 else op.group_convolution)(x, kernel, [stride], pads[:1], pads[1:], [dilation])
+    return y + f32(weights.array("bias", out).reshape(1, -1, 1))
+
+
 def mlp(x: Node, up: Weights, down: Weights, inner: int, act: Activation, out: int | None = None) -> Node:
     return linear(act(linear(x, up, inner)), down, out or width(x))
 

@@ -4,6 +4,8 @@ The names are optimum-intel's. The cache's form is the one that the CPU plugin f
 and NPU transformations recognise, so change it only with the fusion tests in view.
 """
 
+from collections.abc import Callable, Sequence
+
 import openvino as ov
 import openvino.opset15 as op
 from openvino.op.util import Variable, VariableInfo
@@ -48,6 +50,7 @@ class DecoderGraph:
         self._seen = parameter("attention_mask", [-1, -1], "i64")
         self._beams = parameter("beam_idx", [-1], "i32")
         self._batch, self._new = dim(self._input, 0), dim(self._input, 1)
+        self.inputs = [self._input, self._seen, self.positions, self._beams]
         self._masks: dict[int | None, Node] = {}
         self._sinks: list[Node] = []
 
@@ -68,18 +71,27 @@ class DecoderGraph:
         return named(x, f"{HIDDEN_STATES}.{layer + 1}")
 
     def finish(self, logits: Node) -> ov.Model:
-        inputs = [self._input, self._seen, self.positions, self._beams]
-        return build_model("decoder", {"logits": logits}, inputs, self._sinks)
+        return build_model("decoder", {"logits": logits}, self.inputs, self._sinks)
+
+    def carried(self, name: str, initial: Node, update: Callable[[Node], Node], form: Sequence[int] = ()) -> Node:
+        """A state with a row for each sequence, which follows the beams. Returns it as `update` leaves it."""
+        variable = _variable(name, ov.PartialShape(form) if form else initial.get_output_partial_shape(0))
+        present = update(op.gather(op.read_value(initial, variable), self._beams, i64(0)))
+        self._sinks.append(op.assign(present, variable))
+        return present
+
+    def computed_once(self, name: str, value: Node) -> Node:
+        """`value` as it was in a sequence's first call. The plugins then skip the nodes that made it."""
+        variable = _variable(name, value.get_output_partial_shape(0))
+        self._sinks.append(op.assign(kept := op.read_value(value, variable), variable))
+        return kept
 
     def _remember(self, layer: int, kind: str, new: Node, query_heads: int) -> Node:
         heads, size = (new.get_output_partial_shape(0)[axis].get_length() for axis in (1, 3))
-        info = VariableInfo()
-        info.variable_id = f"past_key_values.{layer}.{kind}present.{layer}.{kind}"
-        info.data_shape, info.data_type = ov.PartialShape([-1, heads, -1, size]), ov.Type.f32
-        variable = Variable(info)
-        past = op.read_value(op.broadcast(f32(0), shape(self._batch, heads, 0, size)), variable)
-        present = op.concat([op.gather(past, self._beams, i64(0)), new], 2)
-        self._sinks.append(op.assign(present, variable))
+        name, empty = f"past_key_values.{layer}.{kind}present.{layer}.{kind}", shape(self._batch, heads, 0, size)
+        present = self.carried(
+            name, op.broadcast(f32(0), empty), lambda past: op.concat([past, new], 2), [-1, heads, -1, size]
+        )
         if heads == query_heads:
             return present
         copies = i64([1, 1, query_heads // heads, 1, 1])
@@ -108,6 +120,12 @@ class DecoderGraph:
         keys = op.pad(runs, shape(0, total - self._new), i64([0, 0]), "constant")
         queries = unsqueeze(runs + is_media - op.constant(1, ov.Type.i32), 1, 3)  # -1 for text, which no key has
         return op.equal(queries, unsqueeze(keys, 1, 2))
+
+
+def _variable(name: str, form: ov.PartialShape) -> Variable:
+    info = VariableInfo()
+    info.variable_id, info.data_shape, info.data_type = name, form, ov.Type.f32
+    return Variable(info)
 
 
 def _within_window(visible: Node, queries: Node, keys: Node, window: int) -> Node:

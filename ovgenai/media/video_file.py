@@ -1,30 +1,22 @@
 """Reads video files through PyAV: an index of the frames first, then only the frames that are wanted."""
 
-import io
-import os
 from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import av
 import numpy as np
 from av.stream import Disposition
 
 from ovgenai.errors import InputError
+from ovgenai.media.container import AGAIN, FileSource, check_whole, opened
 from ovgenai.media.images import Size, checked_size
 from ovgenai.media.video import Video
 
 MAX_FILE_FRAMES = 10_000_000
-
-_Source: TypeAlias = str | os.PathLike[str] | bytes
-_CONTAINERS = "mov,matroska,gif,apng,avi,mpegts,mpeg,flv,ogg,asf,wav,mp3,flac"
-"""Formats that hold their own data. Playlists and scripts, which make FFmpeg open other files, are not among them."""
-_SLACK = 0.25
-"""Seconds by which the packets may fall short of the length that the header states."""
-_AGAIN = "Save or copy it again."
 
 
 @dataclass(frozen=True)
@@ -35,12 +27,12 @@ class _Index:
     ticks_per_frame: float
 
 
-def open_video_file(source: _Source, name: str) -> Video:
+def open_video_file(source: FileSource, name: str) -> Video:
     with _opened(source, name) as (container, stream):
         index, rate = _read_index(container, stream, name)
     with _opened(source, name) as (container, stream):
         if (first := next(container.decode(stream), None)) is None:
-            raise InputError(f"{name} has no frame that can be decoded. {_AGAIN}")
+            raise InputError(f"{name} has no frame that can be decoded. {AGAIN}")
         size, quarters = checked_size(name, first.height, first.width), round(first.rotation / 90)
     read = partial(_frames, source, name, index, size, quarters)
     count, upright = len(index.stamps), Size(*size[::-1]) if quarters % 2 else size
@@ -48,33 +40,15 @@ def open_video_file(source: _Source, name: str) -> Video:
 
 
 @contextmanager
-def _opened(source: _Source, name: str) -> Iterator[tuple[Any, Any]]:
-    """FFmpeg gets a file object and no protocols, so it can take neither the name nor the content for an address."""
-    options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
-    try:
-        file = io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb")  # noqa: SIM115
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"Cannot read {name}: {getattr(error, 'strerror', error)}. Give a local file's path."
-        ) from error
-    with file:
-        try:
-            container = av.open(file, "r", container_options=options, metadata_errors="replace")
-        except (av.FFmpegError, OSError) as error:
-            raise InputError(
-                f"{name} is empty, cut short or not a video. Give a whole MP4, WebM, MOV or GIF."
-            ) from error
-        with container:
-            moving = [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
-            if not moving:
-                raise InputError(f"{name} has no video stream. Give a file with pictures in it.")
-            if moving[0].codec_context is None:
-                raise InputError(f"{name} uses a codec that cannot be decoded here. Convert it to H.264.")
-            checked_size(name, moving[0].height or 1, moving[0].width or 1)
-            try:
-                yield container, moving[0]
-            except av.FFmpegError as error:
-                raise InputError(f"{name} is damaged or cut short ({error.strerror}). {_AGAIN}") from error
+def _opened(source: FileSource, name: str) -> Iterator[tuple[Any, Any]]:
+    with opened(source, name, "a video", "MP4, WebM, MOV or GIF") as container:
+        moving = [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
+        if not moving:
+            raise InputError(f"{name} has no video stream. Give a file with pictures in it.")
+        if moving[0].codec_context is None:
+            raise InputError(f"{name} uses a codec that cannot be decoded here. Convert it to H.264.")
+        checked_size(name, moving[0].height or 1, moving[0].width or 1)
+        yield container, moving[0]
 
 
 def _read_index(container: Any, stream: Any, name: str) -> tuple[_Index, float]:
@@ -93,9 +67,7 @@ def _read_index(container: Any, stream: Any, name: str) -> tuple[_Index, float]:
                 end = max(end, stamp + (packet.duration or 0))
         if len(stamps) > MAX_FILE_FRAMES:
             raise InputError(f"{name} has more than {MAX_FILE_FRAMES} frames, which is the limit. Cut it into parts.")
-    stated = (container.duration or 0) / av.time_base
-    if is_cut or not stamps or latest < stated - _SLACK:
-        raise InputError(f"{name} is cut short: it ends at {latest:.1f} s of {max(stated, latest):.1f} s. {_AGAIN}")
+    check_whole(name, latest, (container.duration or 0) / av.time_base, is_cut=is_cut or not stamps)
     ordered, tick = np.sort(np.frombuffer(stamps, np.int64)), float(stream.time_base)
     span = int(ordered[-1] - ordered[0])
     ticks = int(end - ordered[0]) if end > ordered[-1] else span + span / max(len(ordered) - 1, 1)
@@ -111,7 +83,7 @@ def _ends_a_gif_block(packet: bytes) -> bool:
 
 
 def _frames(
-    source: _Source, name: str, index: _Index, size: Size, quarters: int, numbers: Sequence[int]
+    source: FileSource, name: str, index: _Index, size: Size, quarters: int, numbers: Sequence[int]
 ) -> Iterator[np.ndarray]:
     moments = index.stamps[0] + (np.asarray(numbers) + 0.5) * index.ticks_per_frame
     wanted = index.stamps[np.searchsorted(index.stamps, moments, side="right") - 1]
@@ -127,6 +99,6 @@ def _frames(
             while reached < stamp and (following := next(decoded, None)) is not None:
                 frame, reached = following, stamp if following.pts is None else following.pts
             if frame is None:
-                raise InputError(f"{name} has no frame that can be decoded. {_AGAIN}")
+                raise InputError(f"{name} has no frame that can be decoded. {AGAIN}")
             pixels = frame.to_ndarray(format="rgb24", width=size.width, height=size.height)
             yield np.ascontiguousarray(np.rot90(pixels, quarters))

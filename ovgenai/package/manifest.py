@@ -21,6 +21,9 @@ TEXT_DECODER = "model"
 DECODER = "language_model"
 EMBEDDINGS = "text_embeddings_model"
 VISION = "vision_model"
+SOURCE_ENCODER, CROSS_DECODER = "encoder_model", "decoder_model"
+
+GENERATION, TRANSCRIPTION, TRANSLATION = TASKS = ("generation", "transcription", "translation")
 
 InMemory: TypeAlias = Mapping[str, tuple[str, ov.Tensor]]
 """The XML text and the weights of graphs, by component."""
@@ -44,7 +47,7 @@ def write_manifest(folder: Path, description: Mapping[str, Any]) -> None:
     """Record what `folder` holds. Graphs and the vocabulary are sealed; settings and templates stay editable."""
     files = {
         path.name: {"size": path.stat().st_size, "blake3": _digest(path)}
-        if path.suffix in (".xml", ".bin") or path.name == "tokenizer.json"
+        if path.suffix in (".xml", ".bin", ".spm") or path.name == "tokenizer.json"
         else {}
         for path in sorted(folder.iterdir())
         if path.name != UNFINISHED
@@ -90,6 +93,10 @@ class Package:
         for name in package.files:
             package._check(name)
         return package
+
+    @property
+    def task(self) -> str:
+        return self.manifest.choice("task", *TASKS)
 
     @property
     def files(self) -> list[str]:

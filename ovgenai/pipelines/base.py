@@ -1,24 +1,22 @@
 """What the generating pipelines share: loading, defaults, the built-in chat, and starting a request."""
 
-import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
 from ovgenai.errors import InputError
-from ovgenai.package.manifest import InMemory
-from ovgenai.pipelines.exporting import EXPORT_OPTIONS, Model, open_package
+from ovgenai.package.manifest import GENERATION, InMemory
+from ovgenai.pipelines.exporting import Model
+from ovgenai.pipelines.opening import keywords, open_model
 from ovgenai.runtime.assembly import Draft, draft_prompt
 from ovgenai.runtime.attachments import Attachment
-from ovgenai.runtime.config import GenerationConfig, resolve_config
+from ovgenai.runtime.config import GenerationConfig, pop_cancel, resolve_config
 from ovgenai.runtime.generation import Request
 from ovgenai.runtime.history import ChatHistory
-from ovgenai.runtime.in_memory import package_in_memory
 from ovgenai.runtime.messages import Conversation, Message, place_media
 from ovgenai.runtime.metrics import PerfMetrics
 from ovgenai.runtime.model import LoadedModel
 from ovgenai.runtime.openai_messages import read_history
-from ovgenai.runtime.options import LoadOptions
 from ovgenai.runtime.scheduler_config import SchedulerConfig
 from ovgenai.runtime.tokenizer import Tokenizer
 
@@ -36,22 +34,13 @@ class Pipeline:
         tokenizer: Tokenizer | None = None,
         graphs: InMemory | None = None,
     ) -> None:
-        """`arguments` may be the device and then a dict of options, which openvino.genai takes by position too."""
-        if len(arguments) > 2 or not all(map(isinstance, arguments, (str, Mapping))):
-            raise InputError('After the model, give a device such as "CPU", and any options as keywords.')
-        options = {**dict(*arguments[1:]), **options}
-        device = arguments[0] if arguments else options.pop("device", "CPU")
+        options = keywords(arguments, options)
         if isinstance(options.get("scheduler_config"), SchedulerConfig):
             options |= options.pop("scheduler_config")._as_options()
         if options.pop("draft_model", None):
             raise InputError("draft_model is not implemented in ovgenai. Leave it out: prompt lookup is on by default.")
-        progress, defaults = options.pop("progress", True), options.pop("generation_config", None)
-        export_options = {name: options.pop(name) for name in EXPORT_OPTIONS if name in options}
-        load = LoadOptions.from_keywords(device, options)
-        if graphs is None:
-            package = open_package(model, export_options, precision=load.precision, progress=progress)
-        else:
-            package = package_in_memory(model, graphs)
+        defaults = options.pop("generation_config", None)
+        package, load = open_model(model, GENERATION, options, graphs)
         self._model = LoadedModel(package, load, tokenizer._chat if tokenizer else None)
         self._defaults = resolve_config(self._model.defaults, defaults, {})
         self._chat: list[Message] | None = None
@@ -84,9 +73,7 @@ class Pipeline:
         self, prompt: str | Messages | Draft, config: GenerationConfig | None, options: dict[str, Any]
     ) -> Request:
         options, metrics = dict(options), PerfMetrics(self._model.load_time)
-        cancel, tools = options.pop("cancel", None), options.pop("tools", None)
-        if not isinstance(cancel, threading.Event | None):
-            raise InputError(f"cancel is a {type(cancel).__name__}; use a threading.Event.")
+        cancel, tools = pop_cancel(options), options.pop("tools", None)
         config, media = self._configure(config, options)
         if isinstance(prompt, Draft):
             self._model.check_prompt(prompt.ids, len(prompt))

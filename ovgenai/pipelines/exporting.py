@@ -20,8 +20,8 @@ from ovgenai.package.cache import cache_folder
 from ovgenai.package.manifest import Package
 from ovgenai.package.staging import check_target
 from ovgenai.pipelines.calibration_prompts import calibration_prompts
+from ovgenai.pipelines.tasks import smoke_run
 from ovgenai.runtime.optimum_folder import OptimumFolder
-from ovgenai.runtime.smoke import smoke_run
 from ovgenai.settings import Settings
 
 Model: TypeAlias = str | os.PathLike[str]

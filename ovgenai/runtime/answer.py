@@ -2,17 +2,31 @@
 
 import copy
 from collections.abc import Collection
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 
-from ovgenai.runtime.codec import Codec, StreamDecoder
+from ovgenai.runtime.codec import Decodes, StreamDecoder
 from ovgenai.runtime.config import GenerationConfig
 from ovgenai.runtime.engine import Sequence
-from ovgenai.runtime.grammar import Constraint
 from ovgenai.runtime.metrics import PerfMetrics
 from ovgenai.runtime.results import GenerationFinishReason, TokenLogprob
 from ovgenai.runtime.sampling import end_tokens, largest, log_softmax, penalised
+
+
+class Rules(Protocol):
+    """What an answer may say next, such as a grammar."""
+
+    @property
+    def complete(self) -> bool: ...
+
+    def apply(self, scores: np.ndarray, end_tokens: list[int]) -> None:
+        """Set the scores of the tokens that may not come next to minus infinity."""
+
+    def add(self, token: int) -> None:
+        """It is not told of an end token."""
+
+    def fork(self) -> Self: ...
 
 
 class Answer:
@@ -20,16 +34,16 @@ class Answer:
         self,
         sequence: Sequence,
         config: GenerationConfig,
-        codec: Codec,
+        codec: Decodes,
         limit: int,
-        constraint: Constraint | None,
+        rules: Rules | None,
         metrics: PerfMetrics,
     ) -> None:
         self.sequence, self.limit = sequence, limit
         self.text, self.score = "", 0.0
         self.logprobs: list[TokenLogprob] = []
         self.finish_reason = GenerationFinishReason.NONE
-        self._config, self._ends, self._constraint = config, end_tokens(config), constraint
+        self._config, self._ends, self.rules = config, end_tokens(config), rules
         self._decoder, self._metrics = StreamDecoder(codec), metrics
 
     @property
@@ -49,10 +63,10 @@ class Answer:
         return len(self.text) - _overlap(self.text, self._config.stop_strings)
 
     def restrict(self, scores: np.ndarray) -> np.ndarray:
-        """A copy of `scores` under the penalties and the grammar."""
+        """A copy of `scores` under the penalties and the rules."""
         scores = penalised(scores, self.sequence, self._config)
-        if self._constraint:
-            self._constraint.apply(scores, [token for token in self._ends if token < len(scores)])
+        if self.rules:
+            self.rules.apply(scores, [token for token in self._ends if token < len(scores)])
         return scores
 
     def add(self, token: int) -> None:
@@ -66,9 +80,9 @@ class Answer:
             return
         with self._metrics.timing("detokenization"):
             self._write(self._decoder.add(token))
-        if self._constraint:
-            self._constraint.add(token)
-            if self._constraint.complete:
+        if self.rules:
+            self.rules.add(token)
+            if self.rules.complete:
                 self.finish(GenerationFinishReason.STOP)
         if len(self.sequence.tokens) >= self.limit:
             self.finish(GenerationFinishReason.LENGTH)
@@ -82,7 +96,7 @@ class Answer:
     def fork(self, sequence: Sequence) -> Self:
         twin = copy.copy(self)
         twin.sequence, twin.logprobs, twin._decoder = sequence, list(self.logprobs), copy.copy(self._decoder)
-        twin._constraint = self._constraint and self._constraint.fork()
+        twin.rules = self.rules and self.rules.fork()
         return twin
 
     def _write(self, piece: str) -> None:

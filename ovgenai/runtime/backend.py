@@ -48,7 +48,8 @@ class Backend(Protocol):
 
     def truncate(self, slot: Slot, length: int) -> None: ...
 
-    def fork(self, slot: Slot) -> Slot: ...
+    def fork(self, slot: Slot, row: int | None = None) -> Slot:
+        """With `row`, of an empty slot: the fork starts on that row of the further inputs."""
 
     def release(self, slot: Slot) -> None: ...
 

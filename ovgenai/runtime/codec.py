@@ -9,6 +9,7 @@ import re
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 from tokenizers import AddedToken, Tokenizer
@@ -27,6 +28,10 @@ SLOT_ID = -1
 
 def _any_of(strings: Sequence[str]) -> str:
     return "|".join(map(re.escape, sorted(strings, key=len, reverse=True))) or "(?!)"
+
+
+class Decodes(Protocol):
+    def decode(self, ids: Sequence[int], *, skip_special_tokens: bool = True) -> str: ...
 
 
 class Codec:
@@ -105,7 +110,7 @@ def _check_length(text: str) -> None:
 class StreamDecoder:
     """Turns tokens into text as they come, in whole characters."""
 
-    def __init__(self, codec: Codec, *, skip_special_tokens: bool = True) -> None:
+    def __init__(self, codec: Decodes, *, skip_special_tokens: bool = True) -> None:
         self._codec, self._skip = codec, skip_special_tokens
         self._ids: list[int] = []
         self._context = 0  # how many of `_ids` are already out: a token's text can depend on the one before it

@@ -3,11 +3,12 @@
 import copy
 import math
 import os
+import threading
 from dataclasses import MISSING, dataclass, field, fields
 from enum import Enum
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ovgenai.errors import InputError, check_choice, check_count, unknown_option
 from ovgenai.families.base import DETAILS
@@ -216,12 +217,19 @@ def _as_number(value: object) -> float:
     return float(value) if isinstance(value, Real) else math.nan
 
 
-def resolve_config(
-    defaults: GenerationConfig, given: GenerationConfig | None, options: dict[str, Any]
-) -> GenerationConfig:
+def pop_cancel(options: dict[str, Any]) -> threading.Event | None:
+    if not isinstance(cancel := options.pop("cancel", None), threading.Event | None):
+        raise InputError(f"cancel is a {type(cancel).__name__}; use a threading.Event.")
+    return cancel
+
+
+Config = TypeVar("Config", bound=GenerationConfig)
+
+
+def resolve_config(defaults: Config, given: Config | None, options: dict[str, Any]) -> Config:
     """A given config replaces the pipeline's, but for end tokens that it leaves unset. Keywords override both."""
-    if given is not None and not isinstance(given, GenerationConfig):
-        raise InputError(f"generation_config is a {type(given).__name__}; use an ovgenai.GenerationConfig.")
+    if given is not None and not isinstance(given, kind := type(defaults)):
+        raise InputError(f"generation_config is a {type(given).__name__}; use an ovgenai.{kind.__name__}.")
     config = copy.copy(given or defaults)
     if config.eos_token_id == -1:
         config.eos_token_id = defaults.eos_token_id

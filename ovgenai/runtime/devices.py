@@ -26,7 +26,7 @@ class Compiled(ov.CompiledModel):  # type: ignore[misc]
 
 
 class Compiler:
-    def __init__(self, options: LoadOptions, *, stages: int = 1, sees: bool = True) -> None:
+    def __init__(self, options: LoadOptions, *, stages: int = 1, sees: bool = True, others: Sequence[str] = ()) -> None:
         self.core = core = ov.Core()
         for extension in options.extensions:
             _add_extension(core, extension)
@@ -35,7 +35,7 @@ class Compiler:
         def settable(device: str) -> list[str]:
             return [name for name, mode in core.get_property(device, "SUPPORTED_PROPERTIES").items() if mode != "RO"]
 
-        self.placements = place(options, stages, sees, Machine(lambda: core.available_devices, settable))
+        self.placements = place(options, stages, sees, Machine(lambda: core.available_devices, settable), others)
         for placement in self.placements.values():
             if "CACHE_DIR" in placement.properties:
                 _make_folder("cache_dir", placement.properties["CACHE_DIR"])

@@ -18,7 +18,7 @@ class Sequence:
 
     prompt: Prompt
     adapters: Mapping[str, np.ndarray]
-    """The graph inputs that select this request's adapters."""
+    """Further graph inputs: those that select this request's adapters, or an encoder's output."""
     slot: Slot = None
     fed: int = 0
     """How many of its tokens the slot holds."""
@@ -75,12 +75,18 @@ class Engine:
         sequence.slot, sequence.fed = match or (self.backend.create(adapters), 0)
         return sequence
 
+    def open_batch(self, prompt: Prompt, inputs: Mapping[str, np.ndarray], count: int) -> list[Sequence]:
+        """Sequences that must be stepped together, each on its own row of `inputs`."""
+        first = self.backend.create(inputs)
+        slots = [first, *(self.backend.fork(first, row) for row in range(1, count))]
+        return [Sequence(prompt, inputs, slot, forked=True) for slot in slots]
+
     def step(self, sequences: list[Sequence]) -> None:
         """Feed each sequence its next tokens: a chunk of its prompt, or the token that was just chosen.
 
         A token that was guessed rightly has been fed already. Choosing tokens thus knows nothing of guesses.
         """
-        if not (sequences := [sequence for sequence in sequences if not self._was_guessed(sequence)]):
+        if not (sequences := [each for each in sequences if each.fed < len(each) and not self._was_guessed(each)]):
             return
         guesses = [self._guess(sequence) for sequence in sequences]
         spans = [self._next_span(sequence, guess) for sequence, guess in zip(sequences, guesses, strict=True)]
@@ -101,7 +107,8 @@ class Engine:
         slot, sequence.slot = sequence.slot, None
         if slot is None:
             return
-        if sequence.reusable and self.backend.can_append and (self.backend.shares_prefixes or not sequence.forked):
+        is_sound = sequence.reusable and (self.backend.shares_prefixes or not sequence.forked)
+        if is_sound and self.backend.can_append and self.prefixes.capacity:
             self._keep(sequence, slot)
         else:
             self.backend.release(slot)

@@ -1,9 +1,9 @@
-"""One request, from its draft to its result: the decode loop."""
+"""One request, from its draft to its result."""
 
 import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +12,13 @@ from ovgenai.errors import InputError
 from ovgenai.runtime.answer import Answer
 from ovgenai.runtime.assembly import Draft
 from ovgenai.runtime.config import UNLIMITED, GenerationConfig
+from ovgenai.runtime.decoding import Decoding
 from ovgenai.runtime.encoding import PromptEncoder
-from ovgenai.runtime.engine import Sequence
 from ovgenai.runtime.lookup import LONGEST_MATCH, MOST_TOKENS, Lookup
 from ovgenai.runtime.metrics import PerfMetrics
 from ovgenai.runtime.model import LoadedModel
 from ovgenai.runtime.regions import KeptRegions
 from ovgenai.runtime.results import DecodedResults, GenerationFinishReason, Usage
-from ovgenai.runtime.search import BeamSearch, Sampling, Search
 
 
 class Step(NamedTuple):
@@ -48,7 +47,6 @@ class Request:
     stopped: bool = False
     """Set to end the answer where it is, as if by a stop token."""
     result: DecodedResults | None = None
-    _open: list[Sequence] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if self.config.max_new_tokens == UNLIMITED and self.config.max_length <= len(self.draft):
@@ -65,47 +63,33 @@ class Request:
 
     def steps(self) -> Generator[Step, None, None]:
         """Run to the end or until cancelled, and leave the outcome in `result`."""
-        search: Search | None = None
-        encoder = PromptEncoder(self.model, self._adapters, self.metrics, self._check_cancelled)
+        model, encoder = self.model, PromptEncoder(self.model, self._adapters, self.metrics, self._check_cancelled)
         prompt, cached, extra_outputs = None, 0, {}
-        try:
-            with suppress(_Cancelled):
-                prompt = encoder.encode(self.draft)
-                self._open.append(first := self.model.engine.open(prompt, self._adapters))
-                cached, limit = first.fed, self._token_limit(len(prompt))
-                first.lookup, first.limit = self._lookup(), len(prompt) + limit
-                answer = Answer(first, self.config, self.model.tokenizer.codec, limit, self._constraint, self.metrics)
-                search = (BeamSearch if self.config.is_beam_search() else Sampling)(answer, self.config, self._fork)
-                yield from self._decode(search, answer)
-                extra_outputs = self.model.engine.backend.extra_outputs(self._open[0].slot)
-        finally:
-            self._release_all_but([])
-        answers = search.answers() if search else []
+        with Decoding(model.engine, self.config, model.tokenizer.codec, self.metrics) as decoding, suppress(_Cancelled):
+            prompt = encoder.encode(self.draft)
+            limit, first = self._token_limit(len(prompt)), model.engine.open(prompt, self._adapters)
+            cached, first.lookup, first.limit = first.fed, self._lookup(), len(prompt) + limit
+            yield from self._decode(decoding, decoding.add(first, limit, self._constraint))
+            extra_outputs = model.engine.backend.extra_outputs(first.slot) if model.has_extra_outputs else {}
+        answers = [answer for answers in decoding.answers() for answer in answers]
         generated = sum(len(answer.sequence.tokens) for answer in answers)
         usage = Usage(len(prompt), prompt.visual_tokens, cached, generated) if prompt else Usage()
         self._conclude(answers, usage, extra_outputs, encoder.regions)
         if self.on_answer and not self.cancelled:
             self.on_answer(answers[0].text)
 
-    def _decode(self, search: Search, first: Answer) -> Iterator[Step]:
-        running, clock, stage, sent = [first], self.metrics.called, "first_token", 0
+    def _decode(self, decoding: Decoding, first: Answer) -> Iterator[Step]:
+        sent = 0
         if self.draft.echo:
             yield Step([], self.draft.echo)
-        while running:
+        while decoding.running:
             self._check_cancelled()
             if self.stopped:
                 first.finish(GenerationFinishReason.STOP)
                 return
-            self._release_all_but(running)
-            with self.metrics.timing("decode" if running[0].sequence.tokens else "prefill"):
-                self.model.engine.step([answer.sequence for answer in running])
-            if running[0].sequence.logits is None:
-                continue
-            with self.metrics.timing("sampling"):
-                running = search.advance()
-            clock, stage = self.metrics.record(stage, clock), "next_token"
-            text, sent = first.text[sent : first.settled], first.settled
-            yield Step(first.sequence.tokens[-1:], text)
+            if decoding.step():
+                text, sent = first.text[sent : first.settled], first.settled
+                yield Step(first.sequence.tokens[-1:], text)
 
     def _check_cancelled(self) -> None:
         if self.cancel_event and self.cancel_event.is_set():
@@ -122,17 +106,6 @@ class Request:
         config = self.config
         asked = config.max_new_tokens if config.max_new_tokens != UNLIMITED else config.max_length - prompt_length
         return max(1, min(asked, self.model.capacity - prompt_length))
-
-    def _fork(self, answer: Answer) -> Answer:
-        self._open.append(sequence := self.model.engine.fork(answer.sequence))
-        return answer.fork(sequence)
-
-    def _release_all_but(self, running: list[Answer]) -> None:
-        kept = [answer.sequence for answer in running]
-        for sequence in self._open:
-            if sequence not in kept:
-                self.model.engine.release(sequence)
-        self._open = kept
 
     def _conclude(
         self, answers: list[Answer], usage: Usage, extra_outputs: dict[str, np.ndarray], regions: list[KeptRegions]

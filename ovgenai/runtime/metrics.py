@@ -50,6 +50,10 @@ class PerfMetrics:
         """Those of `tiles` that did not need the encoder."""
         return self.tiles - self.encoded_tiles
 
+    @staticmethod
+    def now() -> float:
+        return time.perf_counter()
+
     def record(self, stage: str, since: float) -> float:
         """Note the time since the clock read `since`, and return the clock."""
         now = time.perf_counter()
@@ -131,3 +135,15 @@ class PerfMetrics:
 
     def get_prepare_embeddings_duration(self) -> MeanStdPair:
         return self._summary("prepare_embeddings")
+
+    def get_audio_encoding_duration(self) -> MeanStdPair:
+        return self._per_request("audio_encoding")
+
+    get_encode_inference_duration = get_audio_encoding_duration
+    get_decode_inference_duration = get_inference_duration
+
+    def get_features_extraction_duration(self) -> MeanStdPair:
+        return self._per_request("features")
+
+    def get_word_level_timestamps_processing_duration(self) -> MeanStdPair:
+        return self._per_request("alignment")

@@ -11,7 +11,8 @@ import openvino as ov
 from ovgenai.errors import ModelError
 from ovgenai.families.optimum.model import TracedModel, is_decoder_only
 from ovgenai.families.optimum.vision import TOWERS
-from ovgenai.families.registry import VISION_FAMILIES
+from ovgenai.families.optimum.whisper import TracedWhisper
+from ovgenai.families.registry import FAMILIES
 from ovgenai.package.manifest import DECODER, FORMAT_VERSION, InMemory, Package, graph_path
 from ovgenai.package.survey import Survey, file_digest, main_format
 from ovgenai.settings import Settings
@@ -22,13 +23,13 @@ class OptimumFolder(Package):
     def wrap(cls, folder: Path, in_memory: InMemory | None = None) -> Self:
         """Check the files, and make the manifest that an export would have written."""
         in_memory = in_memory or {}
-        _check_family(folder, in_memory)
+        model = _traced(folder, in_memory)
         if not (vocabulary := folder / "tokenizer.json").exists():
             raise ModelError(
                 f"{vocabulary} is missing, and ovgenai does not use openvino_tokenizer.xml in its place. "
                 "Copy it from the original checkpoint."
             )
-        model, digests, components = TracedModel(folder), {vocabulary.name: file_digest(vocabulary)}, {}
+        digests, components = {vocabulary.name: file_digest(vocabulary)}, {}
         for component, parts in model.parts.items():
             surveys = [Survey.of(folder, part, in_memory) for part in parts]
             digests |= {name: digest for survey in surveys for name, digest in survey.digests.items()}
@@ -39,6 +40,7 @@ class OptimumFolder(Package):
         manifest = {
             "format_version": FORMAT_VERSION,
             "family": model.family,
+            "task": model.task,
             "frontend": "optimum",
             "source": {"model": str(folder)},
             "decoder": asdict(model.facts),
@@ -51,16 +53,19 @@ class OptimumFolder(Package):
         return self.manifest.section("components").section(component).get("size", int)
 
     def read_graph(self, core: ov.Core, component: str) -> ov.Model:
-        return TracedModel(self.folder).graph(component, partial(super().read_graph, core))
+        return _traced(self.folder, self.in_memory).graph(component, partial(super().read_graph, core))
 
 
-def _check_family(folder: Path, in_memory: InMemory) -> None:
+def _traced(folder: Path, in_memory: InMemory) -> TracedModel | TracedWhisper:
     config = Settings.read(folder / "config.json")
     family = config.get("model_type", str)
+    if family == TracedWhisper.family:
+        return TracedWhisper(folder)
     has_towers = DECODER in in_memory or graph_path(folder, DECODER).exists() or not is_decoder_only(config)
     if has_towers and family not in TOWERS:
         raise ModelError(
-            f"{folder} is optimum-intel's export of a {family!r} model. Such folders open only for text models and "
-            f"{', '.join(TOWERS)}. Run `ovgenai export` on the original checkpoint instead; "
-            f"it takes the vision families {', '.join(VISION_FAMILIES)}."
+            f"{folder} is optimum-intel's export of a {family!r} model. Such folders open only for text models, "
+            f"Whisper, {', '.join(TOWERS)}. Run `ovgenai export` on the original checkpoint instead; "
+            f"it takes {', '.join(FAMILIES)}."
         )
+    return TracedModel(folder)

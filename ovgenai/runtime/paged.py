@@ -67,7 +67,7 @@ class PagedBackend:
             dropped, slot.blocks, slot.length = slot.blocks[kept:], slot.blocks[:kept], length
             self.blocks.drop(dropped)
 
-    def fork(self, slot: _Slot) -> _Slot:
+    def fork(self, slot: _Slot, row: int | None = None) -> _Slot:
         with self._lock:
             self.blocks.share(slot.blocks)
             return _Slot(list(slot.blocks), slot.length)

@@ -72,10 +72,12 @@ def default_properties(role: str, device: str, precision: str) -> dict[str, Any]
     return properties
 
 
-def place(options: LoadOptions, stages: int, sees: bool, machine: Machine) -> dict[str, Placement]:
-    """Every component of a model whose decoder has `stages`, and which has an encoder if it `sees`."""
-    roles = [ENCODER, EMBEDDER] * sees + stage_roles(stages)
-    overlay = read_overlay(options.overlay, list(dict.fromkeys([*roles, DECODER])))
+def place(
+    options: LoadOptions, stages: int, sees: bool, machine: Machine, others: Sequence[str] = ()
+) -> dict[str, Placement]:
+    """Every component of a model whose decoder has `stages`, which has an encoder if it `sees`, and `others`."""
+    roles = [ENCODER, EMBEDDER] * sees + [*others, *stage_roles(stages)]
+    overlay = read_overlay(options.overlay, list(dict.fromkeys(roles + [DECODER] * bool(stages))))
     shared = dict(options.properties)
     check_choice("ATTENTION_BACKEND", shared.pop("ATTENTION_BACKEND", "PA"), ["PA", "SDPA"])
     planner = _Planner(options, machine, shared, _by_device(shared.pop("DEVICE_PROPERTIES", {})), roles[-1])
@@ -85,7 +87,7 @@ def place(options: LoadOptions, stages: int, sees: bool, machine: Machine) -> di
         placements[role] = planner.place(role, overrides)
     devices = list(dict.fromkeys(placement.device for placement in placements.values()))
     _check_names(shared, devices, machine)
-    if sees:
+    if ENCODER in placements:
         placements[TILER] = planner.tiler(placements[ENCODER])
     return placements
 
@@ -141,7 +143,7 @@ class _Planner:
         return Placement(device, _plain(default_properties(role, device, precision) | given))
 
     def tiler(self, encoder: Placement) -> Placement:
-        """Always exact, since it computes pixel positions in floating point."""
+        """Always exact, since it computes pixel positions, or a spectrum, in floating point."""
         if encoder.is_npu:
             encoder = self.place(TILER, [Override("CPU")])
         properties = {name: value for name, value in encoder.properties.items() if name != "ACTIVATIONS_SCALE_FACTOR"}

@@ -102,14 +102,14 @@ class StatefulBackend:
                 state.state = ov.Tensor(state.state.data.take(live[:length], axis=2))
             lane.seen = np.ones(length, np.int64)
 
-    def fork(self, slot: _Slot) -> _Slot:
+    def fork(self, slot: _Slot, row: int | None = None) -> _Slot:
         if self._uses_npu:
             raise InputError(
                 "The NPU decodes one sequence at a time. Set num_beams and num_return_sequences to 1, "
                 "or put the decoder on the CPU or a GPU."
             )
         slot.lane.slots += 1
-        return _Slot(slot.lane, slot.row, slot.extra)
+        return _Slot(slot.lane, slot.row if row is None else row, slot.extra)
 
     def release(self, slot: _Slot) -> None:
         slot.lane.slots -= 1

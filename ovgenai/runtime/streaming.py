@@ -51,14 +51,14 @@ class TextStreamer(StreamerBase):
 
     def write(self, token: int | Sequence[int]) -> StreamingStatus:
         text = "".join(map(self._decoder.add, token if isinstance(token, Sequence) else [token]))
-        return _status(self._callback(text) if text else None)
+        return status_of(self._callback(text) if text else None)
 
     def end(self) -> None:
         if text := self._decoder.end():
             self._callback(text)
 
 
-def _status(returned: object) -> StreamingStatus:
+def status_of(returned: object) -> StreamingStatus:
     """Only True and a status count, so that `sys.stdout.write`, which returns a number, is a valid streamer."""
     if isinstance(returned, StreamingStatus):
         return returned
@@ -77,7 +77,7 @@ def run(request: Request, streamer: Streamer | None) -> DecodedResults:
         _check_single(request)
     with closing(request.steps()) as steps:
         for step in steps:
-            status = _status(_send(streamer, step))
+            status = status_of(_send(streamer, step))
             if status is StreamingStatus.CANCEL:
                 request.cancelled = True
             elif status is not StreamingStatus.RUNNING:

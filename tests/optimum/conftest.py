@@ -18,7 +18,7 @@ for job in json.loads(sys.argv[1]):
     main_export(**job, ov_config=OVConfig(dtype="fp32"), library_name="transformers")
 """
 UNBUILT = ("gpt_neox", "bloom")  # the second has no position_ids
-EXPORTED = ("mistral", "qwen2", "bloom", "idefics3", "qwen2_vl", "qwen2_5_vl")
+EXPORTED = ("mistral", "qwen2", "bloom", "idefics3", "qwen2_vl", "qwen2_5_vl", "whisper")
 FOR_GENAI = ("qwen2", "qwen2_vl")
 
 
@@ -36,6 +36,7 @@ def theirs(source, tmp_path_factory):
 
     def job(name, output, **options):
         task = "image-text-to-text" if name in tiny.VISION else "text-generation-with-past"
+        task = "automatic-speech-recognition-with-past" if name == "whisper" else task
         return {"model_name_or_path": str(source(name)), "output": str(root / output), "task": task, **options}
 
     jobs = [job(name, name, convert_tokenizer=name in FOR_GENAI) for name in EXPORTED]

@@ -18,6 +18,7 @@ from ovgenai.runtime.optimum_folder import OptimumFolder
 from ovgenai.settings import Settings
 from tests.support import reference
 from tests.support.awkward import picture
+from tests.support.families import whisper
 from tests.support.layouts import edited_json
 
 SEEING = ("idefics3", "qwen2_vl", "qwen2_5_vl")
@@ -187,3 +188,11 @@ def test_facts_of_an_architecture_without_a_builder(tmp_path):
     lengths = {"n_positions": 900, "original_max_position_embeddings": 300, "rope_scaling": {"long_factor": [2.0]}}
     facts = read_facts(tmp_path, Settings({"vocab_size": 70, **lengths}, "config.json"))
     assert (facts.context_length, facts.vocab_size, facts.rope_switch, facts.skips_masked) == (900, 70, 300, False)
+
+
+def test_whisper(source, theirs):
+    pipe = ovgenai.WhisperPipeline(theirs["whisper"], precision="f32")
+    for options in ({}, {"num_beams": 3}):
+        result = pipe.generate(whisper.CHIRP, word_timestamps=True, **whisper.PLAIN, **options)
+        assert result.token_ids[0] == whisper.expected_tokens(source("whisper"), **options)
+        assert "".join(word.word for word in result.words) == result.texts[0]

@@ -13,7 +13,7 @@ def _gathered(name):
 
 
 VISION, TEXT = tiny.VISION | _gathered("VISION"), tiny.TEXT | _gathered("TEXT")
-BUILDERS = VISION | TEXT
+BUILDERS = VISION | TEXT | _gathered("OTHERS")
 OWN_LAYOUTS = _gathered("LAYOUTS")
 reference.ASSEMBLED.update(_gathered("ASSEMBLED"))
 

@@ -9,7 +9,7 @@ from ovgenai.families.optimum import decoder
 from ovgenai.families.optimum.vision import TOWERS
 from ovgenai.families.registry import read_vision_family
 from ovgenai.graphs.fusion import fuse_preprocessing
-from ovgenai.package.manifest import DECODER, EMBEDDINGS, TEXT_DECODER, VISION
+from ovgenai.package.manifest import DECODER, EMBEDDINGS, GENERATION, TEXT_DECODER, VISION
 from ovgenai.settings import Settings
 
 _OTHER_TOWERS = ("vision_config", "audio_config", "text_config", "thinker_config", "visual", "img_processor")
@@ -20,6 +20,8 @@ def is_decoder_only(config: Settings) -> bool:
 
 
 class TracedModel:
+    task = GENERATION
+
     def __init__(self, folder: Path) -> None:
         """`folder` has the settings of a text model, or of a family in `TOWERS`."""
         self._folder, config = folder, Settings.read(folder / "config.json")

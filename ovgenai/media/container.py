@@ -1,0 +1,52 @@
+"""Opens audio and video files through PyAV."""
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any, TypeAlias
+
+import av
+
+from ovgenai.errors import InputError
+
+FileSource: TypeAlias = str | os.PathLike[str] | bytes
+
+AGAIN = "Save or copy it again."
+_SLACK = 0.25
+"""Seconds by which the packets may fall short of the length that the header states."""
+_CONTAINERS = (
+    "mov,matroska,gif,apng,avi,mpegts,mpeg,flv,ogg,asf,mxf,nut,rm,wav,w64,mp3,flac,aac,loas,ac3,eac3,dts,aiff,au,caf,"
+    "amr,ape,wv,tta,tak,mpc,mpc8,voc,nistsphere,ircam,sox,dsf,iff,oma,truehd"
+)
+"""Formats that hold their own data. Playlists and scripts, which make FFmpeg open other files, are not among them."""
+
+
+def open_file(source: FileSource, name: str) -> IO[bytes]:
+    try:
+        return io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb")
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"Cannot read {name}: {getattr(error, 'strerror', error)}. Give a local file's path."
+        ) from error
+
+
+@contextmanager
+def opened(source: FileSource, name: str, kind: str, examples: str) -> Iterator[Any]:
+    """FFmpeg gets a file object and no protocols, so it can take neither the name nor the content for an address."""
+    options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
+    with open_file(source, name) as file:
+        try:
+            container = av.open(file, "r", container_options=options, metadata_errors="replace")
+        except (av.FFmpegError, OSError) as error:
+            raise InputError(f"{name} is empty, cut short or not {kind}. Give a whole {examples}.") from error
+        with container:
+            try:
+                yield container
+            except av.FFmpegError as error:
+                raise InputError(f"{name} is damaged or cut short ({error.strerror}). {AGAIN}") from error
+
+
+def check_whole(name: str, reached: float, stated: float, *, is_cut: bool = False) -> None:
+    if is_cut or reached < stated - _SLACK:
+        raise InputError(f"{name} is cut short: it ends at {reached:.1f} s of {max(stated, reached):.1f} s. {AGAIN}")

@@ -1,0 +1,30 @@
+"""Writes a result beside its target and renames it into place."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from ovgenai.errors import InputError
+
+
+@contextmanager
+def replacing(target: Path) -> Iterator[IO[bytes]]:
+    """A file that becomes `target` if the block ends without an error. A device or a pipe is written to as it is."""
+    try:
+        if target.exists() and not target.is_file():
+            with target.open("wb") as file:
+                yield file
+            return
+        partial = (real := target.resolve()).with_name(f".{real.name[:64]}.{secrets.token_hex(4)}.partial")
+        try:
+            with partial.open("xb") as file:
+                yield file
+            partial.replace(real)
+        finally:
+            partial.unlink(missing_ok=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise InputError(f"Cannot write {target}: {error.strerror}. Choose another file.") from error

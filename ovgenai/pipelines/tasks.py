@@ -1,0 +1,29 @@
+"""What each kind of package is run with."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ovgenai.package.manifest import GENERATION, TRANSCRIPTION, TRANSLATION, Package
+from ovgenai.runtime import smoke
+from ovgenai.runtime.translation import model as translation
+from ovgenai.runtime.whisper import model as whisper
+
+
+@dataclass(frozen=True)
+class Task:
+    pipeline: str
+    command: str
+    smoke_run: Callable[[Package], None]
+    """A short run of every graph, which a package must pass before it is put in place."""
+    takes_adapters: bool = False
+
+
+TASKS = {
+    GENERATION: Task("VLMPipeline, LLMPipeline", "run", smoke.smoke_run, takes_adapters=True),
+    TRANSCRIPTION: Task("WhisperPipeline", "transcribe", whisper.smoke_run),
+    TRANSLATION: Task("TranslationPipeline", "translate", translation.smoke_run),
+}
+
+
+def smoke_run(package: Package) -> None:
+    TASKS[package.task].smoke_run(package)

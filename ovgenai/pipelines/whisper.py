@@ -1,0 +1,76 @@
+"""Speech to text."""
+
+from typing import Any
+
+from ovgenai.errors import InputError
+from ovgenai.media.audio import AudioSource, open_audio
+from ovgenai.package.manifest import TRANSCRIPTION
+from ovgenai.pipelines.exporting import Model
+from ovgenai.pipelines.opening import keywords, open_model
+from ovgenai.runtime.config import pop_cancel, resolve_config
+from ovgenai.runtime.streaming import StreamingStatus, TextCallback, status_of
+from ovgenai.runtime.tokenizer import Tokenizer
+from ovgenai.runtime.whisper.config import WhisperGenerationConfig
+from ovgenai.runtime.whisper.model import WhisperModel
+from ovgenai.runtime.whisper.results import WhisperDecodedResults
+from ovgenai.runtime.whisper.transcription import Transcription
+
+
+class WhisperPipeline:
+    """`WhisperPipeline(model, device)`. Safe to call from many threads."""
+
+    def __init__(self, models_path: Model, *arguments: Any, **options: Any) -> None:
+        options = keywords(arguments, options)
+        defaults = options.pop("generation_config", None)
+        options.pop("word_timestamps", None)  # openvino.genai must know at load; here any call may ask
+        self._model = WhisperModel(*open_model(models_path, TRANSCRIPTION, options))
+        self._defaults = self._model.defaults
+        self.set_generation_config(defaults)
+
+    def generate(
+        self,
+        raw_speech_input: AudioSource,
+        generation_config: WhisperGenerationConfig | None = None,
+        streamer: TextCallback | None = None,
+        **options: Any,
+    ) -> WhisperDecodedResults:
+        """Takes a file, its bytes, samples at 16 kHz or `(samples, rate)`. `streamer` gets each chunk's text."""
+        if not (streamer is None or callable(streamer)):
+            raise InputError(f"streamer is a {type(streamer).__name__}; use a function that takes text.")
+        transcription = self.stream(raw_speech_input, generation_config, **options)
+        for chunk in transcription:
+            if streamer and status_of(streamer(chunk.text)) is not StreamingStatus.RUNNING:
+                transcription.cancel()
+        assert transcription.result is not None
+        return transcription.result
+
+    __call__ = generate
+
+    def stream(
+        self, audio: AudioSource, generation_config: WhisperGenerationConfig | None = None, **options: Any
+    ) -> Transcription:
+        """The chunks of the transcript, as each window is done."""
+        cancel, config = pop_cancel(options), self._resolved(generation_config, options)
+        return Transcription(self._model, open_audio(audio, self._model.family.rate), config, cancel)
+
+    def get_tokenizer(self) -> Tokenizer:
+        return Tokenizer._around(self._model.tokenizer)
+
+    def get_generation_config(self) -> WhisperGenerationConfig:
+        """A copy: changes count once it is passed to `generate` or `set_generation_config`."""
+        return self._resolved(None, {})
+
+    def set_generation_config(self, config: WhisperGenerationConfig | None) -> None:
+        self._defaults = self._resolved(config, {})
+
+    def get_profile(self) -> list[dict[str, Any]]:
+        return self._model.compiler.profile()
+
+    def _resolved(self, given: WhisperGenerationConfig | None, options: dict[str, Any]) -> WhisperGenerationConfig:
+        """A config that was not made from the checkpoint's still gets what that says of the model itself."""
+        config, own = resolve_config(self._defaults, given, options), self._model.defaults
+        if given is not None and not given.lang_to_id:
+            config.is_multilingual = own.is_multilingual
+            for name in {"lang_to_id", "suppress_tokens", "begin_suppress_tokens", "alignment_heads"} - options.keys():
+                setattr(config, name, getattr(given, name) or getattr(own, name))
+        return config
