@@ -16,6 +16,7 @@ from benchmarks import (
     peers,
     picture_cases,
     report,
+    speech_cases,
     tables,
     text_cases,
 )
@@ -23,6 +24,7 @@ from benchmarks.harness import Settings
 from benchmarks.processes import ChildError
 
 USUAL = picture_cases.CASES | text_cases.CASES | {"machine": machine.machine} | export_cases.CASES | media_cases.CASES
+USUAL |= speech_cases.CASES
 CASES = USUAL | {"accuracy": accuracy.accuracy}
 
 

@@ -17,10 +17,16 @@ from benchmarks.processes import Sample, Worker, measure
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 SMOLVLM2 = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+WHISPER = "openai/whisper-base"
 QWEN, QUARTER_QWEN = "qwen2-vl-2b", "qwen2-vl-quarter"
 CORES = psutil.cpu_count(logical=False) or 1
 _RANDOM_DEPTHS = {QWEN: 1.0, QUARTER_QWEN: 0.25}
-_SHORT_NAMES = {SMOLVLM: "smolvlm", SMOLVLM2: "smolvlm2", SMOLLM2: "smollm2"}
+_SHORT_NAMES = {SMOLVLM: "smolvlm", SMOLVLM2: "smolvlm2", SMOLLM2: "smollm2", WHISPER: "whisper"}
+_TASKS = {
+    SMOLLM2: ("text-generation-with-past", "LLMPipeline"),
+    WHISPER: ("automatic-speech-recognition-with-past", "WhisperPipeline"),
+}
+_SEEING = ("image-text-to-text", "VLMPipeline")
 
 Starter = Callable[[], Worker]
 
@@ -51,7 +57,7 @@ def export_ours(settings: Settings, model: str, out: Path, weights: str = "int8"
 
 def export_optimum(settings: Settings, model: str, out: Path) -> Sample:
     command = [sys.executable, "-m", "optimum.commands.optimum_cli", "export", "openvino", "--weight-format", "int8"]
-    task = "text-generation-with-past" if model == SMOLLM2 else "image-text-to-text"
+    task, _ = _TASKS.get(model, _SEEING)
     return _export([*command, "--task", task, "-m", checkpoint(settings, model), out], out)
 
 
@@ -79,13 +85,17 @@ def _gguf_folder(settings: Settings, model: str) -> Path:
 
 
 def _pipeline(model: str) -> str:
-    return "LLMPipeline" if model == SMOLLM2 else "VLMPipeline"
+    return _TASKS.get(model, _SEEING)[1]
 
 
 def ours(settings: Settings, model: str, weights: str = "auto", **options: Any) -> Starter:
     """`options` go to each request, but for the dict `load`."""
     folder = package(settings, model, weights)
     return partial(Worker, settings.python, "ours", folder=folder, pipeline=_pipeline(model), **options)
+
+
+def ours_on_their_graphs(settings: Settings, model: str) -> Starter:
+    return partial(Worker, settings.python, "ours", folder=_optimum_folder(settings, model), pipeline=_pipeline(model))
 
 
 def optimum_intel(settings: Settings, model: str) -> Starter:
@@ -103,3 +113,11 @@ def genai(settings: Settings, model: str) -> Starter:
 def llama_cpp(settings: Settings, model: str) -> Starter:
     imports = peers.llama_cpp(settings.work)
     return partial(Worker, sys.executable, "llama", imports, folder=_gguf_folder(settings, model), threads=CORES)
+
+
+def faster_whisper(settings: Settings, model: str) -> Starter:
+    imports, source = peers.apart(settings.work, "faster-whisper"), checkpoint(settings, model)
+    convert = [sys.executable, "-m", "ctranslate2.converters.transformers", "--model", source, "--quantization", "int8"]
+    convert += ["--copy_files", "tokenizer.json", "--output_dir"]
+    folder = kept(_folder(settings, model, "int8-ctranslate2"), lambda out: measure([*convert, out], imports))
+    return partial(Worker, sys.executable, "faster_whisper", imports, folder=folder, threads=CORES)

@@ -21,6 +21,8 @@ _PINS = {
     "torchvision": "0.29.1",
 }
 _LLAMA_CPP_NEEDS = ["diskcache==5.6.3", "sentencepiece==0.2.1"]
+APART = {"faster-whisper": ["faster-whisper==1.2.1", "ctranslate2==4.9.4"]}
+"""Peers whose own requirements would change the harness's environment."""
 _PIP = [sys.executable, "-m", "pip"]
 
 
@@ -30,6 +32,11 @@ def install_missing() -> None:
     if missing:
         print(f"installing {' '.join(missing)}", file=sys.stderr)
         measure([*_PIP, "install", *missing])
+
+
+def apart(work: Path, name: str) -> Path:
+    """A folder to import one of `APART` from."""
+    return kept(work / name, lambda folder: measure([*_PIP, "install", "--no-deps", "--target", folder, *APART[name]]))
 
 
 def llama_cpp_source(work: Path) -> Path:

@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 
 from benchmarks.names import LLAMA_CPP
-from benchmarks.peers import LLAMA_CPP_PYTHON
+from benchmarks.peers import APART, LLAMA_CPP_PYTHON
 from benchmarks.processes import Sample
 
 RESULTS = Path(__file__).with_name("results.json")
@@ -89,6 +89,8 @@ def record(result: Result, pythons: dict[str, str]) -> Record:
     versions = {side: dict(_versions(python)) for side, python in pythons.items()}
     if LLAMA_CPP in result.samples:
         versions["peers"]["llama-cpp-python"] = LLAMA_CPP_PYTHON
+    for name in result.samples.keys() & APART.keys():
+        versions["peers"] |= dict(pin.split("==") for pin in APART[name])
     return {
         "description": result.description,
         "date": date.today().isoformat(),

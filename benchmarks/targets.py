@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from benchmarks.names import (
+    FASTER_WHISPER,
     GENAI,
     HOST,
     LLAMA_CPP,
@@ -12,6 +13,7 @@ from benchmarks.names import (
     OPTIMUM,
     OURS,
     REFERENCE,
+    THEIR_GRAPHS,
     TRANSFORMERS,
 )
 from benchmarks.report import Record
@@ -75,6 +77,9 @@ TARGETS = [
     Target("SmolLM2, decoding, no prompt lookup", "text", NO_LOOKUP, LLAMA_CPP, 1, "token_ms"),
     Target("SmolLM2, 8 callers", "text-callers", OURS, GENAI, 1, "tokens_per_second"),
     Target("SmolLM2, 8 callers", "text-callers", OURS, ONE_CALLER, 2.5, "tokens_per_second"),
+    Target("whisper-base, a minute of speech", "whisper", OURS, GENAI, 1),
+    Target("whisper-base, on the peer's own graphs", "whisper", THEIR_GRAPHS, GENAI, 1),
+    Target("whisper-base, a minute of speech", "whisper", OURS, FASTER_WHISPER, None),
     Target("Fused preprocessing, 1 MP", "preprocessing-1mp", OURS, HOST, 1),
     Target("Fused preprocessing, 12 MP", "preprocessing-12mp", OURS, HOST, None),
     Target("SmolVLM, export to int8", "export", OURS, OPTIMUM, None),

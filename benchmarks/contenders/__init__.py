@@ -5,6 +5,7 @@ so that it runs in an environment that holds only the contender. Decoding is gre
 
 - `ask(prompt, images, max_new_tokens)`: one turn of a chat. Reading and preprocessing the files is part of the job.
 - `complete(prompts, tokens)`: exactly that many tokens after each prompt, taken as it is. Several run at once.
+- `transcribe(path)`: a WAV file of English at 16 kHz, with timestamps.
 
 They return a dict of figures. Its `seconds` run to the first token; left out, they are those of the whole call.
 """

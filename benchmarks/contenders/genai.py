@@ -1,5 +1,7 @@
 """openvino.genai, with its default backend."""
 
+import wave
+
 import numpy as np
 import openvino as ov
 import openvino_genai
@@ -20,6 +22,11 @@ class GenAI:
         options = {"max_new_tokens": tokens, "ignore_eos": True, "apply_chat_template": False, "do_sample": False}
         figures = _figures(self._pipe.generate(prompts, **options))
         return figures if len(prompts) == 1 else {"tokens": figures["tokens"]}
+
+    def transcribe(self, path: str) -> Figures:
+        with wave.open(path) as file:
+            samples = np.frombuffer(file.readframes(file.getnframes()), np.int16) / 32768
+        return {"answer": str(self._pipe.generate(samples.tolist(), language="<|en|>", return_timestamps=True))}
 
 
 def _figures(result: openvino_genai.DecodedResults) -> Figures:

@@ -29,6 +29,11 @@ class Ours:
         with ThreadPoolExecutor(len(prompts)) as callers:
             return {"tokens": sum(figures["tokens"] for figures in callers.map(call, prompts))}
 
+    def transcribe(self, path: str) -> Figures:
+        return {
+            "answer": str(self._pipe.generate(path, language="en", return_timestamps=True, fallback_temperatures=()))
+        }
+
 
 def _figures(result: Any) -> Figures:
     usage = result.usage
