@@ -1,11 +1,65 @@
-"""To be written."""
+"""Translate a text with a Marian model."""
 
+import json
+import sys
+import warnings
 from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
+
+from ovgenai.cli import flags
+from ovgenai.errors import InputError
+from ovgenai.pipelines.translation import TranslationPipeline, checked_texts
+from ovgenai.runtime.results import DecodedResults, GenerationFinishReason
+
+_OPTIONS = ("language", "source_language", "split_sentences", "num_beams", "max_new_tokens")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    pass
+    flags.add_model(parser)
+    parser.add_argument("text", metavar="TEXT", help="of any length; - reads standard input")
+    add = parser.add_argument_group("translating").add_argument
+    add("--language", metavar="CODE", help="the target, for a model that takes >>CODE<< tags")
+    add("--source-language", metavar="CODE", help="whose abbreviations end no sentence (default: the model's, or en)")
+    add("--no-split", action="store_false", default=None, dest="split_sentences", help="take each line as a sentence")
+    add("--beams", type=flags.positive, dest="num_beams", metavar="N", help="(default: the model's)")
+    add("--max-new-tokens", type=flags.positive, metavar="N", help="for each sentence (default: the model's)")
+    flags.add_json(parser)
+    flags.add_output(parser)
+    flags.add_loading(parser)
 
 
 def main(arguments: Namespace) -> None:
-    pass
+    texts = checked_texts(_standard_input() if arguments.text == "-" else arguments.text)
+    with flags.output(arguments) as write:
+        pipeline = TranslationPipeline(arguments.model, arguments.device, **flags.load_options(arguments))
+        result = pipeline.generate(texts, **flags.given(arguments, _OPTIONS))
+        text = json.dumps(_as_json(result), ensure_ascii=False) if arguments.json else result.texts[0]
+        write(text if not text or text.endswith("\n") else f"{text}\n")
+    if result.finish_reasons[0] is GenerationFinishReason.LENGTH:
+        warnings.warn("The token limit cut the translation of a sentence, so some text may be missing.", stacklevel=1)
+    flags.print_profile(arguments, pipeline)
+
+
+def _standard_input() -> str:
+    try:
+        return sys.stdin.read().removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        raise InputError(f"Standard input is not UTF-8 ({error.reason}). Convert it first.") from error
+
+
+def _as_json(result: DecodedResults) -> dict[str, object]:
+    metrics = result.perf_metrics
+    timing = {
+        "load_ms": metrics.load_time,
+        "ttft_ms": metrics.get_ttft().mean,
+        "tpot_ms": metrics.get_tpot().mean,
+        "total_ms": metrics.get_generate_duration().mean,
+    }
+    return {
+        "text": result.texts[0],
+        "token_ids": result.token_ids[0],
+        "score": result.scores[0],
+        "finish_reason": result.finish_reasons[0].name.lower(),
+        "usage": asdict(result.usage),
+        "timing": {name: round(value, 2) for name, value in timing.items()},
+    }

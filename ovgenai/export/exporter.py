@@ -19,6 +19,7 @@ from ovgenai.export.calibration import Calibrator, Prompter
 from ovgenai.export.calibration_data import CalibrationData
 from ovgenai.export.checkpoint import Checkpoint, Tensors, refuse_quantised, write_checkpoint
 from ovgenai.export.fine_tune import Parts
+from ovgenai.export.foreign import as_checkpoint
 from ovgenai.export.front_end import Component, FrontEnd
 from ovgenai.export.merging import MergedCheckpoint
 from ovgenai.export.native import NativeFrontEnd
@@ -26,7 +27,7 @@ from ovgenai.export.optimum import OptimumFrontEnd
 from ovgenai.export.options import ExportOptions
 from ovgenai.export.report import Report
 from ovgenai.export.source import Source
-from ovgenai.export.tokenizer import FROM_BASE, check_has_tokenizer, converting_tokenizer
+from ovgenai.export.tokenizer import FROM_BASE, check_has_tokenizer, converting_tokenizer, copying_tokenizer
 from ovgenai.families.registry import FAMILIES, TEXT_FAMILIES, VISION_FAMILIES, family_name
 from ovgenai.graphs.quantize import WeightFormat
 from ovgenai.graphs.split import split_decoder
@@ -60,6 +61,19 @@ def export(
     prompter: Prompter,
     progress: bool,
 ) -> None:
+    with as_checkpoint(source.folder) as folder:
+        _export(replace(source, folder=folder), target, options, data, smoke_run, prompter, progress)
+
+
+def _export(
+    source: Source,
+    target: Path,
+    options: ExportOptions,
+    data: CalibrationData | None,
+    smoke_run: Callable[[Package], None],
+    prompter: Prompter,
+    progress: bool,
+) -> None:
     parts = Parts.find(source, options)
     refuse_quantised(Settings.read(parts.weights.folder / "config.json"))
     with parts.gathered() as files:
@@ -73,7 +87,8 @@ def export(
             for name in _COPIED:
                 if (files / name).exists():
                     shutil.copyfile(files / name, folder / name)
-            with converting_tokenizer(files, folder):
+            kept = front.architecture.tokenizer_files if isinstance(front, NativeFrontEnd) else ()
+            with copying_tokenizer(kept, files, folder) if kept else converting_tokenizer(files, folder):
                 if calibrator:
                     (exact := folder.with_name("f32")).mkdir()  # it goes with the staging folder
                     components, _ = _save_graphs(calibrator.front.graphs(WeightFormat("f32")), exact, 1)

@@ -16,12 +16,13 @@ from ovgenai.export.options import ExportOptions
 from ovgenai.export.source import Source, find_source, is_exported
 from ovgenai.export.tokenizer import FROM_BASE, VOCABULARIES
 from ovgenai.export.tower_folder import find_tower_files, join_tower, tower_files
+from ovgenai.families.marian import SOURCE_PIECES, TARGET_IDS, TARGET_PIECES
 from ovgenai.package.peft import ADAPTER_CONFIG
 from ovgenai.settings import Settings
 
 _TEMPLATES = ("chat_template.jinja", "chat_template.json")
 _TOKENIZER_CONFIG = "tokenizer_config.json"
-_WITH_VOCABULARY = (*VOCABULARIES, "merges.txt", "added_tokens.json")
+_WITH_VOCABULARY = (*VOCABULARIES, "merges.txt", "added_tokens.json", SOURCE_PIECES, TARGET_PIECES, TARGET_IDS)
 _OTHERS = (
     *("generation_config.json", _TOKENIZER_CONFIG, "special_tokens_map.json"),
     *("preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json"),

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ovgenai.errors import ModelError
+from ovgenai.export.foreign import foreign_downloads
 from ovgenai.export.tower_folder import tower_files
 from ovgenai.package.manifest import CROSS_DECODER, DECODER, MANIFEST, TEXT_DECODER, UNFINISHED, graph_path
 from ovgenai.package.peft import ADAPTER_CONFIG
 from ovgenai.settings import Settings
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
-_SMALL = ["*.json", "*.jinja", "*.txt", "*.model"]
+_SMALL = ["*.json", "*.jinja", "*.txt", "*.model", "*.spm"]
 _WEIGHTS = ["*.safetensors", "openvino_*.xml", "openvino_*.bin"]
 _PICKLED_WEIGHTS = ["pytorch_model.bin", "pytorch_model-*-of-*.bin"]
 _UNWANTED = ["*/*", "consolidated*"]
@@ -64,9 +65,9 @@ def find_source(model: str, *, weights: bool = True, ref: str | None = None) -> 
     folder = _download(model, _SMALL + _WEIGHTS if weights else _SMALL, ref, _UNWANTED)
     further = [glob.escape(name) for name in tower_files(folder)]
     if weights and not any(folder.glob("*.safetensors")) and not is_exported(folder):
-        further += _PICKLED_WEIGHTS
+        further += _PICKLED_WEIGHTS + foreign_downloads(folder)
     if further:
-        _download(model, further, folder.name, [])  # of the same commit
+        _download(model, further, folder.name, ["*.optimizer.npz"])  # of the same commit
     return Source(model, folder, folder.name, ref)
 
 

@@ -5,6 +5,7 @@ openvino-tokenizers patches OpenVINO's classes for good.
 """
 
 import json
+import shutil
 import sys
 import warnings
 from collections.abc import Iterator
@@ -36,6 +37,16 @@ _QUIET = {"USE_TORCH": "0", "USE_TF": "0", "USE_FLAX": "0", "TRANSFORMERS_VERBOS
 def check_has_tokenizer(source: Path) -> None:
     if not any((source / name).exists() for name in VOCABULARIES):
         raise ModelError(f"{source} has no tokenizer.json. {FROM_BASE}")
+
+
+@contextmanager
+def copying_tokenizer(names: tuple[str, ...], source: Path, target: Path) -> Iterator[None]:
+    """For a model whose runtime reads its tokenizer's own files."""
+    for name in names:
+        if not (source / name).is_file():
+            raise ModelError(f"{source} has no {name}. {FROM_BASE}")
+        shutil.copyfile(source / name, target / name)
+    yield
 
 
 @contextmanager

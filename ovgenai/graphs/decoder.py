@@ -73,25 +73,27 @@ class DecoderGraph:
     def finish(self, logits: Node) -> ov.Model:
         return build_model("decoder", {"logits": logits}, self.inputs, self._sinks)
 
+    def zeros(self, *form: int) -> Node:
+        """With a row for each sequence."""
+        return op.broadcast(f32(0), shape(self._batch, *form))
+
     def carried(self, name: str, initial: Node, update: Callable[[Node], Node], form: Sequence[int] = ()) -> Node:
         """A state with a row for each sequence, which follows the beams. Returns it as `update` leaves it."""
-        variable = _variable(name, ov.PartialShape(form) if form else initial.get_output_partial_shape(0))
+        variable = _variable(name, initial, form)
         present = update(op.gather(op.read_value(initial, variable), self._beams, i64(0)))
         self._sinks.append(op.assign(present, variable))
         return present
 
     def computed_once(self, name: str, value: Node) -> Node:
         """`value` as it was in a sequence's first call. The plugins then skip the nodes that made it."""
-        variable = _variable(name, value.get_output_partial_shape(0))
+        variable = _variable(name, value)
         self._sinks.append(op.assign(kept := op.read_value(value, variable), variable))
         return kept
 
     def _remember(self, layer: int, kind: str, new: Node, query_heads: int) -> Node:
         heads, size = (new.get_output_partial_shape(0)[axis].get_length() for axis in (1, 3))
-        name, empty = f"past_key_values.{layer}.{kind}present.{layer}.{kind}", shape(self._batch, heads, 0, size)
-        present = self.carried(
-            name, op.broadcast(f32(0), empty), lambda past: op.concat([past, new], 2), [-1, heads, -1, size]
-        )
+        name, empty = f"past_key_values.{layer}.{kind}present.{layer}.{kind}", self.zeros(heads, 0, size)
+        present = self.carried(name, empty, lambda past: op.concat([past, new], 2), [-1, heads, -1, size])
         if heads == query_heads:
             return present
         copies = i64([1, 1, query_heads // heads, 1, 1])
@@ -122,9 +124,10 @@ class DecoderGraph:
         return op.equal(queries, unsqueeze(keys, 1, 2))
 
 
-def _variable(name: str, form: ov.PartialShape) -> Variable:
+def _variable(name: str, initial: Node, form: Sequence[int] = ()) -> Variable:
     info = VariableInfo()
-    info.variable_id, info.data_shape, info.data_type = name, form, ov.Type.f32
+    info.variable_id, info.data_type = name, initial.get_output_element_type(0)
+    info.data_shape = ov.PartialShape(form) if form else initial.get_output_partial_shape(0)
     return Variable(info)
 
 

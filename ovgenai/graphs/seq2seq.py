@@ -7,7 +7,7 @@ import openvino.opset15 as op
 
 from ovgenai.graphs.blocks import MASKED, Activation, join_heads, layer_norm, linear, mlp, split_heads
 from ovgenai.graphs.decoder import DecoderGraph
-from ovgenai.graphs.ops import Node, dim, f32, i64, parameter, reshape, unsqueeze, width
+from ovgenai.graphs.ops import Node, arange, dim, f32, i64, parameter, pick, reshape, shape, unsqueeze, width
 from ovgenai.graphs.weights import Weights
 
 SOURCE, SOURCE_MASK = "encoder_hidden_states", "encoder_attention_mask"
@@ -28,18 +28,39 @@ class CrossDecoderGraph(DecoderGraph):
         self.inputs.append(self.source)
         if is_batched:
             self.inputs.append(seen := parameter(SOURCE_MASK, [-1, -1], "i64"))
-            self._source_mask = self.carried("source_mask", padding_mask(seen), lambda past: past)
+            self._source_mask = padding_mask(seen)
+            self._seats, self._seat_count = self._seat_by_source()
 
     def attend_source(self, layer: int, q: Node, k: Node, v: Node, heads: int) -> Node:
-        """`k` and `v` are made from `source`. None of the three has its heads split yet."""
-        names = (f"past_key_values.{layer}.encoder.{kind}" for kind in ("key", "value"))
-        parts = zip(names, (split_heads(k, heads), split_heads(v, heads)), strict=True)
-        if self._source_mask is not None:
-            k, v = (self.carried(name, part, lambda past: past) for name, part in parts)
-            return join_heads(op.scaled_dot_product_attention(split_heads(q, heads), k, v, self._source_mask))
-        k, v = (self.computed_once(name, part) for name, part in parts)
-        as_one_row = split_heads(reshape(q, 1, -1, width(q)), heads)  # so that beams read the source once
-        return reshape(join_heads(op.scaled_dot_product_attention(as_one_row, k, v)), dim(q, 0), -1, width(q))
+        """`k` and `v` are made from `source`. None of the three has its heads split yet.
+
+        The rows of one source attend as one row, so that its keys and values are read once and never copied.
+        """
+        k, v = (
+            self.computed_once(f"past_key_values.{layer}.encoder.{kind}", split_heads(part, heads))
+            for kind, part in (("key", k), ("value", v))
+        )
+
+        def attend(q: Node, sources: int | Node) -> Node:
+            as_one_row = split_heads(reshape(q, sources, -1, width(q)), heads)
+            y = op.scaled_dot_product_attention(as_one_row, k, v, self._source_mask)
+            return reshape(join_heads(y), dim(q, 0), -1, width(q))
+
+        if self._source_mask is None:
+            return attend(q, 1)
+        empty = op.broadcast(f32(0), shape(self._seat_count, dim(q, 1), width(q)))
+        return pick(attend(op.scatter_update(empty, self._seats, q, i64(0)), dim(self.source, 0)), self._seats)
+
+    def _seat_by_source(self) -> tuple[Node, Node]:
+        """Each row's place in a grid with a line for each source, and the size of that grid. Rows fork and end."""
+        sources = dim(self.source, 0)
+        owners = op.convert(self.carried("source_rows", arange(sources, "i32"), lambda past: past), "i64")
+        rows = arange(dim(owners, 0))
+        is_sibling = op.equal(unsqueeze(owners, 1), unsqueeze(owners, 0))
+        is_elder = op.logical_and(is_sibling, op.greater(unsqueeze(rows, 1), unsqueeze(rows, 0)))
+        ranks = op.reduce_sum(op.convert(is_elder, "i64"), i64([1]))
+        line = op.reduce_max(ranks, i64([0]), keep_dims=True) + i64(1)
+        return owners * line + ranks, sources * line
 
 
 @dataclass(frozen=True)
