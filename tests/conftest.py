@@ -3,7 +3,11 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
+import threading
 from contextlib import contextmanager
+from unittest import mock
 
 import pytest
 from hypothesis import settings
@@ -13,6 +17,14 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # for torch, since two test proce
 
 settings.register_profile("quick", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("quick")
+
+CONVERTER = """
+import json, pathlib, sys
+replies, sys.stdout = sys.stdout, sys.stderr
+for line in sys.stdin:
+    from ovgenai.export.tokenizer import _convert
+    print(_convert(*map(pathlib.Path, json.loads(line))), file=replies, flush=True)
+"""
 
 
 def _once(make):
@@ -38,22 +50,28 @@ def export_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def tokenizers_converted_once(tmp_path_factory):
-    """Converting a tokenizer takes most of a tiny export's time, and many checkpoints share one."""
+    """Starting the converter takes most of a tiny export's time. Here one process serves all, and each only once."""
     from ovgenai.export import exporter, tokenizer
 
-    converted = {}
+    converted, command = {}, [sys.executable, "-c", CONVERTER]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "encoding": "utf-8"}
 
     @contextmanager
     def converting(source, target):
-        key = tuple(path.read_bytes() for path in sorted(source.glob("*token*.json")))
-        if key not in converted:
-            with tokenizer.converting_tokenizer(source, folder := tmp_path_factory.mktemp("tokenizer")):
-                pass
-            converted[key] = folder
+        key = tuple(path.read_bytes() for path in sorted([*source.glob("*token*.*"), *source.glob("vocab.*")]))
+        with lock:
+            if key not in converted:
+                folder = tmp_path_factory.mktemp("tokenizer")
+                print(json.dumps([str(source), str(folder)]), file=converter.stdin, flush=True)
+                if converter.stdout.readline() != "{}\n":  # let the product say what is wrong
+                    with tokenizer.converting_tokenizer(source, folder):
+                        pass
+                converted[key] = folder
         yield
         shutil.copytree(converted[key], target, dirs_exist_ok=True)
 
-    with pytest.MonkeyPatch.context() as patch:
+    lock, environment = threading.Lock(), os.environ | tokenizer._QUIET
+    with subprocess.Popen(command, env=environment, **pipes) as converter, pytest.MonkeyPatch.context() as patch:
         patch.setattr(exporter, "converting_tokenizer", converting)
         yield
 
@@ -87,7 +105,8 @@ def package(checkpoint, tmp_path_factory):
     @_once
     def export(source, weights):
         folder = tmp_path_factory.mktemp(f"{source.name}-{weights}-") / "package"
-        ovgenai.export_model(source, folder, weights=weights, progress=False)
+        with mock.patch("ovgenai.pipelines.exporting.smoke_run"):  # the test that asked for it runs it
+            ovgenai.export_model(source, folder, weights=weights, progress=False)
         return folder
 
     return lambda name, weights="f32", **overrides: export(checkpoint(name, **overrides), weights)

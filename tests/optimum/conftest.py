@@ -36,7 +36,8 @@ def theirs(source, tmp_path_factory):
 
     def job(name, output, **options):
         task = "image-text-to-text" if name in tiny.VISION else "text-generation-with-past"
-        task = "automatic-speech-recognition-with-past" if name == "whisper" else task
+        if name == "whisper":
+            task, options["nb_max_frames"] = "automatic-speech-recognition-with-past", 200
         return {"model_name_or_path": str(source(name)), "output": str(root / output), "task": task, **options}
 
     jobs = [job(name, name, convert_tokenizer=name in FOR_GENAI) for name in EXPORTED]
