@@ -16,6 +16,8 @@ _STAGES = (
     "tokenization",
     "preprocessing",
     "vision_encoding",
+    "features",
+    "audio_encoding",
     "pruning",
     "prefill",
     "decode",
@@ -43,7 +45,7 @@ def main(arguments: Namespace) -> None:
     plain = {"encoder_cache": False, "prefix_cache": False, "prompt_lookup": False}
     pipeline = VLMPipeline(arguments.model, arguments.device, **flags.load_options(arguments) | plain)
     _, *results = (
-        pipeline.generate(arguments.prompt, arguments.image, videos=arguments.video, **options)
+        pipeline.generate(arguments.prompt, arguments.image, videos=arguments.video, audios=arguments.audio, **options)
         for _ in range(arguments.repeats + 1)
     )
     report = _report(results)

@@ -1,4 +1,4 @@
-"""Hold a conversation. In it, `/image FILE` and `/video FILE` attach; also `/undo`, `/clear` and `/quit`."""
+"""Hold a conversation. In it, `/image`, `/video` and `/audio` attach a file; also `/undo`, `/clear` and `/quit`."""
 
 import sys
 from argparse import ArgumentParser, Namespace
@@ -11,6 +11,8 @@ from ovgenai.cli.run import Printer
 from ovgenai.errors import InputError
 from ovgenai.pipelines.vlm import VLMPipeline
 from ovgenai.runtime.history import ChatHistory
+
+_KINDS = ("image", "video", "audio")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -25,7 +27,7 @@ def main(arguments: Namespace) -> None:
     chat = _Chat(
         VLMPipeline(arguments.model, arguments.device, **flags.load_options(arguments)), arguments.system, options
     )
-    for kind in ("image", "video"):
+    for kind in _KINDS:
         for path in getattr(arguments, kind):
             chat.attach(kind, path)
     for line in _lines():
@@ -59,14 +61,15 @@ class _Chat:
 
     def handle(self, line: str) -> None:
         command, _, argument = line.partition(" ")
-        if command in ("/image", "/video"):
+        if command.startswith("/") and command[1:] in _KINDS:
             self.attach(command[1:], argument.strip().strip("\"'"))  # terminals quote a file that is dropped on them
         elif line == "/clear":
             self._history, self._attached = ChatHistory(self._opening), []
         elif line == "/undo":
             self._history.set_messages(self._history.get_messages()[: max(len(self._opening), len(self._history) - 2)])
         elif command.startswith("/") and command[1:].isalpha():
-            raise InputError(f"There is no command {command}. Use /image FILE, /video FILE, /undo, /clear or /quit.")
+            known = "/image FILE, /video FILE, /audio FILE, /undo, /clear or /quit"
+            raise InputError(f"There is no command {command}. Use {known}.")
         else:
             self._ask(line)
 
@@ -74,15 +77,16 @@ class _Chat:
         if not path:
             raise InputError(f"/{kind} needs a file's path.")
         file = Path(path).expanduser()
-        self.pipeline.plan([file] * (kind == "image"), videos=[file] * (kind == "video"), **self._options)
+        options: dict[str, Any] = {f"{kind}s": [file], **self._options}
+        self.pipeline.plan(**options)
         self._attached.append((kind, file))
 
     def _ask(self, text: str) -> None:
         attached, self._attached, printer = self._attached, [], Printer()
-        images, videos = ([file for kind, file in attached if kind == wanted] for wanted in ("image", "video"))
+        media: dict[str, Any] = {f"{wanted}s": [file for kind, file in attached if kind == wanted] for wanted in _KINDS}
         self._history.append({"role": "user", "content": text})
         try:
-            result = self.pipeline.generate(self._history, images, videos=videos, streamer=printer, **self._options)
+            result = self.pipeline.generate(self._history, streamer=printer, **media | self._options)
         except BaseException:
             self._history.pop()
             raise

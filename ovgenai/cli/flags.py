@@ -14,7 +14,7 @@ from ovgenai.export.options import FRONTENDS, WEIGHTS
 from ovgenai.families.base import DETAILS
 from ovgenai.package.files import replacing
 from ovgenai.pipelines.exporting import EXPORT_OPTIONS
-from ovgenai.runtime.attachments import Attachment, attach_images, attach_videos
+from ovgenai.runtime.attachments import Attachment, attach_audios, attach_images, attach_videos
 from ovgenai.runtime.budget import AUTO_BUDGET
 from ovgenai.runtime.config import GenerationConfig
 from ovgenai.runtime.options import PREPROCESSING, RESIZES
@@ -99,10 +99,11 @@ def print_profile(arguments: Namespace, pipeline: _Profiled) -> None:
 
 
 def add_media(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("pictures and video").add_argument
+    add = parser.add_argument_group("pictures, video and audio").add_argument
     add("--image", action="append", default=[], metavar="FILE", help="a picture, PDF or TIFF; repeat for more")
     add("--pages", metavar="LIST", help="of each PDF and TIFF, such as 1-3,7 (default: all)")
     add("--video", action="append", default=[], metavar="FILE", help="a video; repeat for more")
+    add("--audio", action="append", default=[], metavar="FILE", help="a recording, for a model that hears; repeatable")
     add("--fps", type=float, metavar="N", help="frames to take from each second (default: the model's)")
     add("--max-frames", type=positive, metavar="N", help="frames to take from each video (default: the model's)")
     add("--detail", choices=DETAILS, help="how finely pictures are seen (default: auto)")
@@ -121,7 +122,8 @@ def media_options(arguments: Namespace) -> dict[str, Any]:
 def attachments(arguments: Namespace, config: GenerationConfig) -> list[Attachment]:
     """Opens the files, so that a slip in an option or a name does not cost a download and an export."""
     config.validate()
-    return attach_videos(arguments.video, None, config) + attach_images(arguments.image, config)
+    seen = attach_videos(arguments.video, None, config) + attach_images(arguments.image, config)
+    return seen + attach_audios(arguments.audio, config)
 
 
 def add_generation(parser: ArgumentParser) -> None:

@@ -1,4 +1,4 @@
-"""Show a model's components, inputs, fusions and sizes, and what pictures would cost."""
+"""Show a model's components, inputs, fusions and sizes, and what pictures and audio would cost."""
 
 import json
 from argparse import ArgumentParser, Namespace
@@ -10,7 +10,7 @@ from ovgenai.errors import InputError
 from ovgenai.families.registry import read_sight
 from ovgenai.pipelines.exporting import open_package
 from ovgenai.runtime.config import GenerationConfig
-from ovgenai.runtime.costs import media_costs
+from ovgenai.runtime.costs import AudioCost, media_costs
 from ovgenai.runtime.inspection import describe_package
 
 
@@ -23,10 +23,17 @@ def main(arguments: Namespace) -> None:
     config = GenerationConfig(**flags.media_options(arguments))
     media = flags.attachments(arguments, config)
     package = open_package(arguments.model, flags.export_options(arguments))
-    if not (sight := read_sight(package.folder)) and media:
+    if not (sight := read_sight(package.folder)) and media and not arguments.audio:
         raise InputError(f"{arguments.model} is a text model, so it takes no pictures.")
-    costs = media_costs(sight, media, config.max_visual_tokens) if sight else []
-    report = describe_package(package) | {"pictures": [asdict(cost) for cost in costs]}
+    costs = media_costs(sight, media, config.max_visual_tokens) if media else []
+    report = describe_package(package) | {
+        "pictures": [asdict(cost) for cost in costs if not isinstance(cost, AudioCost)],
+        "recordings": [
+            {"name": cost.name, "seconds": cost.seconds, "audio_tokens": cost.audio_tokens}
+            for cost in costs
+            if isinstance(cost, AudioCost)
+        ],
+    }
     print(json.dumps(report, ensure_ascii=False) if arguments.json else _as_text(report))
 
 
@@ -47,4 +54,6 @@ def _as_text(report: dict[str, Any]) -> str:
         lines += ["", f"{picture['name']}: {steps}, {frames}{tiles}, {picture['visual_tokens']} visual tokens"]
     if len(report["pictures"]) > 1:
         lines += ["", f"In all: {sum(picture['visual_tokens'] for picture in report['pictures'])} visual tokens"]
+    for recording in report["recordings"]:
+        lines += ["", "{name}: {seconds:.1f} s, {audio_tokens} audio tokens".format(**recording)]
     return "\n".join(lines)

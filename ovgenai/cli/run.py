@@ -29,7 +29,8 @@ def main(arguments: Namespace) -> None:
         raise InputError("--show-kept has nothing to show. Add --prune or --prune-static.")
     pipeline = VLMPipeline(arguments.model, arguments.device, **flags.load_options(arguments))
     printer = None if arguments.json else Printer()
-    result = pipeline.generate(arguments.prompt, arguments.image, videos=arguments.video, streamer=printer, **options)
+    options |= {"videos": arguments.video, "audios": arguments.audio}
+    result = pipeline.generate(arguments.prompt, arguments.image, streamer=printer, **options)
     if printer:
         printer.end(result)
     else:

@@ -17,6 +17,7 @@ from ovgenai.settings import Settings
 
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
 _PICKLED = ("pytorch_model.bin", "pytorch_model.bin.index.json")
+_WRAPPED = ".base_layer"
 _NOT_NEEDED = re.compile(r"(\.inv_freq|\.position_ids|\.attn\.(masked_)?bias|(^|\.)lm_head\.weight)$")
 """Buffers that older releases saved, and the copy of a tied head."""
 
@@ -34,18 +35,35 @@ def refuse_quantised(config: Settings) -> None:
 
 
 class Checkpoint(TensorFiles):
+    """A module that PEFT wrapped keeps its tensors under `base_layer`. Here they go by the module's own name."""
+
     def __init__(self, folder: Path) -> None:
         super().__init__(_weight_files(folder))
-        self.origin = str(folder)
+        self.folder, self.origin = folder, str(folder)
+        self._saved_as = {name.replace(f"{_WRAPPED}.", "."): name for name in super().__iter__()}
         self.on_read: Callable[[int], object] = lambda values: None
         self._unread = {name for name in self if not _NOT_NEEDED.search(name)}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._saved_as)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._saved_as
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return super().shape(self._saved_as[name])
+
+    @property
+    def wrapped_modules(self) -> list[str]:
+        ending = f"{_WRAPPED}.weight"
+        return [name.removesuffix(ending) for name in self._saved_as.values() if name.endswith(ending)]
 
     @property
     def values(self) -> int:
         return sum(prod(self.shape(name)) for name in self)
 
     def read(self, name: str, rows: slice = slice(None)) -> np.ndarray:
-        values = super().read(name, rows)
+        values = super().read(self._saved_as[name], rows)
         self._unread.discard(name)
         self.on_read(values.size)
         return values

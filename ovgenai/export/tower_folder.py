@@ -1,4 +1,7 @@
-"""Yi-VL keeps its vision tower's settings in a subfolder. A package has them where other families do."""
+"""What checkpoints keep in subfolders: Phi-4-multimodal's LoRAs, and the settings of Yi-VL's vision tower.
+
+A package has those settings where other families do.
+"""
 
 import json
 from collections.abc import Mapping
@@ -6,8 +9,9 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from ovgenai.errors import ModelError
-from ovgenai.families.registry import family_name
+from ovgenai.families.registry import VISION_FAMILIES, family_name
 from ovgenai.families.yi_vl import refuse_other_projectors
+from ovgenai.package.peft import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from ovgenai.settings import Settings
 
 _KEY, _CONFIG, _PROCESSOR = "mm_vision_tower", "config.json", "preprocessor_config.json"
@@ -25,6 +29,14 @@ def tower_files(folder: Path) -> list[str]:
     if path.anchor or not path.parts or ".." in path.parts:
         raise config.error(_KEY, f"is {config.values[_KEY]!r}, which is not a folder inside the checkpoint")
     return [f"{path.as_posix()}/{name}" for name in (_CONFIG, _PROCESSOR)]
+
+
+def lora_files(folder: Path) -> list[str]:
+    """Those in a checkpoint's subfolders that an export would read. Most checkpoints have none."""
+    config = Settings.read(folder / "config.json", optional=True)
+    family = VISION_FAMILIES.get(family_name(config)) if "model_type" in config else None
+    apart = [mode for mode in (family.modes if family else ()) if f"{mode}_lora" not in config]
+    return [f"{mode}-lora/{name}" for mode in apart for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS)]
 
 
 def find_tower_files(names: list[str], folders: list[Path], remedy: str) -> list[Path]:

@@ -8,6 +8,7 @@ import numpy as np
 import openvino as ov
 
 from ovgenai.errors import InputError
+from ovgenai.families.hearing import Hearing
 from ovgenai.families.plans import Layout, Plan, Tile
 from ovgenai.families.video import VideoFormat
 from ovgenai.graphs.columns import PLAIN, Columns
@@ -72,7 +73,9 @@ class VisionFamily(ABC):
     placeholder_repeats = 1
     """How many times over the template writes it."""
     template_takes_parts = True
-    """Otherwise a message's content is one string, in which each picture ends a line."""
+    """Otherwise a message's content is one string."""
+    media_end_lines = True
+    """In that string."""
     template_takes_text_parts = True
     """Otherwise a message without pictures is one string."""
     template = ""
@@ -81,6 +84,8 @@ class VisionFamily(ABC):
     """Control tokens that end an answer, where released configs leave them out."""
     stop_strings: tuple[str, ...] = ()
     """What ends an answer, where no token does."""
+    modes: tuple[str, ...] = ()
+    """The ways in which the model can run. A checkpoint may bring a LoRA for each."""
     columns = PLAIN
     unused_tensors = ""
     """As in `Blueprint`."""
@@ -119,3 +124,11 @@ class VisionFamily(ABC):
     def video_format(self, processor: Settings) -> VideoFormat:
         """`processor` holds the settings of the checkpoint's video processor."""
         return VideoFormat(self)
+
+    def hearing(self, processor: Settings) -> Hearing | None:
+        """For a model that takes audio too. `processor` holds the settings of its feature extractor."""
+        return None
+
+    def mode(self, *, sees: bool, hears: bool) -> str | None:
+        """The one of `modes`, if any, for a prompt that has pictures or audio."""
+        return None

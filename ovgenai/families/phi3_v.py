@@ -117,6 +117,10 @@ class Phi3V(VisionFamily):
 
 def crops_then_overview(crops: Size, grid: Size) -> tuple[int, ...]:
     """A plan's order, where the overview is the last tile and the encoder's marks are `sub_GN` and `glb_GN`."""
-    table = mosaic(0, crops, grid)
+    return table_then_overview(mosaic(0, crops, grid), grid)
+
+
+def table_then_overview(table: np.ndarray, grid: Size) -> tuple[int, ...]:
+    """The same, from the crops' tokens as they lie on the picture."""
     overview = mosaic(table.size, Size(1, 1), grid)
     return (*with_newlines(table, _NEWLINE), _SEPARATOR, *with_newlines(overview, _NEWLINE))

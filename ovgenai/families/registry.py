@@ -15,12 +15,14 @@ from ovgenai.families.glm import Glm
 from ovgenai.families.glm_edge_v import GlmEdgeV
 from ovgenai.families.gpt2 import GPT2
 from ovgenai.families.granite import Granite
+from ovgenai.families.hearing import Hearing
 from ovgenai.families.idefics3 import Idefics3
 from ovgenai.families.llava import Llava
 from ovgenai.families.llava_next import LlavaNext
 from ovgenai.families.marian import Marian
 from ovgenai.families.minicpmv import MiniCPMV
 from ovgenai.families.phi3_v import Phi3V
+from ovgenai.families.phi4_multimodal import Phi4Multimodal
 from ovgenai.families.pixtral import Mistral3, Pixtral
 from ovgenai.families.qwen2_vl import Qwen2VL, Qwen25VL
 from ovgenai.families.qwen3_vl import Qwen3VL
@@ -32,7 +34,7 @@ from ovgenai.graphs.columns import PLAIN
 from ovgenai.graphs.fusion import fuse_preprocessing
 from ovgenai.graphs.ops import build_model, parameter
 from ovgenai.graphs.weights import Weights
-from ovgenai.package.manifest import DECODER, EMBEDDINGS, TEXT_DECODER, VISION
+from ovgenai.package.manifest import AUDIO, DECODER, EMBEDDINGS, TEXT_DECODER, VISION
 from ovgenai.settings import Settings
 
 TEXT_FAMILIES: dict[str, TextFamilyFactory] = {
@@ -63,6 +65,8 @@ VISION_FAMILIES: dict[str, type[VisionFamily]] = {
     "minicpmv": MiniCPMV,
     "glm_edge_v": GlmEdgeV,
     "phi3_v": Phi3V,
+    "phi4_multimodal": Phi4Multimodal,
+    "phi4mm": Phi4Multimodal,
 }
 OTHER_FAMILIES: dict[str, Callable[[Path], Blueprint]] = {"whisper": Whisper, "marian": Marian}
 FAMILIES = (*VISION_FAMILIES, *TEXT_FAMILIES, *OTHER_FAMILIES)
@@ -80,19 +84,23 @@ def family_name(config: Settings) -> str:
 
 @dataclass
 class Architecture(Blueprint):
-    """A language model, perhaps with a vision tower."""
+    """A language model, perhaps with a vision tower and an audio encoder."""
 
     text: TextFamily
     vision: VisionFamily | None
+    hearing: Hearing | None = None
 
     def __post_init__(self) -> None:
         self.components = (VISION, EMBEDDINGS, DECODER) if self.vision else (TEXT_DECODER,)
+        self.components += (AUDIO,) if self.hearing else ()
         self.facts, self.unused_tensors = self.text.facts, self.vision.unused_tensors if self.vision else ""
 
     def graph(self, component: str, weights: Weights) -> ov.Model:
         text, vision = self.text, self.vision
         if vision and component == VISION:
             return fuse_preprocessing(vision.encoder(weights, text.hidden_size), vision.preprocessing)
+        if self.hearing and component == AUDIO:
+            return self.hearing.graph(weights, text.hidden_size)
         if component == EMBEDDINGS:
             ids = parameter("input_ids", [-1, -1], "i64")
             return build_model("embeddings", {"inputs_embeds": text.embed(weights, ids)}, [ids])
@@ -106,7 +114,8 @@ class Architecture(Blueprint):
         text = vision.text_config if vision else config
         if "tie_word_embeddings" in config:
             text = text.with_defaults({"tie_word_embeddings": config.values["tie_word_embeddings"]})
-        return cls(TEXT_FAMILIES[text.choice("model_type", *TEXT_FAMILIES)](text), vision)
+        hearing = vision.hearing(_processor(folder, "audio")) if vision else None
+        return cls(TEXT_FAMILIES[text.choice("model_type", *TEXT_FAMILIES)](text), vision, hearing)
 
 
 def read_blueprint(folder: Path) -> Blueprint:
@@ -116,20 +125,23 @@ def read_blueprint(folder: Path) -> Blueprint:
 
 @dataclass(frozen=True)
 class Sight:
-    """How a model takes pictures and video: all that running a package needs of its family."""
+    """How a model takes pictures, video and audio: all that running a package needs of its family."""
 
     pictures: VisionFamily
     video: VideoFormat
+    hearing: Hearing | None = None
 
     @property
     def tags(self) -> dict[str, str]:
-        return {"image": self.pictures.placeholder, "video": self.video.tag}
+        tags = {"image": self.pictures.placeholder, "video": self.video.tag}
+        return tags | ({"audio": self.hearing.tag} if self.hearing else {})
 
 
 def read_sight(folder: Path) -> Sight | None:
     """None for a text model."""
-    family = read_vision_family(folder)
-    return Sight(family, family.video_format(_processor(folder, "video"))) if family else None
+    if not (family := read_vision_family(folder)):
+        return None
+    return Sight(family, family.video_format(_processor(folder, "video")), family.hearing(_processor(folder, "audio")))
 
 
 def read_vision_family(folder: Path) -> VisionFamily | None:
@@ -139,7 +151,7 @@ def read_vision_family(folder: Path) -> VisionFamily | None:
 
 
 def _processor(folder: Path, kind: str) -> Settings:
-    """transformers 5 saves both kinds inside the processor's file. Older checkpoints have one file for both."""
+    """transformers 5 saves each kind inside the processor's file. Older checkpoints have one file for all."""
     joined, own = (
         Settings.read(folder / "processor_config.json", optional=True),
         folder / f"{kind}_preprocessor_config.json",
@@ -148,4 +160,4 @@ def _processor(folder: Path, kind: str) -> Settings:
         return joined.section(f"{kind}_processor")
     if kind == "video":
         return Settings.read(own) if own.exists() else _processor(folder, "image")
-    return Settings.read(folder / "preprocessor_config.json")
+    return Settings.read(folder / "preprocessor_config.json", optional=kind == "audio")

@@ -9,11 +9,14 @@ import openvino as ov
 import openvino.opset15 as op
 
 from ovgenai.graphs.logit_rows import output_head
-from ovgenai.graphs.ops import Node, f32, pick
-from ovgenai.package.peft import Lora, plain_name
+from ovgenai.graphs.ops import Node, build_model, f32, pick
+from ovgenai.graphs.quantize import _widen
+from ovgenai.graphs.surgery import model_outputs
+from ovgenai.package.peft import Lora, Loras, plain_name
 
 ADAPTER_ALPHAS = "adapter_alphas"
 
+_PACKED = ("lora_A", "lora_B", "scale")
 _NAME = re.compile(r"(?:__module\.)?(?P<module>[^/\[]+)(?:\[(?P<start>\d+):\d+\]|/.*)?")
 """Ours are `module` and `module[start:stop]`; optimum-intel's are `__module.module/ov_ext::linear/MatMul`."""
 
@@ -44,16 +47,43 @@ def projections(graph: ov.Model) -> dict[str, list[Projection]]:
     return found
 
 
-def add_branch(projection: Projection, loras: Sequence[tuple[Lora, int]], alphas: Node) -> None:
-    """Each update comes with the place of its scale in `alphas`. All of them share two MatMuls."""
-    a = np.concatenate([lora.a for lora, _ in loras])
-    b = np.concatenate([lora.b[projection.start : projection.stop] for lora, _ in loras], 1)
+def add_branch(parts: Sequence[Projection], loras: Sequence[tuple[Lora, int]], alphas: Node) -> None:
+    """For one module. Each update comes with the place of its scale in `alphas`. All of them share two MatMuls."""
+    a = _factor(np.concatenate([lora.a for lora, _ in loras]))
     scales = pick(alphas, [place for lora, place in loras for _ in lora.a])
-    port = projection.node.output(0)
-    consumers, names = port.get_target_inputs(), port.get_names()
-    low = op.matmul(projection.node.input_value(0), f32(a), False, True) * scales
-    total = op.add(port, op.matmul(low, f32(b), False, True)).output(0)
-    for consumer in consumers:
-        consumer.replace_source_output(total)
-    port.get_tensor().set_names(set())
-    total.get_tensor().set_names(names)
+    lows: dict[tuple[int, int], Node] = {}
+    for part in parts:
+        source, port = part.node.input_value(0), part.node.output(0)
+        if (key := (source.get_node().get_instance_id(), source.get_index())) not in lows:
+            lows[key] = op.matmul(source, a, False, True) * scales
+        b = _factor(np.concatenate([lora.b[part.start : part.stop] for lora, _ in loras], 1))
+        consumers, names = port.get_target_inputs(), port.get_names()
+        total = op.add(port, op.matmul(lows[key], b, False, True)).output(0)
+        for consumer in consumers:
+            consumer.replace_source_output(total)
+        port.get_tensor().set_names(set())
+        total.get_tensor().set_names(names)
+
+
+def _factor(values: np.ndarray) -> Node:
+    """One in f16 stays so in memory."""
+    return _widen(op.constant(values)) if values.dtype == np.float16 else f32(values)
+
+
+def pack(adapter: Loras, dtype: type[np.floating]) -> ov.Model:
+    """An adapter as a graph of constants, which a package holds and seals like any other component."""
+    outputs: dict[str, Node] = {}
+    for module, lora in adapter.loras.items():
+        if max(np.abs(lora.a).max(), np.abs(lora.b).max()) > np.finfo(dtype).max:
+            raise adapter.error(lora.tensor, "or its B is beyond the range of f16. Export with --weights f32")
+        values = lora.a.astype(dtype), lora.b.astype(dtype), np.array([lora.scale], np.float32)
+        outputs |= {f"{module}.{name}": op.constant(value) for name, value in zip(_PACKED, values, strict=True)}
+    return build_model("lora", outputs, [])
+
+
+def unpack(graph: ov.Model, origin: str) -> Loras:
+    adapter, constants = Loras(origin), model_outputs(graph)
+    for module in dict.fromkeys(name.rpartition(".")[0] for name in constants):
+        a, b, scale = (constants[f"{module}.{name}"].data for name in _PACKED)
+        adapter.loras[module] = Lora(f"{module}.{_PACKED[0]}", a, b, float(scale[0]))
+    return adapter

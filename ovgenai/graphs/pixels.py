@@ -31,6 +31,9 @@ class PixelOps(Protocol):
     def window(self, frames: Frames, sizes: Any, step: int, fill: Colour) -> Frames:
         """Crop and pad to the rectangle whose top left corner is row `step` of `sizes`, and whose size is the next."""
 
+    def corner(self, frames: Frames, sizes: Any, step: int) -> Frames:
+        """The top left part, whose size is row `step` of `sizes`."""
+
     def split(self, frames: Frames, side: int) -> Frames:
         """Cut frames into square tiles, in reading order."""
 
@@ -79,6 +82,9 @@ class GraphOps:
             return reshape(padded(inside, fill[0]), 0, 0, 0, 3)
         planes = [padded(take(inside, channel, channel + 1, 3), level) for channel, level in enumerate(fill)]
         return reshape(op.concat(planes, 3), 0, 0, 0, 3)
+
+    def corner(self, frames: Node, sizes: Node, step: int) -> Node:
+        return op.slice(frames, i64([0, 0]), pick(sizes, step), i64([1, 1]), i64([1, 2]))
 
     def split(self, frames: Node, side: int) -> Node:
         rows = reshape(frames, -1, side, dim(frames, 2) / i64(side), side * 3)
@@ -140,6 +146,9 @@ class HostOps:
         canvas = np.full((len(frames), height, width, 3), fill, np.uint8)
         canvas[:, max(-top, 0) :, max(-left, 0) :][:, : inside.shape[1], : inside.shape[2]] = inside
         return canvas
+
+    def corner(self, frames: np.ndarray, sizes: np.ndarray, step: int) -> np.ndarray:
+        return frames[:, : sizes[step, 0], : sizes[step, 1]]
 
     def split(self, frames: np.ndarray, side: int) -> np.ndarray:
         return self.cut(frames, np.array([[side, side]]), 0)

@@ -23,12 +23,24 @@ def framed(samples: Node, length: int, hop: int) -> Node:
     return pick(samples, unsqueeze(starts, 1) + i64([range(length)]), axis=1)
 
 
+def emphasised(frames: Node, length: int, factor: float) -> Node:
+    """Pre-emphasis within each frame, as Kaldi does it: the first sample is its own predecessor."""
+    return frames - pick(frames, [0, *range(length - 1)], axis=2) * f32(factor)
+
+
 def power_spectrum(frames: Node, window: np.ndarray, size: int) -> Node:
     """`[batch, frames, size // 2 + 1]`. A MatMul, which every device has and which is quick at these sizes."""
     angles = 2 * np.pi / size * np.outer(range(size // 2 + 1), range(len(window)))
     parts = op.matmul(frames, f32(np.vstack([np.cos(angles), np.sin(angles)]) * window), False, True)
     squares = parts * parts
     return take(squares, 0, len(angles), 2) + take(squares, len(angles), 2 * len(angles), 2)
+
+
+def kaldi_filters(rate: int, size: int, bands: int, lowest: float, highest: float) -> np.ndarray:
+    """`[bands, size // 2 + 1]`: triangles of height 1 on the mel scale itself."""
+    edges = np.linspace(np.log1p(lowest / 700), np.log1p(highest / 700), bands + 2)
+    mels = np.log1p(np.fft.rfftfreq(size, 1 / rate) / 700)
+    return np.array([np.interp(mels, edges[band : band + 3], [0, 1, 0]) for band in range(bands)])
 
 
 def slaney_filters(rate: int, size: int, bands: int, highest: float) -> np.ndarray:

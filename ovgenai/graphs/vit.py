@@ -27,12 +27,12 @@ def _project_patches(cells: Node, weights: Weights, count: int, patch: int, hidd
     return linear(rows, weights.at_least("f16"), hidden, bias=bias)
 
 
-def clip_layer(x: Node, weights: Weights, config: Settings) -> Node:
-    """One encoder layer of CLIP or SigLIP."""
+def clip_layer(x: Node, weights: Weights, config: Settings, mask: Node | None = None) -> Node:
+    """One encoder layer of CLIP or SigLIP. `mask` is added to the attention scores."""
     eps, heads = config.get("layer_norm_eps", float), config.count("num_attention_heads")
     normed, attention = layer_norm(x, weights / "layer_norm1", eps), weights / "self_attn"
     q, k, v = (split_heads(linear(normed, attention / f"{name}_proj", width(x)), heads) for name in "qkv")
-    x = x + linear(join_heads(op.scaled_dot_product_attention(q, k, v)), attention / "out_proj", width(x))
+    x = x + linear(join_heads(op.scaled_dot_product_attention(q, k, v, mask)), attention / "out_proj", width(x))
     act, inner = activation(config, "hidden_act", "gelu_pytorch_tanh"), config.count("intermediate_size")
     return x + mlp(layer_norm(x, weights / "layer_norm2", eps), weights / "mlp.fc1", weights / "mlp.fc2", inner, act)
 

@@ -21,6 +21,7 @@ TEXT_DECODER = "model"
 DECODER = "language_model"
 EMBEDDINGS = "text_embeddings_model"
 VISION = "vision_model"
+AUDIO = "audio_model"
 SOURCE_ENCODER, CROSS_DECODER = "encoder_model", "decoder_model"
 
 GENERATION, TRANSCRIPTION, TRANSLATION = TASKS = ("generation", "transcription", "translation")
@@ -33,6 +34,10 @@ _REMEDY = "Copy the package again, or export it anew."
 
 def graph_path(folder: Path, component: str) -> Path:
     return folder / f"openvino_{component}.xml"
+
+
+def lora_component(mode: str) -> str:
+    return f"{mode}_lora"
 
 
 def _digest(path: Path) -> str:

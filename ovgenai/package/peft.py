@@ -24,6 +24,7 @@ _NOT_IMPLEMENTED = (
 _PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")
 """PiSSA, OLoRA, LoftQ and their like also change the base's weights, which the adapter does not hold."""
 _MERGE_IN_PEFT = "Merge it with PEFT's merge_and_unload, and export the result"
+_MERGE = "which cannot be switched at run time. Merge the adapter with `ovgenai export --adapter`"
 _NO_PICKLES = "Pickles can run code, so ovgenai does not read them: save it with safe_serialization=True."
 
 
@@ -43,21 +44,43 @@ class Lora:
     b: np.ndarray
     """`[outputs, rank]`"""
     scale: float
-    is_embedding: bool
-    magnitude: np.ndarray | None
+    is_embedding: bool = False
+    magnitude: np.ndarray | None = None
     """DoRA's length of each output's weights."""
 
 
-class PeftAdapter:
+class Loras:
+    """An adapter's updates, by the plain names of their modules."""
+
+    def __init__(self, origin: str) -> None:
+        self.origin = origin
+        self.loras: dict[str, Lora] = {}
+        self.scale = 1.0
+        """Of the modules that no pattern names."""
+
+    def error(self, tensor: str, problem: str) -> ModelError:
+        return ModelError(f"{self.origin}: tensor {tensor} {problem}.")
+
+    def unmatched(self, tensor: str) -> ModelError:
+        return self.error(tensor, "matches nothing in the model. Use the base model that the adapter was trained on")
+
+    def check_fits(self, lora: Lora, outputs: int, inputs: int) -> None:
+        if (len(lora.b), lora.a.shape[1]) != (outputs, inputs):
+            raise self.error(
+                lora.tensor,
+                f"is for a layer of {lora.a.shape[1]} inputs and {len(lora.b)} outputs, but the model's has {inputs} "
+                f"and {outputs}. Use the base model that the adapter was trained on",
+            )
+
+
+class PeftAdapter(Loras):
     """`path` is a folder, or a bare safetensors file, whose scale is 1. Tensors and modules go by their plain names."""
 
     def __init__(self, path: Path) -> None:
-        self.origin = str(path)
+        super().__init__(str(path))
         self.config = _read_config(path) if path.is_dir() else None
         self.scale = _scale(self.config, self.config.count("r", 8), "") if self.config else 1.0
-        """Of the modules that no pattern names."""
         self.file = TensorFiles([_weight_file(path)])
-        self.loras: dict[str, Lora] = {}
         self.saved: dict[str, str] = {}
         """The file's names of whole tensors that take the place of the base's."""
         self.saved_base: dict[str, str] = {}
@@ -78,19 +101,14 @@ class PeftAdapter:
         if not self.loras:
             raise ModelError(f"{path} has no lora_A or lora_B tensors. Give a LoRA adapter that PEFT saved.")
 
-    def error(self, tensor: str, problem: str) -> ModelError:
-        return ModelError(f"{self.origin}: tensor {tensor} {problem}.")
-
-    def unmatched(self, tensor: str) -> ModelError:
-        return self.error(tensor, "matches nothing in the model. Use the base model that the adapter was trained on")
-
-    def check_fits(self, lora: Lora, outputs: int, inputs: int) -> None:
-        if (len(lora.b), lora.a.shape[1]) != (outputs, inputs):
-            raise self.error(
-                lora.tensor,
-                f"is for a layer of {lora.a.shape[1]} inputs and {len(lora.b)} outputs, but the model's has {inputs} "
-                f"and {outputs}. Use the base model that the adapter was trained on",
-            )
+    def check_switchable(self) -> None:
+        for module, lora in self.loras.items():
+            if lora.is_embedding or module == HEAD:
+                raise self.error(lora.tensor, f"adapts an embedding or the output head, {_MERGE}")
+            if lora.magnitude is not None:
+                raise self.error(lora.tensor, f"is DoRA, {_MERGE}")
+        for name in (self.saved | self.saved_base).values():
+            raise self.error(name, f"replaces a whole tensor, {_MERGE}")
 
     def _lora(self, module: str, names: dict[str, str]) -> Lora:
         is_embedding = "embedding_A" in names

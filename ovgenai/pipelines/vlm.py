@@ -1,4 +1,4 @@
-"""Questions about pictures."""
+"""Questions about pictures, video and audio."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +12,7 @@ from ovgenai.package.manifest import InMemory
 from ovgenai.pipelines.base import Messages, Pipeline
 from ovgenai.pipelines.exporting import Model
 from ovgenai.runtime import streaming
-from ovgenai.runtime.attachments import Attachment, Images, Videos, attach_images, attach_videos
+from ovgenai.runtime.attachments import Attachment, Audios, Images, Videos, attach_audios, attach_images, attach_videos
 from ovgenai.runtime.budget import plan_media
 from ovgenai.runtime.config import GenerationConfig
 from ovgenai.runtime.costs import MediaCost, media_costs
@@ -42,6 +42,7 @@ class VLMPipeline(Pipeline):
         images: Images | None = None,
         *arguments: Any,
         videos: Videos | None = None,
+        audios: Audios | None = None,
         generation_config: GenerationConfig | None = None,
         streamer: Streamer | None = None,
         **options: Any,
@@ -53,7 +54,8 @@ class VLMPipeline(Pipeline):
         streamer = rest.pop(0) if rest else streamer
         if rest:
             raise InputError("generate got too many arguments. Give options as keywords.")
-        request = self._request(prompt, generation_config, {"images": images, "videos": videos, **options})
+        media = {"images": images, "videos": videos, "audios": audios}
+        request = self._request(prompt, generation_config, media | options)
         return streaming.run(request, streamer)
 
     __call__ = generate
@@ -70,9 +72,9 @@ class VLMPipeline(Pipeline):
     def plan(
         self, images: Images | None = None, generation_config: GenerationConfig | None = None, **options: Any
     ) -> list[MediaCost]:
-        """What `generate` would make of these pictures and `videos`, without running the model."""
+        """What `generate` would make of these pictures, `videos` and `audios`, without running the model."""
         config, media = self._configure(generation_config, {"images": images, **options})
-        return media_costs(self._model.vision.sight, media, config.max_visual_tokens)
+        return media_costs(self._model.sight, media, config.max_visual_tokens)
 
     def encode_image(
         self,
@@ -97,13 +99,14 @@ class VLMPipeline(Pipeline):
     def _configure(
         self, config: GenerationConfig | None, options: dict[str, Any]
     ) -> tuple[GenerationConfig, list[Attachment]]:
-        """Untagged videos go before pictures, as in openvino.genai."""
-        image, images, videos, metadata = (
-            options.pop(name, None) for name in ("image", "images", "videos", "videos_metadata")
+        """Untagged videos go before pictures, as in openvino.genai, and audio after them."""
+        image, images, videos, metadata, audios = (
+            options.pop(name, None) for name in ("image", "images", "videos", "videos_metadata", "audios")
         )
         config, _ = super()._configure(config, options)
         return config, [
             *attach_videos(videos, metadata, config),
             *attach_images(image, config, "image"),
             *attach_images(images, config),
+            *attach_audios(audios, config),
         ]

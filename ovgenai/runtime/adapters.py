@@ -2,7 +2,7 @@
 
 import enum
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,9 +14,8 @@ import openvino as ov
 from ovgenai.errors import InputError
 from ovgenai.graphs.lora import ADAPTER_ALPHAS, add_branch, projections
 from ovgenai.graphs.ops import parameter
-from ovgenai.package.peft import ADAPTER_WEIGHTS, HEAD, PeftAdapter
+from ovgenai.package.peft import ADAPTER_WEIGHTS, Loras, PeftAdapter
 
-_MERGE = "which cannot be switched at run time. Merge the adapter with `ovgenai export --adapter`"
 _LARGEST_ALPHA = float(np.finfo(np.float32).max)
 
 
@@ -33,14 +32,14 @@ class Adapter:
             peft = PeftAdapter(Path(os.fsdecode(path)).expanduser())
         else:
             raise InputError(f"The adapter is a {type(path).__name__}; give a path or an ov.Tensor.")
-        for module, lora in peft.loras.items():
-            if lora.is_embedding or module == HEAD:
-                raise peft.error(lora.tensor, f"adapts an embedding or the output head, {_MERGE}")
-            if lora.magnitude is not None:
-                raise peft.error(lora.tensor, f"is DoRA, {_MERGE}")
-        for name in (peft.saved | peft.saved_base).values():
-            raise peft.error(name, f"replaces a whole tensor, {_MERGE}")
-        self._peft = peft
+        peft.check_switchable()
+        self._peft: Loras = peft
+
+    @classmethod
+    def _around(cls, loras: Loras) -> Self:
+        adapter = cls.__new__(cls)
+        adapter._peft = loras
+        return adapter
 
     def __repr__(self) -> str:
         return f"Adapter({self._peft.origin!r})"
@@ -133,17 +132,19 @@ def _checked(alpha: object) -> float:
 
 
 class InstalledAdapters:
-    def __init__(self, loaded: AdapterConfig | None) -> None:
+    def __init__(self, loaded: AdapterConfig | None, own: Mapping[str, Loras] | None = None) -> None:
+        """`own` are the package's, by mode. A request's mode switches those, whatever else it chooses."""
         if not isinstance(loaded, AdapterConfig | None):
             raise InputError(f"adapters is a {type(loaded).__name__}; use an ovgenai.AdapterConfig.")
         loaded = loaded or AdapterConfig()
-        self._adapters = loaded.get_adapters()
+        self._own = {mode: Adapter._around(loras) for mode, loras in (own or {}).items()}
+        self._adapters = [*loaded.get_adapters(), *self._own.values()]
         self._waiting = {adapter: dict(adapter._peft.loras) for adapter in self._adapters}
         # An adapter's patterns can give its modules different scales. Each scale has a place in the input.
         self._places = list(
             dict.fromkeys((adapter, lora.scale) for adapter in self._adapters for lora in adapter._peft.loras.values())
         )
-        self._as_loaded = self.select(loaded)
+        self._as_loaded = dict(loaded._alphas)
 
     def install(self, graph: ov.Model) -> None:
         """Add the adapters' branches to those of the graph's layers that they target."""
@@ -157,8 +158,8 @@ class InstalledAdapters:
                     adapter._peft.check_fits(lora, max(part.stop for part in parts), parts[0].inputs)
                     self._waiting[adapter].pop(module, None)
                     loras.append((lora, self._places.index((adapter, lora.scale))))
-            for part in parts if loras else ():
-                add_branch(part, loras, alphas)
+            if loras:
+                add_branch(parts, loras, alphas)
         graph.add_parameters([alphas])
         graph.validate_nodes_and_infer_types()
 
@@ -168,11 +169,10 @@ class InstalledAdapters:
             for lora in loras.values():
                 raise adapter._peft.unmatched(lora.tensor)
 
-    def select(self, chosen: AdapterConfig | None) -> dict[str, np.ndarray]:
+    def select(self, chosen: AdapterConfig | None, mode: str | None = None) -> dict[str, np.ndarray]:
         """The graph inputs that switch on `chosen`, or with None the adapters as they were loaded."""
-        if chosen is None:
-            return self._as_loaded
-        given = dict(chosen._alphas)
+        given = dict(self._as_loaded if chosen is None else chosen._alphas)
+        given |= {adapter: None for name, adapter in self._own.items() if name == mode}
         for adapter in given.keys() - self._adapters:
             raise InputError(
                 f"{adapter} was not loaded with this pipeline. "

@@ -11,6 +11,7 @@ from ovgenai.errors import InputError
 from ovgenai.families.plans import Layout, Tile
 from ovgenai.families.registry import Sight
 from ovgenai.media.video import Video
+from ovgenai.runtime.audio import PlannedSound, Sound, plan_sound
 from ovgenai.runtime.budget import Planned, plan_media
 from ovgenai.runtime.codec import SLOT, SLOT_ID, unmarked
 from ovgenai.runtime.config import GenerationConfig
@@ -24,10 +25,12 @@ from ovgenai.runtime.vision import EncodedImage
 class Draft:
     ids: np.ndarray
     """The prompt's text, with one `SLOT_ID` for each run of media rows."""
-    media: list[tuple[Planned, str]] = field(default_factory=list)
+    media: list[tuple[Planned | PlannedSound, str]] = field(default_factory=list)
     """Each with the text of its own message, which is what pruning keeps it relevant to."""
     echo: str = ""
     """Goes in front of each answer's text."""
+    mode: str | None = None
+    """Which of the family's `modes` its media call for."""
 
     def __len__(self) -> int:
         return int(np.count_nonzero(self.ids != SLOT_ID)) + sum(item.kept_tokens for item, _ in self.media)
@@ -40,11 +43,15 @@ def draft_prompt(
     with metrics.timing("chat_template"):
         texts, add_special_tokens = _texts_between_media(model, conversation)
     if len(texts) != len(media) + 1:
+        noun = "pictures and recordings" if model.audio else "pictures"
         raise InputError(
-            f"The chat template placed {len(texts) - 1} of {len(media)} pictures. Put them in a user's turn."
+            f"The chat template placed {len(texts) - 1} of {len(media)} {noun}. Put them in a user's turn."
         )
     text, numbers = texts[0], count()
     for (item, _), following in zip(media, texts[1:], strict=True):
+        if isinstance(item, PlannedSound):
+            text += SLOT + following
+            continue
         label = "" if isinstance(item.visual, Video) else model.vision.sight.pictures.label(next(numbers))
         text += label + _with_slots(item.layout(model.vision.sight)) + following
     codec = model.tokenizer.codec
@@ -52,22 +59,44 @@ def draft_prompt(
         raise InputError(f"The prompt has at least {fewest} tokens, but the model holds {model.capacity}. Shorten it.")
     with metrics.timing("tokenization"):
         ids = codec.encode(text, add_special_tokens=add_special_tokens)
-    draft = Draft(ids, media, codec.decode(ids.tolist()) if config.echo else "")
+    kinds = {type(item) for item, _ in media}
+    mode = model.sight.pictures.mode(sees=Planned in kinds, hears=PlannedSound in kinds) if model.sight else None
+    draft = Draft(ids, media, codec.decode(ids.tolist()) if config.echo else "", mode)
     model.check_prompt(ids, len(draft))
     return draft
 
 
-def _planned(model: LoadedModel, messages: list[Message], config: GenerationConfig) -> list[tuple[Planned, str]]:
+def _planned(
+    model: LoadedModel, messages: list[Message], config: GenerationConfig
+) -> list[tuple[Planned | PlannedSound, str]]:
     if not (attachments := [attachment for message in messages for attachment in message.attachments]):
         return []
+    asked = [
+        (visual, text)
+        for message in messages
+        for text in [message.text]
+        for item in message.attachments
+        for visual in item.visuals
+    ]
+    heard = iter(_planned_sounds(model, [sound for sound, _ in asked if isinstance(sound, Sound)]))
     media = plan_media(model.vision.sight, attachments, config.max_visual_tokens)
     encoder = model.encoder_id(config.adapters)
     if any(isinstance(item.visual, EncodedImage) and item.visual.fingerprint != encoder for item in media):
         raise InputError("An encoded image comes from another model or other adapters. Give the picture itself.")
-    questions = [
-        text for message in messages for text in [message.text] for item in message.attachments for _ in item.visuals
-    ]
-    return list(zip(media, questions, strict=True))
+    seen = iter(media)
+    return [(next(heard) if isinstance(visual, Sound) else next(seen), text) for visual, text in asked]
+
+
+def _planned_sounds(model: LoadedModel, sounds: list[Sound]) -> list[PlannedSound]:
+    """Stops once they pass the context, since each is decoded to be counted."""
+    planned, tokens = [], 0
+    for sound in sounds:
+        planned.append(item := plan_sound(model.sight, sound))
+        if (tokens := tokens + item.kept_tokens) > model.capacity:
+            raise InputError(
+                f"The audio has at least {tokens} tokens, but the model holds {model.capacity}. Shorten it."
+            )
+    return planned
 
 
 def _with_slots(layout: Layout) -> str:
@@ -99,10 +128,10 @@ def _content(message: Message, sight: Sight) -> str | list[dict[str, Any]]:
         return message.text
     if not sight.pictures.template_takes_parts:
         text = "".join(part if isinstance(part, str) else SLOT * len(part.visuals) for part in message.parts)
-        return re.sub(f"{SLOT}(?!\n)", f"{SLOT}\n", text)
+        return re.sub(f"{SLOT}(?!\n)", f"{SLOT}\n", text) if sight.pictures.media_end_lines else text
     content: list[dict[str, Any]] = []
     for part in message.parts:
-        if isinstance(part, str) or (part.kind == "video" and sight.video.tag):
+        if isinstance(part, str) or part.kind == "audio" or (part.kind == "video" and sight.video.tag):
             content.append({"type": "text", "text": part if isinstance(part, str) else SLOT})
         else:
             content += [{"type": "image"} for _ in part.visuals]

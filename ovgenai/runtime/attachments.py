@@ -1,8 +1,9 @@
-"""The pictures, documents and videos that come with a request."""
+"""The pictures, documents, videos and recordings that come with a request."""
 
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from numbers import Real
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
@@ -11,9 +12,12 @@ import openvino as ov
 from PIL import Image
 
 from ovgenai.errors import InputError
+from ovgenai.families.hearing import RATE
+from ovgenai.media.audio import AudioSource, open_audio
 from ovgenai.media.images import ImageSource, Picture
 from ovgenai.media.pages import open_pages
 from ovgenai.media.video import Video, VideoSource, open_video
+from ovgenai.runtime.audio import Sound
 from ovgenai.runtime.config import GenerationConfig
 from ovgenai.runtime.viewing import Viewing
 from ovgenai.runtime.vision import EncodedImage
@@ -21,28 +25,32 @@ from ovgenai.runtime.vision import EncodedImage
 Visual: TypeAlias = Picture | Video | EncodedImage
 Images: TypeAlias = ImageSource | EncodedImage | Sequence[ImageSource | EncodedImage]
 Videos: TypeAlias = VideoSource | Sequence[VideoSource]
+Audios: TypeAlias = AudioSource | Sequence[AudioSource]
 
 MAX_ATTACHMENTS = 4096
 
 
 @dataclass(frozen=True, eq=False)
 class Attachment:
-    """One thing that the caller gave. A document has a visual for each page."""
+    """One thing that the caller gave. A document has a visual for each page, and a recording has its one sound."""
 
-    visuals: Sequence[Visual]
+    visuals: Sequence[Visual | Sound]
     viewing: Viewing
     """That of the call which brought it, so that later turns of a chat see it as the first did."""
 
     @property
     def kind(self) -> str:
-        return "video" if isinstance(self.visuals[0], Video) else "image"
+        first = self.visuals[0]
+        return "audio" if isinstance(first, Sound) else "video" if isinstance(first, Video) else "image"
 
     def kept(self) -> Self:
         """As it is now, for later turns: by then its file or array may have changed. A video file is read again."""
         return replace(self, visuals=[_snapshot(visual) for visual in self.visuals])
 
 
-def _snapshot(visual: Visual) -> Visual:
+def _snapshot(visual: Visual | Sound) -> Visual | Sound:
+    if isinstance(visual, Sound):
+        _ = visual.samples  # it keeps them
     if isinstance(visual, Picture):
         pixels = visual.load().copy()
         return replace(visual, load=lambda: pixels)
@@ -80,6 +88,17 @@ def attach_videos(
         raise InputError(f"There are {len(metadata)} videos_metadata for {len(sources)} videos. Give one for each.")
     return [
         Attachment([open_video(source, metadata[index] if metadata else None, f"{name}[{index}]")], Viewing.of(config))
+        for index, source in enumerate(sources)
+    ]
+
+
+def attach_audios(audios: Audios | None, config: GenerationConfig, name: str = "audios") -> list[Attachment]:
+    """One recording or a list of them. A list of numbers is one, and so is `(samples, rate)`."""
+    has_rate = isinstance(audios, tuple) and len(audios) == 2 and isinstance(audios[1], Real)
+    are_samples = isinstance(audios, list | tuple) and len(audios) > 0 and isinstance(audios[0], Real)
+    _check_count(sources := [audios] if has_rate or are_samples else _listed(audios), name)
+    return [
+        Attachment([Sound(open_audio(source, RATE, f"{name}[{index}]"))], Viewing.of(config))
         for index, source in enumerate(sources)
     ]
 

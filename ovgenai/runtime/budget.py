@@ -15,6 +15,7 @@ from ovgenai.families.video import evenly
 from ovgenai.media.change import change, thumbnail
 from ovgenai.media.video import Video
 from ovgenai.runtime.attachments import Attachment, Visual
+from ovgenai.runtime.audio import Sound
 from ovgenai.runtime.pruning import kept_count
 from ovgenai.runtime.viewing import Viewing
 from ovgenai.runtime.vision import EncodedImage
@@ -73,9 +74,13 @@ def frames_of(video: Video, shots: Sequence[int], depth: int) -> list[int]:
 
 
 def plan_media(sight: Sight, attachments: Sequence[Attachment], limit: int | None) -> list[Planned]:
-    """Each picture and each shot gets an equal share at most, and what a small one leaves goes to the larger ones."""
-    media = [_unbounded(sight, visual, item.viewing) for item in attachments for visual in item.visuals]
-    is_automatic = limit is None and any(item.viewing.detail == "auto" for item in attachments)
+    """Each picture and each shot gets an equal share at most, and what a small one leaves goes to the larger ones.
+
+    Recordings are passed over.
+    """
+    visuals = [(visual, item.viewing) for item in attachments for visual in item.visuals]
+    media = [_unbounded(sight, visual, viewing) for visual, viewing in visuals if not isinstance(visual, Sound)]
+    is_automatic = limit is None and any(item.viewing.detail == "auto" for item in media)
     budget, wanted = AUTO_BUDGET if is_automatic else limit, _total(media)
     if budget is not None and wanted > budget:
         media = _with_fewer_frames(sight, media, budget)

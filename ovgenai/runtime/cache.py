@@ -4,6 +4,7 @@ import threading
 from collections import OrderedDict
 
 import numpy as np
+from blake3 import blake3
 
 _ENTRY_OVERHEAD = 256
 
@@ -33,6 +34,11 @@ class ByteCache:
                 self.size += _cost(values)
             while self.size > self.capacity:
                 self.size -= _cost(self._entries.popitem(last=False)[1])
+
+
+def content_key(values: np.ndarray, settings: str) -> bytes:
+    """A hash of every value, the shape, and whatever else decides the result."""
+    return blake3(f"{values.shape} {settings}\n".encode()).update(np.ascontiguousarray(values).data.cast("B")).digest()
 
 
 def _cost(values: np.ndarray) -> int:

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ovgenai.errors import InputError
+from ovgenai.families.hearing import RATE
 from ovgenai.families.registry import Sight
 from ovgenai.media.video import Video
 from ovgenai.runtime.attachments import Attachment
+from ovgenai.runtime.audio import PlannedSound, Sound, plan_sound
 from ovgenai.runtime.budget import plan_media
 
 
@@ -26,8 +29,21 @@ class MediaCost:
     """What is left after pruning."""
 
 
-def media_costs(sight: Sight, attachments: Sequence[Attachment], limit: int | None) -> list[MediaCost]:
-    return [
+@dataclass(frozen=True)
+class AudioCost(MediaCost):
+    """Of one recording, which has no frames and no visual tokens."""
+
+    seconds: float
+    audio_tokens: int
+
+
+def media_costs(sight: Sight | None, attachments: Sequence[Attachment], limit: int | None) -> list[MediaCost]:
+    """Recordings come last."""
+    sounds = [sound for item in attachments for sound in item.visuals if isinstance(sound, Sound)]
+    heard = [_audio_cost(plan_sound(sight, sound)) for sound in sounds]
+    if sight is None:
+        raise InputError("This is a text model, so it takes no pictures. Use a vision-language model.")
+    seen = [
         MediaCost(
             name=item.visual.name,
             size=str(item.visual.size),
@@ -39,3 +55,9 @@ def media_costs(sight: Sight, attachments: Sequence[Attachment], limit: int | No
         )
         for item in plan_media(sight, attachments, limit)
     ]
+    return [*seen, *heard]
+
+
+def _audio_cost(item: PlannedSound) -> AudioCost:
+    seconds = len(item.sound.samples) / RATE
+    return AudioCost(item.sound.name, f"{seconds:.1f} s", [], 0, len(item.stretches), 0, 0, seconds, item.kept_tokens)

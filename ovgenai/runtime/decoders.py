@@ -7,6 +7,7 @@ import openvino as ov
 
 from ovgenai.graphs.columns import Columns
 from ovgenai.graphs.logit_rows import select_logit_rows
+from ovgenai.graphs.lora import ADAPTER_ALPHAS
 from ovgenai.graphs.paging import page
 from ovgenai.package.manifest import DECODER, TEXT_DECODER, Package
 from ovgenai.runtime.backend import Backend
@@ -44,7 +45,8 @@ def load_decoder(
     roles, facts = stage_roles(len(graphs)), package.decoder
     placements = [compiler.placements[role] for role in roles]
     axes = _position_axes(graphs[0])
-    if can_page(package, placements, options):
+    is_adapted = any(ADAPTER_ALPHAS in port.get_names() for port in graphs[0].inputs)
+    if can_page(package, placements, options) and not is_adapted:
         [graph], [role] = graphs, roles
 
         def compiled(graph: ov.Model) -> RequestPool:

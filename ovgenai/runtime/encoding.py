@@ -10,6 +10,7 @@ from ovgenai.families.plans import Tile
 from ovgenai.media.images import Picture
 from ovgenai.media.video import Video
 from ovgenai.runtime.assembly import Draft
+from ovgenai.runtime.audio import PlannedSound
 from ovgenai.runtime.budget import Planned, frames_of
 from ovgenai.runtime.codec import SLOT_ID
 from ovgenai.runtime.metrics import PerfMetrics
@@ -61,11 +62,14 @@ class PromptEncoder:
 
     def _media_chunks(self, draft: Draft) -> Iterator[MediaChunk]:
         """One for each run of tiles that no text interrupts."""
-        is_pruned = any(item.kept_tokens < item.tokens for item, _ in draft.media)
+        is_pruned = any(item.kept_tokens < item.tokens for item, _ in draft.media if isinstance(item, Planned))
         asked = {
             question: self._mean_embedding(question) for question in {text for _, text in draft.media if is_pruned}
         }
         for item, question in draft.media:
+            if isinstance(item, PlannedSound):
+                yield self._audio_chunk(item, draft.mode)
+                continue
             shots, sight, is_mark = list(self.shots(item)), self.model.vision.sight, item.plan.is_mark
             kept = np.tile(is_mark | (item.kept_tokens == item.tokens), (len(shots), 1))
             if item.kept_tokens < item.tokens:
@@ -80,6 +84,15 @@ class PromptEncoder:
                     span = slice(start, start := start + positions.shape[1])
                     chunk = MediaChunk(rows[span], positions, int(positions.max()) + 1, sight.pictures.columns.two_way)
                     yield chunk.pruned(kept[span])
+
+    def _audio_chunk(self, item: PlannedSound, mode: str | None) -> MediaChunk:
+        assert self.model.audio is not None
+        stretches = []
+        for rows in self.model.audio.encode(item, mode, self.adapters, self.metrics):
+            stretches.append(rows)
+            self.check_cancelled()
+        rows = np.concatenate(stretches)
+        return MediaChunk(rows, np.arange(len(rows))[None], len(rows), is_visual=False)
 
     def _choose(self, item: Planned, shots: list[np.ndarray], asked: np.ndarray | None) -> np.ndarray:
         """bool `[shots, tokens]`. Static tokens go first; then each shot loses the same share of what it has left."""

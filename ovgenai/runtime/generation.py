@@ -53,7 +53,7 @@ class Request:
             raise InputError(
                 f"max_length is {self.config.max_length}, but the prompt has {len(self.draft)} tokens. Raise it."
             )
-        self._adapters = self.model.adapters.select(self.config.adapters)
+        self._adapters = self.model.adapters.select(self.config.adapters, self.draft.mode)
         if self.model.has_extra_outputs and not self.config.has_one_sequence():
             raise InputError("extra_outputs are for a single sequence. Set num_beams and num_return_sequences to 1.")
         self._constraint = None

@@ -7,6 +7,7 @@ from typing import Any
 import openvino as ov
 
 from ovgenai.graphs.fusion import PIXEL_VALUES, TILES
+from ovgenai.graphs.spectra import FEATURES
 from ovgenai.graphs.surgery import tensors
 from ovgenai.package.manifest import Package
 
@@ -29,13 +30,14 @@ def describe_package(package: Package) -> dict[str, Any]:
     components = {}
     for name in package.components:
         graph = package.read_graph(core, name)
+        runs = bool(graph.inputs)  # a LoRA is only constants
         components[name] = {
             "weights": manifest.section("components").section(name).get("weights", str),
             "bytes": package.size_of(name),
             "inputs": _ports(graph.inputs),
-            "outputs": _ports(graph.outputs),
-            "cut_points": sorted(tensors(graph).keys() & {TILES, PIXEL_VALUES}, reverse=True),
-            "fusions": count_fusions(core.compile_model(graph, "CPU")),
+            "outputs": _ports(graph.outputs) if runs else {},
+            "cut_points": sorted(tensors(graph).keys() & {TILES, PIXEL_VALUES, FEATURES}, reverse=True),
+            "fusions": count_fusions(core.compile_model(graph, "CPU")) if runs else {},
         }
     return {
         "package": str(package.folder),

@@ -48,7 +48,7 @@ def place_media(
     placed: list[tuple[re.Match[str], Attachment]] = []
     if media and (tags := list(re.finditer(_ANY_MEDIA, prompt))):
         placed = _in_order(tags, media, "media")
-    for kind, noun in (("image", "pictures"), ("video", "videos")):
+    for kind, noun in (("image", "pictures"), ("video", "videos"), ("audio", "recordings")):
         if not (ours := [attachment for attachment in media if attachment.kind == kind]):
             continue
         own_tag = own_tags.get(kind, "")

@@ -11,11 +11,12 @@ from ovgenai.errors import InputError
 from ovgenai.families.base import VisionFamily
 from ovgenai.families.registry import read_sight
 from ovgenai.graphs.columns import PLAIN, Columns
-from ovgenai.graphs.lora import ADAPTER_ALPHAS
+from ovgenai.graphs.lora import ADAPTER_ALPHAS, unpack
 from ovgenai.graphs.split import stage_components
 from ovgenai.package import manifest
 from ovgenai.package.manifest import Package
 from ovgenai.runtime.adapters import AdapterConfig, InstalledAdapters
+from ovgenai.runtime.audio import AudioEncoder
 from ovgenai.runtime.chat_tokenizer import ChatTokenizer
 from ovgenai.runtime.config import GenerationConfig
 from ovgenai.runtime.decoders import load_decoder
@@ -23,7 +24,7 @@ from ovgenai.runtime.devices import Compiler
 from ovgenai.runtime.engine import Engine
 from ovgenai.runtime.grammar import GrammarCompiler
 from ovgenai.runtime.options import LoadOptions
-from ovgenai.runtime.placement import EMBEDDER, stage_roles
+from ovgenai.runtime.placement import AUDIO_ENCODER, EMBEDDER, stage_roles
 from ovgenai.runtime.pool import RequestPool
 from ovgenai.runtime.prefix import PrefixIndex
 from ovgenai.runtime.stages import token_limits
@@ -36,12 +37,21 @@ class LoadedModel:
         self.fingerprint, self._facts = package.fingerprint, package.decoder
         self.sight = sight = read_sight(package.folder)
         components = stage_components(manifest.DECODER if sight else manifest.TEXT_DECODER, package.components)
-        self.compiler = compiler = Compiler(options, stages=len(components), sees=sight is not None)
+        ears = [AUDIO_ENCODER] if sight and sight.hearing else []
+        self.compiler = compiler = Compiler(options, stages=len(components), sees=sight is not None, others=ears)
         roles = stage_roles(len(components))
         placements = [compiler.placements[role] for role in roles]
         self.max_prompt, self.capacity = token_limits(self._facts, placements)
         """The most tokens of a prompt, and of a prompt with its answer."""
-        self.adapters = InstalledAdapters(options.adapters)
+        modes = sight.pictures.modes if sight else ()
+        own = {mode: name for mode in modes if (name := manifest.lora_component(mode)) in package.components}
+        if own and any(placement.is_npu for placement in placements):
+            raise InputError(
+                f"This model switches its {' and '.join(own)} LoRA for each request, and the NPU takes no further "
+                "decoder input to do that with. Put the decoder on the CPU or a GPU."
+            )
+        loras = {mode: unpack(package.read_graph(compiler.core, name), name) for mode, name in own.items()}
+        self.adapters = InstalledAdapters(options.adapters, loras)
 
         def read(component: str) -> ov.Model:
             self.adapters.install(graph := package.read_graph(compiler.core, component))
@@ -53,10 +63,12 @@ class LoadedModel:
             return graph
 
         vision = read(manifest.VISION) if sight else None
+        audio = read(manifest.AUDIO) if ears else None
         graphs = [read(component) for component in components]
         self.adapters.check_installed()
         self.has_extra_outputs, self.prompt_lookup = bool(options.extra_outputs), options.prompt_lookup
         self._vision, embed, prefixes = None, None, PrefixIndex(options.prefix_cache)
+        self.audio: AudioEncoder | None = None
         columns = sight.pictures.columns if sight else PLAIN
         with ThreadPoolExecutor() as threads:
             decoder = threads.submit(load_decoder, package, graphs, compiler, options, prefixes, columns)
@@ -66,6 +78,8 @@ class LoadedModel:
             if sight:
                 self._take_conventions(sight.pictures)
                 self._vision = VisionEncoder(sight, vision, compiler, options)
+                if audio is not None:
+                    self.audio = AudioEncoder(audio, modes, compiler, self._vision.cache)
                 embedder = compiler.compile(package.read_graph(compiler.core, manifest.EMBEDDINGS), EMBEDDER)
                 embed = partial(_embed, RequestPool(embedder, "token embedding"), columns)
             backend, self.stages = decoder.result()
@@ -105,7 +119,7 @@ class LoadedModel:
     def check_prompt(self, ids: np.ndarray, length: int) -> None:
         if not length:
             raise InputError("The prompt is empty. Give some text.")
-        remedy = "the text, or give fewer or smaller pictures (max_visual_tokens)."
+        remedy = f"the text{' or the audio' * bool(self.audio)}, or give fewer or smaller pictures (max_visual_tokens)."
         if length > (context := self._facts.context_length):
             raise InputError(
                 f"The prompt has {length} tokens, but the model's context holds {context}. Shorten {remedy}"

@@ -9,12 +9,12 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from ovgenai.errors import InputError
-from ovgenai.runtime.attachments import Attachment, attach_images, attach_videos
+from ovgenai.runtime.attachments import Attachment, attach_audios, attach_images, attach_videos
 from ovgenai.runtime.config import GenerationConfig
 from ovgenai.runtime.history import ChatHistory
 from ovgenai.runtime.messages import Conversation, Message, Part
 
-_KINDS = ("video", "image")
+_KINDS = ("video", "image", "audio")
 
 
 class _Gap(NamedTuple):
@@ -75,14 +75,28 @@ def _content(message: Mapping[str, Any], where: str, config: GenerationConfig) -
         )
         if isinstance(part, str) or (kind == "text" and isinstance(part.get("text"), str)):
             yield part if isinstance(part, str) else part["text"]
+        elif kind == "input_audio":
+            yield from attach_audios([_inline_audio(part.get(kind), name)], config, name)
         elif kind not in _KINDS:
             raise InputError(f'{name} is not a part that ovgenai reads, such as {{"type": "text", "text": "..."}}.')
         elif not (sources := [part[key] for key in (kind, f"{kind}_url", "url", "path") if part.get(key) is not None]):
             yield _Gap(kind)
         elif kind == "image":
             yield from attach_images(_resolved(sources[0], name), config, name)
+        elif kind == "audio":
+            yield from attach_audios([_resolved(sources[0], name)], config, name)
         else:
             yield from attach_videos([_resolved(sources[0], name)], [{"fps": part.get("fps")}], config, name)
+
+
+def _inline_audio(audio: Any, where: str) -> bytes:
+    """Its `format` is not needed: the bytes tell."""
+    if not (isinstance(audio, Mapping) and isinstance(data := audio.get("data"), str)):
+        raise InputError(f'{where} has no audio. Give "input_audio": {{"data": BASE64, "format": "wav"}}.')
+    try:
+        return base64.b64decode("".join(data.rpartition(";base64,")[2].split()), validate=True)
+    except ValueError as error:
+        raise InputError(f"The data of {where} is not base64 ({error}). Encode the file's bytes.") from None
 
 
 def _resolved(source: Any, where: str) -> Any:

@@ -12,6 +12,7 @@ from ovgenai.runtime.options import LoadOptions
 from ovgenai.runtime.overlay import Override, read_overlay
 
 TILER, ENCODER, EMBEDDER, DECODER = "tiler", "encoder", "embeddings", "decoder"
+AUDIO_ENCODER = "audio_encoder"
 _EXACT = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
 _FOR_ALL_DEVICES = ("CACHE_DIR", "CACHE_MODE", "ENABLE_MMAP", "CACHE_ENCRYPTION_CALLBACKS")
 

@@ -37,6 +37,7 @@ class MediaChunk:
     """Where the next chunk starts."""
     is_whole: bool = False
     """Whether its rows see each other both ways, so that prefill may not split it."""
+    is_visual: bool = True
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -74,7 +75,7 @@ class Prompt:
 
     @property
     def visual_tokens(self) -> int:
-        return sum(len(chunk) for _, chunk in self._media)
+        return sum(len(chunk) for _, chunk in self._media if chunk.is_visual)
 
     def next_break(self, place: int) -> int:
         """The first place from `place` on at which prefill may pause."""

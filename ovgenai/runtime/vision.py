@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import openvino as ov
-from blake3 import blake3
 
 from ovgenai.families.plans import Plan
 from ovgenai.families.registry import Sight
@@ -13,7 +12,7 @@ from ovgenai.graphs.fusion import TILES
 from ovgenai.graphs.pixels import HostOps
 from ovgenai.graphs.surgery import cut
 from ovgenai.media.images import Size
-from ovgenai.runtime.cache import ByteCache
+from ovgenai.runtime.cache import ByteCache, content_key
 from ovgenai.runtime.devices import ENCODER, Compiler
 from ovgenai.runtime.metrics import PerfMetrics
 from ovgenai.runtime.options import LoadOptions
@@ -43,7 +42,7 @@ class EncodedImage:
 class VisionEncoder:
     def __init__(self, sight: Sight, graph: ov.Model, compiler: Compiler, options: LoadOptions) -> None:
         self.sight, self._steps = sight, sight.pictures.preprocessing
-        self._cache, self._tiler = ByteCache(options.encoder_cache), Tiler(sight, graph, compiler, options)
+        self.cache, self._tiler = ByteCache(options.encoder_cache), Tiler(sight, graph, compiler, options)
         encoder = cut(graph, inputs=[TILES] if options.preprocess == "fused" else self._steps.encoder_input_names)
         self._encoder = RequestPool(compiler.compile(encoder, ENCODER), "vision encoder")
 
@@ -58,22 +57,22 @@ class VisionEncoder:
     ) -> Iterator[np.ndarray]:
         """The rows of each tile of a picture or shot. The cache holds rows by tile, and tiles' keys by picture."""
         settings = self.adapter_key(adapters)
-        known = self._cache.get(whole_key := _key(frames, f"{settings} {plan} {is_video}"))
+        known = self.cache.get(whole_key := content_key(frames, f"{settings} {plan} {is_video}"))
         keys, tiles = [], None
         for place in range(len(plan.tiles)):
-            rows = None if known is None else self._cache.get(key := known[place].tobytes())
+            rows = None if known is None else self.cache.get(key := known[place].tobytes())
             if rows is None:
                 with metrics.timing("preprocessing"):
                     tiles = self._tiler.tiles(frames, plan, is_video=is_video) if tiles is None else tiles
-                rows = self._cache.get(key := _key(tiles[place], settings))
+                rows = self.cache.get(key := content_key(tiles[place], settings))
                 if rows is None:
                     with metrics.timing("vision_encoding"):
-                        self._cache.put(key, rows := self._encode_tile(tiles[place], adapters))
+                        self.cache.put(key, rows := self._encode_tile(tiles[place], adapters))
                     metrics.encoded_tiles += 1
             metrics.tiles += 1
             keys.append(np.frombuffer(key, np.uint8))
             yield rows
-        self._cache.put(whole_key, np.stack(keys))
+        self.cache.put(whole_key, np.stack(keys))
 
     def adapter_key(self, adapters: Mapping[str, np.ndarray]) -> str:
         return str([values.tolist() for name, values in adapters.items() if name in self._encoder.inputs])
@@ -84,8 +83,3 @@ class VisionEncoder:
         rows = self._encoder.run({**inputs, **adapters})
         check_finite(rows, self._encoder.stage)
         return rows
-
-
-def _key(pixels: np.ndarray, settings: str) -> bytes:
-    """A hash of every pixel, the shape, and whatever else decides the result."""
-    return blake3(f"{pixels.shape} {settings}\n".encode()).update(np.ascontiguousarray(pixels).data.cast("B")).digest()

@@ -1,0 +1,39 @@
+"""How a language model takes audio."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import openvino as ov
+
+from ovgenai.graphs.weights import Weights
+
+RATE = 16000
+OVERLAP = "overlap"
+
+
+class Stretch(NamedTuple):
+    """The samples that one encoder call hears."""
+
+    start: int
+    stop: int
+    overlap: int
+    """How many tokens at its start are only context, and belong to the stretch before."""
+    tokens: int
+    """Those that it gives."""
+
+
+class Hearing(ABC):
+    tag: str
+    """What tags a recording in a prompt. `{}` is its number, from 1."""
+    shortest: int
+    """The samples that make one token."""
+
+    @abstractmethod
+    def plan(self, samples: int) -> list[Stretch]: ...
+
+    @abstractmethod
+    def graph(self, weights: Weights, hidden_size: int) -> ov.Model:
+        """From a stretch's `samples` and `overlap`, through `input_features`, to `embeddings`.
+
+        Those are `[modes, tokens, hidden]`, for each of the family's `modes`.
+        """
