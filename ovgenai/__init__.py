@@ -18,6 +18,7 @@ from ovgenai.runtime.results import DecodedResults, GenerationFinishReason
 from ovgenai.runtime.scheduler_config import SchedulerConfig
 from ovgenai.runtime.streaming import StreamerBase, StreamingStatus, TextStreamer
 from ovgenai.runtime.tokenizer import TokenizedInputs, Tokenizer
+from ovgenai.runtime.translation.config import TranslationGenerationConfig
 from ovgenai.runtime.whisper.config import WhisperGenerationConfig
 from ovgenai.runtime.whisper.results import WhisperDecodedResults
 
@@ -45,6 +46,7 @@ __all__ = [
     "TextStreamer",
     "TokenizedInputs",
     "Tokenizer",
+    "TranslationGenerationConfig",
     "TranslationPipeline",
     "VLMDecodedResults",
     "VLMPipeline",

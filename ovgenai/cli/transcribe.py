@@ -54,11 +54,12 @@ def main(arguments: Namespace) -> None:
         pipeline = WhisperPipeline(arguments.model, arguments.device, **flags.load_options(arguments))
         is_timed = form in ("srt", "vtt") or arguments.timestamps
         transcription = pipeline.stream(arguments.file, return_timestamps=is_timed, **options)
-        chunks = _with_progress(transcription) if arguments.output or form == "json" else transcription
+        chunks = _with_progress(transcription, is_shown=bool(arguments.output) or form == "json")
         if form == "json":
             write(_as_json(list(chunks), transcription))
         else:
-            for piece in (f"{chunk.text.strip()}\n" for chunk in chunks) if form == "text" else subtitles(chunks, form):
+            lines = (f"{chunk.text.strip()}\n" for chunk in chunks)
+            for piece in lines if form == "text" else subtitles(chunks, form):
                 write(piece)
     assert transcription.result is not None
     if transcription.result.finish_reasons[0] is GenerationFinishReason.LENGTH:
@@ -66,10 +67,11 @@ def main(arguments: Namespace) -> None:
     flags.print_profile(arguments, pipeline)
 
 
-def _with_progress(transcription: Transcription) -> Iterator[WhisperDecodedResultChunk]:
-    with tqdm(desc="Transcribing", total=round(transcription.seconds), unit="s", disable=None, leave=False) as bar:
+def _with_progress(transcription: Transcription, *, is_shown: bool) -> Iterator[WhisperDecodedResultChunk]:
+    total = round(transcription.seconds)
+    with tqdm(desc="Transcribing", total=total, unit="s", disable=None if is_shown else True, leave=False) as bar:
         for chunk in transcription:
-            bar.update(min(round(transcription.position), bar.total) - bar.n)
+            bar.update(min(round(transcription.position), total) - bar.n)
             yield chunk
 
 

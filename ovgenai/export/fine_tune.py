@@ -14,8 +14,8 @@ from ovgenai.errors import InputError, ModelError
 from ovgenai.export.checkpoint import has_safetensors, has_weights
 from ovgenai.export.options import ExportOptions
 from ovgenai.export.source import Source, find_source, is_exported
+from ovgenai.export.subfolders import find_tower_files, join_tower, tower_files
 from ovgenai.export.tokenizer import FROM_BASE, VOCABULARIES
-from ovgenai.export.tower_folder import find_tower_files, join_tower, tower_files
 from ovgenai.families.marian import SOURCE_PIECES, TARGET_IDS, TARGET_PIECES
 from ovgenai.package.peft import ADAPTER_CONFIG
 from ovgenai.settings import Settings

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ovgenai.errors import ModelError
 from ovgenai.export.foreign import foreign_downloads
-from ovgenai.export.tower_folder import tower_files
+from ovgenai.export.subfolders import subfolder_files
 from ovgenai.package.manifest import CROSS_DECODER, DECODER, MANIFEST, TEXT_DECODER, UNFINISHED, graph_path
 from ovgenai.package.peft import ADAPTER_CONFIG
 from ovgenai.settings import Settings
@@ -63,7 +63,7 @@ def find_source(model: str, *, weights: bool = True, ref: str | None = None) -> 
     if folder := local_folder(model):
         return Source(str(folder), folder, folder_stamp(folder))
     folder = _download(model, _SMALL + _WEIGHTS if weights else _SMALL, ref, _UNWANTED)
-    further = [glob.escape(name) for name in tower_files(folder)]
+    further = [glob.escape(name) for name in subfolder_files(folder, weights=weights)]
     if weights and not any(folder.glob("*.safetensors")) and not is_exported(folder):
         further += _PICKLED_WEIGHTS + foreign_downloads(folder)
     if further:
@@ -89,7 +89,7 @@ def folder_stamp(folder: Path) -> str:
     """The change time counts too, since copying tools restore the modification time."""
     paths = sorted(folder.iterdir())
     with suppress(ModelError):  # an export reports it
-        paths += [folder / name for name in tower_files(folder)]
+        paths += [folder / name for name in subfolder_files(folder)]
     stats = [(path.name, path.stat()) for path in paths if path.is_file()]
     facts = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:40]

@@ -1,6 +1,6 @@
 """Yi-VL: LLaVA in its first makers' form, with a norm after each layer of the projector.
 
-Its `vision_config` and its processor come from a subfolder, which `export/tower_folder.py` gathers.
+Its `vision_config` and its processor come from a subfolder, which `export/subfolders.py` gathers.
 """
 
 from collections.abc import Mapping

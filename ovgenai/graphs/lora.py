@@ -10,7 +10,7 @@ import openvino.opset15 as op
 
 from ovgenai.graphs.logit_rows import output_head
 from ovgenai.graphs.ops import Node, build_model, f32, pick
-from ovgenai.graphs.quantize import _widen
+from ovgenai.graphs.quantize import widen
 from ovgenai.graphs.surgery import model_outputs
 from ovgenai.package.peft import Lora, Loras, plain_name
 
@@ -67,7 +67,7 @@ def add_branch(parts: Sequence[Projection], loras: Sequence[tuple[Lora, int]], a
 
 def _factor(values: np.ndarray) -> Node:
     """One in f16 stays so in memory."""
-    return _widen(op.constant(values)) if values.dtype == np.float16 else f32(values)
+    return widen(op.constant(values)) if values.dtype == np.float16 else f32(values)
 
 
 def pack(adapter: Loras, dtype: type[np.floating]) -> ov.Model:

@@ -98,10 +98,10 @@ def _f16(matrix: Matrix, *, is_widened: bool = False) -> Stored:
         tensor.data[span] = narrow = matrix.as_f16(block)
         error.add(block, narrow[sampled_rows(block)])
     constant = ov.op.Constant(tensor)
-    return Stored(lambda: _widen(constant), error)
+    return Stored(lambda: widen(constant), error)
 
 
-def _widen(constant: Node) -> Node:
+def widen(constant: Node) -> Node:
     """A Convert marked as decompression; an unmarked one is folded to f32 at load. Only this pass can set the mark."""
     sample = ov.Model([op.result(f32([1, 2]))], [])
     compress_model_transformation(sample)

@@ -45,10 +45,10 @@ def open_audio(source: AudioSource, rate: int, name: str = "audio") -> Recording
         file = source if isinstance(source, str | os.PathLike) else bytes(source)
         name = name if isinstance(file, bytes) else os.fspath(file)
         return Recording(name, seconds_of(file, name), lambda: _resampled(read_frames(file, name), rate, name))
-    given = rate
+    given: Any = rate
     if isinstance(source, tuple) and len(source) == 2 and not isinstance(source[0], Real):
         source, given = source
-        if not isinstance(given, Integral) or given not in _RATES:
+        if not isinstance(given, Integral) or int(given) not in _RATES:
             raise InputError(f"The rate of {name} is {given!r}; give (samples, rate) with a rate such as 44100.")
     samples = _by_time(source, name)
     return Recording(name, len(samples) / given, lambda: _array_blocks(samples, int(given), rate, name))

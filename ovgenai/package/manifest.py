@@ -52,7 +52,7 @@ def write_manifest(folder: Path, description: Mapping[str, Any]) -> None:
     """Record what `folder` holds. Graphs and the vocabulary are sealed; settings and templates stay editable."""
     files = {
         path.name: {"size": path.stat().st_size, "blake3": _digest(path)}
-        if path.suffix in (".xml", ".bin", ".spm") or path.name == "tokenizer.json"
+        if path.suffix in (".xml", ".bin", ".spm") or path.name in ("tokenizer.json", "vocab.json", "target_vocab.json")
         else {}
         for path in sorted(folder.iterdir())
         if path.name != UNFINISHED

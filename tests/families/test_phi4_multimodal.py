@@ -16,7 +16,7 @@ from PIL import Image
 from transformers.models.phi4_multimodal.modeling_phi4_multimodal import Phi4MultimodalVisionEmbeddings
 
 import ovgenai
-from ovgenai.export.tower_folder import lora_files
+from ovgenai.export.subfolders import lora_files
 from ovgenai.families.minicpmv_encoder import buckets
 from ovgenai.families.phi4_multimodal import Phi4Multimodal
 from ovgenai.graphs.ops import build_model, parameter

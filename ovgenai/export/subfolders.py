@@ -17,6 +17,11 @@ from ovgenai.settings import Settings
 _KEY, _CONFIG, _PROCESSOR = "mm_vision_tower", "config.json", "preprocessor_config.json"
 
 
+def subfolder_files(folder: Path, *, weights: bool = True) -> list[str]:
+    """All that an export would read below a checkpoint's folder."""
+    return tower_files(folder) + (lora_files(folder) if weights else [])
+
+
 def tower_files(folder: Path) -> list[str]:
     """The tower's config and processor, relative to a checkpoint's folder. Most checkpoints have none."""
     config = Settings.read(folder / _CONFIG, optional=True)
