@@ -1,0 +1,68 @@
+"""Say a text, into a WAV file."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from ovgenai.cli import flags
+from ovgenai.errors import InputError
+from ovgenai.families.languages import NAMES, language_code
+from ovgenai.package.files import replacing
+from ovgenai.pipelines.speech import Text2SpeechPipeline
+from ovgenai.runtime.speech.pieces import pieces_of
+from ovgenai.runtime.speech.results import write_wav
+from ovgenai.runtime.speech.speech import Speech
+from ovgenai.runtime.speech.voice import is_saved_voice, voice_sample
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    flags.add_model(parser)
+    parser.add_argument("text", metavar="TEXT", help="or - for standard input")
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE.wav")
+    add = parser.add_argument_group("speaking").add_argument
+    add("--language", help="a code or a name, such as de or German (default: auto)")
+    add("--voice", type=Path, metavar="FILE", help="a recording to clone, or the .npy file of --save-voice")
+    add("--save-voice", type=Path, metavar="FILE.npy", help="keep the speaker's vector of --voice")
+    add("--speaker", metavar="NAME", help="one of the checkpoint's own")
+    add("--instruct", metavar="TEXT", help="how to speak, for checkpoints that follow instructions")
+    add("--max-new-tokens", type=flags.positive, metavar="N", help="for each sentence (default: by its length)")
+    flags.add_sampling(add)
+    flags.add_loading(parser)
+
+
+def main(arguments: Namespace) -> None:
+    text, voice = flags.read_text(arguments.text), arguments.voice
+    _check(arguments, text)
+    pipeline = Text2SpeechPipeline(arguments.model, arguments.device, **flags.load_options(arguments))
+    options = flags.given(arguments, ("language", "speaker", "instruct", "max_new_tokens")) | flags.sampling_options(arguments)
+    vector = voice if voice is None or is_saved_voice(voice) else pipeline.encode_voice(voice)
+    speech = pipeline.stream(text, vector, **options)
+    if arguments.save_voice:
+        with replacing(arguments.save_voice) as file:
+            np.save(file, vector)
+    write_wav(arguments.output, _with_progress(speech), speech.rate)
+    flags.print_profile(arguments, pipeline)
+
+
+def _check(arguments: Namespace, text: str) -> None:
+    """A slip should not cost a download and an export."""
+    pieces_of(text, is_whole=False)
+    flags.check_output(arguments.output, arguments.voice)
+    if arguments.output.suffix.lower() not in ("", ".wav"):
+        raise InputError(f"{arguments.output} would be a WAV file under another name. End its name with .wav.")
+    if arguments.language and arguments.language.lower() != "auto" and "dialect" not in arguments.language:
+        language_code(arguments.language, NAMES)
+    if is_recording := arguments.voice and not is_saved_voice(arguments.voice):
+        voice_sample(arguments.voice)
+    if arguments.save_voice and not (is_recording and is_saved_voice(arguments.save_voice)):
+        raise InputError("--save-voice needs a recording as --voice, and a name that ends with .npy.")
+
+
+def _with_progress(speech: Speech) -> Iterator[np.ndarray]:
+    with tqdm(bar_format="Speaking: {n:.1f} s in {elapsed}", disable=None, leave=False) as bar:
+        for chunk in speech:
+            bar.update(len(chunk) / speech.rate)
+            yield chunk
