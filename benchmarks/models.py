@@ -12,19 +12,22 @@ from huggingface_hub import snapshot_download
 
 from benchmarks import peers
 from benchmarks.harness import Settings, kept
+from benchmarks.names import QWEN_TTS
 from benchmarks.processes import Sample, Worker, measure
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 SMOLVLM2 = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
-WHISPER = "openai/whisper-base"
+WHISPER, TTS = "openai/whisper-base", "qwen3-tts-0.6b"
 QWEN, QUARTER_QWEN = "qwen2-vl-2b", "qwen2-vl-quarter"
 CORES = psutil.cpu_count(logical=False) or 1
-_RANDOM_DEPTHS = {QWEN: 1.0, QUARTER_QWEN: 0.25}
+_RANDOM = {QWEN: ("qwen2_vl", "--depth", "1.0"), QUARTER_QWEN: ("qwen2_vl", "--depth", "0.25"), TTS: ("qwen3_tts",)}
+"""The module that writes each, and its arguments."""
 _SHORT_NAMES = {SMOLVLM: "smolvlm", SMOLVLM2: "smolvlm2", SMOLLM2: "smollm2", WHISPER: "whisper"}
 _TASKS = {
     SMOLLM2: ("text-generation-with-past", "LLMPipeline"),
     WHISPER: ("automatic-speech-recognition-with-past", "WhisperPipeline"),
+    TTS: ("", "Text2SpeechPipeline"),
 }
 _SEEING = ("image-text-to-text", "VLMPipeline")
 
@@ -34,10 +37,15 @@ Starter = Callable[[], Worker]
 @cache
 def checkpoint(settings: Settings, model: str) -> Path:
     """Contenders get a local folder, so that no timing includes a request to the hub."""
-    if model not in _RANDOM_DEPTHS:
+    if model not in _RANDOM:
         return Path(snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.safetensors"]))
-    command = [sys.executable, "-m", "benchmarks.qwen2_vl", "--depth", str(_RANDOM_DEPTHS[model])]
-    return kept(settings.work / f"{model}-random", lambda folder: measure([*command, folder]))
+    module, *arguments = _RANDOM[model]
+    command, imports = [sys.executable, "-m", f"benchmarks.{module}", *arguments], _imports(settings, model)
+    return kept(settings.work / f"{model}-random", lambda folder: measure([*command, folder], imports))
+
+
+def _imports(settings: Settings, model: str) -> Path | None:
+    return peers.apart(settings.work, QWEN_TTS) if model == TTS else None
 
 
 def _folder(settings: Settings, model: str, form: str) -> Path:
@@ -121,3 +129,7 @@ def faster_whisper(settings: Settings, model: str) -> Starter:
     convert += ["--copy_files", "tokenizer.json", "--output_dir"]
     folder = kept(_folder(settings, model, "int8-ctranslate2"), lambda out: measure([*convert, out], imports))
     return partial(Worker, sys.executable, "faster_whisper", imports, folder=folder, threads=CORES)
+
+
+def qwen_tts(settings: Settings, model: str) -> Starter:
+    return partial(Worker, sys.executable, "qwen", _imports(settings, model), folder=checkpoint(settings, model))

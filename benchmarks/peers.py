@@ -21,7 +21,10 @@ _PINS = {
     "torchvision": "0.29.1",
 }
 _LLAMA_CPP_NEEDS = ["diskcache==5.6.3", "sentencepiece==0.2.1"]
-APART = {"faster-whisper": ["faster-whisper==1.2.1", "ctranslate2==4.9.4"]}
+APART = {
+    "faster-whisper": ["faster-whisper==1.2.1", "ctranslate2==4.9.4"],
+    "qwen-tts f32": ["qwen-tts==0.1.1", "torchaudio==2.11.1"],
+}
 """Peers whose own requirements would change the harness's environment."""
 _PIP = [sys.executable, "-m", "pip"]
 
@@ -36,7 +39,10 @@ def install_missing() -> None:
 
 def apart(work: Path, name: str) -> Path:
     """A folder to import one of `APART` from."""
-    return kept(work / name, lambda folder: measure([*_PIP, "install", "--no-deps", "--target", folder, *APART[name]]))
+    return kept(
+        work / name.split()[0],
+        lambda folder: measure([*_PIP, "install", "--no-deps", "--target", folder, *APART[name]]),
+    )
 
 
 def llama_cpp_source(work: Path) -> Path:

@@ -22,6 +22,8 @@ METRICS = {
     "seconds": "Time, s",
     "token_ms": "Per token, ms",
     "tokens_per_second": "Tokens a second",
+    "frames_per_second": "Frames a second",
+    "real_time_factor": "Seconds for a second of speech",
     "prompt_tokens": "Prompt tokens",
     "tiles": "Tiles computed",
     "encoder_seconds": "Encoder, s",

@@ -1,4 +1,4 @@
-"""The cases about transcription, on whisper-base and speech from espeak-ng."""
+"""The cases about speech: whisper-base on espeak-ng's, and Qwen3-TTS with random weights."""
 
 import re
 from difflib import SequenceMatcher
@@ -6,13 +6,13 @@ from pathlib import Path
 
 from benchmarks import models
 from benchmarks.harness import Settings, race, started
-from benchmarks.models import WHISPER
-from benchmarks.names import FASTER_WHISPER, GENAI, OURS, THEIR_GRAPHS
-from benchmarks.processes import ChildError, Sample, Worker
+from benchmarks.models import TTS, WHISPER
+from benchmarks.names import FASTER_WHISPER, GENAI, OURS, QWEN_TTS, THEIR_GRAPHS
+from benchmarks.processes import ROOT, ChildError, Sample, Worker
 from benchmarks.report import Result, Results
 from tests.support import sounds
 
-_SENTENCES_A_MINUTE = 17
+_SENTENCES_A_MINUTE, _FRAMES = 17, 46
 
 
 def _recording(settings: Settings, minutes: float) -> tuple[Path, str]:
@@ -51,4 +51,15 @@ def whisper(settings: Settings) -> Results:
     yield "whisper-length", Result("whisper-base int8, each recording in a new process", lengths)
 
 
-CASES = {"whisper": whisper}
+def speak(settings: Settings) -> Results:
+    starters = {QWEN_TTS: models.qwen_tts(settings, TTS), OURS: models.ours(settings, TTS)}
+    request = {"text": "The quick brown fox jumps over the lazy dog.", "voice": ROOT / "samples" / "question.wav"}
+    with started(starters) as workers:
+        for worker in workers.values():
+            worker.call("speak", frames=3, **request)
+        samples = race(workers, lambda worker, _: worker.call("speak", frames=_FRAMES, **request), settings.repeats)
+    description = f"Qwen3-TTS-0.6B's shapes with random weights: time to the first sound of {_FRAMES} cloned frames"
+    yield "speak", Result(description, samples, QWEN_TTS)
+
+
+CASES = {"whisper": whisper, "speak": speak}

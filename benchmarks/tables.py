@@ -9,6 +9,7 @@ from benchmarks.targets import ACCURACY_POINTS, LESS_WORK, TARGETS, ratio
 Cases = dict[str, Record]
 _UNMEASURED = "not measured"
 _UNITS = {"seconds": "s", "token_ms": "ms a token", "tokens_per_second": "tokens/s", "peak_rss_mb": "MB"}
+_UNITS |= {"frames_per_second": "frames/s"}
 _COUNTS = ("prompt_tokens", "tiles")
 _ANSWER_LENGTH = 70
 

@@ -12,6 +12,7 @@ from benchmarks.names import (
     ONE_CALLER,
     OPTIMUM,
     OURS,
+    QWEN_TTS,
     REFERENCE,
     THEIR_GRAPHS,
     TRANSFORMERS,
@@ -31,7 +32,7 @@ LESS_WORK = {
 
 
 def ratio(metric: str, ours: float, theirs: float) -> float:
-    return ours / theirs if metric == "tokens_per_second" else theirs / ours
+    return ours / theirs if metric.endswith("_per_second") else theirs / ours
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,8 @@ TARGETS = [
     Target("whisper-base, a minute of speech", "whisper", OURS, GENAI, 1),
     Target("whisper-base, on the peer's own graphs", "whisper", THEIR_GRAPHS, GENAI, 1),
     Target("whisper-base, a minute of speech", "whisper", OURS, FASTER_WHISPER, None),
+    Target("Qwen3-TTS 0.6B, random weights", "speak", OURS, QWEN_TTS, 3, "frames_per_second"),
+    Target("Qwen3-TTS 0.6B, first sound", "speak", OURS, QWEN_TTS, None),
     Target("Fused preprocessing, 1 MP", "preprocessing-1mp", OURS, HOST, 1),
     Target("Fused preprocessing, 12 MP", "preprocessing-12mp", OURS, HOST, None),
     Target("SmolVLM, export to int8", "export", OURS, OPTIMUM, None),

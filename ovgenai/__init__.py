@@ -6,6 +6,7 @@ from ovgenai.errors import Error, InferenceError, InputError, ModelError
 from ovgenai.media.video import VideoMetadata
 from ovgenai.pipelines.exporting import export_model
 from ovgenai.pipelines.llm import LLMPipeline
+from ovgenai.pipelines.speech import Text2SpeechPipeline
 from ovgenai.pipelines.translation import TranslationPipeline
 from ovgenai.pipelines.vlm import VLMPipeline
 from ovgenai.pipelines.whisper import WhisperPipeline
@@ -16,6 +17,8 @@ from ovgenai.runtime.history import ChatHistory
 from ovgenai.runtime.metrics import PerfMetrics
 from ovgenai.runtime.results import DecodedResults, GenerationFinishReason
 from ovgenai.runtime.scheduler_config import SchedulerConfig
+from ovgenai.runtime.speech.config import SpeechGenerationConfig
+from ovgenai.runtime.speech.results import Text2SpeechDecodedResults
 from ovgenai.runtime.streaming import StreamerBase, StreamingStatus, TextStreamer
 from ovgenai.runtime.tokenizer import TokenizedInputs, Tokenizer
 from ovgenai.runtime.translation.config import TranslationGenerationConfig
@@ -39,10 +42,13 @@ __all__ = [
     "ModelError",
     "PerfMetrics",
     "SchedulerConfig",
+    "SpeechGenerationConfig",
     "StopCriteria",
     "StreamerBase",
     "StreamingStatus",
     "StructuredOutputConfig",
+    "Text2SpeechDecodedResults",
+    "Text2SpeechPipeline",
     "TextStreamer",
     "TokenizedInputs",
     "Tokenizer",

@@ -6,6 +6,7 @@ so that it runs in an environment that holds only the contender. Decoding is gre
 - `ask(prompt, images, max_new_tokens)`: one turn of a chat. Reading and preprocessing the files is part of the job.
 - `complete(prompts, tokens)`: exactly that many tokens after each prompt, taken as it is. Several run at once.
 - `transcribe(path)`: a WAV file of English at 16 kHz, with timestamps.
+- `speak(text, voice, frames)`: that many frames, sampled, in the voice of a WAV file.
 
 They return a dict of figures. Its `seconds` run to the first token; left out, they are those of the whole call.
 """
@@ -14,7 +15,7 @@ import json
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sized
 from typing import Any
 
 Figures = dict[str, Any]
@@ -40,3 +41,13 @@ def serve(load: Callable[..., object]) -> None:
             start = time.perf_counter()
             figures = getattr(contender, method)(**arguments)
             print(json.dumps(_with_rates(figures, time.perf_counter() - start)), file=replies, flush=True)
+
+
+def speech_figures(chunks: Iterable[Sized]) -> Figures:
+    """Of speech at 24 kHz, in frames of 80 ms. Its `seconds` run to the first sound."""
+    start, times, samples = time.perf_counter(), [], 0
+    for chunk in chunks:
+        times.append(time.perf_counter() - start)
+        samples += len(chunk)
+    rate = samples / 1920 / times[-1]
+    return {"seconds": times[0], "frames_per_second": rate, "real_time_factor": 12.5 / rate}

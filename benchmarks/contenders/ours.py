@@ -1,10 +1,11 @@
 """ovgenai."""
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import ovgenai
-from benchmarks.contenders import Figures, serve
+from benchmarks.contenders import Figures, serve, speech_figures
 
 
 class Ours:
@@ -33,6 +34,12 @@ class Ours:
         return {
             "answer": str(self._pipe.generate(path, language="en", return_timestamps=True, fallback_temperatures=()))
         }
+
+    def speak(self, text: str, voice: str, frames: int) -> Figures:
+        def chunks() -> Iterator[Any]:
+            yield from self._pipe.stream(text, voice=voice, language="en", max_new_tokens=frames + 1)
+
+        return speech_figures(chunks())
 
 
 def _figures(result: Any) -> Figures:

@@ -131,22 +131,36 @@ def add_generation(parser: ArgumentParser) -> None:
     group.add_argument(
         "--max-new-tokens", type=positive, default=DEFAULT_NEW_TOKENS, metavar="N", help="(default: %(default)s)"
     )
-    group.add_argument("--temperature", type=float, metavar="T", help="0 is greedy (default: the checkpoint's choice)")
-    group.add_argument("--top-p", type=float, metavar="P", help="sample from the likeliest tokens that add up to P")
-    group.add_argument("--top-k", type=int, metavar="K", help="sample from the K likeliest tokens; 0 for all")
-    group.add_argument("--repetition-penalty", type=float, metavar="R", help="above 1 discourages repeats")
     group.add_argument("--stop", action="append", metavar="TEXT", help="ends the answer; repeat for more")
-    group.add_argument("--seed", type=int, metavar="N", help="makes sampling repeat")
+    add_sampling(group.add_argument)
+
+
+def add_sampling(add: Callable[..., object]) -> None:
+    add("--temperature", type=float, metavar="T", help="0 is greedy (default: the checkpoint's choice)")
+    add("--top-p", type=float, metavar="P", help="sample from the likeliest tokens that add up to P")
+    add("--top-k", type=int, metavar="K", help="sample from the K likeliest tokens; 0 for all")
+    add("--repetition-penalty", type=float, metavar="R", help="above 1 discourages repeats")
+    add("--seed", type=int, metavar="N", help="makes sampling repeat")
 
 
 def generation_options(arguments: Namespace) -> dict[str, Any]:
-    names = ("max_new_tokens", "temperature", "top_p", "top_k", "repetition_penalty")
-    options = given(arguments, names) | media_options(arguments)
-    if arguments.stop:
-        options["stop_strings"] = set(arguments.stop)
+    options = given(arguments, ["max_new_tokens"]) | media_options(arguments) | sampling_options(arguments)
+    return options | ({"stop_strings": set(arguments.stop)} if arguments.stop else {})
+
+
+def sampling_options(arguments: Namespace) -> dict[str, Any]:
+    options = given(arguments, ("temperature", "top_p", "top_k", "repetition_penalty"))
     if options.keys() & {"temperature", "top_p", "top_k"}:
         options["do_sample"] = arguments.temperature != 0
     return options | {"rng_seed": secrets.randbits(32) if arguments.seed is None else arguments.seed}
+
+
+def read_text(argument: str) -> str:
+    """A text argument, where - stands for standard input."""
+    try:
+        return sys.stdin.read().removeprefix("\ufeff") if argument == "-" else argument
+    except UnicodeDecodeError as error:
+        raise InputError(f"Standard input is not UTF-8 ({error.reason}). Convert it first.") from error
 
 
 def add_json(parser: ArgumentParser) -> None:

@@ -1,13 +1,11 @@
 """Translate a text with a Marian model."""
 
 import json
-import sys
 import warnings
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
 from ovgenai.cli import flags
-from ovgenai.errors import InputError
 from ovgenai.pipelines.translation import TranslationPipeline, checked_texts
 from ovgenai.runtime.results import DecodedResults, GenerationFinishReason
 
@@ -29,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> None:
-    texts = checked_texts(_standard_input() if arguments.text == "-" else arguments.text)
+    texts = checked_texts(flags.read_text(arguments.text))
     with flags.output(arguments) as write:
         pipeline = TranslationPipeline(arguments.model, arguments.device, **flags.load_options(arguments))
         result = pipeline.generate(texts, **flags.given(arguments, _OPTIONS))
@@ -38,13 +36,6 @@ def main(arguments: Namespace) -> None:
     if result.finish_reasons[0] is GenerationFinishReason.LENGTH:
         warnings.warn("The token limit cut the translation of a sentence, so some text may be missing.", stacklevel=1)
     flags.print_profile(arguments, pipeline)
-
-
-def _standard_input() -> str:
-    try:
-        return sys.stdin.read().removeprefix("\ufeff")
-    except UnicodeDecodeError as error:
-        raise InputError(f"Standard input is not UTF-8 ({error.reason}). Convert it first.") from error
 
 
 def _as_json(result: DecodedResults) -> dict[str, object]:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from pathlib import Path
 from typing import Protocol
@@ -37,8 +37,9 @@ def refuse_quantised(config: Settings) -> None:
 class Checkpoint(TensorFiles):
     """A module that PEFT wrapped keeps its tensors under `base_layer`. Here they go by the module's own name."""
 
-    def __init__(self, folder: Path) -> None:
-        super().__init__(_weight_files(folder))
+    def __init__(self, folder: Path, further: Sequence[Path] = ()) -> None:
+        """`further` are files of tensors that belong with the folder's own."""
+        super().__init__([*_weight_files(folder), *further])
         self.folder, self.origin = folder, str(folder)
         self._saved_as = {name.replace(f"{_WRAPPED}.", "."): name for name in super().__iter__()}
         self.on_read: Callable[[int], object] = lambda values: None

@@ -156,7 +156,7 @@ def _front_end(
         )
     if not is_native and len(parts.sources) == 1:
         return OptimumFrontEnd(parts.weights.folder, options, advance)
-    checkpoint = Checkpoint(parts.weights.folder)
+    checkpoint = Checkpoint(parts.weights.folder, parts.further_tensors(files))
     tensors: Tensors = checkpoint
     if parts.adapter:
         tensors = merged = MergedCheckpoint(checkpoint, PeftAdapter(parts.adapter.folder), config)

@@ -14,7 +14,7 @@ from ovgenai.errors import InputError, ModelError
 from ovgenai.export.checkpoint import has_safetensors, has_weights
 from ovgenai.export.options import ExportOptions
 from ovgenai.export.source import Source, find_source, is_exported
-from ovgenai.export.subfolders import find_tower_files, join_tower, tower_files
+from ovgenai.export.subfolders import codec_files, find_tower_files, join_tower, tower_files
 from ovgenai.export.tokenizer import FROM_BASE, VOCABULARIES
 from ovgenai.families.marian import SOURCE_PIECES, TARGET_IDS, TARGET_PIECES
 from ovgenai.package.peft import ADAPTER_CONFIG
@@ -54,6 +54,9 @@ class Parts:
         """Those whose files win come first."""
         return [source for source in (self.adapter, self.weights, self.lender) if source]
 
+    def further_tensors(self, gathered: Path) -> list[Path]:
+        return [self.weights.folder / name for name in codec_files(self.weights.folder)[1:]]
+
     @contextmanager
     def gathered(self) -> Iterator[Path]:
         """A folder with config.json and the other small files. Where they lie apart, it is a temporary one."""
@@ -63,11 +66,13 @@ class Parts:
             return
         folders = [source.folder for source in self.sources]
         files = _choose_files(folders) | {"config.json": self.weights.folder / "config.json"}
+        files |= {name: self.weights.folder / name for name in codec_files(self.weights.folder)[:1]}
         if tower:
             tower_config, files["preprocessor_config.json"] = find_tower_files(tower, folders, FROM_BASE)
         with TemporaryDirectory(prefix="ovgenai-") as temporary:
             folder = Path(temporary)
             for name, path in files.items():
+                (folder / name).parent.mkdir(exist_ok=True)
                 shutil.copyfile(path, folder / name)
             _lend_inline_template(folders, folder)
             origins = {str(folder / name): str(path) for name, path in files.items()}

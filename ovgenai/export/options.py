@@ -7,7 +7,7 @@ from pathlib import Path
 from ovgenai.errors import InputError, check_choice, check_count
 from ovgenai.export.source import local_folder
 from ovgenai.graphs.quantize import WeightFormat
-from ovgenai.package.manifest import CROSS_DECODER, DECODER, TEXT_DECODER
+from ovgenai.package.manifest import CROSS_DECODER, DECODER, PREDICTOR, TEXT_DECODER
 
 WEIGHTS = ("auto", "f32", "f16", "int8", "int4")
 FRONTENDS = ("auto", "native", "optimum")
@@ -53,7 +53,7 @@ class ExportOptions:
     def format_of(self, component: str) -> WeightFormat:
         """Only the decoder's layers go down to int4: the other parts gain no speed from it, and lose accuracy."""
         if self.weights == "auto" or (
-            self.weights == "int4" and component not in (DECODER, TEXT_DECODER, CROSS_DECODER)
+            self.weights == "int4" and component not in (DECODER, TEXT_DECODER, CROSS_DECODER, PREDICTOR)
         ):
             return WeightFormat("int8", may_widen=self.weights == "auto")
         return WeightFormat(self.weights, self.group_size, self.symmetric)

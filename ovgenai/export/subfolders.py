@@ -1,7 +1,4 @@
-"""What checkpoints keep in subfolders: Phi-4-multimodal's LoRAs, and the settings of Yi-VL's vision tower.
-
-A package has those settings where other families do.
-"""
+"""What checkpoints keep in subfolders: LoRAs, a vocoder, pooling, and the settings of Yi-VL's vision tower."""
 
 import json
 from collections.abc import Mapping
@@ -9,6 +6,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from ovgenai.errors import ModelError
+from ovgenai.families.qwen3_tts.blueprint import CODEC_FOLDER
 from ovgenai.families.registry import VISION_FAMILIES, family_name
 from ovgenai.families.yi_vl import refuse_other_projectors
 from ovgenai.package.peft import ADAPTER_CONFIG, ADAPTER_WEIGHTS
@@ -19,7 +17,12 @@ _KEY, _CONFIG, _PROCESSOR = "mm_vision_tower", "config.json", "preprocessor_conf
 
 def subfolder_files(folder: Path, *, weights: bool = True) -> list[str]:
     """All that an export would read below a checkpoint's folder."""
-    return tower_files(folder) + (lora_files(folder) if weights else [])
+    return tower_files(folder) + (lora_files(folder) + codec_files(folder) if weights else [])
+
+
+def codec_files(folder: Path) -> list[str]:
+    is_speech = Settings.read(folder / _CONFIG, optional=True).values.get("model_type") == "qwen3_tts"
+    return [f"{CODEC_FOLDER}/{name}" for name in (_CONFIG, "model.safetensors") if is_speech]
 
 
 def tower_files(folder: Path) -> list[str]:

@@ -25,6 +25,7 @@ from ovgenai.families.phi3_v import Phi3V
 from ovgenai.families.phi4_multimodal import Phi4Multimodal
 from ovgenai.families.pixtral import Mistral3, Pixtral
 from ovgenai.families.qwen2_vl import Qwen2VL, Qwen25VL
+from ovgenai.families.qwen3_tts.blueprint import Qwen3TTS
 from ovgenai.families.qwen3_vl import Qwen3VL
 from ovgenai.families.smolvlm import SmolVLM
 from ovgenai.families.video import VideoFormat
@@ -68,7 +69,7 @@ VISION_FAMILIES: dict[str, type[VisionFamily]] = {
     "phi4_multimodal": Phi4Multimodal,
     "phi4mm": Phi4Multimodal,
 }
-OTHER_FAMILIES: dict[str, Callable[[Path], Blueprint]] = {"whisper": Whisper, "marian": Marian}
+OTHER_FAMILIES: dict[str, Callable[[Path], Blueprint]] = {"whisper": Whisper, "marian": Marian, "qwen3_tts": Qwen3TTS}
 FAMILIES = (*VISION_FAMILIES, *TEXT_FAMILIES, *OTHER_FAMILIES)
 
 

@@ -35,11 +35,16 @@ HIDDEN_STATES, LAST_HIDDEN_STATE = "hidden_states", "last_hidden_state"
 
 class DecoderGraph:
     def __init__(
-        self, *, embeddings_width: int | None = None, position_axes: int = 1, columns: Columns = PLAIN
+        self,
+        *,
+        embeddings_width: int | None = None,
+        position_axes: int = 1,
+        columns: Columns = PLAIN,
+        tokens: Node | None = None,
     ) -> None:
-        """The graph takes token ids, or with `embeddings_width` their embeddings and any further `columns`."""
+        """The graph takes `tokens`, by default ids; or with `embeddings_width` embeddings and further `columns`."""
         if embeddings_width is None:
-            self._input = parameter("input_ids", [-1, -1], "i64")
+            self._input = tokens or parameter("input_ids", [-1, -1], "i64")
         else:
             self._input = parameter("inputs_embeds", [-1, -1, columns.width(embeddings_width)], "f32")
         self.tokens, self._columns = self._input, columns
@@ -52,7 +57,7 @@ class DecoderGraph:
         self._batch, self._new = dim(self._input, 0), dim(self._input, 1)
         self.inputs = [self._input, self._seen, self.positions, self._beams]
         self._masks: dict[int | None, Node] = {}
-        self._sinks: list[Node] = []
+        self.sinks: list[Node] = []
 
     def attend(
         self, layer: int, q: Node, k: Node, v: Node, *, window: int | None = None, scale: float | None = None
@@ -71,23 +76,27 @@ class DecoderGraph:
         return named(x, f"{HIDDEN_STATES}.{layer + 1}")
 
     def finish(self, logits: Node) -> ov.Model:
-        return build_model("decoder", {"logits": logits}, self.inputs, self._sinks)
+        return build_model("decoder", {"logits": logits}, self.inputs, self.sinks)
 
     def zeros(self, *form: int) -> Node:
         """With a row for each sequence."""
         return op.broadcast(f32(0), shape(self._batch, *form))
 
+    def state(self, name: str, initial: Node, form: Sequence[int] = ()) -> tuple[Node, Callable[[Node], None]]:
+        """What the last call left, or else `initial`; and a function that leaves a value for the next call."""
+        variable = _variable(name, initial, form)
+        return op.read_value(initial, variable), lambda value: self.sinks.append(op.assign(value, variable))
+
     def carried(self, name: str, initial: Node, update: Callable[[Node], Node], form: Sequence[int] = ()) -> Node:
         """A state with a row for each sequence, which follows the beams. Returns it as `update` leaves it."""
-        variable = _variable(name, initial, form)
-        present = update(op.gather(op.read_value(initial, variable), self._beams, i64(0)))
-        self._sinks.append(op.assign(present, variable))
+        past, keep = self.state(name, initial, form)
+        keep(present := update(op.gather(past, self._beams, i64(0))))
         return present
 
     def computed_once(self, name: str, value: Node) -> Node:
         """`value` as it was in a sequence's first call. The plugins then skip the nodes that made it."""
-        variable = _variable(name, value)
-        self._sinks.append(op.assign(kept := op.read_value(value, variable), variable))
+        kept, keep = self.state(name, value)
+        keep(kept)
         return kept
 
     def _remember(self, layer: int, kind: str, new: Node, query_heads: int) -> Node:

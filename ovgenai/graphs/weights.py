@@ -63,7 +63,7 @@ class Weights:
         kept = part or range(rows)
         key = (name, kept.start, transposed)
         if key not in self._stored:
-            whole = self.reader.read(name).T if transposed else None
+            whole = self.reader.read(name).reshape(columns, rows).T if transposed else None
 
             def read(span: slice) -> np.ndarray:
                 span = slice(kept.start + span.start, kept.start + span.stop)

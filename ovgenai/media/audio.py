@@ -37,6 +37,11 @@ class Recording:
         return np.concatenate([np.zeros(0, np.float32), *self.blocks()])
 
 
+def is_silent(samples: np.ndarray) -> bool:
+    """Whether it stays within one step of 16-bit sound."""
+    return bool(np.abs(samples).max(initial=0) < 1.5 / 32768)
+
+
 def open_audio(source: AudioSource, rate: int, name: str = "audio") -> Recording:
     """Checks all that can be checked without decoding. `name` is for a source that has none."""
     if isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):

@@ -23,8 +23,10 @@ EMBEDDINGS = "text_embeddings_model"
 VISION = "vision_model"
 AUDIO = "audio_model"
 SOURCE_ENCODER, CROSS_DECODER = "encoder_model", "decoder_model"
+PREDICTOR, VOCODER, SPEAKER_ENCODER = "predictor_model", "vocoder_model", "speaker_model"
 
-GENERATION, TRANSCRIPTION, TRANSLATION = TASKS = ("generation", "transcription", "translation")
+GENERATION, TRANSCRIPTION, TRANSLATION, SPEECH = "generation", "transcription", "translation", "speech"
+TASKS = (GENERATION, TRANSCRIPTION, TRANSLATION, SPEECH)
 
 InMemory: TypeAlias = Mapping[str, tuple[str, ov.Tensor]]
 """The XML text and the weights of graphs, by component."""

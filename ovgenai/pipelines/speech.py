@@ -31,15 +31,21 @@ class Text2SpeechPipeline:
         self._model = SpeechModel(*open_model(models_path, SPEECH, options))
         self.set_generation_config(defaults)
 
-    def generate(self, texts: str | Sequence[str], speaker_embedding: Any = None, **options: Any) -> Text2SpeechDecodedResults:
+    def generate(
+        self, texts: str | Sequence[str], speaker_embedding: Any = None, **options: Any
+    ) -> Text2SpeechDecodedResults:
         """`voice` is a recording to clone; `speaker_embedding` is what `encode_voice` made of one."""
-        speeches = self._start(list(texts) if isinstance(texts, list | tuple) and texts else [texts], speaker_embedding, options)
+        speeches = self._start(
+            list(texts) if isinstance(texts, list | tuple) and texts else [texts], speaker_embedding, options
+        )
         codes, sounds = [], []
         for speech in speeches:
             codes.append(np.array([*speech.frames()], np.int64).reshape(-1, self._model.script.groups))
             sounds.append(ov.Tensor(speech.sound()[None]))
         metrics = reduce(add, (speech.perf_metrics for speech in speeches))
-        return Text2SpeechDecodedResults(sounds, codes, [speech.finish_reason for speech in speeches], Speech.rate, metrics)
+        return Text2SpeechDecodedResults(
+            sounds, codes, [speech.finish_reason for speech in speeches], Speech.rate, metrics
+        )
 
     __call__ = generate
 

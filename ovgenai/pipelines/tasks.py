@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ovgenai.package.manifest import GENERATION, TRANSCRIPTION, TRANSLATION, Package
+from ovgenai.package.manifest import GENERATION, SPEECH, TRANSCRIPTION, TRANSLATION, Package
 from ovgenai.runtime import smoke
+from ovgenai.runtime.speech import smoke as speech
 from ovgenai.runtime.translation import model as translation
 from ovgenai.runtime.whisper import model as whisper
 
@@ -22,6 +23,7 @@ TASKS = {
     GENERATION: Task("VLMPipeline, LLMPipeline", "run", smoke.smoke_run, takes_adapters=True),
     TRANSCRIPTION: Task("WhisperPipeline", "transcribe", whisper.smoke_run),
     TRANSLATION: Task("TranslationPipeline", "translate", translation.smoke_run),
+    SPEECH: Task("Text2SpeechPipeline", "speak", speech.smoke_run),
 }
 
 

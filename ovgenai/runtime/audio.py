@@ -10,14 +10,12 @@ import openvino as ov
 from ovgenai.errors import InputError
 from ovgenai.families.hearing import OVERLAP, RATE, Stretch
 from ovgenai.families.registry import Sight
-from ovgenai.graphs.spectra import FEATURES, SAMPLES
-from ovgenai.graphs.surgery import cut
 from ovgenai.media.audio import Recording
 from ovgenai.runtime.cache import ByteCache, content_key
-from ovgenai.runtime.devices import TILER, Compiler
+from ovgenai.runtime.devices import Compiler
+from ovgenai.runtime.listening import Listener
 from ovgenai.runtime.metrics import PerfMetrics
 from ovgenai.runtime.placement import AUDIO_ENCODER
-from ovgenai.runtime.pool import RequestPool, check_finite
 
 MAX_SECONDS = 1800
 
@@ -63,23 +61,17 @@ def plan_sound(sight: Sight | None, sound: Sound) -> PlannedSound:
 class AudioEncoder:
     def __init__(self, graph: ov.Model, modes: tuple[str, ...], compiler: Compiler, cache: ByteCache) -> None:
         self._modes, self._cache = modes, cache
-        self._front_end = RequestPool(compiler.compile(cut(graph, outputs=[FEATURES]), TILER), "spectrogram")
-        self._encoder = RequestPool(compiler.compile(cut(graph, inputs=[FEATURES]), AUDIO_ENCODER), "audio encoder")
+        self._listener = Listener(graph, compiler, AUDIO_ENCODER)
 
     def encode(
         self, item: PlannedSound, mode: str | None, adapters: Mapping[str, np.ndarray], metrics: PerfMetrics
     ) -> Iterator[np.ndarray]:
         """The rows of each stretch. The cache holds those of every mode, since a later turn may change the mode."""
-        settings = [values.tolist() for name, values in adapters.items() if name in self._encoder.inputs]
+        settings = [values.tolist() for name, values in adapters.items() if name in self._listener.encoder.inputs]
         for stretch in item.stretches:
-            samples = item.sound.samples[None, stretch.start : stretch.stop]
+            samples = item.sound.samples[stretch.start : stretch.stop]
             rows = self._cache.get(key := content_key(samples, f"audio {stretch.overlap} {settings}"))
             if rows is None:
-                with metrics.timing("features"):
-                    features = self._front_end.run({SAMPLES: samples})
-                with metrics.timing("audio_encoding"):
-                    overlap = np.array([stretch.overlap], np.int64)
-                    rows = self._encoder.run({FEATURES: features, OVERLAP: overlap, **adapters})
-                check_finite(rows, self._encoder.stage)
-                self._cache.put(key, rows)
+                further = {OVERLAP: np.array([stretch.overlap], np.int64), **adapters}
+                self._cache.put(key, rows := self._listener.encode(samples, metrics, further))
             yield rows[self._modes.index(mode) if mode else 0]

@@ -12,7 +12,7 @@ from ovgenai.runtime.options import LoadOptions
 from ovgenai.runtime.overlay import Override, read_overlay
 
 TILER, ENCODER, EMBEDDER, DECODER = "tiler", "encoder", "embeddings", "decoder"
-AUDIO_ENCODER = "audio_encoder"
+AUDIO_ENCODER, PREDICTOR, VOCODER = "audio_encoder", "predictor", "vocoder"
 _EXACT = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
 _FOR_ALL_DEVICES = ("CACHE_DIR", "CACHE_MODE", "ENABLE_MMAP", "CACHE_ENCRYPTION_CALLBACKS")
 
@@ -68,7 +68,7 @@ def default_properties(role: str, device: str, precision: str) -> dict[str, Any]
     elif _kind(device) == "GPU" and role != EMBEDDER:
         # Activations overflow f16 in some models, and the plugin ignores the factor that a decoder's IR stores.
         properties["ACTIVATIONS_SCALE_FACTOR"] = "8.0"
-    if role.startswith(DECODER) and _kind(device) != "NPU":
+    if role.startswith((DECODER, VOCODER)) and _kind(device) != "NPU":
         properties["KV_CACHE_PRECISION"] = "f32" if precision == "f32" else "f16"
     return properties
 

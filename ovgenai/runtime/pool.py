@@ -1,7 +1,8 @@
 """Infer requests, shared between threads."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import numpy as np
 import openvino as ov
@@ -48,13 +49,18 @@ class RequestPool:
             record(self.compiled.role, request, inputs)
         return request.get_output_tensor(0).data
 
-    def run(self, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
-        """One call of a stateless graph."""
+    @contextmanager
+    def lent(self) -> Iterator[ov.InferRequest]:
         request = self.acquire()
         try:
-            return self.infer(request, inputs).copy()
+            yield request
         finally:
             self.release(request)
+
+    def run(self, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
+        """One call, which leaves no state behind."""
+        with self.lent() as request:
+            return self.infer(request, inputs).copy()
 
 
 def check_finite(values: np.ndarray, stage: str) -> None:

@@ -22,5 +22,5 @@ def cross_engine(decoder: ov.Model, compiler: Compiler, options: LoadOptions) ->
         )
     prepare_stages([decoder], [placement], ())
     pool = RequestPool(compiler.compile(decoder, DECODER), DECODER)
-    backend = StatefulBackend([pool], 1, {}, skips_masked=False, uses_npu=False)
+    backend = StatefulBackend([pool])
     return Engine(backend, None, PrefixIndex(0), options.prefill_chunk)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 
 import numpy as np
 import openvino as ov
@@ -39,11 +40,11 @@ class StatefulBackend:
     def __init__(
         self,
         stages: Sequence[RequestPool],
-        position_axes: int,
-        extra: Mapping[str, int],
+        position_axes: int = 1,
+        extra: Mapping[str, int] = MappingProxyType({}),
         *,
-        skips_masked: bool,
-        uses_npu: bool,
+        skips_masked: bool = False,
+        uses_npu: bool = False,
     ) -> None:
         """`extra` has the stage that gives each extra output."""
         self._stages, self._extra, self._skips_masked, self._uses_npu = stages, extra, skips_masked, uses_npu

@@ -2,7 +2,6 @@
 
 import threading
 import wave
-from dataclasses import replace
 
 import numpy as np
 import openvino as ov
@@ -44,7 +43,9 @@ def assert_same(result, codes, samples):
 
 def test_cloning_equals_the_reference(checkpoint, base):
     folder, voice = checkpoint("qwen3_tts"), (VOICE, RATE)
-    expected = greedy(folder, "generate_voice_clone", TEXT, "English", voice, x_vector_only_mode=True, max_new_tokens=81)
+    expected = greedy(
+        folder, "generate_voice_clone", TEXT, "English", voice, x_vector_only_mode=True, max_new_tokens=81
+    )
     assert len(expected[0]) == 80
     assert_same(base.generate(TEXT, voice=VOICE, language="en", do_sample=False, max_new_tokens=81), *expected)
     vector = load(folder).model.extract_speaker_embedding(VOICE, RATE)
@@ -65,7 +66,7 @@ def test_named_speakers_equal_the_reference(checkpoint, custom, options):
 
 
 def test_any_chunk_size_gives_the_same_samples_and_seeds_repeat(base):
-    options = {"max_new_tokens": 81, "rng_seed": 3}
+    options = {"max_new_tokens": 81, "min_new_tokens": 81, "rng_seed": 3}
     whole = base.generate(TEXT, **options)
     for frames in (None, 1, 7, 80):
         chunks = list(base.stream(TEXT, chunk_frames=frames, **options))
@@ -111,7 +112,8 @@ def test_cancel(base):
 
 
 def test_long_text_goes_sentence_by_sentence_in_one_voice(base):
-    assert (pieces_of(TEXT, is_whole=False), len(pieces := pieces_of(LONG, is_whole=False))) == ([TEXT], 6)
+    pieces = pieces_of(LONG, is_whole=False)
+    assert (pieces_of(TEXT, is_whole=False), len(pieces)) == ([TEXT], 6)
     options = {"do_sample": False, "max_new_tokens": 6}
     result, first = base.generate(LONG, **options), base.generate(pieces[0], **options)
     cloned = base.generate(pieces[1], voice=first.speeches[0], **options)
@@ -126,7 +128,9 @@ def test_typed_control_tokens_stay_text(base):
 
 @pytest.fixture
 def speak(cli, base, custom, monkeypatch, tmp_path):
-    monkeypatch.setattr("ovgenai.cli.speak.Text2SpeechPipeline", lambda name, *_: {"base": base, "custom": custom}[name])
+    monkeypatch.setattr(
+        "ovgenai.cli.speak.Text2SpeechPipeline", lambda name, *_: {"base": base, "custom": custom}[name]
+    )
     return lambda *arguments: cli("speak", *arguments, "-o", tmp_path / "out.wav", "--max-new-tokens", 5, "--seed", 1)
 
 
@@ -139,7 +143,9 @@ def test_the_command_clones_and_saves_a_voice(speak, base, tmp_path):
     expected = base.generate(TEXT, ov.Tensor(np.load(saved)[None]), language="zh", max_new_tokens=5, rng_seed=1)
     with wave.open(str(tmp_path / "out.wav")) as file:
         assert file.getparams()[:4] == (1, 2, RATE, 4 * 1920)
-        np.testing.assert_allclose(np.frombuffer(file.readframes(9999), "<i2") / 32767, expected.speeches[0].data[0], atol=1e-4)
+        np.testing.assert_allclose(
+            np.frombuffer(file.readframes(9999), "<i2") / 32767, expected.speeches[0].data[0], atol=1e-4
+        )
 
 
 def test_bad_input_gets_one_message_and_leaves_no_file(speak, tmp_path):
@@ -166,7 +172,9 @@ def test_bad_input_gets_one_message_and_leaves_no_file(speak, tmp_path):
 def test_a_failure_midway_keeps_the_old_file(speak, base, tmp_path, monkeypatch):
     (tmp_path / "out.wav").write_bytes(b"old")
     extend = base._model.vocoder.extend
-    monkeypatch.setattr(base._model.vocoder, "extend", lambda spans: [extend(spans)[0] * (np.nan if spans[0].positions[0, 0] else 1)])
+    monkeypatch.setattr(
+        base._model.vocoder, "extend", lambda spans: [extend(spans)[0] * (np.nan if spans[0].positions[0, 0] else 1)]
+    )
     code, _, error = speak("base", TEXT)
     assert (code, "vocoder gave values that are not finite" in error) == (1, True)
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]

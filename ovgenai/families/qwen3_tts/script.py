@@ -26,7 +26,10 @@ class Tracks(NamedTuple):
 
 class Script:
     def __init__(self, config: Settings) -> None:
-        talker, kind = config.section("talker_config"), config.choice("tts_model_type", "base", "custom_voice", "voice_design")
+        talker, kind = (
+            config.section("talker_config"),
+            config.choice("tts_model_type", "base", "custom_voice", "voice_design"),
+        )
         self.clones, self.designs = kind == "base", kind == "voice_design"
         self.takes_instructions = not self.clones and config.get("tts_model_size", str, "") != "0b6"
         self.groups, size = talker.count("num_code_groups", 32), talker.count("vocab_size", 3072)
@@ -61,7 +64,14 @@ class Script:
         return None if name == "auto" else self._languages.get(name, int)
 
     def tracks(
-        self, opening: Sequence[int], text: Sequence[int], language: int | None, speaker: str | None, *, has_vector: bool, all_at_once: bool
+        self,
+        opening: Sequence[int],
+        text: Sequence[int],
+        language: int | None,
+        speaker: str | None,
+        *,
+        has_vector: bool,
+        all_at_once: bool,
     ) -> Tracks:
         """`opening` is any instruction, and the role. Unless `all_at_once`, the text comes one token a frame."""
         code = self._code

@@ -13,7 +13,11 @@ from ovgenai.settings import Settings
 
 _FFT, _HOP, _MELS = 1024, 256, 128
 _DEFAULTS = {
-    **{"enc_channels": [512, 512, 512, 512, 1536], "enc_kernel_sizes": [5, 3, 3, 3, 1], "enc_dilations": [1, 2, 3, 4, 1]},
+    **{
+        "enc_channels": [512, 512, 512, 512, 1536],
+        "enc_kernel_sizes": [5, 3, 3, 3, 1],
+        "enc_dilations": [1, 2, 3, 4, 1],
+    },
     **{"enc_dim": 1024, "enc_attention_channels": 128, "enc_res2net_scale": 8, "enc_se_channels": 128},
 }
 
@@ -34,7 +38,9 @@ def speaker_encoder(config: Settings, weights: Weights, size: int) -> ov.Model:
     overall = [op.broadcast(part, op.shape_of(x)) for part in _statistics(x, op.softmax(x * f32(0), 2))]
     scores = op.tanh(_tdnn(op.concat([x, *overall], 1), weights / "asp.tdnn", config.count("enc_attention_channels")))
     pooled = op.concat(_statistics(x, op.softmax(conv1d(scores, weights / "asp.conv", last[0], 1), 2)), 1)
-    return build_model("speaker", {"speaker_embedding": reshape(conv1d(pooled, weights / "fc", size, 1), 1, size)}, [samples])
+    return build_model(
+        "speaker", {"speaker_embedding": reshape(conv1d(pooled, weights / "fc", size, 1), 1, size)}, [samples]
+    )
 
 
 def _log_mels(samples: Node) -> Node:
@@ -58,7 +64,9 @@ def _block(x: Node, weights: Weights, config: Settings, out: int, size: int, dil
         source = parts[index] + parts[index - 1] if index > 1 else parts[index]
         parts[index] = _tdnn(source, weights / "res2net_block.blocks" / (index - 1), share, size, dilation)
     y = _tdnn(op.concat(parts, 1), weights / "tdnn2", out)
-    gate = conv1d(op.reduce_mean(y, i64([2]), keep_dims=True), weights / "se_block.conv1", config.count("enc_se_channels"), 1)
+    gate = conv1d(
+        op.reduce_mean(y, i64([2]), keep_dims=True), weights / "se_block.conv1", config.count("enc_se_channels"), 1
+    )
     return x + y * op.sigmoid(conv1d(op.relu(gate), weights / "se_block.conv2", out, 1))
 
 

@@ -35,7 +35,9 @@ class Talker(Llama):
         """From a text token and a code for each row, either of which may be -1 for none, to the rows."""
         config, (text, codes) = self._config, (parameter(name, [-1], "i64") for name in (TEXT_IDS, CODE_IDS))
         size, layers = config.count("text_hidden_size", 2048), weights / "text_projection"
-        words = embedding(op.maximum(text, i64(0)), weights / "model.text_embedding", config.count("text_vocab_size"), size)
+        words = embedding(
+            op.maximum(text, i64(0)), weights / "model.text_embedding", config.count("text_vocab_size"), size
+        )
         act = activation(config, "hidden_act", "silu")
         words = mlp(words, layers / "linear_fc1", layers / "linear_fc2", size, act, self.hidden_size)
         sounds = self.embed(weights, op.maximum(codes, i64(0)))

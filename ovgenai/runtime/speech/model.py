@@ -40,7 +40,10 @@ class SpeechModel:
             frames = threads.submit(self._pool, manifest.PREDICTOR, PREDICTOR)
             self.talker = StatefulBackend([RequestPool(self.compiler.compile(talker, DECODER), "talker")], 1, extra)
             self.vocoder = StatefulBackend([self._pool(manifest.VOCODER, VOCODER)])
-            self._embedder, self.codec = self._pool(manifest.EMBEDDINGS, EMBEDDER), Codec(package.folder / "tokenizer.json")
+            self._embedder, self.codec = (
+                self._pool(manifest.EMBEDDINGS, EMBEDDER),
+                Codec(package.folder / "tokenizer.json"),
+            )
             self._predictor = frames.result()
         path = package.folder / "generation_config.json"
         self.defaults = defaults = SpeechGenerationConfig(path if path.exists() else None)
@@ -70,9 +73,11 @@ class SpeechModel:
             predictor.FIRST_CODE: np.array([[first]], np.int64),
             predictor.NOISE: rng.gumbel(size=(steps, size)).astype(np.float32),
             predictor.TOP_K: np.array([min(config.subtalker_top_k or size, size) if samples else 1], np.int64),
-            predictor.TOP_P: np.array([config.subtalker_top_p + (config.subtalker_top_p == 1)], np.float32),  # past rounding
+            predictor.TOP_P: np.array(
+                [config.subtalker_top_p + (config.subtalker_top_p == 1)], np.float32
+            ),  # past rounding
             predictor.TEMPERATURE: np.array([max(config.subtalker_temperature, 1e-3) if samples else 1], np.float32),
         }
-        row, codes = self._predictor.run_for_all(inputs)
-        check_finite(row, self._predictor.stage)
-        return np.append(first, codes), row
+        with self._predictor.lent() as request:
+            check_finite(row := self._predictor.infer(request, inputs), self._predictor.stage)
+            return np.append(first, request.get_tensor(predictor.CODES).data), row.copy()

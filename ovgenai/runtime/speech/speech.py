@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from ovgenai.errors import InputError
+from ovgenai.families.languages import CODES
 from ovgenai.families.qwen3_tts.script import RATE
 from ovgenai.media.audio import is_silent
 from ovgenai.runtime.backend import Slot, Span
@@ -34,7 +35,13 @@ class Speech:
     rate = RATE
 
     def __init__(
-        self, model: SpeechModel, text: str, vector: np.ndarray | None, config: SpeechGenerationConfig, metrics: PerfMetrics, cancel: threading.Event | None
+        self,
+        model: SpeechModel,
+        text: str,
+        vector: np.ndarray | None,
+        config: SpeechGenerationConfig,
+        metrics: PerfMetrics,
+        cancel: threading.Event | None,
     ) -> None:
         script = model.script
         if (instruction := (config.instruct or "").strip()) and not script.takes_instructions:
@@ -42,7 +49,9 @@ class Speech:
         self._speaker = script.speaker(config.speaker)
         self._language = script.language(config.language, self._speaker)
         self._model, self._vector, self._config, self._cancel = model, vector, config, cancel
-        self._pieces = pieces_of(text, is_whole=script.designs)
+        self._pieces = pieces_of(
+            text, is_whole=script.designs, language=CODES.get(spoken := (config.language or "en").lower(), spoken)
+        )
         asked = f"<|im_start|>user\n{model.codec.as_typed(instruction)}<|im_end|>\n" if instruction else ""
         self._opening = self._encode(f"{asked}<|im_start|>assistant\n")
         if (length := len(self._opening) + max(len(piece.encode()) for piece in self._pieces)) >= model.context:

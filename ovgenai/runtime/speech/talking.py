@@ -39,14 +39,24 @@ class _Sounds:
 
 
 def frames(
-    model: SpeechModel, tracks: Tracks, vector: np.ndarray | None, limit: int, config: SpeechGenerationConfig, metrics: PerfMetrics, keep: Callable[[np.ndarray], None]
+    model: SpeechModel,
+    tracks: Tracks,
+    vector: np.ndarray | None,
+    limit: int,
+    config: SpeechGenerationConfig,
+    metrics: PerfMetrics,
+    keep: Callable[[np.ndarray], None],
 ) -> Generator[np.ndarray, None, GenerationFinishReason]:
     """The codes of each frame, which `keep` gets first. As in the reference, the last of `limit` tokens makes none."""
     rows = model.embed(tracks.text + tracks.later_text, tracks.codes + [NONE] * len(tracks.later_text))
     prompt, later = np.split(rows, [len(tracks.text)])
     if vector is not None:
         prompt[tracks.voice_row] += vector
-    sounds, rng, fed_back = _Sounds(model.script.never_said), np.random.default_rng([config.rng_seed, 1]), later[:1].copy()
+    sounds, rng, fed_back = (
+        _Sounds(model.script.never_said),
+        np.random.default_rng([config.rng_seed, 1]),
+        later[:1].copy(),
+    )
     engine = Engine(model.talker, lambda ids: fed_back.repeat(len(ids), 0), PrefixIndex(0), len(prompt))
     with Decoding(engine, config, sounds, metrics) as decoding:
         sequence = engine.open(Prompt([MediaChunk(prompt, np.arange(len(prompt))[None], len(prompt))]), {})

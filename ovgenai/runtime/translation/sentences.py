@@ -1,21 +1,13 @@
 """Splits a text into parts that the model can take, and puts their translations in their places."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
-from ovgenai.errors import InputError
+from ovgenai.runtime.sentences import fitted, sentences
 from ovgenai.runtime.translation.vocabulary import Vocabulary
 
-_BREAKS = (r"[.!?…]['\"”’»)]*\s+|[。！？]", r"[,;:–—،؛]\s+|[，、；：]", r"\s+")
-"""Where to split a sentence that is too long, the best first."""
 _UNSPACED = re.compile("[\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uff9f\U00020000-\U0003ffff]")
-_THREE_LETTERS = (
-    "ara:ar bul:bg cat:ca dan:da deu:de ell:el fin:fi fra:fr hin:hi hye:hy ita:it jpn:ja kaz:kk nld:nl pol:pl "
-    "por:pt rus:ru slk:sk spa:es ukr:uk zho:zh"
-)
-_CODES = dict(pair.split(":") for pair in _THREE_LETTERS.split())
 
 
 @dataclass(frozen=True)
@@ -47,37 +39,6 @@ class Splitter:
                 for part, ids in fitted(sentence, self.vocabulary.encode, self.positions - len(opening) - 1):
                     yield Part(ids and [*opening, *ids, self.vocabulary.end], part[len(part.rstrip()) :], True)
             yield Part([], line[len(indent) + len(body) :])
-
-
-def sentences(line: str, language: str) -> list[str]:
-    """They add up to `line`, and each keeps the white space after it."""
-    from sentencex import segment
-
-    code = re.split(r"[-_]", language.lower())[0]
-    code, starts, end = _CODES.get(code, code), [], 0
-    for sentence in filter(None, map(str.strip, segment(code if len(code) == 2 else "en", line))):
-        if (start := line.find(sentence, end)) >= 0:
-            starts.append(start)
-            end = start + len(sentence)
-    return [line[start:stop] for start, stop in pairwise([0, *starts[1:], len(line)])]
-
-
-def fitted(text: str, encode: Callable[[str], list[int]], room: int) -> Iterator[tuple[str, list[int]]]:
-    """Parts of at most `room` tokens, which add up to `text`."""
-    body = text.rstrip()
-    if len(ids := encode(body)) <= room:
-        yield text, ids
-        return
-    if len(body) == 1:
-        raise InputError(f"{body!r} alone takes {len(ids)} tokens, but the model has room for {room}. Remove it.")
-    cut = middle = len(body) // 2
-    for pattern in _BREAKS:
-        ends = [found.end() for found in re.finditer(pattern, body) if abs(found.end() - middle) < 0.8 * middle]
-        if ends:
-            cut = min(ends, key=lambda end: abs(end - middle))
-            break
-    yield from fitted(text[:cut], encode, room)
-    yield from fitted(text[cut:], encode, room)
 
 
 def rejoined(parts: Sequence[Part], translations: Sequence[str]) -> str:

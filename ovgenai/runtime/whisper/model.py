@@ -10,16 +10,15 @@ from ovgenai.errors import InputError
 from ovgenai.families.whisper import Whisper
 from ovgenai.graphs.attention_maps import cross_attention_scores
 from ovgenai.graphs.seq2seq import SOURCE
-from ovgenai.graphs.spectra import FEATURES, SAMPLES
-from ovgenai.graphs.surgery import cut
 from ovgenai.package.manifest import CROSS_DECODER, SOURCE_ENCODER, Package
 from ovgenai.runtime.chat_tokenizer import ChatTokenizer
 from ovgenai.runtime.devices import Compiler
 from ovgenai.runtime.engine import Sequence
+from ovgenai.runtime.listening import Listener
 from ovgenai.runtime.metrics import PerfMetrics
 from ovgenai.runtime.options import LoadOptions
-from ovgenai.runtime.placement import DECODER, ENCODER, TILER
-from ovgenai.runtime.pool import RequestPool, check_finite
+from ovgenai.runtime.placement import DECODER, ENCODER
+from ovgenai.runtime.pool import RequestPool
 from ovgenai.runtime.prompt import Prompt, TextChunk
 from ovgenai.runtime.seq2seq import cross_engine
 from ovgenai.runtime.whisper.config import WhisperGenerationConfig
@@ -33,9 +32,7 @@ class WhisperModel:
         self.compiler = compiler = Compiler(options, sees=False, others=[ENCODER])
         with ThreadPoolExecutor() as threads:
             engine = threads.submit(cross_engine, package.read_graph(compiler.core, CROSS_DECODER), compiler, options)
-            graph = package.read_graph(compiler.core, SOURCE_ENCODER)
-            self._front_end = RequestPool(compiler.compile(cut(graph, outputs=[FEATURES]), TILER), "spectrogram")
-            self._encoder = RequestPool(compiler.compile(cut(graph, inputs=[FEATURES]), ENCODER), "speech encoder")
+            self._listener = Listener(package.read_graph(compiler.core, SOURCE_ENCODER), compiler, ENCODER)
             self.tokenizer = ChatTokenizer(package.folder)
             self.engine = engine.result()
         self.vocabulary = Vocabulary(self.tokenizer.codec, package.decoder.context_length)
@@ -48,12 +45,7 @@ class WhisperModel:
 
     def encode(self, samples: np.ndarray, metrics: PerfMetrics) -> np.ndarray:
         """At most one window, which is padded with silence."""
-        with metrics.timing("features"):
-            features = self._front_end.run({SAMPLES: np.pad(samples, (0, self.family.window - len(samples)))[None]})
-        with metrics.timing("audio_encoding"):
-            heard = self._encoder.run({FEATURES: features})
-        check_finite(heard, self._encoder.stage)
-        return heard
+        return self._listener.encode(np.pad(samples, (0, self.family.window - len(samples))), metrics)
 
     def begin(self, heard: np.ndarray, opening: list[int]) -> Sequence:
         """A sequence that has been fed `opening`, and has its logits."""

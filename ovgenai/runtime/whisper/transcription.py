@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from ovgenai.media.audio import Recording
+from ovgenai.media.audio import Recording, is_silent
 from ovgenai.runtime.metrics import PerfMetrics
 from ovgenai.runtime.results import GenerationFinishReason
 from ovgenai.runtime.whisper.config import WhisperGenerationConfig
@@ -16,10 +16,8 @@ from ovgenai.runtime.whisper.segments import Segment, split_segments
 from ovgenai.runtime.whisper.window import WindowReader
 from ovgenai.runtime.whisper.words import group_words, token_starts
 
-_SILENCE = 1.5 / 32768
-"""A window that stays within one step of 16-bit sound is not decoded, since the model would make words up."""
 _SHORTEST = 0.1
-"""Nor is one of fewer seconds than this."""
+"""A window of fewer seconds is not decoded, nor is a silent one: the model would make words up."""
 _LONGEST_WORD = 1.4
 """In seconds. The path gives the silence before a word to that word."""
 
@@ -76,7 +74,7 @@ class Transcription:
     ) -> tuple[list[WhisperDecodedResultChunk], int]:
         """Its chunks, and how many of its samples they cover."""
         model, vocabulary, step = self._model, self._model.vocabulary, self._model.family.step
-        if np.abs(samples).max() < _SILENCE:
+        if is_silent(samples):
             return [], len(samples)
         heard, length = model.encode(samples, self._metrics), -(-len(samples) // step)
         if not (reading := reader.read(heard, vocabulary.opening(self._hotwords, self._earlier), self.language)):

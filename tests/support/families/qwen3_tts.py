@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from safetensors.torch import save_file
 
-from tests.support import layouts, tiny, vocabularies
+from tests.support import layouts, vocabularies
 
 RATE = 24000
 VOICE = (np.sin(np.arange(RATE) ** 1.4 / 300) * np.random.default_rng(0).uniform(0.1, 0.4, RATE)).astype(np.float32)
@@ -22,7 +22,13 @@ _MIMI |= {"num_attention_heads": 2, "num_key_value_heads": 2, "num_quantizers": 
 _MIMI |= {"codebook_dim": 8, "vector_quantization_hidden_dimension": 8}
 _SPEAKER = {"enc_dim": 64, "enc_channels": [32, 32, 32, 32, 96], "enc_se_channels": 8, "enc_attention_channels": 8}
 _VOCODER = {"codebook_size": 64, "codebook_dim": 16, "latent_dim": 24, "hidden_size": 16, "intermediate_size": 32}
-_VOCODER |= {"num_hidden_layers": 2, "num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 16, "decoder_dim": 64}
+_VOCODER |= {
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 2,
+    "head_dim": 16,
+    "decoder_dim": 64,
+}
 
 
 @torch.no_grad()
@@ -36,20 +42,23 @@ def _tensors(model, generator):
         elif weight.ndim == 1:
             values = 1 + 0.2 * values.clamp(-3, 3)
         elif "embedding" not in name:
-            is_transposed = ".block.1.conv" in name or ".0.conv.weight" in name and "upsample" in name
+            is_transposed = ".block.1.conv" in name or (".0.conv.weight" in name and "upsample" in name)
             values *= (2 * len(weight) if is_transposed else weight[0].numel()) ** -0.5
             values *= 1.6 if name.endswith(("q_proj.weight", "k_proj.weight")) else 0.3 if "conv2" in name else 1
         tensors[name] = values * 0.05 if name.startswith("decoder.decoder.6.") else values  # off the clamp
     return tensors
 
 
-def build(folder, *, kind="base", size="1b7", talker=(), predictor=(), speaker=_SPEAKER, vocoder=_VOCODER, dtype=torch.float32):
+def build(
+    folder, *, kind="base", size="1b7", talker=(), predictor=(), speaker=_SPEAKER, vocoder=_VOCODER, dtype=torch.float32
+):
     from qwen_tts.core.models import Qwen3TTSConfig, Qwen3TTSForConditionalGeneration
     from qwen_tts.core.tokenizer_12hz.modeling_qwen3_tts_tokenizer_v2 import (
         Qwen3TTSTokenizerV2Config,
         Qwen3TTSTokenizerV2Model,
     )
 
+    folder.mkdir(exist_ok=True)
     tokenizer, sounds = vocabularies.qwen(), vocoder["codebook_size"]
     assert len(tokenizer.encode("<|im_start|>assistant\n")) == 3, "the reference slices its prompt at fixed places"
     tokenizer.save_pretrained(folder)
