@@ -15,6 +15,7 @@ from benchmarks import (
     page,
     peers,
     picture_cases,
+    ranking_cases,
     report,
     speech_cases,
     tables,
@@ -24,7 +25,7 @@ from benchmarks.harness import Settings
 from benchmarks.processes import ChildError
 
 USUAL = picture_cases.CASES | text_cases.CASES | {"machine": machine.machine} | export_cases.CASES | media_cases.CASES
-USUAL |= speech_cases.CASES
+USUAL |= speech_cases.CASES | ranking_cases.CASES
 CASES = USUAL | {"accuracy": accuracy.accuracy}
 
 

@@ -19,14 +19,16 @@ SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 SMOLVLM2 = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WHISPER, TTS = "openai/whisper-base", "qwen3-tts-0.6b"
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 QWEN, QUARTER_QWEN = "qwen2-vl-2b", "qwen2-vl-quarter"
 CORES = psutil.cpu_count(logical=False) or 1
 _RANDOM = {QWEN: ("qwen2_vl", "--depth", "1.0"), QUARTER_QWEN: ("qwen2_vl", "--depth", "0.25"), TTS: ("qwen3_tts",)}
 """The module that writes each, and its arguments."""
-_SHORT_NAMES = {SMOLVLM: "smolvlm", SMOLVLM2: "smolvlm2", SMOLLM2: "smollm2", WHISPER: "whisper"}
+_SHORT_NAMES = {SMOLVLM: "smolvlm", SMOLVLM2: "smolvlm2", SMOLLM2: "smollm2", WHISPER: "whisper", RERANKER: "reranker"}
 _TASKS = {
     SMOLLM2: ("text-generation-with-past", "LLMPipeline"),
     WHISPER: ("automatic-speech-recognition-with-past", "WhisperPipeline"),
+    RERANKER: ("text-classification", "TextRerankPipeline"),
     TTS: ("", "Text2SpeechPipeline"),
 }
 _SEEING = ("image-text-to-text", "VLMPipeline")

@@ -15,7 +15,7 @@ from benchmarks.report import Result, Results
 PROMPT_TOKENS, _ANSWER_TOKENS, _CALLERS = 253, 64, 8
 _WARM_UP_ANSWERS = 7
 """Enough for ovgenai to have made its fixed-shape copy of the decoder."""
-_PASSAGE = (
+PASSAGE = (
     "The harbor at Kestrel Point was built for fishing boats, but today it serves ferries, tugs and a small fleet of "
     "research vessels. Every morning the pilot checks the tide tables, walks along the eastern wall and notes which "
     "berths are free. Cargo arrives twice a week: timber from the north, fruit from the islands and spare parts for "
@@ -50,7 +50,7 @@ class Prompts:
 
     def long(self, number: int, task: str, opening: str = "") -> str:
         """As much of the passage as makes `PROMPT_TOKENS` with the task and the opening of its answer."""
-        ids = self._ids(_PASSAGE)
+        ids = self._ids(PASSAGE)
         cuts = (self._tokenizer.decode(ids[:length]) for length in range(len(ids), 0, -1))
         prompts = (self.turn(number, f"{cut}\n\n{task}", opening) for cut in cuts)
         return next(prompt for prompt in prompts if len(self._ids(prompt)) == PROMPT_TOKENS)
@@ -80,7 +80,7 @@ def text(settings: Settings) -> Results:
                 worker.call("complete", prompts=[topic], tokens=_ANSWER_TOKENS)
         for name, task, opening, answer in (
             ("text", _WRITE, "", "of new text"),
-            ("text-quote", _QUOTE, _PASSAGE[: _PASSAGE.index(" was")], "that quote it"),
+            ("text-quote", _QUOTE, PASSAGE[: PASSAGE.index(" was")], "that quote it"),
         ):
             rounds = [[prompts.long(next(numbers), task, opening)] for _ in range(repeats)]
             samples = interleave(

@@ -6,6 +6,8 @@ from ovgenai.errors import Error, InferenceError, InputError, ModelError
 from ovgenai.media.video import VideoMetadata
 from ovgenai.pipelines.exporting import export_model
 from ovgenai.pipelines.llm import LLMPipeline
+from ovgenai.pipelines.retrieval import TextEmbeddingPipeline, TextRerankPipeline
+from ovgenai.pipelines.sessions import DecisionSession, RankingSession
 from ovgenai.pipelines.speech import Text2SpeechPipeline
 from ovgenai.pipelines.translation import TranslationPipeline
 from ovgenai.pipelines.vlm import VLMPipeline
@@ -31,6 +33,7 @@ __all__ = [
     "Adapter",
     "AdapterConfig",
     "ChatHistory",
+    "DecisionSession",
     "DecodedResults",
     "EncodedResults",
     "Error",
@@ -41,6 +44,7 @@ __all__ = [
     "LLMPipeline",
     "ModelError",
     "PerfMetrics",
+    "RankingSession",
     "SchedulerConfig",
     "SpeechGenerationConfig",
     "StopCriteria",
@@ -49,6 +53,8 @@ __all__ = [
     "StructuredOutputConfig",
     "Text2SpeechDecodedResults",
     "Text2SpeechPipeline",
+    "TextEmbeddingPipeline",
+    "TextRerankPipeline",
     "TextStreamer",
     "TokenizedInputs",
     "Tokenizer",

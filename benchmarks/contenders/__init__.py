@@ -7,6 +7,7 @@ so that it runs in an environment that holds only the contender. Decoding is gre
 - `complete(prompts, tokens)`: exactly that many tokens after each prompt, taken as it is. Several run at once.
 - `transcribe(path)`: a WAV file of English at 16 kHz, with timestamps.
 - `speak(text, voice, frames)`: that many frames, sampled, in the voice of a WAV file.
+- `rerank(query, texts)` and `rank(state, options)`: the best of them.
 
 They return a dict of figures. Its `seconds` run to the first token; left out, they are those of the whole call.
 """

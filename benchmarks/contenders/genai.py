@@ -28,6 +28,9 @@ class GenAI:
             samples = np.frombuffer(file.readframes(file.getnframes()), np.int16) / 32768
         return {"answer": str(self._pipe.generate(samples.tolist(), language="<|en|>", return_timestamps=True))}
 
+    def rerank(self, query: str, texts: list[str]) -> Figures:
+        return {"answer": str([index for index, _ in self._pipe.rerank(query, texts)])}
+
 
 def _figures(result: openvino_genai.DecodedResults) -> Figures:
     metrics = result.perf_metrics

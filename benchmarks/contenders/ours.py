@@ -41,6 +41,12 @@ class Ours:
 
         return speech_figures(chunks())
 
+    def rerank(self, query: str, texts: list[str]) -> Figures:
+        return {"answer": str([index for index, _ in self._pipe.rerank(query, texts)])}
+
+    def rank(self, state: str, options: list[str]) -> Figures:
+        return {"answer": self._pipe.run({"state": state, "candidates": options})["ranked"][0]["key"]}
+
 
 def _figures(result: Any) -> Figures:
     usage = result.usage

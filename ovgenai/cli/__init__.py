@@ -11,10 +11,10 @@ from typing import NoReturn
 from PIL.Image import DecompressionBombWarning
 
 from ovgenai._version import __version__
-from ovgenai.cli import bench, chat, doctor, export, inspect, run, speak, transcribe, translate
+from ovgenai.cli import bench, chat, decide, doctor, export, inspect, rank, run, speak, transcribe, translate
 from ovgenai.errors import Error, InputError
 
-_COMMANDS = (run, chat, transcribe, translate, speak, export, inspect, bench, doctor)
+_COMMANDS = (run, chat, transcribe, translate, speak, rank, decide, export, inspect, bench, doctor)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -28,6 +28,7 @@ from ovgenai.export.options import ExportOptions
 from ovgenai.export.report import Report
 from ovgenai.export.source import Source
 from ovgenai.export.tokenizer import FROM_BASE, check_has_tokenizer, converting_tokenizer, copying_tokenizer
+from ovgenai.families.pooling import POOLING_CONFIG, POOLING_FILES, flat_name
 from ovgenai.families.registry import FAMILIES, TEXT_FAMILIES, VISION_FAMILIES, family_name
 from ovgenai.graphs.quantize import WeightFormat
 from ovgenai.graphs.split import split_decoder
@@ -47,6 +48,8 @@ _COPIED = (
     "special_tokens_map.json",
     "chat_template.json",
     "chat_template.jinja",
+    *POOLING_FILES,
+    POOLING_CONFIG,
 )
 _BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
 
@@ -86,7 +89,7 @@ def _export(
         with bar, staged(target) as folder:
             for name in _COPIED:
                 if (files / name).exists():
-                    shutil.copyfile(files / name, folder / name)
+                    shutil.copyfile(files / name, folder / flat_name(name))
             kept = front.architecture.tokenizer_files if isinstance(front, NativeFrontEnd) else ()
             with copying_tokenizer(kept, files, folder) if kept else converting_tokenizer(files, folder):
                 if calibrator:
@@ -147,8 +150,10 @@ def _check_complete(files: Path, config: Settings) -> None:
 def _front_end(
     parts: Parts, files: Path, config: Settings, options: ExportOptions, advance: Callable[[float], None]
 ) -> FrontEnd:
-    has_builder = config.get("model_type", str) in FAMILIES
+    has_builder = config.get("model_type", str) in FAMILIES or parts.heads is not None
     is_native = options.frontend == "native" or (options.frontend == "auto" and has_builder)
+    if parts.heads and not is_native:
+        raise InputError("CLM and KEV need the native front end. Leave frontend out.")
     if options.calibrate and not is_native:
         raise InputError(
             "calibrate needs the native front end, which builds "

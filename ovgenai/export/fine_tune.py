@@ -12,11 +12,14 @@ from typing import Self
 
 from ovgenai.errors import InputError, ModelError
 from ovgenai.export.checkpoint import has_safetensors, has_weights
+from ovgenai.export.heads import Heads
 from ovgenai.export.options import ExportOptions
 from ovgenai.export.source import Source, find_source, is_exported
 from ovgenai.export.subfolders import codec_files, find_tower_files, join_tower, tower_files
 from ovgenai.export.tokenizer import FROM_BASE, VOCABULARIES
+from ovgenai.families.heads import HEAD_SETTINGS, HEAD_TENSORS
 from ovgenai.families.marian import SOURCE_PIECES, TARGET_IDS, TARGET_PIECES
+from ovgenai.families.pooling import POOLING_CONFIG, POOLING_FILES
 from ovgenai.package.peft import ADAPTER_CONFIG
 from ovgenai.settings import Settings
 
@@ -26,6 +29,7 @@ _WITH_VOCABULARY = (*VOCABULARIES, "merges.txt", "added_tokens.json", SOURCE_PIE
 _OTHERS = (
     *("generation_config.json", _TOKENIZER_CONFIG, "special_tokens_map.json"),
     *("preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json"),
+    *(*POOLING_FILES, POOLING_CONFIG),
 )
 
 
@@ -35,19 +39,31 @@ class Parts:
     adapter: Source | None = None
     lender: Source | None = None
     """Supplies small files only."""
+    heads: Heads | None = None
+    """CLM's or KEV's."""
 
     @classmethod
     def find(cls, model: Source, options: ExportOptions) -> Self:
         has_adapter = (model.folder / ADAPTER_CONFIG).exists()
+        heads = Heads.find(model.folder)
+        if heads and not has_weights(model.folder):
+            adapter = model if has_adapter else find_source(options.adapter) if options.adapter else None
+            base = _base_of(heads.settings, heads.base_key, "base_revision", options.base)
+            return cls(base, adapter, None if has_adapter else model, heads)
         if has_adapter and not has_safetensors(model.folder):  # trainers leave a pytorch_model.bin beside an adapter
             if options.adapter:
                 raise InputError(f"{model.name} is an adapter itself. Give the base model as MODEL, or drop --adapter.")
-            return cls(_base_of(model, options.base), model)
+            return cls(
+                _base_of(
+                    Settings.read(model.folder / ADAPTER_CONFIG), "base_model_name_or_path", "revision", options.base
+                ),
+                model,
+            )
         if has_adapter and not options.adapter:
             remedy = "If it is not merged into them yet, give the folder as --adapter too."
             warnings.warn(f"{model.name} has full weights, so its adapter is left out. {remedy}", stacklevel=2)
         adapter = find_source(options.adapter) if options.adapter else None
-        return cls(model, adapter, find_source(options.base, weights=False) if options.base else None)
+        return cls(model, adapter, find_source(options.base, weights=False) if options.base else None, heads)
 
     @property
     def sources(self) -> list[Source]:
@@ -55,13 +71,14 @@ class Parts:
         return [source for source in (self.adapter, self.weights, self.lender) if source]
 
     def further_tensors(self, gathered: Path) -> list[Path]:
-        return [self.weights.folder / name for name in codec_files(self.weights.folder)[1:]]
+        vocoder = [self.weights.folder / name for name in codec_files(self.weights.folder)[1:]]
+        return [gathered / HEAD_TENSORS] if self.heads else vocoder
 
     @contextmanager
     def gathered(self) -> Iterator[Path]:
         """A folder with config.json and the other small files. Where they lie apart, it is a temporary one."""
         tower = tower_files(self.weights.folder)
-        if len(self.sources) == 1 and not tower:
+        if len(self.sources) == 1 and not (tower or self.heads):
             yield self.weights.folder
             return
         folders = [source.folder for source in self.sources]
@@ -79,6 +96,9 @@ class Parts:
             try:
                 if tower:
                     origins = join_tower(tower_config, folder) | origins
+                if self.heads:
+                    self.heads.write(folder)
+                    origins[str(folder / HEAD_SETTINGS)] = str(self.heads.path)
                 yield folder
             except ModelError as error:  # name the files that the user can mend
                 message = str(error)
@@ -87,20 +107,19 @@ class Parts:
                 raise ModelError(message.replace(temporary, " or ".join(map(str, folders)))) from error
 
 
-def _base_of(adapter: Source, given: str | None) -> Source:
-    config = Settings.read(adapter.folder / ADAPTER_CONFIG)
-    key, remedy = "base_model_name_or_path", "Name the base model with --base MODEL"
+def _base_of(config: Settings, key: str, revision_key: str, given: str | None) -> Source:
+    remedy = "Name the base model with --base MODEL"
     if given:
         base = find_source(given)
     elif not (name := config.get(key, str, "")):
         raise config.error(key, f"is missing. {remedy}")
     else:
         try:
-            base = find_source(name, ref=config.get("revision", str, "") or None)
+            base = find_source(name, ref=config.get(revision_key, str, "") or None)
         except ModelError as error:
             raise config.error(key, f"cannot be used. {error} {remedy}") from error
     if is_exported(base.folder) or not has_weights(base.folder):
-        raise ModelError(f"{base.name} has no model.safetensors or pytorch_model.bin to merge into. {remedy}.")
+        raise ModelError(f"{base.name} has no model.safetensors or pytorch_model.bin to build on. {remedy}.")
     return base
 
 

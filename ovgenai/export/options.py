@@ -7,7 +7,7 @@ from pathlib import Path
 from ovgenai.errors import InputError, check_choice, check_count
 from ovgenai.export.source import local_folder
 from ovgenai.graphs.quantize import WeightFormat
-from ovgenai.package.manifest import CROSS_DECODER, DECODER, PREDICTOR, TEXT_DECODER
+from ovgenai.package.manifest import BACKBONE, CROSS_DECODER, DECODER, HEADS, PREDICTOR, TEXT_DECODER
 
 WEIGHTS = ("auto", "f32", "f16", "int8", "int4")
 FRONTENDS = ("auto", "native", "optimum")
@@ -52,8 +52,10 @@ class ExportOptions:
 
     def format_of(self, component: str) -> WeightFormat:
         """Only the decoder's layers go down to int4: the other parts gain no speed from it, and lose accuracy."""
+        if component == HEADS:
+            return WeightFormat("f32")
         if self.weights == "auto" or (
-            self.weights == "int4" and component not in (DECODER, TEXT_DECODER, CROSS_DECODER, PREDICTOR)
+            self.weights == "int4" and component not in (DECODER, TEXT_DECODER, CROSS_DECODER, PREDICTOR, BACKBONE)
         ):
             return WeightFormat("int8", may_widen=self.weights == "auto")
         return WeightFormat(self.weights, self.group_size, self.symmetric)

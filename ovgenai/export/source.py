@@ -10,13 +10,14 @@ from pathlib import Path
 from ovgenai.errors import ModelError
 from ovgenai.export.foreign import foreign_downloads
 from ovgenai.export.subfolders import subfolder_files
+from ovgenai.families.heads import HEAD_FILES
 from ovgenai.package.manifest import CROSS_DECODER, DECODER, MANIFEST, TEXT_DECODER, UNFINISHED, graph_path
 from ovgenai.package.peft import ADAPTER_CONFIG
 from ovgenai.settings import Settings
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _SMALL = ["*.json", "*.jinja", "*.txt", "*.model", "*.spm"]
-_WEIGHTS = ["*.safetensors", "openvino_*.xml", "openvino_*.bin"]
+_WEIGHTS = ["*.safetensors", "openvino_*.xml", "openvino_*.bin", *HEAD_FILES]
 _PICKLED_WEIGHTS = ["pytorch_model.bin", "pytorch_model-*-of-*.bin"]
 _UNWANTED = ["*/*", "consolidated*"]
 """Subfolders hold other runtimes' exports; `consolidated` is Mistral's second copy of the weights."""

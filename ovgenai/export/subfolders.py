@@ -6,6 +6,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from ovgenai.errors import ModelError
+from ovgenai.families.pooling import POOLING_CONFIG, POOLING_FILES
 from ovgenai.families.qwen3_tts.blueprint import CODEC_FOLDER
 from ovgenai.families.registry import VISION_FAMILIES, family_name
 from ovgenai.families.yi_vl import refuse_other_projectors
@@ -17,7 +18,8 @@ _KEY, _CONFIG, _PROCESSOR = "mm_vision_tower", "config.json", "preprocessor_conf
 
 def subfolder_files(folder: Path, *, weights: bool = True) -> list[str]:
     """All that an export would read below a checkpoint's folder."""
-    return tower_files(folder) + (lora_files(folder) + codec_files(folder) if weights else [])
+    pooling = [POOLING_CONFIG] if (folder / POOLING_FILES[0]).exists() else []
+    return tower_files(folder) + pooling + (lora_files(folder) + codec_files(folder) if weights else [])
 
 
 def codec_files(folder: Path) -> list[str]:

@@ -12,8 +12,9 @@ from ovgenai.families.hearing import Hearing
 from ovgenai.families.plans import Layout, Plan, Tile
 from ovgenai.families.video import VideoFormat
 from ovgenai.graphs.columns import PLAIN, Columns
+from ovgenai.graphs.decoder import LAST_HIDDEN_STATE, DecoderGraph
 from ovgenai.graphs.fusion import Preprocessing
-from ovgenai.graphs.ops import Node
+from ovgenai.graphs.ops import Node, build_model
 from ovgenai.graphs.weights import Weights
 from ovgenai.media.images import Size
 from ovgenai.package.manifest import GENERATION, DecoderFacts
@@ -57,9 +58,22 @@ class TextFamily(ABC):
     def embed(self, weights: Weights, ids: Node) -> Node:
         """Token embeddings, as the decoder takes them in `inputs_embeds`. `weights` is the checkpoint's root."""
 
-    @abstractmethod
     def decoder(self, weights: Weights, *, takes_ids: bool, columns: Columns = PLAIN) -> ov.Model:
         """The stateful decoder, with logits for every position."""
+        graph, hidden = self._stack(weights, takes_ids=takes_ids, columns=columns)
+        return graph.finish(self._logits(weights, hidden))
+
+    def backbone(self, weights: Weights) -> ov.Model:
+        """The same from token ids, without its output head."""
+        graph, hidden = self._stack(weights, takes_ids=True, columns=PLAIN)
+        return build_model("backbone", {LAST_HIDDEN_STATE: hidden}, graph.inputs, graph.sinks)
+
+    @abstractmethod
+    def _stack(self, weights: Weights, *, takes_ids: bool, columns: Columns) -> tuple[DecoderGraph, Node]:
+        """All the layers, and the last hidden state."""
+
+    @abstractmethod
+    def _logits(self, weights: Weights, x: Node) -> Node: ...
 
 
 TextFamilyFactory: TypeAlias = Callable[[Settings], TextFamily]

@@ -1,7 +1,5 @@
 """GPT-2: learned positions, LayerNorm, and matrices that are stored transposed."""
 
-import openvino as ov
-
 from ovgenai.families.base import TextFamily
 from ovgenai.graphs.blocks import (
     activation,
@@ -12,7 +10,7 @@ from ovgenai.graphs.blocks import (
     split_heads,
     vocabulary_logits,
 )
-from ovgenai.graphs.columns import PLAIN, Columns
+from ovgenai.graphs.columns import Columns
 from ovgenai.graphs.decoder import LAST_HIDDEN_STATE, DecoderGraph
 from ovgenai.graphs.ops import Node, named
 from ovgenai.graphs.weights import Weights
@@ -36,7 +34,7 @@ class GPT2(TextFamily):
     def embed(self, weights: Weights, ids: Node) -> Node:
         return embedding(ids, self._body(weights) / "wte", self.vocab_size, self.hidden_size)
 
-    def decoder(self, weights: Weights, *, takes_ids: bool, columns: Columns = PLAIN) -> ov.Model:
+    def _stack(self, weights: Weights, *, takes_ids: bool, columns: Columns) -> tuple[DecoderGraph, Node]:
         graph = DecoderGraph(embeddings_width=None if takes_ids else self.hidden_size, columns=columns)
         body = self._body(weights)
         x = self.embed(weights, graph.tokens) if takes_ids else graph.tokens
@@ -46,9 +44,11 @@ class GPT2(TextFamily):
             x = x + self._attention(graph, index, self._norm(x, layer / "ln_1"), layer / "attn")
             x = x + self._mlp(self._norm(x, layer / "ln_2"), layer / "mlp")
             x = graph.end_layer(index, x)
-        x = named(self._norm(x, body / "ln_f"), LAST_HIDDEN_STATE)
-        head = body / "wte" if self._config.get("tie_word_embeddings", bool, True) else weights / "lm_head"
-        return graph.finish(vocabulary_logits(x, head, self.vocab_size))
+        return graph, named(self._norm(x, body / "ln_f"), LAST_HIDDEN_STATE)
+
+    def _logits(self, weights: Weights, x: Node) -> Node:
+        is_tied = self._config.get("tie_word_embeddings", bool, True)
+        return vocabulary_logits(x, self._body(weights) / "wte" if is_tied else weights / "lm_head", self.vocab_size)
 
     def _body(self, weights: Weights) -> Weights:
         return weights.find("transformer", "", holding="wte.weight")

@@ -3,8 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-import openvino as ov
-
 from ovgenai.families.base import TextFamily
 from ovgenai.graphs.blocks import (
     activation,
@@ -17,7 +15,7 @@ from ovgenai.graphs.blocks import (
     split_heads,
     vocabulary_logits,
 )
-from ovgenai.graphs.columns import PLAIN, Columns
+from ovgenai.graphs.columns import Columns
 from ovgenai.graphs.decoder import LAST_HIDDEN_STATE, DecoderGraph
 from ovgenai.graphs.ops import Node, named
 from ovgenai.graphs.rope import Rope, read_rope
@@ -130,7 +128,7 @@ class Llama(TextFamily):
     def embed(self, weights: Weights, ids: Node) -> Node:
         return embedding(ids, self._body(weights) / "embed_tokens", self.vocab_size, self.hidden_size)
 
-    def decoder(self, weights: Weights, *, takes_ids: bool, columns: Columns = PLAIN) -> ov.Model:
+    def _stack(self, weights: Weights, *, takes_ids: bool, columns: Columns) -> tuple[DecoderGraph, Node]:
         axes = len(self._ropes[0].sections) or 1
         graph = DecoderGraph(
             embeddings_width=None if takes_ids else self.hidden_size, position_axes=axes, columns=columns
@@ -140,7 +138,7 @@ class Llama(TextFamily):
         for index, rope in enumerate(self._ropes):
             x = self._layer(graph, index, x, body / "layers" / index, tables[rope])
             x = graph.end_layer(index, x)
-        return graph.finish(self._logits(weights, named(self._norm(x, body / "norm"), LAST_HIDDEN_STATE)))
+        return graph, named(self._norm(x, body / "norm"), LAST_HIDDEN_STATE)
 
     def _first_state(self, embeddings: Node) -> Node:
         """Unlike `embed`, this sees the rows of pictures too."""

@@ -9,12 +9,14 @@ import openvino as ov
 
 from ovgenai.families import llama
 from ovgenai.families.base import Blueprint, TextFamily, TextFamilyFactory, VisionFamily
+from ovgenai.families.bert import Bert
 from ovgenai.families.gemma3 import Gemma3
 from ovgenai.families.gemma3_vision import Gemma3Vision
 from ovgenai.families.glm import Glm
 from ovgenai.families.glm_edge_v import GlmEdgeV
 from ovgenai.families.gpt2 import GPT2
 from ovgenai.families.granite import Granite
+from ovgenai.families.heads import HEAD_SETTINGS, Headed
 from ovgenai.families.hearing import Hearing
 from ovgenai.families.idefics3 import Idefics3
 from ovgenai.families.llava import Llava
@@ -25,6 +27,7 @@ from ovgenai.families.phi3_v import Phi3V
 from ovgenai.families.phi4_multimodal import Phi4Multimodal
 from ovgenai.families.pixtral import Mistral3, Pixtral
 from ovgenai.families.qwen2_vl import Qwen2VL, Qwen25VL
+from ovgenai.families.qwen3_5 import Qwen35
 from ovgenai.families.qwen3_tts.blueprint import Qwen3TTS
 from ovgenai.families.qwen3_vl import Qwen3VL
 from ovgenai.families.smolvlm import SmolVLM
@@ -69,7 +72,16 @@ VISION_FAMILIES: dict[str, type[VisionFamily]] = {
     "phi4_multimodal": Phi4Multimodal,
     "phi4mm": Phi4Multimodal,
 }
-OTHER_FAMILIES: dict[str, Callable[[Path], Blueprint]] = {"whisper": Whisper, "marian": Marian, "qwen3_tts": Qwen3TTS}
+BACKBONES: dict[str, TextFamilyFactory] = TEXT_FAMILIES | {"qwen3_5": Qwen35, "qwen3_5_text": Qwen35}
+"""For CLM and KEV. Qwen3.5's recurrent states cannot be cut back, as the engine needs for generating."""
+OTHER_FAMILIES: dict[str, Callable[[Path], Blueprint]] = {
+    "whisper": Whisper,
+    "marian": Marian,
+    "qwen3_tts": Qwen3TTS,
+    "bert": Bert,
+    "roberta": Bert,
+    "xlm-roberta": Bert,
+}
 FAMILIES = (*VISION_FAMILIES, *TEXT_FAMILIES, *OTHER_FAMILIES)
 
 
@@ -121,6 +133,9 @@ class Architecture(Blueprint):
 
 def read_blueprint(folder: Path) -> Blueprint:
     config = Settings.read(folder / "config.json")
+    if (folder / HEAD_SETTINGS).exists():
+        text = config.section("text_config") if "text_config" in config else config
+        return Headed(folder, BACKBONES[config.choice("model_type", *BACKBONES)](text))
     return OTHER_FAMILIES.get(config.choice("model_type", *FAMILIES), Architecture.read)(folder)
 
 

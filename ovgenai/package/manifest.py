@@ -24,9 +24,11 @@ VISION = "vision_model"
 AUDIO = "audio_model"
 SOURCE_ENCODER, CROSS_DECODER = "encoder_model", "decoder_model"
 PREDICTOR, VOCODER, SPEAKER_ENCODER = "predictor_model", "vocoder_model", "speaker_model"
+BACKBONE, HEADS = "backbone_model", "heads_model"
 
 GENERATION, TRANSCRIPTION, TRANSLATION, SPEECH = "generation", "transcription", "translation", "speech"
-TASKS = (GENERATION, TRANSCRIPTION, TRANSLATION, SPEECH)
+EMBEDDING, RERANKING, RANKING, DECISION = "embedding", "reranking", "ranking", "decisions"
+TASKS = (GENERATION, TRANSCRIPTION, TRANSLATION, SPEECH, EMBEDDING, RERANKING, RANKING, DECISION)
 
 InMemory: TypeAlias = Mapping[str, tuple[str, ov.Tensor]]
 """The XML text and the weights of graphs, by component."""
@@ -124,6 +126,12 @@ class Package:
     def fingerprint(self) -> str:
         """Equal for packages whose graphs and vocabulary are equal."""
         return blake3(json.dumps(self.manifest.get("files", dict), sort_keys=True).encode()).hexdigest()
+
+    def whole_fingerprint(self) -> str:
+        """It covers the files that users may edit too."""
+        files = self.manifest.section("files")
+        digests = {name: files.section(name).values.get("blake3") or _digest(self.folder / name) for name in self.files}
+        return blake3(json.dumps(digests, sort_keys=True).encode()).hexdigest()
 
     def size_of(self, component: str) -> int:
         """The bytes of its weights."""

@@ -19,7 +19,7 @@ def keywords(arguments: Sequence[Any], options: Mapping[str, Any]) -> dict[str, 
 
 
 def open_model(
-    model: Model, task: str, options: Mapping[str, Any], graphs: InMemory | None = None
+    model: Model | Package, task: str, options: Mapping[str, Any], graphs: InMemory | None = None
 ) -> tuple[Package, LoadOptions]:
     """`options` are those of exporting and of loading, `device` and `progress`."""
     options = dict(options)
@@ -29,7 +29,9 @@ def open_model(
     for name in ("adapters", "extra_outputs"):
         if getattr(load, name) and not TASKS[task].takes_adapters:
             raise InputError(f"{name} is for language models, not for {TASKS[task].pipeline}. Leave it out.")
-    if graphs is None:
+    if isinstance(model, Package):
+        package, model = model, model.manifest.section("source").get("model", str)
+    elif graphs is None:
         package = open_package(model, export_options, precision=load.precision, progress=progress)
     else:
         package = package_in_memory(model, graphs)

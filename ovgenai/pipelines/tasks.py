@@ -3,8 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ovgenai.package.manifest import GENERATION, SPEECH, TRANSCRIPTION, TRANSLATION, Package
+from ovgenai.package.manifest import (
+    DECISION,
+    EMBEDDING,
+    GENERATION,
+    RANKING,
+    RERANKING,
+    SPEECH,
+    TRANSCRIPTION,
+    TRANSLATION,
+    Package,
+)
 from ovgenai.runtime import smoke
+from ovgenai.runtime.scoring import headed, texts
 from ovgenai.runtime.speech import smoke as speech
 from ovgenai.runtime.translation import model as translation
 from ovgenai.runtime.whisper import model as whisper
@@ -24,6 +35,10 @@ TASKS = {
     TRANSCRIPTION: Task("WhisperPipeline", "transcribe", whisper.smoke_run),
     TRANSLATION: Task("TranslationPipeline", "translate", translation.smoke_run),
     SPEECH: Task("Text2SpeechPipeline", "speak", speech.smoke_run),
+    EMBEDDING: Task("TextEmbeddingPipeline", "rank", texts.smoke_run),
+    RERANKING: Task("TextRerankPipeline", "rank", texts.smoke_run),
+    RANKING: Task("RankingSession", "rank", headed.smoke_run),
+    DECISION: Task("DecisionSession", "decide", headed.smoke_run),
 }
 
 

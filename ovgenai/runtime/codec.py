@@ -71,16 +71,29 @@ class Codec:
     def encode(self, text: str, *, add_special_tokens: bool, limit: int | None = None) -> np.ndarray:
         """`limit` cuts the end of the text, and spares the tokens that the tokenizer adds."""
         text = unmarked(self._control.sub(lambda match: self._aliases[match[0]], text))
-        _check_length(text)
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise InputError(f"The text is not valid Unicode at {text[error.start]!a}. Use UTF-8.") from None
+        _check_text(text)
         encoding = self._tokenizer.encode(text, add_special_tokens=False)
         if limit is not None:
             encoding.truncate(max(0, limit - add_special_tokens * self._tokenizer.num_special_tokens_to_add(False)))
         ids = self._tokenizer.post_process(encoding, add_special_tokens=add_special_tokens).ids
         return np.array([self._real_ids.get(index, index) for index in ids], np.int64)
+
+    def encode_plain(self, texts: Sequence[str]) -> list[np.ndarray]:
+        """In one call. No control token is found in them, and none is added."""
+        for text in texts:
+            _check_text(text)
+        return [
+            np.array(each.ids, np.int64) for each in self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+        ]
+
+    def frame(self, count: int) -> list[tuple[int | None, int, int]]:
+        """Where one text or a pair stands among the added tokens: which text, or else which token, and its type."""
+        probe = self._tokenizer.encode(*[SLOT] * count)
+        texts = iter(range(count))
+        return [
+            (next(texts) if self._real_ids.get(token) == SLOT_ID else None, token, kind)
+            for token, kind in zip(probe.ids, probe.type_ids, strict=True)
+        ]
 
     def decode(self, ids: Sequence[int], *, skip_special_tokens: bool = True) -> str:
         """Ids that the vocabulary lacks give no text: a model's table is often padded past it."""
@@ -105,6 +118,14 @@ def unmarked(text: str) -> str:
 def _check_length(text: str) -> None:
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"The text has {len(text)} characters; the limit is {MAX_CHARACTERS}. Shorten it.")
+
+
+def _check_text(text: str) -> None:
+    _check_length(text)
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(f"The text is not valid Unicode at {text[error.start]!a}. Use UTF-8.") from None
 
 
 class StreamDecoder:

@@ -13,6 +13,7 @@ from ovgenai.runtime.overlay import Override, read_overlay
 
 TILER, ENCODER, EMBEDDER, DECODER = "tiler", "encoder", "embeddings", "decoder"
 AUDIO_ENCODER, PREDICTOR, VOCODER = "audio_encoder", "predictor", "vocoder"
+BACKBONE, HEADS = "backbone", "heads"
 _EXACT = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
 _FOR_ALL_DEVICES = ("CACHE_DIR", "CACHE_MODE", "ENABLE_MMAP", "CACHE_ENCRYPTION_CALLBACKS")
 
@@ -63,12 +64,12 @@ def default_properties(role: str, device: str, precision: str) -> dict[str, Any]
     properties: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY"}
     if _kind(device) != "CPU":
         properties["CACHE_DIR"] = cache_folder() / "compiled"
-    if precision == "f32":
+    if precision == "f32" or role == HEADS:  # their logits are cosines times 100
         properties |= _EXACT
     elif _kind(device) == "GPU" and role != EMBEDDER:
         # Activations overflow f16 in some models, and the plugin ignores the factor that a decoder's IR stores.
         properties["ACTIVATIONS_SCALE_FACTOR"] = "8.0"
-    if role.startswith((DECODER, VOCODER)) and _kind(device) != "NPU":
+    if role.startswith((DECODER, VOCODER, BACKBONE)) and _kind(device) != "NPU":
         properties["KV_CACHE_PRECISION"] = "f32" if precision == "f32" else "f16"
     return properties
 

@@ -1,0 +1,35 @@
+"""Answer a JSON request's questions about a state, with KEV."""
+
+import json
+import sys
+from argparse import ArgumentParser, Namespace
+
+from ovgenai.cli import flags
+from ovgenai.errors import InputError
+from ovgenai.json_input import MAX_BYTES, Json
+from ovgenai.pipelines.sessions import DecisionSession
+from ovgenai.runtime.scoring.requests import Request, read_request
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    flags.add_model(parser)
+    parser.add_argument("file", metavar="FILE", help="the request, or - for standard input")
+    flags.add_json(parser)
+    flags.add_loading(parser)
+
+
+def request_of(arguments: Namespace) -> Request:
+    try:
+        if arguments.file == "-":
+            return read_request(Json.parse(sys.stdin.buffer.read(MAX_BYTES + 1)))
+        with open(arguments.file, "rb") as file:
+            return read_request(Json.parse(file.read(MAX_BYTES + 1), arguments.file))
+    except OSError as error:
+        raise InputError(f"Cannot read {arguments.file}: {error.strerror}. Give a JSON file, or -.") from error
+
+
+def main(arguments: Namespace) -> None:
+    request = request_of(arguments)
+    session = DecisionSession(arguments.model, arguments.device, **flags.load_options(arguments))
+    print(json.dumps(session._respond(request), ensure_ascii=False))
+    flags.print_profile(arguments, session)

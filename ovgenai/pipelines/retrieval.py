@@ -1,0 +1,153 @@
+"""Embeddings and reranking with BERT-style models. Names are openvino.genai's."""
+
+import enum
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, fields, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ovgenai.errors import InputError, check_choice, check_count
+from ovgenai.families.pooling import MODES
+from ovgenai.package.manifest import EMBEDDING, RERANKING, Package
+from ovgenai.pipelines.exporting import Model
+from ovgenai.pipelines.opening import keywords, open_model
+from ovgenai.runtime.scoring.fallback import IDLE_SECONDS
+from ovgenai.runtime.scoring.texts import TextModel
+
+
+@dataclass(kw_only=True)
+class _Config:
+    max_length: int | None = None
+    """Longer texts are cut, with a warning. By default it is the checkpoint's."""
+    batch_size: int | None = None
+    pad_to_max_length: bool | None = None
+    """This and the next change no result, and are ignored."""
+    padding_side: str | None = None
+
+
+Config = TypeVar("Config", bound=_Config)
+
+
+class _TextPipeline:
+    def _load(
+        self, model: Model | Package, task: str, default: Config, arguments: Sequence[Any], options: dict[str, Any]
+    ) -> Config:
+        """The config may come after the device, as the keyword `config`, or field by field."""
+        given = [each for each in (*arguments, options.get("config")) if isinstance(each, type(default))]
+        options = {name: value for name, value in options.items() if not isinstance(value, type(default))}
+        options = keywords([each for each in arguments if not isinstance(each, type(default))], options)
+        own = {field.name: options.pop(field.name) for field in fields(default) if field.name in options}
+        config, idle = replace((given or [default])[0], **own), options.pop("fallback_idle_seconds", IDLE_SECONDS)
+        if config.batch_size is not None:
+            check_count("batch_size", config.batch_size)
+        self._model = TextModel(*open_model(model, task, options), config.max_length, idle)
+        self._started: Future | None = None
+        return config
+
+    def get_profile(self) -> list[dict[str, Any]]:
+        return self._model.encoder.compiler.profile()
+
+    def _start(self, work: Callable[..., Any], *arguments: Any) -> None:
+        self._started = (thread := ThreadPoolExecutor(1)).submit(work, *arguments)
+        thread.shutdown(wait=False)
+
+    def _wait(self) -> Any:
+        started, self._started = self._started, None
+        if started is None:
+            raise InputError("There is nothing to wait for. Call the matching start method first.")
+        return started.result()
+
+
+class TextRerankPipeline(_TextPipeline):
+    """`TextRerankPipeline(model, device, config)`, for a cross-encoder. `rerank` is safe to call from many threads."""
+
+    @dataclass(kw_only=True)
+    class Config(_Config):
+        top_n: int | None = 3
+        """None is all."""
+
+    def __init__(self, models_path: Model | Package, *arguments: Any, **options: Any) -> None:
+        self._config = self._load(models_path, RERANKING, self.Config(), arguments, options)
+        check_count("top_n", 1 if self._config.top_n is None else self._config.top_n)
+
+    def rerank(self, query: str, texts: Sequence[str]) -> list[tuple[int, float]]:
+        """The places of the best `top_n` texts with their scores from 0 to 1, the best first."""
+        logits = self._logits(query, texts)
+        best = np.argsort(-logits, kind="stable")[: self._config.top_n]
+        return list(zip(best.tolist(), sigmoid(logits[best]).tolist(), strict=True))
+
+    def start_rerank_async(self, query: str, texts: Sequence[str]) -> None:
+        self._start(self.rerank, query, texts)
+
+    wait_rerank = _TextPipeline._wait
+
+    def _logits(self, query: str, texts: Sequence[str]) -> np.ndarray:
+        if query is None:
+            raise InputError("query is None; use a string.")
+        rows = self._model.encode(texts, lambda rows: rows[0], query=query, most_rows=self._config.batch_size)
+        return np.array(
+            [row[-1] - row[:-1].sum() for row in rows], np.float64
+        )  # of two labels, the second is "relevant"
+
+
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    return np.exp(-np.logaddexp(0, -logits))
+
+
+class _PoolingType(enum.Enum):
+    CLS = "cls_token"
+    MEAN = "mean_tokens"
+    LAST_TOKEN = "lasttoken"
+
+
+class TextEmbeddingPipeline(_TextPipeline):
+    """`TextEmbeddingPipeline(model, device, config)`. The `embed` methods are safe to call from many threads."""
+
+    PoolingType = _PoolingType
+
+    @dataclass(kw_only=True)
+    class Config(_Config):
+        """What is left as None comes from the checkpoint's sentence-transformers files."""
+
+        pooling_type: _PoolingType | None = None
+        normalize: bool | None = None
+        query_instruction: str | None = None
+        embed_instruction: str | None = None
+
+    def __init__(self, models_path: Model | Package, *arguments: Any, **options: Any) -> None:
+        self._config = config = self._load(models_path, EMBEDDING, self.Config(), arguments, options)
+        check_choice("pooling_type", config.pooling_type, (None, *_PoolingType))
+        check_choice("normalize", config.normalize, (None, True, False))
+
+    def embed(self, texts: Sequence[str], prompt: str = "") -> list[list[float]]:
+        """`prompt` goes in front of each text."""
+        config, pooling = self._config, self._model.pooling
+        modes = (config.pooling_type.value,) if config.pooling_type else pooling.modes
+        if not isinstance(prompt, str):
+            raise InputError(f"The prompt or instruction is a {type(prompt).__name__}; use a string.")
+        vectors = self._model.encode(
+            texts,
+            lambda rows: np.concatenate([MODES[mode](rows) for mode in modes]),
+            prompt=prompt,
+            most_rows=config.batch_size,
+        )
+        normalises = pooling.normalises if config.normalize is None else config.normalize
+        return [(vector / max(np.linalg.norm(vector), 1e-12) if normalises else vector).tolist() for vector in vectors]
+
+    def embed_documents(self, texts: Sequence[str]) -> list[list[float]]:
+        given = self._config.embed_instruction
+        return self.embed(texts, self._model.pooling.document_prompt if given is None else given)
+
+    def embed_query(self, text: str) -> list[float]:
+        given = self._config.query_instruction
+        return self.embed([text], self._model.pooling.query_prompt if given is None else given)[0]
+
+    def start_embed_documents_async(self, texts: Sequence[str]) -> None:
+        self._start(self.embed_documents, texts)
+
+    def start_embed_query_async(self, text: str) -> None:
+        self._start(self.embed_query, text)
+
+    wait_embed_documents = wait_embed_query = _TextPipeline._wait

@@ -1,0 +1,119 @@
+"""Ranking and decisions: a JSON request in, a JSON response out."""
+
+import json
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ovgenai.errors import check_count
+from ovgenai.json_input import Json
+from ovgenai.package.manifest import DECISION, RANKING, Package
+from ovgenai.pipelines.exporting import Model
+from ovgenai.pipelines.opening import keywords, open_model
+from ovgenai.pipelines.retrieval import TextEmbeddingPipeline, TextRerankPipeline, sigmoid
+from ovgenai.runtime.cache import ByteCache
+from ovgenai.runtime.scoring import clm
+from ovgenai.runtime.scoring.answers import probabilities, ranked
+from ovgenai.runtime.scoring.fallback import IDLE_SECONDS
+from ovgenai.runtime.scoring.headed import OPTION, HeadedModel
+from ovgenai.runtime.scoring.kev import Kev
+from ovgenai.runtime.scoring.requests import Request, read_request
+from ovgenai.runtime.scoring.sidecar import read_sidecar, write_sidecar
+
+_COSINE_SCALE = 20.0
+"""sentence-transformers' in training."""
+
+
+class _Session(ABC):
+    """Safe to call from many threads."""
+
+    def __init__(self, model: Model | Package, task: str, options: dict[str, Any], entries: int, size: int) -> None:
+        entries, size = options.pop("cache_entries", entries), options.pop("cache_bytes", size)
+        check_count("cache_entries", entries, least=0)
+        check_count("cache_bytes", size, least=0)
+        idle = options.pop("fallback_idle_seconds", IDLE_SECONDS)
+        self._model, self._cache = HeadedModel(*open_model(model, task, options), idle), ByteCache[Any](size, entries)
+
+    @property
+    def fingerprint(self) -> str:
+        """Of every file of the package."""
+        return self._model.encoder.fingerprint
+
+    def run(self, request: Mapping[str, Any]) -> dict[str, Any]:
+        return self._respond(read_request(Json.of(request)))
+
+    def run_json(self, request: str | bytes) -> str:
+        return json.dumps(self._respond(read_request(Json.parse(request))), ensure_ascii=False)
+
+    def cache_stats(self) -> dict[str, int]:
+        return self._cache.statistics()
+
+    def clear_cache(self) -> None:
+        """Pinned vectors stay."""
+        self._cache.clear()
+
+    def get_profile(self) -> list[dict[str, Any]]:
+        return self._model.encoder.compiler.profile()
+
+    @abstractmethod
+    def _respond(self, request: Request) -> dict[str, Any]: ...
+
+
+class RankingSession(_Session):
+    """`RankingSession(model, device)`, for CLM. `options` is a file that `save_options` wrote."""
+
+    def __init__(self, models_path: Model | Package, *arguments: Any, **options: Any) -> None:
+        options = keywords(arguments, options)
+        sidecar = options.pop("options", None)
+        super().__init__(models_path, RANKING, options, 16384, 64 << 20)
+        self._clm = clm.Clm(self._model, self._cache)
+        if sidecar is not None:
+            self.load_options(sidecar)
+
+    def save_options(self, path: str | os.PathLike[str], candidates: Mapping[str, Any] | Sequence[str]) -> None:
+        """Compute the vectors of `candidates`, given as in a request, and write them to a file for this model."""
+        self._save_options(Path(path), read_request(Json.of({"candidates": candidates})))
+
+    def load_options(self, path: str | os.PathLike[str]) -> None:
+        """Pin the file's vectors in place of any earlier ones. If it is refused, none are left."""
+        self._cache.pin({})
+        vectors = read_sidecar(Path(path), self.fingerprint, self._model.width)
+        self._cache.pin({clm.cache_key(OPTION, text): vector for text, vector in vectors.items()})
+
+    def _save_options(self, path: Path, request: Request) -> None:
+        texts = [text for question in request.questions.values() for text in clm.option_texts(question)]
+        vectors = dict(zip(texts, self._clm.vectors([(OPTION, text) for text in texts]), strict=True))
+        write_sidecar(path, self.fingerprint, self._model.width, vectors)
+
+    def _respond(self, request: Request) -> dict[str, Any]:
+        return self._clm.respond(request)
+
+
+class DecisionSession(_Session):
+    """`DecisionSession(model, device)`, for KEV."""
+
+    def __init__(self, models_path: Model | Package, *arguments: Any, **options: Any) -> None:
+        super().__init__(models_path, DECISION, keywords(arguments, options), 32, 512 << 20)
+        self._kev = Kev(self._model, self._cache)
+
+    def _respond(self, request: Request) -> dict[str, Any]:
+        return self._kev.respond(request)
+
+
+def rank_texts(pipeline: TextRerankPipeline | TextEmbeddingPipeline, request: Request) -> dict[str, Any]:
+    """A ranking request, answered by a reranker or by the cosines of embeddings."""
+    if not request.is_ranking:
+        raise Json(None, "$.questions").error("needs CLM or KEV. For this model, give candidates")
+    [question] = request.questions.values()
+    query, texts = clm.state_text(request.state, question.instructions), clm.option_texts(question)
+    if isinstance(pipeline, TextRerankPipeline):
+        name, scores = "reranker", sigmoid(logits := pipeline._logits(query, texts))
+    else:
+        vectors = np.array([pipeline.embed_query(query), *pipeline.embed_documents(texts)])
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
+        name, logits = "embeddings", _COSINE_SCALE * (scores := vectors[1:] @ vectors[0])
+    return {"model": name, "ranked": ranked(question, probabilities(logits, request.temperature), scores)}

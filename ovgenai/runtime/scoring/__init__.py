@@ -1,0 +1,1 @@
+"""Ranking, decisions and embeddings: forward passes alone, with nothing generated."""

@@ -1,0 +1,88 @@
+"""The two forms of a request: candidates to rank, or questions about a state."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ovgenai.json_input import Json
+
+MAX_CANDIDATES, MAX_QUESTIONS = 100_000, 1000
+NOUL, CHOICE, SCORE = "noul", "choice", "score"
+
+
+@dataclass(frozen=True)
+class Question:
+    kind: str
+    instructions: Any
+    options: dict[str, Any]
+    """Descriptions by key. A score's keys count from "0"; a noul's are "false" and "true"."""
+    source: Json
+
+
+@dataclass(frozen=True)
+class Request:
+    state: Any
+    questions: dict[str, Question]
+    temperature: float
+    is_ranking: bool
+    """It then has one question, a choice."""
+
+
+def read_request(root: Json) -> Request:
+    is_ranking = "questions" not in root.fields()
+    root.fields(("state", "temperature", "model", *(("instructions", "candidates") if is_ranking else ("questions",))))
+    temperature = 1.0 if root["temperature"].value is None else root["temperature"].expect(int | float, "a number")
+    if not 0 < temperature <= 100:
+        raise root["temperature"].error(f"is {temperature}; use a number above 0 and at most 100")
+    if is_ranking:
+        source = root["candidates"]
+        questions = {"": Question(CHOICE, root["instructions"].value, _choices(source), source)}
+    else:
+        questions = {key: _question(field) for key, field in _entries(root["questions"], MAX_QUESTIONS).items()}
+    return Request(root["state"].value, questions, temperature, is_ranking)
+
+
+def _entries(source: Json, most: int) -> dict[str, Json]:
+    _check_size(source, len(fields := source.fields()), most)
+    for key, field in fields.items():
+        if "\0" in key:
+            raise field.error("has a NUL character in its key. Remove it")
+    return fields
+
+
+def _check_size(source: Json, count: int, most: int) -> None:
+    if not 0 < count <= most:
+        raise source.error(
+            f"has {count} entries; the limit is {most}" if count else "is empty; give at least one entry"
+        )
+
+
+def _choices(source: Json) -> dict[str, Any]:
+    """A list of strings stands for keys without descriptions."""
+    if isinstance(source.expect(dict | list, "an object of keys and their descriptions"), dict):
+        return {key: field.value for key, field in _entries(source, MAX_CANDIDATES).items()}
+    _check_size(source, len(source.value), MAX_CANDIDATES)
+    choices: dict[str, Any] = {}
+    for item in source.items():
+        if item.expect(str, "a string") in choices:
+            raise item.error("appears twice. Remove one")
+        choices[item.value] = None
+    return choices
+
+
+def _question(source: Json) -> Question:
+    source.fields(("type", "instructions", "criteria"))
+    kind, criteria = source["type"].value, source["criteria"]
+    if kind == CHOICE:
+        options = _choices(criteria)
+    elif kind == SCORE:
+        _check_size(criteria, len(levels := criteria.items()), MAX_CANDIDATES)
+        for level in levels:
+            if level.value is None:
+                raise level.error("is null; describe the level")
+        options = {str(index): level.value for index, level in enumerate(levels)}
+    elif kind == NOUL:
+        given = {} if criteria.value is None else criteria.fields(("false", "true"))
+        options = {key: given[key].value if key in given else None for key in ("false", "true")}
+    else:
+        raise source["type"].error(f"is {kind!r}; use {NOUL}, {CHOICE} or {SCORE}")
+    return Question(kind, source["instructions"].value, options, criteria)
