@@ -11,8 +11,6 @@ from ovgenai.pipelines.exporting import open_package
 from ovgenai.pipelines.retrieval import TextEmbeddingPipeline, TextRerankPipeline
 from ovgenai.pipelines.sessions import RankingSession, rank_texts
 
-_TEXT_PIPELINES = {RERANKING: TextRerankPipeline, EMBEDDING: TextEmbeddingPipeline}
-
 
 def add_arguments(parser: ArgumentParser) -> None:
     decide.add_arguments(parser)
@@ -25,9 +23,10 @@ def main(arguments: Namespace) -> None:
     if arguments.save_options:
         flags.check_output(arguments.save_options, Path(arguments.file))
     package = open_package(arguments.model, flags.export_options(arguments), precision=arguments.precision or "auto")
-    if kind := _TEXT_PIPELINES.get(package.task):
+    if package.task in (RERANKING, EMBEDDING):
         if arguments.options or arguments.save_options:
             raise InputError("--options and --save-options are for CLM. Leave them out.")
+        kind = TextRerankPipeline if package.task == RERANKING else TextEmbeddingPipeline
         pipeline = kind(package, arguments.device, **options)
         print(json.dumps(rank_texts(pipeline, request), ensure_ascii=False))
         flags.print_profile(arguments, pipeline)

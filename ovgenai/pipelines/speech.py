@@ -84,6 +84,7 @@ class Text2SpeechPipeline:
         config = resolve_config(self._defaults, options.pop("generation_config", None), options)
         if voice is not None and saved is not None:
             raise InputError("voice and speaker_embedding both set the voice. Give one.")
+        vector: np.ndarray | None
         if saved is not None or is_saved_voice(voice):
             vector = read_vector(model, voice if saved is None else saved)
         else:
