@@ -79,7 +79,9 @@ _OTHER_PARTS = {
 }
 
 _REFERENCE = """
-import sys, peft, torch, transformers
+import sys
+sys.modules["sklearn"] = None  # transformers would spend two seconds importing it
+import peft, torch, transformers
 base, folder, targets = sys.argv[1], sys.argv[2], sys.argv[3:]
 config = transformers.AutoConfig.from_pretrained(base).text_config
 model, report = transformers.Qwen3_5ForCausalLM.from_pretrained(
