@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sized
 
-import qwen_tts
 import torch
 
 from benchmarks.contenders import Figures, serve, speech_figures
@@ -10,6 +9,8 @@ from benchmarks.contenders import Figures, serve, speech_figures
 
 class QwenTTS:
     def __init__(self, folder: str) -> None:
+        import qwen_tts
+
         self._tts = qwen_tts.Qwen3TTSModel.from_pretrained(folder, dtype=torch.float32)
 
     def speak(self, text: str, voice: str, frames: int) -> Figures:

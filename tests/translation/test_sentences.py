@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ovgenai.runtime.translation.request import BATCH_ROWS, BATCH_TOKENS, batches
 from ovgenai.runtime.sentences import fitted, sentences
+from ovgenai.runtime.translation.request import BATCH_ROWS, BATCH_TOKENS, batches
 from ovgenai.runtime.translation.sentences import Part, rejoined
 
 LINES = st.text("aBé3 \t\0\xa0\u200b\u0301.,!?\"'()。“”你🙂")
