@@ -1,5 +1,6 @@
 """The one decode loop: it steps the answers to one prompt, or to several that run side by side."""
 
+from functools import partial
 from typing import Self
 
 from ovgenai.runtime.answer import Answer, Rules
@@ -25,7 +26,7 @@ class Decoding:
         self._open.append(sequence)
         first = Answer(sequence, self._config, self._codec, limit, rules, self._metrics)
         search = BeamSearch if self._config.is_beam_search() else Sampling
-        self._searches[search(first, self._config, self._fork)] = [first]
+        self._searches[search(first, self._config, partial(_fork, self._engine, self._open))] = [first]
         return first
 
     @property
@@ -62,13 +63,15 @@ class Decoding:
     def __exit__(self, *_: object) -> None:
         self._release_all_but([])
 
-    def _fork(self, answer: Answer) -> Answer:
-        self._open.append(sequence := self._engine.fork(answer.sequence))
-        return answer.fork(sequence)
-
     def _release_all_but(self, kept: list[Sequence]) -> None:
         staying = set(kept)
         for sequence in self._open:
             if sequence not in staying:
                 self._engine.release(sequence)
-        self._open = kept
+        self._open[:] = kept
+
+
+def _fork(engine: Engine, opened: list[Sequence], answer: Answer) -> Answer:
+    """Not a method: a search that held its `Decoding` would make a cycle, which keeps the weights mapped."""
+    opened.append(sequence := engine.fork(answer.sequence))
+    return answer.fork(sequence)
