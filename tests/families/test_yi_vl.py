@@ -46,7 +46,7 @@ def test_the_released_settings(tmp_path):
     write_json(tmp_path / "config.json", RELEASED)
     write_json(tmp_path / "preprocessor_config.json", laion_processor(448))
     model = Architecture.read(tmp_path)
-    assert (model.name, model.text.hidden_size, model.text.context_length) == ("yi_vl", 4096, 4096)
+    assert (type(model.vision), model.text.hidden_size, model.text.context_length) == (YiVL, 4096, 4096)
     assert model.vision.plan(Size(480, 640), "reference").tokens == 1024
     assert family(mm_vision_select_feature="cls_patch").plan(Size(480, 640), "reference").tokens == 1025
 
