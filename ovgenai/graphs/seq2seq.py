@@ -42,8 +42,9 @@ class CrossDecoderGraph(DecoderGraph):
         )
 
         def attend(q: Node, sources: int | Node) -> Node:
-            as_one_row = split_heads(reshape(q, sources, -1, width(q)), heads)
-            y = op.scaled_dot_product_attention(as_one_row, k, v, self._source_mask)
+            # Left to scale by itself, the CPU plugin would scale and transpose all the keys at every step.
+            scaled = reshape(q, sources, -1, width(q)) * f32((width(q) // heads) ** -0.5)
+            y = op.scaled_dot_product_attention(split_heads(scaled, heads), k, v, self._source_mask, f32(1))
             return reshape(join_heads(y), dim(q, 0), -1, width(q))
 
         if self._source_mask is None:
