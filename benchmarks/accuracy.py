@@ -2,12 +2,13 @@
 
 import json
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks import models
 from benchmarks.harness import Settings, started
-from benchmarks.names import EXACT, OURS
+from benchmarks.names import EXACT, F32, OURS, REFERENCE
 from benchmarks.report import Record, Result, Results
 from tests.support import questions
 
@@ -46,6 +47,12 @@ def photographs() -> list[Question]:
     return [Question("photo", folder / name, text, answer) for name, text, answer in _PHOTOGRAPHS]
 
 
+def _is_lost(answer: Record) -> bool:
+    """Wrong with the defaults alone."""
+    ours, exact = (questions.correct(answer[side], answer["expected"]) for side in (OURS, EXACT))
+    return exact and not ours
+
+
 def _score(answers: list[Record]) -> Result:
     """By kind of question: how many were asked, and how many each side got right."""
     kinds: dict[str, Record] = {}
@@ -55,27 +62,41 @@ def _score(answers: list[Record]) -> Result:
             counts["asked"] += 1
             for side in (OURS, EXACT):
                 counts[side] += questions.correct(answer[side], answer["expected"])
-    return Result("SmolVLM-256M on drawn questions", facts={"kinds": dict(sorted(kinds.items()))})
+    retried = [answer for answer in answers if F32 in answer]
+    lost = {side: sum(questions.correct(each[side], each["expected"]) for each in retried) for side in (F32, REFERENCE)}
+    facts = {"kinds": dict(sorted(kinds.items())), "lost": {"asked": len(retried), **lost}}
+    return Result("SmolVLM-256M on drawn questions", facts=facts)
 
 
 def accuracy(settings: Settings) -> Results:
-    """Goes on from the answers that earlier runs saved, and reports after each question."""
+    """Goes on from the answers that earlier runs saved, and reports after each question.
+
+    The defaults differ in their weights and in their tiles. A question that they lose is asked with each change alone.
+    """
     log = settings.work / "accuracy.jsonl"
     answers = [json.loads(line) for line in log.read_bytes().splitlines()] if log.exists() else []
     if answers:
         print(f"  {len(answers)} questions are answered in {log}; delete it to start again", file=sys.stderr)
         yield "accuracy", _score(answers)
-    if len(answers) >= settings.questions:
-        return
-    starters = {
-        OURS: models.ours(settings, models.SMOLVLM),
-        EXACT: models.ours(settings, models.SMOLVLM, "f32", load={"precision": "f32"}, detail="reference"),
-    }
-    with started(starters) as workers:
-        for question in drawn(settings.work / "questions", settings.questions)[len(answers) :]:
-            print(f"  question {len(answers) + 1} of {settings.questions}", file=sys.stderr)
-            replies = {side: each.ask(question.text, [question.image], 16)["answer"] for side, each in workers.items()}
-            answers.append({"kind": question.kind, "expected": question.answer, **replies})
-            with log.open("a", encoding="utf-8") as file:
-                print(json.dumps(answers[-1]), file=file)
-            yield "accuracy", _score(answers)
+    asked = drawn(settings.work / "questions", max(settings.questions, len(answers)))
+    answers += [{"kind": question.kind, "expected": question.answer} for question in asked[len(answers) :]]
+
+    def ask(sides: dict[str, tuple[str, str]], wanted: Callable[[Record], bool]) -> Results:
+        if not (pending := [index for index, answer in enumerate(answers) if wanted(answer)]):
+            return
+        starters = {
+            side: models.ours(settings, models.SMOLVLM, form, load={"precision": form}, detail=detail)
+            for side, (form, detail) in sides.items()
+        }
+        with started(starters) as workers:
+            for index in pending:
+                print(f"  question {index + 1} of {len(asked)}", file=sys.stderr)
+                for side, worker in workers.items():
+                    answers[index][side] = worker.ask(asked[index].text, [asked[index].image], 16)["answer"]
+                done = [answer for answer in answers if OURS in answer]
+                log.write_text("".join(json.dumps(answer) + "\n" for answer in done), encoding="utf-8")
+                yield "accuracy", _score(done)
+
+    yield from ask({OURS: ("auto", "auto"), EXACT: ("f32", "reference")}, lambda answer: OURS not in answer)
+    halves = {F32: ("f32", "auto"), REFERENCE: ("auto", "reference")}
+    yield from ask(halves, lambda answer: _is_lost(answer) and F32 not in answer)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from benchmarks.names import EXACT, NO_LOOKUP, OURS, REFERENCE
+from benchmarks.names import EXACT, F32, NO_LOOKUP, OURS, REFERENCE
 from benchmarks.report import METRICS, Record
 from benchmarks.targets import ACCURACY_POINTS, LESS_WORK, TARGETS, ratio
 
@@ -53,7 +53,13 @@ def accuracy(cases: Cases) -> str:
     verdict = "met" if points >= -ACCURACY_POINTS else "**missed**"
     table = markdown([["Kind", "Asked", "Right with the defaults", "Right in f32 at reference detail"], *rows])
     target = f"The target, to lose at most {ACCURACY_POINTS}, is {verdict}."
-    return f"{table}\n\nThe defaults differ by {points:+.1f} points. {target}"
+    text = f"{table}\n\nThe defaults differ by {points:+.1f} points. {target}"
+    if (lost := cases["accuracy"].get("lost")) and lost["asked"]:
+        text += (
+            f"\nOf the {lost['asked']} questions that only the defaults get wrong, f32 with the default tiles gets "
+            f"{lost[F32]} right, and the default weights at reference detail get {lost[REFERENCE]}."
+        )
+    return text
 
 
 def limits(cases: Cases) -> str:
