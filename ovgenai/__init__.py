@@ -2,6 +2,7 @@
 
 from ovgenai import _telemetry  # noqa: F401  (first, since it imports OpenVINO)
 from ovgenai._version import __version__
+from ovgenai.batch.job import run_batch
 from ovgenai.errors import Error, InferenceError, InputError, ModelError
 from ovgenai.media.video import VideoMetadata
 from ovgenai.pipelines.exporting import export_model
@@ -68,4 +69,5 @@ __all__ = [
     "WhisperPipeline",
     "__version__",
     "export_model",
+    "run_batch",
 ]

@@ -2,14 +2,15 @@
 
 import json
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
+from itertools import count
 from typing import Any, Self
 
 from ovgenai.errors import InputError
 
-MAX_BYTES, MAX_DEPTH = 16 << 20, 32
+MAX_BYTES, MAX_DEPTH, MAX_VALUES = 16 << 20, 32, 500_000
 
 
 class _Pairs(list):
@@ -24,11 +25,11 @@ class Json:
     path: str = "$"
 
     @classmethod
-    def parse(cls, text: str | bytes, name: str = "The request") -> Self:
+    def parse(cls, text: str | bytes, name: str = "The request", most: int = MAX_BYTES) -> Self:
         if not isinstance(text, str | bytes | bytearray):
             raise InputError(f"{name} is a {type(text).__name__}; give JSON text.")
-        if len(text) > MAX_BYTES:
-            raise InputError(f"{name} is larger than {MAX_BYTES >> 20} MiB, which is the limit. Split it.")
+        if len(text) > most:
+            raise InputError(f"{name} is larger than {most >> 20} MiB, which is the limit. Split it.")
         try:
             data = text.encode(errors="surrogatepass") if isinstance(text, str) else text
             return cls.of(json.loads(data, object_pairs_hook=_Pairs))
@@ -42,7 +43,7 @@ class Json:
     @classmethod
     def of(cls, value: Any) -> Self:
         """From Python's own dicts and lists."""
-        return cls(cls(value)._checked(0))
+        return cls(cls(value)._checked(0, count()))
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.path} {problem}.")
@@ -72,8 +73,10 @@ class Json:
         step = f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{json.dumps(key)}]"
         return type(self)(value, self.path + step[:100])
 
-    def _checked(self, depth: int) -> Any:
+    def _checked(self, depth: int, seen: Iterator[int]) -> Any:
         value = self.value
+        if next(seen) == MAX_VALUES:
+            raise self.error(f"is past the limit of {MAX_VALUES} keys and values. Split the request")
         if isinstance(value, Mapping | list | tuple) and depth >= MAX_DEPTH:
             raise self.error(f"is nested more than {MAX_DEPTH} deep. Flatten it")
         if isinstance(value, Mapping | _Pairs):
@@ -81,12 +84,12 @@ class Json:
             for key, item in value.items() if isinstance(value, Mapping) else value:
                 if not isinstance(key, str):
                     raise self.error(f"has the key {key!r}; use strings as keys")
-                if self._child(key, key)._checked(depth) in fields:
+                if self._child(key, key)._checked(depth, seen) in fields:
                     raise self._child(key, None).error("appears twice. Remove one")
-                fields[key] = self._child(key, item)._checked(depth + 1)
+                fields[key] = self._child(key, item)._checked(depth + 1, seen)
             return fields
         if isinstance(value, list | tuple):
-            return [self._child(index, item)._checked(depth + 1) for index, item in enumerate(value)]
+            return [self._child(index, item)._checked(depth + 1, seen) for index, item in enumerate(value)]
         if isinstance(value, str) and value.encode(errors="ignore").decode() != value:
             raise self.error("is not valid Unicode: it has half of a surrogate pair")
         if (isinstance(value, float) and not math.isfinite(value)) or (

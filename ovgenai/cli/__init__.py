@@ -11,10 +11,40 @@ from typing import NoReturn
 from PIL.Image import DecompressionBombWarning
 
 from ovgenai._version import __version__
-from ovgenai.cli import bench, chat, decide, doctor, export, inspect, rank, run, speak, transcribe, translate
+from ovgenai.cli import (
+    batch,
+    bench,
+    bundle,
+    chat,
+    decide,
+    doctor,
+    export,
+    inspect,
+    rank,
+    run,
+    serve,
+    speak,
+    transcribe,
+    translate,
+)
 from ovgenai.errors import Error, InputError
 
-_COMMANDS = (run, chat, transcribe, translate, speak, rank, decide, export, inspect, bench, doctor)
+_COMMANDS = (
+    run,
+    chat,
+    transcribe,
+    translate,
+    speak,
+    rank,
+    decide,
+    batch,
+    serve,
+    export,
+    bundle,
+    inspect,
+    bench,
+    doctor,
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -49,6 +79,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Error as error:
         print(f"ovgenai: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
+    except ModuleNotFoundError as error:
+        remedy = "A bundle's installation only runs packages. Give it one, or install ovgenai with pip."
+        print(f"ovgenai: This needs {error.name}, which is not installed. {remedy}", file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
         print(file=sys.stderr)
         return 130

@@ -16,12 +16,11 @@ from ovgenai.package.files import replacing
 from ovgenai.pipelines.exporting import EXPORT_OPTIONS
 from ovgenai.runtime.attachments import Attachment, attach_audios, attach_images, attach_videos
 from ovgenai.runtime.budget import AUTO_BUDGET
-from ovgenai.runtime.config import GenerationConfig
+from ovgenai.runtime.config import DEFAULT_NEW_TOKENS, GenerationConfig
 from ovgenai.runtime.options import PREPROCESSING, RESIZES
 from ovgenai.runtime.overlay import PRECISIONS
 from ovgenai.runtime.viewing import Viewing
 
-DEFAULT_NEW_TOKENS = 1024
 _PROFILED_NODES = 25
 
 
@@ -33,6 +32,10 @@ def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
     return int(text)
+
+
+def whole(text: str) -> int:
+    return 0 if text == "0" else positive(text)
 
 
 def _property(text: str) -> tuple[str, str]:
@@ -101,9 +104,14 @@ def print_profile(arguments: Namespace, pipeline: _Profiled) -> None:
 def add_media(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("pictures, video and audio").add_argument
     add("--image", action="append", default=[], metavar="FILE", help="a picture, PDF or TIFF; repeat for more")
-    add("--pages", metavar="LIST", help="of each PDF and TIFF, such as 1-3,7 (default: all)")
     add("--video", action="append", default=[], metavar="FILE", help="a video; repeat for more")
     add("--audio", action="append", default=[], metavar="FILE", help="a recording, for a model that hears; repeatable")
+    add_viewing(parser)
+
+
+def add_viewing(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("how media are seen").add_argument
+    add("--pages", metavar="LIST", help="of each PDF and TIFF, such as 1-3,7 (default: all)")
     add("--fps", type=float, metavar="N", help="frames to take from each second (default: the model's)")
     add("--max-frames", type=positive, metavar="N", help="frames to take from each video (default: the model's)")
     add("--detail", choices=DETAILS, help="how finely pictures are seen (default: auto)")

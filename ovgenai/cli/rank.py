@@ -6,10 +6,9 @@ from pathlib import Path
 
 from ovgenai.cli import decide, flags
 from ovgenai.errors import InputError
-from ovgenai.package.manifest import EMBEDDING, RERANKING
-from ovgenai.pipelines.exporting import open_package
-from ovgenai.pipelines.retrieval import TextEmbeddingPipeline, TextRerankPipeline
-from ovgenai.pipelines.sessions import RankingSession, rank_texts
+from ovgenai.package.manifest import EMBEDDING, RANKING, RERANKING
+from ovgenai.pipelines.any import pipeline_for
+from ovgenai.pipelines.sessions import RankingSession, respond
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -19,21 +18,18 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> None:
-    request, options = decide.request_of(arguments), flags.load_options(arguments)
+    request = decide.request_of(arguments)
     if arguments.save_options:
         flags.check_output(arguments.save_options, Path(arguments.file))
-    package = open_package(arguments.model, flags.export_options(arguments), precision=arguments.precision or "auto")
-    if package.task in (RERANKING, EMBEDDING):
-        if arguments.options or arguments.save_options:
-            raise InputError("--options and --save-options are for CLM. Leave them out.")
-        kind = TextRerankPipeline if package.task == RERANKING else TextEmbeddingPipeline
-        pipeline = kind(package, arguments.device, **options)
-        print(json.dumps(rank_texts(pipeline, request), ensure_ascii=False))
-        flags.print_profile(arguments, pipeline)
-        return
-    session = RankingSession(package, arguments.device, options=arguments.options, **options)
-    response = session._respond(request)
+    ranker = pipeline_for(
+        arguments.model, arguments.device, (RANKING, RERANKING, EMBEDDING), **flags.load_options(arguments)
+    )
+    if (arguments.options or arguments.save_options) and not isinstance(ranker, RankingSession):
+        raise InputError("--options and --save-options are for CLM. Leave them out.")
+    if arguments.options:
+        ranker.load_options(arguments.options)
+    response = respond(ranker, request)
     if arguments.save_options:
-        session._save_options(arguments.save_options, request)
+        ranker._save_options(arguments.save_options, request)
     print(json.dumps(response, ensure_ascii=False))
-    flags.print_profile(arguments, session)
+    flags.print_profile(arguments, ranker)

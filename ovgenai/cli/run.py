@@ -3,13 +3,13 @@
 import json
 import warnings
 from argparse import ArgumentParser, Namespace
-from dataclasses import asdict
 from pathlib import Path
 
 from ovgenai.cli import flags
 from ovgenai.errors import InputError
 from ovgenai.pipelines.vlm import VLMPipeline
 from ovgenai.runtime.config import GenerationConfig
+from ovgenai.runtime.reports import as_json
 from ovgenai.runtime.results import DecodedResults, GenerationFinishReason
 
 
@@ -34,7 +34,7 @@ def main(arguments: Namespace) -> None:
     if printer:
         printer.end(result)
     else:
-        print(json.dumps(_as_json(result), ensure_ascii=False))
+        print(json.dumps(as_json(result), ensure_ascii=False))
     flags.print_profile(arguments, pipeline)
     if arguments.show_kept:
         _draw_kept(result, arguments.show_kept)
@@ -66,28 +66,3 @@ class Printer:
         if result.finish_reasons[0] is GenerationFinishReason.LENGTH:
             count = result.usage.completion_tokens
             warnings.warn(f"The answer was cut at {count} tokens by --max-new-tokens or the context.", stacklevel=1)
-
-
-def _as_json(result: DecodedResults) -> dict[str, object]:
-    metrics = result.perf_metrics
-    timing = {
-        "load_ms": metrics.get_load_time(),
-        "ttft_ms": metrics.get_ttft().mean,
-        "tpot_ms": metrics.get_tpot().mean,
-    }
-    report: dict[str, object] = {
-        "text": result.texts[0],
-        "token_ids": result.token_ids[0],
-        "finish_reason": result.finish_reasons[0].name.lower(),
-        "usage": asdict(result.usage),
-        "timing": {name: round(value, 2) for name, value in timing.items()},
-    }
-    if metrics.cached_tiles:
-        report["tiles"] = {"total": metrics.tiles, "cached": metrics.cached_tiles}
-    if result.kept_regions:
-        report["kept_regions"] = [
-            {"name": regions.name, "time": time, "boxes": regions.token_boxes[kept].round(1).tolist()}
-            for regions in result.kept_regions
-            for time, kept in zip(regions.times, regions.kept, strict=True)
-        ]
-    return report

@@ -42,6 +42,10 @@ def is_silent(samples: np.ndarray) -> bool:
     return bool(np.abs(samples).max(initial=0) < 1.5 / 32768)
 
 
+def pcm16(samples: np.ndarray) -> np.ndarray:
+    return np.rint(samples * 32767).astype("<i2")
+
+
 def open_audio(source: AudioSource, rate: int, name: str = "audio") -> Recording:
     """Checks all that can be checked without decoding. `name` is for a source that has none."""
     if isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):

@@ -17,6 +17,7 @@ from ovgenai.errors import InputError
 
 MAX_PIXELS = 170_000_000
 MAX_SIDE = 65_535
+PICTURE_ENDINGS = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".heic", ".heif", ".avif")
 
 ImageSource: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | ov.Tensor
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from ovgenai.errors import InputError
-from ovgenai.package.manifest import GENERATION, InMemory
+from ovgenai.package.manifest import GENERATION, InMemory, Package
 from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.opening import keywords, open_model
 from ovgenai.runtime.assembly import Draft, draft_prompt
@@ -28,7 +28,7 @@ class Pipeline:
 
     def __init__(
         self,
-        model: Model,
+        model: Model | Package,
         arguments: Sequence[Any],
         options: dict[str, Any],
         tokenizer: Tokenizer | None = None,

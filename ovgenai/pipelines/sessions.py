@@ -104,8 +104,10 @@ class DecisionSession(_Session):
         return self._kev.respond(request)
 
 
-def rank_texts(pipeline: TextRerankPipeline | TextEmbeddingPipeline, request: Request) -> dict[str, Any]:
-    """A ranking request, answered by a reranker or by the cosines of embeddings."""
+def respond(pipeline: _Session | TextRerankPipeline | TextEmbeddingPipeline, request: Request) -> dict[str, Any]:
+    """A reranker, or the cosines of embeddings, can answer a ranking request too."""
+    if isinstance(pipeline, _Session):
+        return pipeline._respond(request)
     if not request.is_ranking:
         raise Json(None, "$.questions").error("needs CLM or KEV. For this model, give candidates")
     [question] = request.questions.values()

@@ -10,7 +10,7 @@ import openvino as ov
 
 from ovgenai.errors import InputError
 from ovgenai.media.audio import AudioSource
-from ovgenai.package.manifest import SPEECH
+from ovgenai.package.manifest import SPEECH, Package
 from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.opening import keywords, open_model
 from ovgenai.runtime.config import pop_cancel, resolve_config
@@ -25,7 +25,7 @@ from ovgenai.runtime.speech.voice import encode_voice, is_saved_voice, read_vect
 class Text2SpeechPipeline:
     """`Text2SpeechPipeline(model, device)`. Safe to call from many threads."""
 
-    def __init__(self, models_path: Model, *arguments: Any, **options: Any) -> None:
+    def __init__(self, models_path: Model | Package, *arguments: Any, **options: Any) -> None:
         options = keywords(arguments, options)
         defaults = options.pop("generation_config", None)
         self._model = SpeechModel(*open_model(models_path, SPEECH, options))

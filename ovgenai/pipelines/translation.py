@@ -6,7 +6,7 @@ from dataclasses import fields
 from typing import Any
 
 from ovgenai.errors import InputError
-from ovgenai.package.manifest import TRANSLATION
+from ovgenai.package.manifest import TRANSLATION, Package
 from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.opening import keywords, open_model
 from ovgenai.runtime.config import GenerationConfig, pop_cancel, resolve_config
@@ -19,7 +19,7 @@ from ovgenai.runtime.translation.request import Request
 class TranslationPipeline:
     """`TranslationPipeline(model, device)`. Safe to call from many threads."""
 
-    def __init__(self, models_path: Model, *arguments: Any, **options: Any) -> None:
+    def __init__(self, models_path: Model | Package, *arguments: Any, **options: Any) -> None:
         options = keywords(arguments, options)
         defaults = options.pop("generation_config", None)
         self._model = TranslationModel(*open_model(models_path, TRANSLATION, options))

@@ -8,7 +8,7 @@ import numpy as np
 from ovgenai.errors import InputError
 from ovgenai.media.images import ImageSource
 from ovgenai.media.pages import Pages
-from ovgenai.package.manifest import InMemory
+from ovgenai.package.manifest import InMemory, Package
 from ovgenai.pipelines.base import Messages, Pipeline
 from ovgenai.pipelines.exporting import Model
 from ovgenai.runtime import streaming
@@ -27,7 +27,7 @@ from ovgenai.runtime.vision import EncodedImage
 class VLMPipeline(Pipeline):
     """`VLMPipeline(model, device)`, or from memory `VLMPipeline(graphs, tokenizer, config_folder, device)`."""
 
-    def __init__(self, models_path: Model | InMemory, *arguments: Any, **options: Any) -> None:
+    def __init__(self, models_path: Model | Package | InMemory, *arguments: Any, **options: Any) -> None:
         tokenizer, graphs = None, None
         if isinstance(models_path, Mapping):
             if len(arguments) < 2 or not isinstance(arguments[0], Tokenizer):

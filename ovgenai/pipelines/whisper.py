@@ -4,7 +4,7 @@ from typing import Any
 
 from ovgenai.errors import InputError
 from ovgenai.media.audio import AudioSource, open_audio
-from ovgenai.package.manifest import TRANSCRIPTION
+from ovgenai.package.manifest import TRANSCRIPTION, Package
 from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.opening import keywords, open_model
 from ovgenai.runtime.config import pop_cancel, resolve_config
@@ -19,7 +19,7 @@ from ovgenai.runtime.whisper.transcription import Transcription
 class WhisperPipeline:
     """`WhisperPipeline(model, device)`. Safe to call from many threads."""
 
-    def __init__(self, models_path: Model, *arguments: Any, **options: Any) -> None:
+    def __init__(self, models_path: Model | Package, *arguments: Any, **options: Any) -> None:
         options = keywords(arguments, options)
         defaults = options.pop("generation_config", None)
         options.pop("word_timestamps", None)  # openvino.genai must know at load; here any call may ask

@@ -20,6 +20,8 @@ from ovgenai.settings import Settings
 
 UNLIMITED = 2**64 - 1
 MAX_SEQUENCES = 256
+DEFAULT_NEW_TOKENS = 1024
+"""For commands and batch jobs."""
 
 _FROM_CHECKPOINT = (
     *("max_new_tokens", "min_new_tokens", "do_sample", "temperature", "top_p", "top_k", "min_p"),

@@ -9,7 +9,7 @@ from ovgenai.families.registry import Sight
 from ovgenai.media.video import Video
 from ovgenai.runtime.attachments import Attachment
 from ovgenai.runtime.audio import PlannedSound, Sound, plan_sound
-from ovgenai.runtime.budget import plan_media
+from ovgenai.runtime.budget import Planned, plan_media
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def media_costs(sight: Sight | None, attachments: Sequence[Attachment], limit: i
             name=item.visual.name,
             size=str(item.visual.size),
             resized=list(dict.fromkeys(map(str, item.plan.sizes))),
-            frames=min(len(item.visual), len(item.shots) * sight.video.depth) if isinstance(item.visual, Video) else 1,
+            frames=frame_count(sight, item),
             tiles=len(item.plan.tiles) * len(item.shots),
             encoded_tokens=item.tokens,
             visual_tokens=item.kept_tokens,
@@ -56,6 +56,10 @@ def media_costs(sight: Sight | None, attachments: Sequence[Attachment], limit: i
         for item in plan_media(sight, attachments, limit)
     ]
     return [*seen, *heard]
+
+
+def frame_count(sight: Sight, item: Planned) -> int:
+    return min(len(item.visual), len(item.shots) * sight.video.depth) if isinstance(item.visual, Video) else 1
 
 
 def _audio_cost(item: PlannedSound) -> AudioCost:

@@ -82,11 +82,11 @@ def _content(message: Mapping[str, Any], where: str, config: GenerationConfig) -
         elif not (sources := [part[key] for key in (kind, f"{kind}_url", "url", "path") if part.get(key) is not None]):
             yield _Gap(kind)
         elif kind == "image":
-            yield from attach_images(_resolved(sources[0], name), config, name)
+            yield from attach_images(resolved(sources[0], name), config, name)
         elif kind == "audio":
-            yield from attach_audios([_resolved(sources[0], name)], config, name)
+            yield from attach_audios([resolved(sources[0], name)], config, name)
         else:
-            yield from attach_videos([_resolved(sources[0], name)], [{"fps": part.get("fps")}], config, name)
+            yield from attach_videos([resolved(sources[0], name)], [{"fps": part.get("fps")}], config, name)
 
 
 def _inline_audio(audio: Any, where: str) -> bytes:
@@ -99,7 +99,7 @@ def _inline_audio(audio: Any, where: str) -> bytes:
         raise InputError(f"The data of {where} is not base64 ({error}). Encode the file's bytes.") from None
 
 
-def _resolved(source: Any, where: str) -> Any:
+def resolved(source: Any, where: str) -> Any:
     """A data URL's bytes or a file URL's path. Nothing is ever downloaded."""
     source = source.get("url", "") if isinstance(source, Mapping) else source
     if isinstance(source, str) and source.startswith("data:"):

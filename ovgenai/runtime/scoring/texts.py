@@ -63,6 +63,11 @@ class TextModel:
             warnings.warn(f"{cut} of {len(texts)} texts were cut to the model's {self._limit} tokens.", stacklevel=3)
         return results
 
+    def count_tokens(self, texts: Sequence[str]) -> int:
+        """Those that `encode` runs for them."""
+        added = len(self._codec.frame(1)) - 1
+        return sum(min(len(ids) + added, self._limit) for ids in self._codec.encode_plain(texts))
+
     def _cleaned(self, text: Any, name: str, prompt: str) -> str:
         if not isinstance(text, str):
             raise InputError(f"{name} is a {type(text).__name__}; use a string.")

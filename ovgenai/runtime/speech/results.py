@@ -12,6 +12,7 @@ import numpy as np
 import openvino as ov
 
 from ovgenai.errors import InputError
+from ovgenai.media.audio import pcm16
 from ovgenai.package.files import replacing
 from ovgenai.runtime.metrics import PerfMetrics
 from ovgenai.runtime.results import GenerationFinishReason
@@ -44,6 +45,6 @@ def write_wav(target: Path, chunks: Iterable[np.ndarray], rate: int) -> None:
             for chunk in chunks:
                 if wav.tell() + len(chunk) > _MOST_SAMPLES:
                     raise InputError("The speech passes the 4 GB that a WAV file holds. Split the text.")
-                wav.writeframesraw(np.rint(chunk * 32767).astype(np.int16).tobytes())
+                wav.writeframesraw(pcm16(chunk).tobytes())
         whole.seek(0)
         shutil.copyfileobj(whole, file)

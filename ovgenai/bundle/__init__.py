@@ -1,0 +1,1 @@
+"""A folder that installs and serves one model on a machine with no network."""

@@ -1,0 +1,65 @@
+"""Puts a bundle together beside its target, and renames it into place."""
+
+import hashlib
+import shutil
+from collections.abc import Callable
+from importlib.resources import files
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from ovgenai.bundle import wheels
+from ovgenai.errors import Error, InputError
+from ovgenai.export.source import is_package
+from ovgenai.package.manifest import MANIFEST, Package
+
+CHECKSUMS = "SHA256SUMS"
+
+
+def check_target(out: Path) -> None:
+    if out.exists() and not (out.is_dir() and not any(out.iterdir()) and not out.samefile(".")):
+        raise InputError(f"{out} exists and is not empty, or is the working folder. Give a new folder.")
+
+
+def make_bundle(package: Package, out: Path, target: wheels.Target, tell: Callable[[str], object]) -> int:
+    """Returns its size in bytes."""
+    if not is_package(package.folder):
+        raise InputError(f"{package.folder} is an optimum-cli folder. Bundle its checkpoint, or a package.")
+    check_target(out := out.resolve())
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=".ovgenai-bundle-", dir=out.parent) as work:
+            (folder := Path(work, "new", "model")).mkdir(parents=True)
+            tell("Fetching wheels")
+            wheels.download(folder.with_name("wheels"), target)
+            wheels.write_own(folder.with_name("wheels"))
+            tell("Copying the package")
+            for name in (MANIFEST, *package.files):
+                shutil.copyfile(package.folder / name, folder / name)
+            _write_scripts(folder.parent, target)
+            size = _write_checksums(folder.parent)
+            if out.exists():
+                out.rmdir()
+            folder.parent.rename(out)
+    except OSError as error:
+        raise Error(f"Cannot write {out}: {error.strerror}. Free some space or choose another folder.") from error
+    return size
+
+
+def _write_scripts(folder: Path, target: wheels.Target) -> None:
+    own = ["install.cmd"] if target.is_windows else ["install.sh", "ovgenai.service", "Dockerfile"]
+    for name in ("install.py", "README.txt", *own):
+        text = files(__package__).joinpath("templates", f"{name}.in").read_text(encoding="utf-8")
+        newline = "\r\n" if target.is_windows else "\n"
+        (folder / name).write_text(text.replace("@PYTHON@", target.python), encoding="utf-8", newline=newline)
+    if not target.is_windows:
+        (folder / "install.sh").chmod(0o755)
+
+
+def _write_checksums(folder: Path) -> int:
+    """In the form that `sha256sum -c` reads."""
+    paths, lines = sorted(path for path in folder.rglob("*") if path.is_file()), []
+    for path in paths:
+        with path.open("rb") as file:
+            lines.append(f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {path.relative_to(folder).as_posix()}\n")
+    (folder / CHECKSUMS).write_text("".join(lines), encoding="utf-8", newline="\n")
+    return sum(path.stat().st_size for path in paths)

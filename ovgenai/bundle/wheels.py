@@ -1,0 +1,83 @@
+"""The wheels that running a package needs, for some platform."""
+
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from importlib.metadata import distribution
+from importlib.resources import as_file, files
+from pathlib import Path
+
+from ovgenai.errors import Error, InputError, last_line
+
+RUNTIME = (
+    *("av", "blake3", "filelock", "jinja2", "llguidance", "markupsafe", "num2words", "numpy", "openvino", "pillow"),
+    *("pillow-heif", "platformdirs", "pypdfium2", "sentencepiece", "sentencex", "tokenizers", "tqdm"),
+    "typing-extensions",
+)
+"""Fetched without their own requirements, which are for telemetry, downloads and command lines that we do not use."""
+_SERVER = ("fastapi", "prometheus-client", "python-multipart", "uvicorn")
+_WINDOWS = ("colorama", "psutil")
+_GLIBC = ["2014", *(f"_2_{minor}" for minor in range(17, 36))]
+PLATFORMS = {
+    "linux-x86_64": [f"manylinux{release}_x86_64" for release in _GLIBC[:13]],
+    "linux-aarch64": [f"manylinux{release}_aarch64" for release in _GLIBC],
+    "windows-x86_64": ["win_amd64"],
+    "macos-arm64": ["macosx_14_0_arm64"],
+}
+"""pip's tags. OpenVINO needs glibc 2.28 on x86-64 and 2.35 on Arm."""
+_SHORT_NAMES = {"linux": "linux-x86_64", "windows": "windows-x86_64", "macos": "macos-arm64"}
+
+
+@dataclass(frozen=True)
+class Target:
+    platform: str | None
+    """None is this machine's."""
+    python: str
+
+    @classmethod
+    def of(cls, platform: str | None, python: str | None) -> "Target":
+        """`platform` may also be one of pip's tags."""
+        python = python or "{}.{}".format(*sys.version_info)
+        if not (release := re.fullmatch(r"3\.?(\d\d)(\.\d+)?", python)) or int(release[1]) < 11:
+            raise InputError(f"python is {python!r}; give 3.11 or a later release.")
+        names = [
+            name for name, tags in PLATFORMS.items() if _SHORT_NAMES.get(platform or "", platform) in (name, *tags)
+        ]
+        if platform and not names:
+            raise InputError(f"platform is {platform!r}; use one of {', '.join(PLATFORMS)}.")
+        return cls(names[0] if names else None, f"3.{release[1]}")
+
+    @property
+    def is_windows(self) -> bool:
+        return (self.platform or sys.platform).startswith("win")
+
+
+def download(folder: Path, target: Target) -> None:
+    """From the index that pip is set up for, within ovgenai's own ranges."""
+    declared = (requirement.partition(";")[0].strip() for requirement in distribution("ovgenai").requires or ())
+    ranges = {re.split(r"[^\w-]", requirement)[0]: requirement for requirement in declared}
+    command = [sys.executable, "-m", "pip", "download", "--only-binary=:all:", "--dest", str(folder)]
+    command += ["--python-version", target.python]
+    command += [f"--platform={tag}" for tag in PLATFORMS.get(target.platform or "", ())]
+    for options, names in ((["--no-deps"], RUNTIME + _WINDOWS * target.is_windows), ([], _SERVER)):
+        wanted = [ranges.get(name, name) for name in names]
+        run = subprocess.run([*command, *options, *wanted], capture_output=True, text=True, errors="replace")
+        if run.returncode:
+            errors = [line for line in run.stderr.splitlines() if line.startswith("ERROR")] or [run.stderr]
+            cause = last_line(RuntimeError(errors[-1]))
+            raise Error(f"pip cannot fetch the wheels: {cause}. Check the network, --platform and --python.")
+
+
+def write_own(folder: Path) -> None:
+    """Of the ovgenai that is running, so that the bundle has the very code that made its package."""
+    from wheel.wheelfile import WheelFile
+
+    own = distribution("ovgenai")
+    name = f"ovgenai-{own.version}"
+    with as_file(files("ovgenai")) as root, WheelFile(folder / f"{name}-py3-none-any.whl", "w") as wheel:
+        for path in sorted(root.rglob("*")):
+            if path.is_file() and "__pycache__" not in path.parts:
+                wheel.write(path, path.relative_to(root.parent).as_posix())
+        for record in ("METADATA", "WHEEL", "entry_points.txt", "licenses/LICENSE"):
+            wheel.writestr(f"{name}.dist-info/{record}", own.read_text(record) or "")

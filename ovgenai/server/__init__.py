@@ -1,0 +1,1 @@
+"""An OpenAI-compatible server over the pipelines. It needs `ovgenai[serve]`."""

@@ -1,0 +1,138 @@
+"""/v1/audio/transcriptions, /v1/audio/translations and /v1/audio/speech."""
+
+import io
+import threading
+from typing import Any, Literal
+
+import av
+import numpy as np
+from fastapi import Request, Response
+from fastapi.responses import JSONResponse, PlainTextResponse
+from pydantic import Field
+
+from ovgenai.errors import InputError
+from ovgenai.media.audio import pcm16
+from ovgenai.pipelines.speech import Text2SpeechPipeline
+from ovgenai.pipelines.whisper import WhisperPipeline
+from ovgenai.runtime.whisper.results import subtitles
+from ovgenai.server.service import Body, Service
+from ovgenai.server.sources import Sources
+from ovgenai.server.work import Reply, Streamed
+
+_FORMATS = {
+    "mp3": ("mp3", "libmp3lame", "audio/mpeg"),
+    "opus": ("ogg", "libopus", "audio/ogg"),
+    "aac": ("adts", "aac", "audio/aac"),
+    "flac": ("flac", "flac", "audio/flac"),
+    "wav": ("wav", "pcm_s16le", "audio/wav"),
+}
+_DEFAULT_VOICES = ("default", "alloy", "ash", "ballad", "coral", "echo", "fable", "nova", "onyx", "sage", "shimmer")
+"""Clients must name a voice, and most name one of OpenAI's."""
+
+
+class _Transcribing(Body):
+    file: bytes = Field(strict=True)
+    language: str | None = None
+    prompt: str | None = None
+    response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
+    temperature: float = 0
+    timestamp_granularities: list[Literal["word", "segment"]] = Field(default_factory=list)
+    stream: Literal["false"] = "false"
+
+
+class _Speaking(Body):
+    input: str = Field(max_length=4096)
+    voice: str = "default"
+    instructions: str | None = Field(None, max_length=4096)
+    response_format: Literal["mp3", "opus", "aac", "flac", "wav", "pcm"] = "mp3"
+    speed: float = Field(1, ge=1, le=1)
+    stream_format: Literal["audio"] = "audio"
+    language: str | None = None
+    """This and the rest are ours."""
+    seed: int = Field(0, ge=0)
+    max_tokens: int | None = None
+
+
+async def read_form(request: Request) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    await request.body()  # whole, so that all that can follow is a disconnect
+    async with request.form(max_files=1, max_fields=32) as form:
+        for key, value in form.multi_items():
+            if key.endswith("[]"):
+                fields[key[:-2]] = form.getlist(key)
+            else:
+                fields[key] = value if isinstance(value, str) else await value.read()
+    return fields
+
+
+def transcriptions(service: Service, fields: dict[str, Any], cancel: threading.Event, task: str | None = None) -> Reply:
+    form = _Transcribing.model_validate(fields)
+    _, pipeline = service.model(form.model, WhisperPipeline)
+    options: dict[str, Any] = {"task": task, "language": form.language, "initial_prompt": form.prompt}
+    transcription = pipeline.stream(
+        form.file,
+        return_timestamps=form.response_format not in ("json", "text"),
+        word_timestamps="word" in form.timestamp_granularities,
+        do_sample=form.temperature != 0,
+        temperature=form.temperature,
+        cancel=cancel,
+        **{name: value for name, value in options.items() if value},
+    )
+    if transcription.seconds > (most := service.policy.max_audio_seconds):
+        raise InputError(
+            f"The file lasts {transcription.seconds:.0f} s, but this server's limit is {most} s. Split it."
+        )
+    chunks = list(transcription)
+    text = "".join(chunk.text for chunk in chunks).strip()
+    if form.response_format in ("text", "srt", "vtt"):
+        return PlainTextResponse(
+            f"{text}\n" if form.response_format == "text" else "".join(subtitles(chunks, form.response_format))
+        )
+    if form.response_format == "json":
+        return JSONResponse({"text": text})
+    segments = [
+        {"id": index, "start": each.start_ts, "end": each.end_ts, "text": each.text}
+        for index, each in enumerate(chunks)
+    ]
+    words = [
+        {"word": word.word.strip(), "start": word.start_ts, "end": word.end_ts}
+        for each in chunks
+        for word in each.words
+    ]
+    facts = {"task": task or "transcribe", "language": transcription.language, "duration": transcription.position}
+    return JSONResponse(facts | {"text": text, "segments": segments, "words": words})
+
+
+def translations(service: Service, fields: dict[str, Any], cancel: threading.Event) -> Reply:
+    return transcriptions(service, fields, cancel, "translate")
+
+
+def speech(service: Service, body: bytes, cancel: threading.Event) -> Reply:
+    form = service.read(_Speaking, body)
+    _, pipeline = service.model(form.model, Text2SpeechPipeline)
+    options: dict[str, Any] = {"language": form.language, "instruct": form.instructions, "rng_seed": form.seed}
+    if form.max_tokens is not None:
+        options["max_new_tokens"] = min(form.max_tokens, service.policy.max_tokens)
+    if form.voice in _DEFAULT_VOICES:
+        options["speaker"] = next(iter(pipeline.get_supported_speakers()), None)
+    elif form.voice.isidentifier():
+        options["speaker"] = form.voice
+    else:
+        options["voice"] = Sources(service.policy).read(form.voice, "voice")
+    chunks = pipeline.stream(form.input, cancel=cancel, **options)
+    if form.response_format == "pcm":
+        return Streamed("audio/pcm", (pcm16(chunk).tobytes() for chunk in chunks))
+    container, codec, media_type = _FORMATS[form.response_format]
+    return Response(_encoded(list(chunks), chunks.rate, container, codec), media_type=media_type)
+
+
+def _encoded(chunks: list[np.ndarray], rate: int, kind: str, codec: str) -> bytes:
+    with av.open(file := io.BytesIO(), "w", kind) as container:
+        stream: Any = container.add_stream(codec, rate=rate, layout="mono")
+        container.start_encoding()
+        for chunk in chunks:
+            frame = av.AudioFrame.from_ndarray(pcm16(chunk)[None], format="s16", layout="mono")
+            frame.sample_rate = rate
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return file.getvalue()

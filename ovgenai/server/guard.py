@@ -1,0 +1,63 @@
+"""Turns away what is not meant for this server, before any of its body is read."""
+
+import ipaddress
+import secrets
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from ovgenai.server.errors import error_response
+from ovgenai.server.policy import Policy
+
+_WITHOUT_KEY = ("/", "/page.js", "/health")
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, policy: Policy) -> None:
+        self._app, self._policy = app, policy
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        size = 0
+
+        async def counted() -> Message:
+            nonlocal size
+            size += len((message := await receive()).get("body", b""))
+            self._check_size(size)
+            return message
+
+        try:
+            if scope["type"] == "http":
+                self._check(scope["path"], Headers(scope=scope))
+        except HTTPException as error:
+            await error_response(error)(scope, receive, send)
+        else:
+            await self._app(scope, counted, send)
+
+    def _check(self, path: str, headers: Headers) -> None:
+        """A foreign page can reach loopback through a name that it controls, or by posting a form."""
+        host, key = headers.get("host", ""), self._policy.api_key
+        if not self._is_ours(host):
+            raise HTTPException(403, f"This server does not go by the name {host!r}. Add it with --allow-host.")
+        if headers.get("origin", f"://{host}").partition("://")[2].lower() != host.lower():
+            raise HTTPException(403, "Requests from the pages of other sites are refused.")
+        scheme, _, given = headers.get("authorization", "").partition(" ")
+        is_right = scheme.lower() == "bearer" and secrets.compare_digest(given.encode("latin-1"), (key or "").encode())
+        if key and path not in _WITHOUT_KEY and not is_right:
+            raise HTTPException(401, "The API key is missing or wrong.", {"WWW-Authenticate": "Bearer"})
+        if (length := headers.get("content-length", "")).isdecimal():
+            self._check_size(int(length))
+
+    def _is_ours(self, host: str) -> bool:
+        with suppress(ValueError):
+            name = urlsplit(f"//{host}").hostname or ""
+            if name in ("localhost", *map(str.lower, self._policy.hosts)):
+                return "@" not in host
+            return (ipaddress.ip_address(name).is_loopback or self._policy.is_public) and "@" not in host
+        return False
+
+    def _check_size(self, size: int) -> None:
+        if size > self._policy.max_body:
+            raise HTTPException(413, f"The body is larger than {self._policy.max_body_mb} MiB, which is the limit.")

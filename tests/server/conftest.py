@@ -1,0 +1,48 @@
+"""Real servers, each a process of its own on loopback."""
+
+import re
+import subprocess
+import sys
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import httpx2
+import openai
+import pytest
+
+
+@dataclass
+class Server:
+    process: subprocess.Popen
+    url: str
+
+    def client(self, key="none"):
+        return openai.OpenAI(
+            base_url=f"{self.url}/v1",
+            api_key=key,
+            max_retries=0,
+            http_client=httpx2.Client(trust_env=False, timeout=120),
+        )
+
+    def http(self, **options):
+        return httpx2.Client(base_url=self.url, trust_env=False, timeout=120, **options)
+
+    def metric(self, name):
+        with self.http() as http:
+            return sum(map(float, re.findall(rf"^{name}\S* (\S+)$", http.get("/metrics").text, re.MULTILINE)))
+
+
+@pytest.fixture(scope="session")
+def serving(tmp_path_factory):
+    @contextmanager
+    def start(*arguments):
+        command = [sys.executable, "-m", "ovgenai", "serve", *map(str, arguments), "--port", "0", "--precision", "f32"]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, encoding="utf-8") as process:
+            try:
+                line = process.stderr.readline()
+                assert line.startswith("Serving"), line + process.stderr.read()
+                yield Server(process, line.split()[-1])
+            finally:
+                process.kill()
+
+    return start
