@@ -3,6 +3,7 @@
 from ovgenai import _telemetry  # noqa: F401  (first, since it imports OpenVINO)
 from ovgenai._version import __version__
 from ovgenai.batch.job import run_batch
+from ovgenai.comparing.measuring import compare
 from ovgenai.errors import Error, InferenceError, InputError, ModelError
 from ovgenai.media.video import VideoMetadata
 from ovgenai.pipelines.exporting import export_model
@@ -68,6 +69,7 @@ __all__ = [
     "WhisperGenerationConfig",
     "WhisperPipeline",
     "__version__",
+    "compare",
     "export_model",
     "run_batch",
 ]

@@ -19,6 +19,7 @@ from ovgenai.pipelines.any import package_for
 from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.vlm import VLMPipeline
 from ovgenai.runtime.config import DEFAULT_NEW_TOKENS, GenerationConfig
+from ovgenai.runtime.schemas import Schema
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -47,21 +48,15 @@ def run_batch(
 
     `load` has the pipeline's keywords and `options` those of `generate`. `ray` is a cluster's address, or "local".
     """
-    source, output, load = (
-        Path(source).expanduser().resolve(),
-        Path(output).expanduser(),
-        {"progress": progress, **(load or {})},
-    )
-    job = Job(source if source.is_dir() else source.parent, prompt, {"max_new_tokens": DEFAULT_NEW_TOKENS} | options)
+    source, output = Path(source).expanduser().resolve(), Path(output).expanduser()
+    load, options = {"progress": progress, **(load or {})}, {"max_new_tokens": DEFAULT_NEW_TOKENS} | options
+    if options.get("schema") is not None:  # its content is part of the job, not its name
+        options["schema"] = Schema.read(options["schema"]).value
+    job = Job(source if source.is_dir() else source.parent, prompt, options)
     _check(job, source, output, ray, workers)
     package = package_for(model, load)
-    settings = ascii(
-        (
-            package.fingerprint,
-            prompt,
-            sorted((name, sorted(value) if isinstance(value, set) else value) for name, value in job.options.items()),
-        )
-    )
+    ordered = sorted((name, sorted(value) if isinstance(value, set) else value) for name, value in options.items())
+    settings = ascii((package.fingerprint, prompt, ordered))
     lines, failed = {item.key: item.line for item in read_items(source, settings)}, 0
     with ledger(output, lines) as (done, add):
         left = (item for item in read_items(source, settings) if item.key in lines and item.key not in done)

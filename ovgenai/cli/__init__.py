@@ -6,59 +6,28 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import NoReturn
+from importlib import import_module
 
 from PIL.Image import DecompressionBombWarning
 
 from ovgenai._version import __version__
-from ovgenai.cli import (
-    batch,
-    bench,
-    bundle,
-    chat,
-    decide,
-    doctor,
-    export,
-    inspect,
-    rank,
-    run,
-    serve,
-    speak,
-    transcribe,
-    translate,
-)
+from ovgenai.cli.flags import Parser
 from ovgenai.errors import Error, InputError
 
 _COMMANDS = (
-    run,
-    chat,
-    transcribe,
-    translate,
-    speak,
-    rank,
-    decide,
-    batch,
-    serve,
-    export,
-    bundle,
-    inspect,
-    bench,
-    doctor,
+    *("run", "chat", "batch", "watch", "transcribe", "translate", "speak", "rank", "decide", "serve"),
+    *("export", "bundle", "compare", "inspect", "bench", "doctor"),
 )
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"ovgenai: {message}. See `{self.prog} --help`.\n")
+"""Each is a module here, with `add_arguments` and `main`."""
 
 
 def build_parser() -> argparse.ArgumentParser:
     description = "Compile Hugging Face checkpoints to OpenVINO graphs, and run them."
-    parser = _Parser(prog="ovgenai", description=description, allow_abbrev=False)
+    parser = Parser(prog="ovgenai", description=description, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"ovgenai {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for module in _COMMANDS:
-        name = module.__name__.rpartition(".")[2]
+    for name in _COMMANDS:
+        module = import_module(f"{__name__}.{name}")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         module.add_arguments(command)
         command.set_defaults(command=module.main)

@@ -1,5 +1,6 @@
 """The flags that several commands share, and the keywords that they become."""
 
+import re
 import secrets
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
@@ -7,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 from ovgenai.errors import InputError
 from ovgenai.export.options import FRONTENDS, WEIGHTS
@@ -19,9 +20,15 @@ from ovgenai.runtime.budget import AUTO_BUDGET
 from ovgenai.runtime.config import DEFAULT_NEW_TOKENS, GenerationConfig
 from ovgenai.runtime.options import PREPROCESSING, RESIZES
 from ovgenai.runtime.overlay import PRECISIONS
+from ovgenai.runtime.schemas import Schema
 from ovgenai.runtime.viewing import Viewing
 
 _PROFILED_NODES = 25
+
+
+class Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"ovgenai: {message}. See `{self.prog} --help`.\n")
 
 
 class _Profiled(Protocol):
@@ -45,12 +52,24 @@ def _property(text: str) -> tuple[str, str]:
     return name, value
 
 
+def _box(text: str) -> tuple[float, ...]:
+    try:
+        left, top, right, bottom = map(float, re.split(r"[,\s]+", text.strip("()[] ")))
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is not of the form LEFT,TOP,RIGHT,BOTTOM") from None
+    return left, top, right, bottom
+
+
 def given(arguments: Namespace, names: Iterable[str]) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
 
 
 def add_model(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a hub id, a checkpoint's folder or a package")
+    add_exporting(parser)
+
+
+def add_exporting(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("exporting a checkpoint")
     group.add_argument("--weights", choices=WEIGHTS, help="how weights are stored (default: auto, int8 where it fits)")
     group.add_argument("--calibrate", metavar="DIR", help="pictures and .txt files to quantise by, and to measure on")
@@ -114,6 +133,8 @@ def add_viewing(parser: ArgumentParser) -> None:
     add("--pages", metavar="LIST", help="of each PDF and TIFF, such as 1-3,7 (default: all)")
     add("--fps", type=float, metavar="N", help="frames to take from each second (default: the model's)")
     add("--max-frames", type=positive, metavar="N", help="frames to take from each video (default: the model's)")
+    add("--rotate", type=int, metavar="DEGREES", help="turn clockwise first: 90, 180 or 270")
+    add("--crop", "--region", type=_box, metavar="L,T,R,B", help="keep this part, in pixels or in shares from 0 to 1")
     add("--detail", choices=DETAILS, help="how finely pictures are seen (default: auto)")
     add("--pan-and-scan", action="store_true", default=None, help="Gemma 3: add crops of a long picture")
     add("--max-visual-tokens", type=positive, metavar="N", help=f"for all media (default: {AUTO_BUDGET} at auto)")
@@ -124,7 +145,7 @@ def add_viewing(parser: ArgumentParser) -> None:
 
 
 def media_options(arguments: Namespace) -> dict[str, Any]:
-    return given(arguments, ("pages", "max_visual_tokens", *(option.name for option in fields(Viewing))))
+    return given(arguments, ("pages", "max_visual_tokens", "rotate", "crop", *(each.name for each in fields(Viewing))))
 
 
 def attachments(arguments: Namespace, config: GenerationConfig) -> list[Attachment]:
@@ -143,6 +164,17 @@ def add_generation(parser: ArgumentParser) -> None:
     add_sampling(group.add_argument)
 
 
+def add_answer_form(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("the answer's form").add_argument
+    add("--schema", metavar="FILE", help="a JSON schema that the model is shown and held to")
+    add_choices(add)
+    add("--logprobs", action="store_const", const=1, help="put each token's log-probability in the JSON")
+
+
+def add_choices(add: Callable[..., object]) -> None:
+    add("--choices", nargs="+", metavar="A,B", help="score these answers; with commas, or each as an argument")
+
+
 def add_sampling(add: Callable[..., object]) -> None:
     add("--temperature", type=float, metavar="T", help="0 is greedy (default: the checkpoint's choice)")
     add("--top-p", type=float, metavar="P", help="sample from the likeliest tokens that add up to P")
@@ -152,7 +184,11 @@ def add_sampling(add: Callable[..., object]) -> None:
 
 
 def generation_options(arguments: Namespace) -> dict[str, Any]:
-    options = given(arguments, ["max_new_tokens"]) | media_options(arguments) | sampling_options(arguments)
+    options = given(arguments, ["max_new_tokens", "logprobs"]) | media_options(arguments) | sampling_options(arguments)
+    if (schema := getattr(arguments, "schema", None)) is not None:
+        options["schema"] = Schema.read(schema).value
+    if choices := getattr(arguments, "choices", None):
+        options["choices"] = choices if len(choices) > 1 else [each.strip() for each in choices[0].split(",")]
     return options | ({"stop_strings": set(arguments.stop)} if arguments.stop else {})
 
 

@@ -17,7 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.add_model(parser)
     parser.add_argument("prompt", metavar="PROMPT")
     parser.add_argument("--show-kept", type=Path, metavar="DIR", help="draw what pruning kept, as PNG files")
-    for add in (flags.add_media, flags.add_generation, flags.add_loading, flags.add_json):
+    for add in (flags.add_media, flags.add_generation, flags.add_answer_form, flags.add_loading, flags.add_json):
         add(parser)
 
 
@@ -28,16 +28,23 @@ def main(arguments: Namespace) -> None:
     if arguments.show_kept and not (config.pruning_ratio or config.static_pruning_ratio):
         raise InputError("--show-kept has nothing to show. Add --prune or --prune-static.")
     pipeline = VLMPipeline(arguments.model, arguments.device, **flags.load_options(arguments))
-    printer = None if arguments.json else Printer()
+    printer = None if arguments.json or config.schema or config.choices else Printer()
     options |= {"videos": arguments.video, "audios": arguments.audio}
     result = pipeline.generate(arguments.prompt, arguments.image, streamer=printer, **options)
     if printer:
         printer.end(result)
     else:
-        print(json.dumps(as_json(result), ensure_ascii=False))
+        print(json.dumps(as_json(result), ensure_ascii=False) if arguments.json else _whole(result))
     flags.print_profile(arguments, pipeline)
     if arguments.show_kept:
         _draw_kept(result, arguments.show_kept)
+
+
+def _whole(result: DecodedResults) -> str:
+    if result.parsed:
+        return json.dumps(result.parsed[0], ensure_ascii=False)
+    ranked = sorted(result.probabilities[0].items(), key=lambda pair: -pair[1])
+    return "\n".join(f"{choice}\t{probability:.4f}" for choice, probability in ranked)
 
 
 def _draw_kept(result: DecodedResults, folder: Path) -> None:

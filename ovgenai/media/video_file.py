@@ -1,7 +1,8 @@
 """Reads video files through PyAV: an index of the frames first, then only the frames that are wanted."""
 
+import os
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -37,6 +38,25 @@ def open_video_file(source: FileSource, name: str) -> Video:
     read = partial(_frames, source, name, index, size, quarters)
     count, upright = len(index.stamps), Size(*size[::-1]) if quarters % 2 else size
     return Video(name, upright, np.arange(count), rate, read, count / rate, is_file=True)
+
+
+def play(path: str | os.PathLike[str]) -> Iterator[tuple[float, Callable[[], np.ndarray]]]:
+    """Every frame in turn: its time, and a function that gives its pixels."""
+    with _opened(path, name := os.fspath(path)) as (container, stream):
+        stream.thread_type, start, time = "AUTO", None, 0.0
+        for frame in container.decode(stream):
+            time = time + 1 / float(stream.guessed_rate or 25) if frame.time is None else frame.time
+            start = time if start is None else start
+            yield time - start, partial(_upright, frame, Size(frame.height, frame.width), round(frame.rotation / 90))
+        if start is None:
+            raise InputError(f"{name} has no frame that can be decoded. {AGAIN}")
+    with _opened(path, name) as (container, stream):
+        _read_index(container, stream, name)  # a decoder takes a cut for the end
+
+
+def _upright(frame: Any, size: Size, quarters: int) -> np.ndarray:
+    pixels = frame.to_ndarray(format="rgb24", width=size.width, height=size.height)
+    return np.ascontiguousarray(np.rot90(pixels, quarters))
 
 
 @contextmanager
@@ -100,5 +120,4 @@ def _frames(
                 frame, reached = following, stamp if following.pts is None else following.pts
             if frame is None:
                 raise InputError(f"{name} has no frame that can be decoded. {AGAIN}")
-            pixels = frame.to_ndarray(format="rgb24", width=size.width, height=size.height)
-            yield np.ascontiguousarray(np.rot90(pixels, quarters))
+            yield _upright(frame, size, quarters)

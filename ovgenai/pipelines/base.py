@@ -18,6 +18,7 @@ from ovgenai.runtime.metrics import PerfMetrics
 from ovgenai.runtime.model import LoadedModel
 from ovgenai.runtime.openai_messages import read_history
 from ovgenai.runtime.scheduler_config import SchedulerConfig
+from ovgenai.runtime.schemas import Schema
 from ovgenai.runtime.tokenizer import Tokenizer
 
 Messages: TypeAlias = ChatHistory | Sequence[Mapping[str, Any]]
@@ -75,15 +76,18 @@ class Pipeline:
         options, metrics = dict(options), PerfMetrics(self._model.load_time)
         cancel, tools = pop_cancel(options), options.pop("tools", None)
         config, media = self._configure(config, options)
+        schema = None if config.schema is None else Schema.read(config.schema)
         if isinstance(prompt, Draft):
             self._model.check_prompt(prompt.ids, len(prompt))
-            return Request(self._model, prompt, config, metrics, cancel)
+            return Request(self._model, prompt, config, metrics, cancel, schema)
         conversation, chat = self._conversation(prompt, media, config), self._chat
         if tools is not None:
             conversation = replace(conversation, tools=tools)
-        request = Request(
-            self._model, draft_prompt(self._model, conversation, config, metrics), config, metrics, cancel
-        )
+        if schema:
+            text, codec = schema.instruction, self._model.tokenizer.codec
+            conversation = conversation.with_text(codec.as_typed(text) if conversation.is_raw else text)
+        draft = draft_prompt(self._model, conversation, config, metrics)
+        request = Request(self._model, draft, config, metrics, cancel, schema)
         if chat is not None and isinstance(prompt, str):
             request.on_answer = lambda text: chat.extend([conversation.messages[-1], Message("assistant", [text])])
         return request

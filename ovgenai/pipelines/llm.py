@@ -42,13 +42,14 @@ class LLMPipeline(Pipeline):
         streamer: Streamer | None = None,
         **options: Any,
     ) -> Any:
-        """As in openvino.genai, one prompt with one answer gives a `str`. All else gives `DecodedResults`."""
+        """As in openvino.genai, one prompt with one free answer gives a `str`. All else gives `DecodedResults`."""
         prompts = _prompts(inputs)
         if len(prompts) > 1 and (streamer is not None or self._chat is not None):
             raise InputError("Several prompts cannot share a streamer or a chat. Give them one at a time.")
         requests = [self._request(prompt, generation_config, options) for prompt in prompts]
         result = joined(_run_together(requests) if len(requests) > 1 else [streaming.run(requests[0], streamer)])
-        return result.texts[0] if isinstance(inputs, str) and len(result.texts) == 1 else result
+        is_plain = isinstance(inputs, str) and len(result.texts) == 1 and not (result.parsed or result.probabilities)
+        return result.texts[0] if is_plain else result
 
     __call__ = generate
 

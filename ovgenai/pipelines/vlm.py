@@ -1,20 +1,25 @@
 """Questions about pictures, video and audio."""
 
-from collections.abc import Mapping
+import threading
+from collections.abc import Generator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ovgenai.errors import InputError
+from ovgenai.media.feeds import FeedSource, open_feed
+from ovgenai.media.framing import Framing
 from ovgenai.media.images import ImageSource
 from ovgenai.media.pages import Pages
 from ovgenai.package.manifest import InMemory, Package
 from ovgenai.pipelines.base import Messages, Pipeline
 from ovgenai.pipelines.exporting import Model
+from ovgenai.pipelines.watching import Rules, WatchEvent, events
 from ovgenai.runtime import streaming
 from ovgenai.runtime.attachments import Attachment, Audios, Images, Videos, attach_audios, attach_images, attach_videos
 from ovgenai.runtime.budget import plan_media
-from ovgenai.runtime.config import GenerationConfig
+from ovgenai.runtime.config import GenerationConfig, pop_cancel
 from ovgenai.runtime.costs import MediaCost, media_costs
 from ovgenai.runtime.encoding import PromptEncoder
 from ovgenai.runtime.metrics import PerfMetrics
@@ -69,6 +74,34 @@ class VLMPipeline(Pipeline):
     ) -> Stream:
         return Stream(self._request(prompt, generation_config, {"images": images, **options}))
 
+    def watch(
+        self,
+        frames: FeedSource,
+        prompt: str | Messages,
+        *,
+        region: Sequence[float] | None = None,
+        on: str | None = None,
+        threshold: float | None = None,
+        debounce: float = Rules.debounce,
+        interval: float = Rules.interval,
+        min_change: float = Rules.min_change,
+        fps: float | None = None,
+        bgr: bool = False,
+        **options: Any,
+    ) -> Generator[WatchEvent, None, None]:
+        """Events from a video file, a stream's URL, a camera's number or any iterable of pictures.
+
+        There is one whenever the answer changes; with `on` or `threshold`, only when that choice passes it.
+        """
+        rules = Rules(on, threshold, debounce, interval, min_change)
+        framing = Framing(options.pop("rotate", 0), options.pop("crop", None) or region)
+        cancel, options = pop_cancel(options) or threading.Event(), rules.completed(options)
+        self._configure(None, options | {"fps": fps})
+        if self._chat is not None:
+            raise InputError("A watch cannot run in a chat, which would keep every frame. Call finish_chat first.")
+        feed = open_feed(frames, fps=fps, bgr=bgr)
+        return events(feed, partial(self.generate, prompt, cancel=cancel, **options), rules, framing, cancel.is_set)
+
     def plan(
         self, images: Images | None = None, generation_config: GenerationConfig | None = None, **options: Any
     ) -> list[MediaCost]:
@@ -84,10 +117,13 @@ class VLMPipeline(Pipeline):
         max_visual_tokens: int | None = None,
         pages: Pages | None = None,
         pan_and_scan: bool = False,
+        rotate: int = 0,
+        crop: Sequence[float] | None = None,
     ) -> EncodedImage:
         """Run the encoder once, for a picture that many prompts will use."""
-        options = {"images": [image], "detail": detail, "max_visual_tokens": max_visual_tokens, "pages": pages}
-        model, (config, media) = self._model, self._configure(None, options | {"pan_and_scan": pan_and_scan})
+        options: dict[str, Any] = {"images": [image], "detail": detail, "max_visual_tokens": max_visual_tokens}
+        options |= {"pages": pages, "pan_and_scan": pan_and_scan, "rotate": rotate, "crop": crop}
+        model, (config, media) = self._model, self._configure(None, options)
         item, *others = plan_media(model.vision.sight, media, max_visual_tokens)
         if others:
             raise InputError(f"encode_image takes one picture, not {1 + len(others)}. For a document, set pages.")

@@ -14,6 +14,7 @@ from PIL import Image
 from ovgenai.errors import InputError
 from ovgenai.families.hearing import RATE
 from ovgenai.media.audio import AudioSource, open_audio
+from ovgenai.media.framing import Framing
 from ovgenai.media.images import ImageSource, Picture
 from ovgenai.media.pages import open_pages
 from ovgenai.media.video import Video, VideoSource, open_video
@@ -69,12 +70,18 @@ def attach_images(images: Images | None, config: GenerationConfig, name: str = "
         sources += list(array) if isinstance(array, np.ndarray) and array.ndim == 4 and array.size else [source]
     _check_count(sources, name)
     return [
-        Attachment(
-            [source] if isinstance(source, EncodedImage) else open_pages(source, f"{name}[{index}]", config.pages),
-            Viewing.of(config),
-        )
+        Attachment(_pictures(source, f"{name}[{index}]", config), Viewing.of(config))
         for index, source in enumerate(sources)
     ]
+
+
+def _pictures(source: ImageSource | EncodedImage, name: str, config: GenerationConfig) -> Sequence[Visual]:
+    framing = Framing(config.rotate, config.crop)
+    if not isinstance(source, EncodedImage):
+        return [framing.picture(page) if framing else page for page in open_pages(source, name, config.pages)]
+    if framing:
+        raise InputError(f"{name} is already encoded. Give rotate and crop to encode_image.")
+    return [source]
 
 
 def attach_videos(
@@ -86,10 +93,9 @@ def attach_videos(
     _check_count(sources, name)
     if metadata and len(metadata) != len(sources):
         raise InputError(f"There are {len(metadata)} videos_metadata for {len(sources)} videos. Give one for each.")
-    return [
-        Attachment([open_video(source, metadata[index] if metadata else None, f"{name}[{index}]")], Viewing.of(config))
-        for index, source in enumerate(sources)
-    ]
+    framing = Framing(config.rotate, config.crop)
+    opened = (open_video(each, metadata[at] if metadata else None, f"{name}[{at}]") for at, each in enumerate(sources))
+    return [Attachment([framing.video(video) if framing else video], Viewing.of(config)) for video in opened]
 
 
 def attach_audios(audios: Audios | None, config: GenerationConfig, name: str = "audios") -> list[Attachment]:

@@ -4,6 +4,7 @@ import copy
 import math
 import os
 import threading
+from collections.abc import Sequence
 from dataclasses import MISSING, dataclass, field, fields
 from enum import Enum
 from numbers import Real
@@ -12,14 +13,17 @@ from typing import Any, TypeVar
 
 from ovgenai.errors import InputError, check_choice, check_count, unknown_option
 from ovgenai.families.base import DETAILS
+from ovgenai.media.framing import Framing
 from ovgenai.media.pages import Pages
 from ovgenai.media.video import MAX_FRAMES
 from ovgenai.runtime.adapters import AdapterConfig
+from ovgenai.runtime.choices import check_choices
 from ovgenai.runtime.grammar import StructuredOutputConfig
 from ovgenai.settings import Settings
 
 UNLIMITED = 2**64 - 1
 MAX_SEQUENCES = 256
+ANSWER_FORMS = ("structured_output_config", "schema", "choices")
 DEFAULT_NEW_TOKENS = 1024
 """For commands and batch jobs."""
 
@@ -85,8 +89,13 @@ class GenerationConfig:
     logprobs: int = 0
     adapters: AdapterConfig | None = None
     structured_output_config: StructuredOutputConfig | None = None
+    schema: Any = None
+    """A dict, JSON text, a file's path or a pydantic model."""
+    choices: Sequence[str] | None = None
 
     detail: str = "auto"
+    rotate: int = 0
+    crop: Sequence[float] | None = None
     pan_and_scan: bool = False
     max_visual_tokens: int | None = None
     pages: Pages | None = None
@@ -146,6 +155,7 @@ class GenerationConfig:
     def validate(self) -> None:
         self._check_fields()
         self._check_media_fields()
+        self._check_form()
         if self.is_beam_search():
             if self.do_sample:
                 raise InputError("Beam search does not sample. Set do_sample=False, or num_beams=1.")
@@ -189,7 +199,21 @@ class GenerationConfig:
         if self.structured_output_config:
             self.structured_output_config.validate()
 
+    def _check_form(self) -> None:
+        if len(forms := [name for name in ANSWER_FORMS if getattr(self, name) is not None]) > 1:
+            raise InputError(f"{forms[0]} and {forms[1]} each say what the answer is like. Give one of them.")
+        if self.choices is not None:
+            check_choices(self.choices)
+            if not self.has_one_sequence():
+                raise InputError("choices are scored, not searched for. Set num_beams and num_return_sequences to 1.")
+
+    def _refuse(self, model: str, *names: str) -> None:
+        """For the models that have no use for some options."""
+        for name in (name for name in (*ANSWER_FORMS, *names) if getattr(self, name)):
+            raise InputError(f"{model} takes no {name}. Leave it out.")
+
     def _check_media_fields(self) -> None:
+        Framing(self.rotate, self.crop)
         check_choice("detail", self.detail, DETAILS)
         check_choice("pan_and_scan", self.pan_and_scan, (True, False))
         if self.max_visual_tokens is not None:

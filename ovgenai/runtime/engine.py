@@ -98,6 +98,16 @@ class Engine:
             if self.backend.shares_prefixes and sequence.fed == len(sequence.prompt):
                 self._keep(sequence, self.backend.fork(sequence.slot))  # others need not wait for its answer to end
 
+    def rewind(self, sequence: Sequence, tokens: list[int]) -> None:
+        """Put `tokens` in place of those generated. The cache keeps what both have in common."""
+        if (old := sequence.tokens) != tokens:
+            shared = next((at for at, token in enumerate(old) if tokens[at : at + 1] != [token]), len(old))
+            sequence.tokens, sequence.logits = tokens, None
+            if (kept := len(sequence.prompt) + min(shared, len(tokens) - 1)) < sequence.fed:
+                crosses = self.rope_switch is not None and kept <= self.rope_switch < sequence.fed
+                sequence.fed = kept if self.backend.can_append and not crosses else 0
+                self.backend.truncate(sequence.slot, sequence.fed)
+
     def fork(self, sequence: Sequence) -> Sequence:
         sequence.forked = True
         return replace(sequence, slot=self.backend.fork(sequence.slot), tokens=list(sequence.tokens))

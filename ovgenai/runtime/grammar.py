@@ -1,6 +1,8 @@
 """Holds an answer to a JSON schema, a regular expression or a grammar, through llguidance."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -81,21 +83,37 @@ class GrammarCompiler:
             raise InputError(f"Structured output does not work with the tokenizer {tokenizer}: {error}") from error
 
     def compile(self, config: StructuredOutputConfig) -> Constraint:
-        from llguidance import LLMatcher, grammar_from
+        from llguidance import LLMatcher
 
-        [kind] = [kind for kind in _KINDS if getattr(config, kind) is not None]
-        source = getattr(config, kind)
-        try:
-            source = json.dumps(source) if isinstance(source, dict) else source.removeprefix("\ufeff")
-            if len(source) > MAX_GRAMMAR_CHARACTERS:
-                raise ValueError(f"it is longer than {MAX_GRAMMAR_CHARACTERS} characters")
-            if kind == "json_schema":
-                grammar = LLMatcher.grammar_from_json_schema(source, defaults=_JSON_LAYOUT)  # type: ignore[arg-type]
-            else:
-                grammar = grammar_from("regex" if kind == "regex" else "gbnf", source)
-            matcher = LLMatcher(self._tokenizer, grammar, log_level=0)
-            if matcher.is_error():
+        with _grammar(config) as grammar:
+            if (matcher := LLMatcher(self._tokenizer, grammar, log_level=0)).is_error():
                 raise ValueError(matcher.get_error())
-        except Exception as error:  # the EBNF reader raises plain Exception
-            raise InputError(f"Cannot use the {kind}: {' '.join(str(error).split())[:400]}") from error
         return Constraint(matcher)
+
+
+def check_schema(config: StructuredOutputConfig) -> None:
+    """It needs no model."""
+    from llguidance import LLMatcher
+
+    with _grammar(config) as grammar:
+        if problem := LLMatcher.validate_grammar(grammar):
+            raise ValueError(problem)
+
+
+@contextmanager
+def _grammar(config: StructuredOutputConfig) -> Iterator[str]:
+    """In llguidance's form. An error in the block is the grammar's fault too."""
+    from llguidance import LLMatcher, grammar_from
+
+    [kind] = [kind for kind in _KINDS if getattr(config, kind) is not None]
+    source = getattr(config, kind)
+    try:
+        source = json.dumps(source) if isinstance(source, dict) else source.removeprefix("\ufeff")
+        if len(source) > MAX_GRAMMAR_CHARACTERS:
+            raise ValueError(f"it is longer than {MAX_GRAMMAR_CHARACTERS} characters")
+        if kind == "json_schema":
+            yield LLMatcher.grammar_from_json_schema(source, defaults=_JSON_LAYOUT)  # type: ignore[arg-type]
+        else:
+            yield grammar_from("regex" if kind == "regex" else "gbnf", source)
+    except Exception as error:  # the EBNF reader raises plain Exception
+        raise InputError(f"Cannot use the {kind}: {' '.join(str(error).split())[:400]}") from error

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeAlias
 
 from ovgenai.errors import InputError
 from ovgenai.runtime.attachments import Attachment
@@ -36,6 +36,15 @@ class Conversation:
     extra_context: Mapping[str, Any] = field(default_factory=dict)
     is_raw: bool = False
     """One message that is the whole prompt: no template is applied, and control tokens count."""
+
+    def with_text(self, text: str) -> Self:
+        """At the end of the last user message."""
+        messages = list(self.messages)
+        last = max((index for index, message in enumerate(messages) if message.role == "user"), default=-1)
+        *parts, end = messages[last].parts or [""]
+        ending = [end + text] if isinstance(end, str) else [end, text]
+        messages[last] = replace(messages[last], parts=[*parts, *ending])
+        return replace(self, messages=messages)
 
 
 def place_media(

@@ -20,6 +20,13 @@ def as_json(result: DecodedResults) -> dict[str, Any]:
         "usage": asdict(result.usage),
         "timing": {name: round(value, 2) for name, value in timing.items()},
     }
+    if result.logprobs[0]:
+        report["logprobs"] = [round(token.logprob, 5) for token in result.logprobs[0]]
+    if result.parsed:
+        report["parsed"] = result.parsed[0]
+        report["confidence"] = {path: round(value, 4) for path, value in result.confidence[0].items()}
+    if result.probabilities:
+        report["probabilities"] = result.probabilities[0]
     if metrics.cached_tiles:
         report["tiles"] = {"total": metrics.tiles, "cached": metrics.cached_tiles}
     if result.kept_regions:

@@ -2,12 +2,14 @@
 
 from dataclasses import astuple, dataclass, field
 from enum import Enum
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from ovgenai.runtime.metrics import PerfMetrics
 from ovgenai.runtime.regions import KeptRegions
+
+_BY_ANSWER = ("texts", "token_ids", "scores", "logprobs", "finish_reasons", "parsed", "confidence", "probabilities")
 
 
 class GenerationFinishReason(Enum):
@@ -54,6 +56,12 @@ class DecodedResults:
     extra_outputs: dict[str, np.ndarray] = field(default_factory=dict)
     kept_regions: list[KeptRegions] = field(default_factory=list)
     """One for each picture and video of the prompt, if any was pruned."""
+    parsed: list[Any] = field(default_factory=list)
+    """With a `schema`, each answer's value; None if it was cancelled."""
+    confidence: list[dict[str, float]] = field(default_factory=list)
+    """With a `schema`: by a field's path, such as `items[0].price`, the lowest probability of its tokens."""
+    probabilities: list[dict[str, float]] = field(default_factory=list)
+    """With `choices`, that of each. They add up to 1."""
 
     @property
     def tokens(self) -> list[list[int]]:
@@ -70,7 +78,7 @@ def joined(results: list[DecodedResults]) -> DecodedResults:
     """The results of several prompts as one. Extra outputs of later prompts are named `name:1` and so on."""
     first, *others = results
     for index, other in enumerate(others, 1):
-        for name in ("texts", "token_ids", "scores", "logprobs", "finish_reasons"):
+        for name in _BY_ANSWER:
             getattr(first, name).extend(getattr(other, name))
         first.usage += other.usage
         first.perf_metrics += other.perf_metrics

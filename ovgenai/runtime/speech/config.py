@@ -50,8 +50,6 @@ class SpeechGenerationConfig(GenerationConfig):
         for name in ("language", "speaker", "instruct"):
             if not isinstance(value := getattr(self, name), str | None):
                 raise InputError(f"{name} is {value!r}; use a string.")
-        if not self.has_one_sequence() or self.structured_output_config or self.stop_strings or self.adapters:
-            raise InputError(
-                "Speech takes no beams, num_return_sequences, structured_output_config, stop_strings or adapters. "
-                "Leave them out."
-            )
+        self._refuse("Speech", "stop_strings", "adapters")
+        if not self.has_one_sequence():
+            raise InputError("Speech takes no beams or num_return_sequences. Leave them out.")

@@ -10,7 +10,6 @@ from ovgenai.settings import Settings
 _FROM_CHECKPOINT = {"max_length": int, "bad_words_ids": list, "forced_eos_token_id": int, "renormalize_logits": bool}
 _NOT_IMPLEMENTED = {"forced_bos_token_id": None, "min_length": 0, "encoder_no_repeat_ngram_size": 0}
 _STOPPING = {False: StopCriteria.HEURISTIC, True: StopCriteria.EARLY, "never": StopCriteria.NEVER}
-_REFUSED = ("structured_output_config", "stop_strings", "adapters", "echo")
 
 
 @dataclass(init=False)
@@ -53,8 +52,7 @@ class TranslationGenerationConfig(GenerationConfig):
             raise InputError(f"bad_words_ids is {words!r}; use a list of lists of token ids.")
         for name, token in self.named_tokens():
             check_count(f"A token of {name}", token, least=0)
-        for name in [name for name in _REFUSED if getattr(self, name)]:
-            raise InputError(f"Translation takes no {name}. Leave it out.")
+        self._refuse("Translation", "stop_strings", "adapters", "echo")
         if self.num_return_sequences > 1:
             raise InputError("Translation gives one text for each input. Leave num_return_sequences out.")
 

@@ -72,8 +72,6 @@ class WhisperGenerationConfig(GenerationConfig):
         is_list = isinstance(steps, list | tuple) and len(steps) <= _MOST_TEMPERATURES
         if not (is_list and all(isinstance(step, Real) and 0 < float(step) < math.inf for step in steps)):
             raise InputError(f"fallback_temperatures is {steps!r}; use up to {_MOST_TEMPERATURES} positive numbers.")
-        if self.num_return_sequences > 1 or self.structured_output_config or self.stop_strings or self.adapters:
-            raise InputError(
-                "Whisper takes no num_return_sequences, structured_output_config, stop_strings or adapters. "
-                "Leave them out."
-            )
+        self._refuse("Whisper", "stop_strings", "adapters")
+        if self.num_return_sequences > 1:
+            raise InputError("Whisper takes no num_return_sequences. Leave it out.")

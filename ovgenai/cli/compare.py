@@ -1,0 +1,55 @@
+"""Ask two packages, or one with two settings, your own questions, and report what differs."""
+
+import copy
+import json
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
+
+from ovgenai.cli import flags
+from ovgenai.comparing.measuring import ANSWER_TOKENS, compare
+from ovgenai.errors import InputError
+
+_SHOWN_CHANGES = 10
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="A", help="the model to measure against")
+    parser.add_argument("other", metavar="B", help="another, or the same one again")
+    parser.add_argument("data", type=Path, metavar="DATA.jsonl", help='rows as for batch, perhaps with an "answer"')
+    parser.add_argument("--prompt", metavar="TEXT", help="for rows that have none, or for a folder of pictures")
+    for side in "ab":
+        meaning = f"any flag below for {side.upper()} alone, such as weights=int4 or prune=50; repeat for more"
+        parser.add_argument(f"--{side}", action="append", default=[], metavar="FLAG=VALUE", help=meaning)
+    parser.add_argument("-o", "--output", type=Path, default="compare.html", metavar="FILE", help="(%(default)s)")
+    flags.add_json(parser)
+    _add_settings(parser)
+    parser.set_defaults(max_new_tokens=ANSWER_TOKENS, seed=0)
+
+
+def _add_settings(parser: ArgumentParser) -> None:
+    for add in (flags.add_exporting, flags.add_viewing, flags.add_generation, flags.add_answer_form, flags.add_loading):
+        add(parser)
+
+
+def main(arguments: Namespace) -> None:
+    flags.check_output(arguments.output, arguments.data)
+    if arguments.output.is_dir() or not arguments.output.parent.is_dir():
+        raise InputError(f"Cannot write the report {arguments.output}. Give --output a file in a folder that exists.")
+    sides: dict[str, Any] = {f"{side}_options": _settings(arguments, side) for side in "ab"}
+    comparison = compare(arguments.model, arguments.other, arguments.data, arguments.prompt, **sides)
+    summary = comparison.summary
+    print(json.dumps(summary, ensure_ascii=False) if arguments.json else comparison)
+    for change in () if arguments.json else summary["changed"][:_SHOWN_CHANGES]:
+        print("\n{id!r}\n  A: {a!r}\n  B: {b!r}".format(**change))
+    comparison.save(arguments.output)
+    print(f"The report is in {arguments.output}.", file=sys.stderr)
+
+
+def _settings(arguments: Namespace, side: str) -> dict[str, Any]:
+    _add_settings(parser := flags.Parser(prog="ovgenai compare", add_help=False, allow_abbrev=False))
+    pairs = (each.replace("pruning_ratio=", "prune=").lstrip("-").partition("=") for each in getattr(arguments, side))
+    words = [f"--{name.replace('_', '-')}{equals}{value}" for name, equals, value in pairs]
+    own = parser.parse_args(words, copy.copy(arguments))
+    return {"device": own.device} | flags.load_options(own) | flags.generation_options(own)

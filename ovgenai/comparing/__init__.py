@@ -1,0 +1,1 @@
+"""What a change of weights or settings does to a model on the questions of its user."""

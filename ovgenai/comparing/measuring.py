@@ -1,0 +1,99 @@
+"""Runs two sides over the questions."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from ovgenai.comparing.questions import Question, read_questions
+from ovgenai.comparing.results import Comparison, Reply, Row
+from ovgenai.errors import Error, InputError
+from ovgenai.pipelines.any import package_for
+from ovgenai.pipelines.exporting import Model
+from ovgenai.pipelines.vlm import VLMPipeline
+from ovgenai.runtime.config import GenerationConfig
+
+ANSWER_TOKENS = 64
+_OF_REQUESTS = {option.name for option in fields(GenerationConfig)} - {"adapters"}
+
+
+class _Side:
+    def __init__(self, model: Model, settings: Mapping[str, Any], progress: bool) -> None:
+        load = {name: value for name, value in settings.items() if name not in _OF_REQUESTS} | {"progress": progress}
+        self._options = _request_options(settings)
+        package = package_for(model, load)
+        self.pipeline, self.size = VLMPipeline(package, **load), sum(map(package.size_of, package.components))
+        self.codec = self.pipeline._model.tokenizer.codec
+
+    def answer(self, question: Question) -> tuple[Reply, list[int]]:
+        result = self.pipeline.generate(question.prompt, **self._options | question.options)
+        text, metrics = result.texts[0].strip(), result.perf_metrics
+        reply = Reply(text, question.is_right(text), metrics.get_ttft().mean, metrics.get_tpot().mean)
+        return reply, result.token_ids[0]
+
+    def forced(self, question: Question, tokens: list[int]) -> closing[Any]:
+        return closing(self.pipeline._request(question.prompt, None, self._options | question.options).forced(tokens))
+
+
+def _request_options(settings: Mapping[str, Any]) -> dict[str, Any]:
+    given = {name: value for name, value in settings.items() if name in _OF_REQUESTS}
+    return {"max_new_tokens": ANSWER_TOKENS, "do_sample": False} | given
+
+
+def compare(
+    a: Model,
+    b: Model,
+    data: str | os.PathLike[str],
+    prompt: str | None = None,
+    *,
+    a_options: Mapping[str, Any] | None = None,
+    b_options: Mapping[str, Any] | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> Comparison:
+    """Ask two models, or one with two settings, the questions in a JSONL file.
+
+    Options are those of `VLMPipeline` and of its `generate`; the keywords count for both sides.
+    """
+    settings = [options | dict(own or {}) for own in (a_options, b_options)]
+    for each in settings:
+        GenerationConfig(**_request_options(each)).validate()
+    questions = read_questions(Path(data).expanduser().resolve(), prompt)
+    first, second = _Side(a, settings[0], progress), _Side(b, settings[1], progress)
+    if not (is_alike := first.codec.vocabulary() == second.codec.vocabulary()):
+        warnings.warn("The two have different vocabularies, so only their answers are compared.", stacklevel=2)
+    rows = [_row(each, first, second, is_alike) for each in tqdm(questions, unit="question", disable=not progress)]
+    if all(row.error for row in rows):
+        raise InputError(f"No question was answered. The first: {rows[0].error}")
+    labels = [_label(a, *settings), _label(b, *reversed(settings))]
+    return Comparison(labels, [first.size, second.size], rows)
+
+
+def _label(model: Model, own: Mapping[str, Any], other: Mapping[str, Any]) -> str:
+    return ", ".join([os.fspath(model), *(f"{key}={value}" for key, value in own.items() if other.get(key) != value)])
+
+
+def _row(question: Question, a: _Side, b: _Side, is_alike: bool) -> Row:
+    row = Row(question)
+    try:
+        (first, tokens), (second, _) = a.answer(question), b.answer(question)
+        if is_alike:
+            with a.forced(question, tokens) as exact, b.forced(question, tokens) as near:
+                steps = [_distance(p, q) for p, q in zip(exact, near, strict=True)]
+            row.tokens = [(a.codec.decode([token]), *step) for token, step in zip(tokens, steps, strict=True)]
+        row.replies = [first, second]
+    except Error as error:
+        row.error = str(error)
+    return row
+
+
+def _distance(p: np.ndarray, q: np.ndarray) -> tuple[bool, float]:
+    """Whether two rows of log-probabilities have the same likeliest token, and KL(p || q) in nats."""
+    p, q = (row[: min(len(p), len(q))].astype(np.float64) for row in (p, q))  # a table may be padded
+    return bool(p.argmax() == q.argmax()), max(0.0, float(np.exp(p) @ (p - q)))

@@ -1,0 +1,115 @@
+"""Asks a model about a camera's picture whenever that has changed, and reports when the answer does."""
+
+import math
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from datetime import datetime
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from ovgenai.errors import InputError, check_choice
+from ovgenai.media.change import Scene
+from ovgenai.media.feeds import Frame
+from ovgenai.media.framing import Framing
+from ovgenai.media.images import open_picture
+from ovgenai.runtime.results import DecodedResults
+
+ANSWER_TOKENS = 64
+
+
+@dataclass(frozen=True)
+class WatchEvent:
+    time: float
+    """Seconds since the recording or the watch began."""
+    answer: str
+    probability: float
+    """Of the choice; for a free answer, that of its least likely token."""
+    frame: int
+    clock: str | None
+    """For a live source, the date and time of the frame in ISO 8601."""
+    picture: np.ndarray = field(repr=False, compare=False)
+    """What the model saw, as RGB."""
+
+
+@dataclass(frozen=True)
+class Rules:
+    """When the model looks, and what it reports."""
+
+    on: str | None = None
+    threshold: float | None = None
+    debounce: float = 0
+    interval: float = 0.25
+    min_change: float = 12
+
+    def __post_init__(self) -> None:
+        for name, most in (("threshold", 1), ("debounce", math.inf), ("interval", math.inf), ("min_change", 255)):
+            value = getattr(self, name)
+            if not (isinstance(value, Real) and 0 <= float(value) <= most) and (name, value) != ("threshold", None):
+                raise InputError(f"{name} is {value!r}; use a number from 0{f' to {most}' * (most < math.inf)}.")
+
+    @property
+    def has_alert(self) -> bool:
+        return self.on is not None or self.threshold is not None
+
+    def completed(self, options: dict[str, Any]) -> dict[str, Any]:
+        """The options of each request."""
+        if options.get("choices") is None and self.has_alert:
+            options = options | {"choices": ["yes", "no"]}
+        if self.on is not None:
+            check_choice("on", self.on, options["choices"])
+        return {"max_new_tokens": ANSWER_TOKENS, "do_sample": False, "logprobs": 1} | options
+
+    def verdict(self, result: DecodedResults) -> tuple[str | None, float]:
+        """What to report, if anything, and how likely it is."""
+        if not result.probabilities:
+            return result.texts[0].strip(), math.exp(min(token.logprob for token in result.logprobs[0]))
+        shares = result.probabilities[0]
+        if not self.has_alert:
+            return result.texts[0], max(shares.values())
+        choice = self.on or next(iter(shares))
+        return choice if shares[choice] >= (0.5 if self.threshold is None else self.threshold) else None, shares[choice]
+
+
+def events(
+    feed: Generator[Frame, None, None],
+    ask: Callable[[np.ndarray], DecodedResults],
+    rules: Rules,
+    framing: Framing,
+    is_cancelled: Callable[[], bool],
+) -> Generator[WatchEvent, None, None]:
+    """Each frame is held against the last one that the model saw, so that a slow change adds up."""
+    seen: Scene | None = None
+    state: str | None = None
+    due = quiet_until = 0.0
+
+    def looked_at() -> Iterator[Frame]:
+        """A source's last frame is not left out for coming too soon."""
+        passed = None
+        for frame in feed:
+            if is_cancelled():
+                return
+            if frame.time >= due:
+                yield frame
+            passed = frame
+        if passed and passed.time >= quiet_until:
+            yield passed
+
+    with closing(feed):
+        for frame in looked_at():
+            clock = datetime.now().astimezone().isoformat(timespec="milliseconds") if frame.is_live else None
+            pixels = framing.picture(open_picture(frame.load(), f"frame {frame.number}")).load()
+            scene, due = Scene(pixels), frame.time + rules.interval
+            if seen and not seen.differs(scene, rules.min_change):
+                continue
+            result = ask(pixels)
+            if is_cancelled():
+                return
+            (answer, probability), seen = rules.verdict(result), scene
+            earlier, state = state, answer and answer.casefold().rstrip(".")
+            if answer is not None and state != earlier:
+                quiet_until = frame.time + rules.debounce
+                due = max(due, quiet_until)
+                yield WatchEvent(round(frame.time, 3), answer, probability, frame.number, clock, pixels)

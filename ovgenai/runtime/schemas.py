@@ -1,0 +1,118 @@
+"""Answers in JSON: the schema that a model is shown and held to, and how sure it was of each field."""
+
+import json
+import math
+import os
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any, Self
+
+from ovgenai.errors import InputError
+from ovgenai.json_input import Json
+from ovgenai.runtime.codec import Decodes, StreamDecoder
+from ovgenai.runtime.grammar import MAX_GRAMMAR_CHARACTERS, StructuredOutputConfig, check_schema
+from ovgenai.runtime.results import TokenLogprob
+
+_LEXEME = re.compile(r'("(?:[^"\\]|\\.)*"|[^\s\[\]{},:]+)(\s*:)?')
+_NAMED_PARTS, _PARTS = ("properties", "$defs", "definitions"), ("items", "prefixItems", "anyOf", "oneOf")
+_OPENERS = {"additionalProperties", "patternProperties", "minProperties", "anyOf", "oneOf", "$ref"}
+
+
+@dataclass(frozen=True)
+class Schema:
+    value: dict[str, Any]
+
+    @classmethod
+    def read(cls, given: Any) -> Self:
+        """From a dict, JSON text, a file's path or a pydantic model."""
+        if hasattr(given, "model_json_schema"):
+            given = given.model_json_schema()
+        if isinstance(given, str) and given.lstrip("\ufeff \t\r\n").startswith("{"):
+            given = Json.parse(given, "The schema").value
+        elif isinstance(given, str | os.PathLike):
+            given = Json.parse(_read(Path(given).expanduser()), f"The schema {given}").value
+        if not isinstance(given, Mapping):
+            raise InputError(f"schema is a {type(given).__name__}; give a JSON schema's object, or its file.")
+        if not given.keys() & {"type", "enum", "const", "anyOf", "oneOf", "allOf", "$ref", "properties"}:
+            example = '{"type": "object", "properties": {"total": {"type": "number"}}, "required": ["total"]}'
+            raise InputError(f"The schema has no type, so it would allow anything. Give one such as {example}.")
+        check_schema((schema := cls(Json.of(given).value)).structure)
+        return schema
+
+    @property
+    def instruction(self) -> str:
+        shown = {key: value for key, value in self.value.items() if key not in ("$schema", "$id")}
+        return f"\nAnswer in JSON with this schema: {json.dumps(shown, ensure_ascii=False)}"
+
+    @property
+    def structure(self) -> StructuredOutputConfig:
+        """Closing the parts of an `allOf` would leave nothing that suits them all."""
+        is_joined = '"allOf"' in json.dumps(self.value)
+        return StructuredOutputConfig(json_schema=self.value if is_joined else _closed(self.value))
+
+
+def _read(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(8 * MAX_GRAMMAR_CHARACTERS)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read the schema {path}: {getattr(error, 'strerror', error)}.") from error
+
+
+def _closed(schema: Any) -> Any:
+    """Objects get only the properties that they list. Left open, a small model invents keys until it is cut."""
+    if not isinstance(schema, dict):
+        return [_closed(part) for part in schema] if isinstance(schema, list) else schema
+    is_shared = "properties" in schema and schema.keys() & {"anyOf", "oneOf"}
+    closed = schema | {key: _closed(schema[key]) for key in _PARTS if key in schema and not is_shared}
+    for key in _NAMED_PARTS:
+        if isinstance(schema.get(key), dict):
+            closed[key] = {name: _closed(part) for name, part in schema[key].items()}
+    listed, required = schema.get("properties"), schema.get("required", [])
+    if listed and isinstance(listed, dict) and isinstance(required, list) and not schema.keys() & _OPENERS:
+        closed = {"type": "object"} | closed | {"additionalProperties": any(str(key) not in listed for key in required)}
+    return closed
+
+
+def parse_answer(text: str, *, cut_at: int | None) -> Any:
+    if cut_at is not None:
+        raise InputError(
+            f"The answer was cut at {cut_at} tokens, before its JSON ended. Raise max_new_tokens (--max-new-tokens), "
+            "or bound the schema's strings and lists."
+        )
+    try:
+        return Json.parse(text, "It").value
+    except InputError as error:
+        raise InputError(f"The answer cannot be used: {error}") from None
+
+
+def field_confidence(text: str, tokens: Sequence[TokenLogprob], codec: Decodes) -> dict[str, float]:
+    """For each string, number, boolean and null in `text`, the lowest probability of the tokens that spell it."""
+    decoder = StreamDecoder(codec)
+    edges = [0, *accumulate(len(decoder.add(each.token)) for each in tokens)]
+    starts = edges[:-1]
+    ends = [max(end, start + 1) for start, end in pairwise(edges)]  # a part of a character has no text of its own
+    values = (match for match in _LEXEME.finditer(text) if not match[2])
+    confidence = {}
+    for path, match in zip(_leaves(Json(json.loads(text))), values, strict=True):
+        quote = match[1].startswith('"') and len(match[1]) > 2
+        first, last = bisect_right(ends, match.start() + quote), bisect_left(starts, match.end() - quote)
+        confidence[path] = math.exp(min(each.logprob for each in tokens[first:last]))
+    return confidence
+
+
+def _leaves(node: Json, path: str = "") -> Iterator[str]:
+    if isinstance(node.value, dict):
+        for key, field in node.fields().items():
+            is_plain = key and not re.search(r"[.\[]", key)
+            step = f"{'.' * bool(path)}{key}" if is_plain else f"[{json.dumps(key, ensure_ascii=False)}]"
+            yield from _leaves(field, path + step)
+    elif isinstance(node.value, list):
+        for index, item in enumerate(node.items()):
+            yield from _leaves(item, f"{path}[{index}]")
+    else:
+        yield path
