@@ -10,6 +10,7 @@ from pathlib import Path
 from benchmarks import (
     accuracy,
     export_cases,
+    invoices,
     machine,
     media_cases,
     page,
@@ -25,7 +26,7 @@ from benchmarks.harness import Settings
 from benchmarks.processes import ChildError
 
 USUAL = picture_cases.CASES | text_cases.CASES | {"machine": machine.machine} | export_cases.CASES | media_cases.CASES
-USUAL |= speech_cases.CASES | ranking_cases.CASES
+USUAL |= speech_cases.CASES | ranking_cases.CASES | {"invoices": invoices.invoices}
 CASES = USUAL | {"accuracy": accuracy.accuracy}
 
 

@@ -13,7 +13,8 @@ PARTS = {
     "less-work": partial(tables.targets, less_work=True),
     "accuracy": tables.accuracy,
     "limits": tables.limits,
-    "pruning": tables.pruning,
+    "pruning": partial(tables.own_table, case="pruning"),
+    "invoices": partial(tables.own_table, case="invoices"),
     "figures": tables.figures,
     "setup": tables.setup,
 }

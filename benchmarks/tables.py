@@ -81,8 +81,8 @@ def limits(cases: Cases) -> str:
     return f"{measured}\n\n{markdown([['Stage', 'Ours', 'The machine', 'Share'], *rows])}" if rows else measured
 
 
-def pruning(cases: Cases) -> str:
-    return markdown(cases["pruning"]["table"]) if "pruning" in cases else "Not measured."
+def own_table(cases: Cases, case: str) -> str:
+    return markdown(cases[case]["table"]) if case in cases else "Not measured."
 
 
 def _cell(metric: str, row: Record, peer: Record) -> str:

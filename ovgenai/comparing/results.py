@@ -69,7 +69,7 @@ class Comparison:
         return {
             "model": self.labels[index],
             "accuracy": mean(marks) if marks else None,
-            "ttft_ms": round(median(reply.ttft_ms for reply in replies), 2),
+            "ttft_ms": round(mean(reply.ttft_ms for reply in replies), 2),
             "tpot_ms": round(median(later), 2) if later else None,
             "size_mb": round(self.sizes[index] / 1e6, 2),
         }
