@@ -43,7 +43,7 @@ def _invoice(rng: random.Random) -> tuple[Image.Image, dict[str, str | float]]:
 
 def draw(folder: Path) -> list[dict[str, str | float]]:
     folder.mkdir(exist_ok=True)
-    rng, truths = random.Random(0), []
+    rng, truths = random.Random(1), []
     for index in range(_COUNT):
         page, truth = _invoice(rng)
         page.save(folder / f"{index:02}.jpg", quality=80)

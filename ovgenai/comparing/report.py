@@ -8,8 +8,8 @@ from typing import Any
 from jinja2 import Environment
 
 from ovgenai.errors import InputError
+from ovgenai.media import markup
 from ovgenai.media.pages import open_pages
-from ovgenai.media.previews import preview_url
 
 _SHOWN, _WITH_PICTURES = 2000, 100
 
@@ -26,7 +26,7 @@ def render(labels: list[str], sides: Sequence[Any], pair: Sequence[Any], rows: S
     )
 
 
-def _picture(images: Sequence[Any]) -> str | None:
+def _picture(images: Sequence[Any]) -> str:
     with suppress(InputError):
-        return preview_url(open_pages(images[0], "the picture")[0].load(), 160) if images else None
-    return None
+        return markup.picture(open_pages(images[0], "the picture")[0].load(), 160) if images else ""
+    return ""

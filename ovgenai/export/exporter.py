@@ -19,7 +19,6 @@ from ovgenai.export.calibration import Calibrator, Prompter
 from ovgenai.export.calibration_data import CalibrationData
 from ovgenai.export.checkpoint import Checkpoint, Tensors, refuse_quantised, write_checkpoint
 from ovgenai.export.fine_tune import Parts
-from ovgenai.export.foreign import as_checkpoint
 from ovgenai.export.front_end import Component, FrontEnd
 from ovgenai.export.merging import MergedCheckpoint
 from ovgenai.export.native import NativeFrontEnd
@@ -59,24 +58,11 @@ def export(
     target: Path,
     options: ExportOptions,
     data: CalibrationData | None,
-    *,
     smoke_run: Callable[[Package], None],
     prompter: Prompter,
     progress: bool,
 ) -> None:
-    with as_checkpoint(source.folder) as folder:
-        _export(replace(source, folder=folder), target, options, data, smoke_run, prompter, progress)
-
-
-def _export(
-    source: Source,
-    target: Path,
-    options: ExportOptions,
-    data: CalibrationData | None,
-    smoke_run: Callable[[Package], None],
-    prompter: Prompter,
-    progress: bool,
-) -> None:
+    """`source` is in the Hugging Face layout; see `as_checkpoint`."""
     parts = Parts.find(source, options)
     refuse_quantised(Settings.read(parts.weights.folder / "config.json"))
     with parts.gathered() as files:

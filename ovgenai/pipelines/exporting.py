@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 from contextlib import suppress
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -90,9 +90,12 @@ def _calibration_data(options: ExportOptions) -> CalibrationData | None:
 
 
 def _export(source: Source, target: Path, options: ExportOptions, data: CalibrationData | None, progress: bool) -> None:
-    from ovgenai.export.exporter import export  # a machine that only runs packages need not have its libraries
+    # A machine that only runs packages need not have their libraries.
+    from ovgenai.export.exporter import export
+    from ovgenai.export.foreign import as_checkpoint
 
-    export(source, target, options, data, smoke_run=smoke_run, prompter=calibration_prompts, progress=progress)
+    with as_checkpoint(source.folder) as folder:
+        export(replace(source, folder=folder), target, options, data, smoke_run, calibration_prompts, progress)
 
 
 def _cache_entry(model: str, options: ExportOptions) -> Path:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ovgenai.errors import InputError, check_choice
+from ovgenai.media import markup
 from ovgenai.media.change import Scene
 from ovgenai.media.feeds import Frame
 from ovgenai.media.framing import Framing
@@ -32,6 +33,9 @@ class WatchEvent:
     """For a live source, the date and time of the frame in ISO 8601."""
     picture: np.ndarray = field(repr=False, compare=False)
     """What the model saw, as RGB."""
+
+    def _repr_html_(self) -> str:
+        return markup.picture(self.picture) + markup.text(f"{self.time:.1f} s: {self.answer} ({self.probability:.2f})")
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What media will cost, known before anything runs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ovgenai.errors import InputError
 from ovgenai.families.hearing import RATE
@@ -27,6 +27,8 @@ class MediaCost:
     """These count towards the budget."""
     visual_tokens: int
     """What is left after pruning."""
+    tile_boxes: list[tuple[float, ...]] = field(default_factory=list, kw_only=True, repr=False)
+    """The left, top, right and bottom of each tile of a picture or frame, as shares of its sides."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ def media_costs(sight: Sight | None, attachments: Sequence[Attachment], limit: i
             tiles=len(item.plan.tiles) * len(item.shots),
             encoded_tokens=item.tokens,
             visual_tokens=item.kept_tokens,
+            tile_boxes=[tuple(map(float, tile.box)) for tile in item.plan.tiles],
         )
         for item in plan_media(sight, attachments, limit)
     ]

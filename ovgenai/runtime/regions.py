@@ -1,6 +1,7 @@
 """Which parts of a picture or video reached the language model."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,9 +9,10 @@ from PIL import Image
 
 from ovgenai.errors import InputError
 from ovgenai.families.plans import Plan
+from ovgenai.media import markup
 from ovgenai.media.images import Size
 
-_DIMMED = 0.2
+_DIMMED, _SHOWN_FRAMES = 0.2, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +51,14 @@ class KeptRegions:
             lit[top:bottom, left:right] += is_kept
         brightness = _DIMMED + (1 - _DIMMED) * lit.astype(np.float32) / np.maximum(covered, 1)
         return Image.fromarray(np.rint(pixels * brightness[..., None]).astype(np.uint8))
+
+    def _repr_html_(self) -> str:
+        """Nothing is drawn if the pixels are no longer there."""
+        drawn = []
+        with suppress(InputError):
+            count = min(len(self.kept), _SHOWN_FRAMES)
+            drawn = [markup.picture(self.draw(frame), 420 if count == 1 else 240) for frame in range(count)]
+        return "".join([*drawn, markup.note(f"{self.name}: {self.kept.sum()} of {self.kept.size} tokens kept")])
 
 
 def token_boxes(plan: Plan, size: Size) -> np.ndarray:

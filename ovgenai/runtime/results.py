@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ovgenai.media import markup
 from ovgenai.runtime.metrics import PerfMetrics
 from ovgenai.runtime.regions import KeptRegions
 
@@ -72,6 +73,18 @@ class DecodedResults:
         if len(self.texts) == 1:
             return self.texts[0]
         return "\n".join(f"{score:f}: {text}" for score, text in zip(self.scores, self.texts, strict=True))
+
+    def _repr_html_(self) -> str:
+        parts = [*(regions._repr_html_() for regions in self.kept_regions), *map(markup.text, self.texts)]
+        tables = {("Field", "Confidence"): self.confidence, ("Choice", "Probability"): self.probabilities}
+        for header, groups in tables.items():
+            parts += [markup.table(header, ((key, markup.share(each[key])) for key in each)) for each in groups]
+        metrics = self.perf_metrics
+        facts = [f"First token {metrics.get_ttft().mean / 1000:.2f} s"]
+        facts += [f"{speed:.1f} tokens/s"] if (speed := metrics.get_throughput().mean) else []
+        facts.append("{} prompt tokens ({} visual, {} cached)".format(*astuple(self.usage)))
+        facts += ["cut by the token limit"] * (GenerationFinishReason.LENGTH in self.finish_reasons)
+        return "".join([*parts, markup.note(" · ".join(facts))])
 
 
 def joined(results: list[DecodedResults]) -> DecodedResults:

@@ -3,6 +3,7 @@
 import json
 import math
 from functools import partial
+from typing import Literal
 
 import numpy as np
 import pydantic
@@ -17,7 +18,7 @@ import ovgenai
 from ovgenai.media.framing import Framing
 from ovgenai.media.images import open_picture
 from ovgenai.runtime.results import TokenLogprob
-from ovgenai.runtime.schemas import field_confidence
+from ovgenai.runtime.schemas import Schema, field_confidence
 from tests.support import clips
 from tests.support.awkward import picture
 
@@ -34,12 +35,27 @@ def test_a_schema_is_shown_and_held_to_in_each_of_its_forms(vlm, tmp_path):
     assert (list(result.parsed[0]), list(result.confidence[0])) == (list(FIELDS), list(FIELDS))
     assert set(result.confidence[0].values()) <= {math.exp(token.logprob) for token in result.logprobs[0]}
     closed = ovgenai.StructuredOutputConfig(json_schema=SCHEMA | {"additionalProperties": False})
-    by_hand = f"Read it.\nAnswer in JSON with this schema: {json.dumps(SCHEMA)}"
+    by_hand = "Read it.\nAnswer in JSON with the keys number, paid."
     assert pipe.generate(by_hand, PHOTO, structured_output_config=closed).token_ids == result.token_ids
     for form in (file, str(file), json.dumps(SCHEMA)):
         assert pipe.generate("Read it.", PHOTO, schema=form).parsed == result.parsed
     model = pydantic.create_model("Bill", paid=(bool, ...))
     assert isinstance(model(**pipe.generate("Read it.", PHOTO, schema=model).parsed[0]).paid, bool)
+
+
+def test_a_schema_is_put_in_words():
+    class Line(pydantic.BaseModel):
+        unit: Literal["kg", "m"]
+        parts: list["Line"]
+
+    class Bill(pydantic.BaseModel):
+        total: float | None = pydantic.Field(description="with tax")
+        lines: list[Line]
+
+    assert Schema.read(Bill).instruction == (
+        "\nAnswer in JSON with the keys total (null if there is none; with tax), "
+        'lines (as a list, each with the keys unit (as one of "kg", "m"), parts (as a list)).'
+    )
 
 
 @pytest.mark.parametrize("template", [True, False])

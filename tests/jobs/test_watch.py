@@ -78,7 +78,8 @@ def test_a_live_source_gives_its_newest_frame_and_its_errors(pipe):
     assert next(events).frame == 0
     may_go_on.set()
     is_done.wait()
-    assert (event := next(events)).frame == 50 and event.clock
+    event = next(events)
+    assert event.frame == 50 and event.clock
     np.testing.assert_array_equal(event.picture, room(parcel=(196, 170, 14)))
     with pytest.raises(OSError, match="unplugged"):
         next(events)

@@ -4,6 +4,7 @@ import html
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from ovgenai.media import markup
 from ovgenai.runtime.metrics import PerfMetrics
 from ovgenai.runtime.results import GenerationFinishReason
 
@@ -45,6 +46,11 @@ class WhisperDecodedResults:
 
     def __str__(self) -> str:
         return self.texts[0]
+
+    def _repr_html_(self) -> str:
+        rows = [(_clock(chunk.start_ts), _clock(chunk.end_ts), chunk.text) for chunk in self.chunks or ()]
+        said = markup.table(("From", "To", "Text"), rows) if rows else markup.text(self)
+        return said + markup.note(f"Language: {self.language or 'none heard'}")
 
 
 def subtitles(chunks: Iterable[WhisperDecodedResultChunk], form: str) -> Iterator[str]:

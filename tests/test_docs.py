@@ -1,0 +1,136 @@
+"""The examples of the docs and the notebooks run. Tiny checkpoints stand in, as folders named like the models."""
+
+import json
+import re
+import shlex
+import shutil
+import sys
+from importlib.util import find_spec
+from io import StringIO
+from pathlib import Path
+
+import nbclient
+import nbformat
+import numpy as np
+import pytest
+from PIL import Image
+
+import ovgenai
+from ovgenai.cli import build_parser
+from tests.support import clips, lora
+from tests.support.awkward import picture
+from tests.support.families import scorers
+from tests.support.paths import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+STAND_INS = {
+    "HuggingFaceTB/SmolVLM-256M-Instruct": "idefics3",
+    "HuggingFaceTB/SmolVLM2-256M-Video-Instruct": "smolvlm",
+    "HuggingFaceTB/SmolLM2-135M-Instruct": "llama",
+    "openai/whisper-base": "whisper",
+    "cross-encoder/ms-marco-MiniLM-L6-v2": "bert",
+    "Helsinki-NLP/opus-mt-en-de": "marian",
+    "Qwen/Qwen3-TTS-12Hz-0.6B-Base": "qwen3_tts",
+    "Qwen/Qwen3-TTS-12Hz-1.7B-CustomVoice": "qwen3_tts-custom",
+    "microsoft/Phi-4-multimodal-instruct": "phi4_multimodal",
+    "./student": "marian-npz",
+    "MODEL": "idefics3",
+    "BASE": "llama",
+    "my-fine-tune": "llama",
+}
+ONLY_PARSED = re.compile(r"[GN]PU|ovgenai (serve|bundle)|OpenAI\(|--ray|--calibrate|smolvlm-ov|pythia|ROMANCE")
+"""They need a device that no test has, or take long and have tests of their own."""
+SKIP_TOKENIZER_GRAPHS = """
+import functools, ovgenai.export.exporter as exporter
+exporter.converting_tokenizer = functools.partial(exporter.copying_tokenizer, ("tokenizer.json",))
+"""
+
+
+def stand_in(text, folder, checkpoint):
+    for name in (name for name in STAND_INS if name in text):
+        shutil.copytree(checkpoint(STAND_INS[name]), folder / name)
+        settings = folder / name / "generation_config.json"
+        if "Smol" in name or name == "MODEL":  # random weights never end an answer
+            settings.write_text(json.dumps(json.loads(settings.read_bytes()) | {"max_new_tokens": 64}), "utf-8")
+
+
+def lay_out(text, checkpoint):
+    """The files that the examples name, in the working folder."""
+    stand_in(text, Path(), checkpoint)
+    shutil.copytree(ROOT / "samples", "samples")
+    for folder in ("photos", "scans"):
+        Path(folder).mkdir()
+    for name in ("a.jpg", "b.jpg", "chart.png", "photos/a.jpg", "scans/a.png"):
+        Image.fromarray(picture(90, 60)).save(name)
+    Image.open("a.jpg").save("invoice.pdf", save_all=True, append_images=[Image.open("b.jpg")])
+    clips.write(Path("clip.mp4"), clips.moving(12))
+    for name in ("question.wav", "me.mp3"):
+        shutil.copyfile("samples/question.wav", name)
+    shutil.copyfile("a.jpg", "coffee.jpg")
+    for name, mark in (("schema.json", '{"type"'), ("requests.jsonl", '{"id": "a1", "prompt"')):
+        Path(name).write_text(next((line for line in text.splitlines() if line.startswith(mark)), ""), "utf-8")
+    for name in re.findall(r"\b(?:my|legal|terse)-lora", text):
+        if not Path(name).exists():
+            lora.tune(checkpoint("llama"), Path(name))
+    if "all-MiniLM" in text:
+        (folder := Path("sentence-transformers/all-MiniLM-L6-v2")).mkdir(parents=True)
+        scorers.roberta(folder)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if "```" in page.read_text("utf-8")], ids=lambda p: p.stem)
+def test_examples(page, checkpoint, cli, tmp_path, monkeypatch):
+    code = "".join(re.findall(r"```.*?```", page.read_text("utf-8"), re.DOTALL))
+    if "Qwen3-TTS-12Hz" in code and not find_spec("qwen_tts"):
+        pytest.skip("needs qwen-tts")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("ovgenai.cli.flags.DEFAULT_NEW_TOKENS", 64)
+    monkeypatch.setattr(sys, "stdin", StringIO())
+    lay_out(code, checkpoint)
+    names = {"ovgenai": ovgenai}
+    for language, block in re.findall(r"```(\w*)\n(.*?)```", code, re.DOTALL):
+        if language == "python":
+            compiled = compile(block, page.name, "exec")
+            if not ONLY_PARSED.search(block):
+                exec(compiled, names)
+        for command in re.findall(r"(?:^|bin/)(ovgenai .*)", block, re.MULTILINE) if language == "sh" else ():
+            _, *words = shlex.split(command.partition(" < ")[0], comments=True)
+            assert build_parser().parse_args(words).command
+            if not ONLY_PARSED.search(command):
+                status, _, error = cli(*words)
+                assert status == 0, f"{command}: {error}"
+
+
+def test_links_lead_somewhere():
+    for page in [*PAGES, *ROOT.glob("*/README.md")]:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name}: {path}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+                slugs = [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+                assert anchor in slugs, f"{page.name}: {path}#{anchor}"
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
+def test_notebook(path, checkpoint, tmp_path):
+    notebook, folder = nbformat.read(path, as_version=4), tmp_path / "notebooks"
+    assert not any(cell.get("outputs") for cell in notebook.cells), "Clear the outputs before committing."
+    shutil.copytree(ROOT / "samples", tmp_path / "samples")
+    stand_in(
+        " ".join(re.findall(r'"(\w+/[\w.-]+)"', "".join(cell.source for cell in notebook.cells))), folder, checkpoint
+    )
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(SKIP_TOKENIZER_GRAPHS))
+    nbclient.execute(notebook, cwd=folder, timeout=300)
+    shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert any("Dropdown" in data.get("text/plain", "") for data in shown)
+    assert any("image/png" in data or "<img" in data.get("text/html", "") for data in shown)
+
+
+def test_results_display_their_text_as_text(vlm, package):
+    markup, pipe = "<b>&", vlm("idefics3")
+    result = pipe.generate("What?", picture(90, 60), choices=[markup, f"{markup}!"], pruning_ratio=50)
+    heard = ovgenai.WhisperPipeline(package("whisper")).generate(np.zeros(800, np.float32))
+    heard.texts = [markup]
+    for shown in (result, next(pipe.watch([picture(90, 60)], "What?", choices=[markup, f"{markup}!"])), heard):
+        assert ("<b>" in shown._repr_html_(), "&lt;b&gt;&amp;" in shown._repr_html_()) == (False, True)
+    assert result._repr_html_().count("<img") == 1
