@@ -50,7 +50,7 @@ def stand_in(text, folder, checkpoint):
     for name in (name for name in STAND_INS if name in text):
         shutil.copytree(checkpoint(STAND_INS[name]), folder / name)
         settings = folder / name / "generation_config.json"
-        if "Smol" in name or name == "MODEL":  # random weights never end an answer
+        if STAND_INS[name] in ("idefics3", "smolvlm", "llama"):  # random weights never end an answer
             settings.write_text(json.dumps(json.loads(settings.read_bytes()) | {"max_new_tokens": 64}), "utf-8")
 
 
@@ -86,6 +86,8 @@ def test_examples(page, checkpoint, cli, tmp_path, monkeypatch):
     monkeypatch.setattr("ovgenai.cli.flags.DEFAULT_NEW_TOKENS", 64)
     monkeypatch.setattr(sys, "stdin", StringIO())
     lay_out(code, checkpoint)
+    if page.stem == "extracting":  # random weights write no usable number, so the real model is downloaded
+        shutil.rmtree("HuggingFaceTB")
     names = {"ovgenai": ovgenai}
     for language, block in re.findall(r"```(\w*)\n(.*?)```", code, re.DOTALL):
         if language == "python":
