@@ -46,3 +46,9 @@ def serving(tmp_path_factory):
                 process.kill()
 
     return start
+
+
+@pytest.fixture(scope="module")
+def client(server):
+    with server.client() as opened:
+        yield opened
