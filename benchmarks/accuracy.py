@@ -8,10 +8,12 @@ from pathlib import Path
 
 from benchmarks import models
 from benchmarks.harness import Settings, started
-from benchmarks.names import EXACT, F32, OURS, REFERENCE
+from benchmarks.names import CALIBRATED, EXACT, F32, OURS, REFERENCE
 from benchmarks.report import Record, Result, Results
 from tests.support import questions
 
+_SIDES = {OURS: ("auto", "auto"), EXACT: ("f32", "reference"), CALIBRATED: ("calibrated", "auto")}
+"""Their weights and their detail."""
 _PHOTOGRAPHS = [
     ("chelsea.png", "What animal is this? Answer with one word.", "cat"),
     ("astronaut.png", "What color is the suit? Answer with one word.", "orange"),
@@ -58,9 +60,9 @@ def _score(answers: list[Record]) -> Result:
     kinds: dict[str, Record] = {}
     for answer in answers:
         for kind in (answer["kind"], "all"):
-            counts = kinds.setdefault(kind, {"asked": 0, OURS: 0, EXACT: 0})
+            counts = kinds.setdefault(kind, dict.fromkeys(("asked", *_SIDES), 0))
             counts["asked"] += 1
-            for side in (OURS, EXACT):
+            for side in _SIDES:
                 counts[side] += questions.correct(answer[side], answer["expected"])
     retried = [answer for answer in answers if F32 in answer]
     lost = {side: sum(questions.correct(each[side], each["expected"]) for each in retried) for side in (F32, REFERENCE)}
@@ -85,7 +87,9 @@ def accuracy(settings: Settings) -> Results:
         if not (pending := [index for index, answer in enumerate(answers) if wanted(answer)]):
             return
         starters = {
-            side: models.ours(settings, models.SMOLVLM, form, load={"precision": form}, detail=detail)
+            side: models.ours(
+                settings, models.SMOLVLM, form, load={"precision": "f32"} if form == "f32" else {}, detail=detail
+            )
             for side, (form, detail) in sides.items()
         }
         with started(starters) as workers:
@@ -97,6 +101,6 @@ def accuracy(settings: Settings) -> Results:
                 log.write_text("".join(json.dumps(answer) + "\n" for answer in done), encoding="utf-8")
                 yield "accuracy", _score(done)
 
-    yield from ask({OURS: ("auto", "auto"), EXACT: ("f32", "reference")}, lambda answer: OURS not in answer)
+    yield from ask(_SIDES, lambda answer: OURS not in answer)
     halves = {F32: ("f32", "auto"), REFERENCE: ("auto", "reference")}
     yield from ask(halves, lambda answer: _is_lost(answer) and F32 not in answer)

@@ -14,6 +14,7 @@ from benchmarks import peers
 from benchmarks.harness import Settings, kept
 from benchmarks.names import QWEN_TTS
 from benchmarks.processes import Sample, Worker, measure
+from tests.support import questions
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 SMOLVLM2 = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
@@ -60,9 +61,21 @@ def _export(command: list[str | Path], out: Path) -> Sample:
     return {**sample, "output_mb": sum(path.stat().st_size for path in out.rglob("*") if path.is_file()) / 1e6}
 
 
+def _calibration_pictures(folder: Path) -> None:
+    """Four drawings and four photographs. None is among those that are timed, or among the drawn questions."""
+    import skimage.data
+
+    questions.write(folder, seed=1, count=4)
+    for name in ("chelsea.png", "astronaut.png", "rocket.jpg", "motorcycle_left.png"):
+        shutil.copy(Path(skimage.data.__file__).with_name(name), folder)
+
+
 def export_ours(settings: Settings, model: str, out: Path, weights: str = "int8") -> Sample:
-    source = checkpoint(settings, model)
-    return _export([settings.python, "-m", "ovgenai", "export", source, out, "--weights", weights], out)
+    """`weights` is a format, or "calibrated"."""
+    command = [settings.python, "-m", "ovgenai", "export", checkpoint(settings, model), out]
+    if weights == "calibrated":
+        return _export([*command, "--calibrate", kept(settings.work / "calibration", _calibration_pictures)], out)
+    return _export([*command, "--weights", weights], out)
 
 
 def export_optimum(settings: Settings, model: str, out: Path) -> Sample:

@@ -3,6 +3,7 @@
 OURS, OPTIMUM, GENAI = "ovgenai", "optimum-intel", "openvino.genai"
 LLAMA_CPP, TRANSFORMERS = "llama.cpp", "transformers f32"
 REFERENCE = f"{OURS}, detail=reference"
+CALIBRATED, CALIBRATED_REFERENCE = f"{OURS}, calibrated", f"{REFERENCE}, calibrated"
 EXACT = f"{OURS}, f32, detail=reference"
 F32 = f"{OURS}, f32"
 NOISY = f"{OURS}, scanner noise"

@@ -11,7 +11,7 @@ from PIL import Image
 from benchmarks import models
 from benchmarks.harness import Settings, interleave, race, started
 from benchmarks.models import QUARTER_QWEN, SMOLVLM, Starter
-from benchmarks.names import GENAI, HOST, LLAMA_CPP, NOISY, OPTIMUM, OURS, REFERENCE, TRANSFORMERS
+from benchmarks.names import CALIBRATED_REFERENCE, GENAI, HOST, LLAMA_CPP, NOISY, OPTIMUM, OURS, REFERENCE, TRANSFORMERS
 from benchmarks.processes import ROOT, Sample, Worker
 from benchmarks.report import Result, Results
 from tests.support import questions
@@ -48,6 +48,7 @@ def first_token(settings: Settings) -> Results:
         TRANSFORMERS: models.transformers(settings, SMOLVLM),
         OPTIMUM: models.optimum_intel(settings, SMOLVLM),
         REFERENCE: models.ours(settings, SMOLVLM, detail="reference"),
+        CALIBRATED_REFERENCE: models.ours(settings, SMOLVLM, "calibrated", detail="reference"),
         OURS: models.ours(settings, SMOLVLM),
     }
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from benchmarks.names import EXACT, F32, NO_LOOKUP, OURS, REFERENCE
+from benchmarks.names import CALIBRATED, EXACT, F32, NO_LOOKUP, OURS, REFERENCE
 from benchmarks.report import METRICS, Record
 from benchmarks.targets import ACCURACY_POINTS, LESS_WORK, TARGETS, ratio
 
@@ -48,10 +48,11 @@ def accuracy(cases: Cases) -> str:
         return "Not measured."
     kinds = dict(cases["accuracy"]["kinds"])
     kinds["all"] = total = kinds.pop("all")
-    rows = [[kind, *(str(counts[key]) for key in ("asked", OURS, EXACT))] for kind, counts in kinds.items()]
+    rows = [[kind, *(str(counts[key]) for key in ("asked", OURS, EXACT, CALIBRATED))] for kind, counts in kinds.items()]
     points = 100 * (total[OURS] - total[EXACT]) / total["asked"]
     verdict = "met" if points >= -ACCURACY_POINTS else "**missed**"
-    table = markdown([["Kind", "Asked", "Right with the defaults", "Right in f32 at reference detail"], *rows])
+    header = ["Kind", "Asked", "Right with the defaults", "In f32 at reference detail", "Calibrated, at default detail"]
+    table = markdown([header, *rows])
     target = f"The target, to lose at most {ACCURACY_POINTS}, is {verdict}."
     text = f"{table}\n\nThe defaults differ by {points:+.1f} points. {target}"
     if (lost := cases["accuracy"].get("lost")) and lost["asked"]:

@@ -66,6 +66,17 @@ def _spared(wide: Sequence[str]) -> Any:
     return scope(list(wide), patterns=[r"^MatMul\.\d+$"], types=["Convolution"], validate=False)
 
 
+def _narrowing(graph: ov.Model) -> list[str]:
+    """Layers with more inputs than outputs. They read an MLP's activations, whose outliers erase the rest in int8."""
+    layers = [node for node in graph.get_ops() if node.get_type_name() == "MatMul"]
+    widths = [(node.get_input_partial_shape(0)[-1], node.get_output_partial_shape(0)[-1]) for node in layers]
+    return [
+        node.get_friendly_name()
+        for node, (inputs, outputs) in zip(layers, widths, strict=True)
+        if inputs.is_static and outputs.is_static and inputs.get_length() > outputs.get_length()
+    ]
+
+
 def _calibrate(source: Path, scratch: Path) -> None:
     nncf, graph = import_quietly("nncf"), ov.Core().read_model(source)
     fields, wide = json.loads((scratch / "job.json").read_bytes())
@@ -81,15 +92,18 @@ def _calibrate(source: Path, scratch: Path) -> None:
             overflow_fix=nncf.OverflowFix.ENABLE,
             # The default is the mean of the samples' extremes, which clips about half of all pictures.
             activations_range_estimator_params=ranges.MINMAX,
+            # The default of 0.95 moves nearly all of the range into the weights, and doubles SmolVLM's error.
+            smooth_quant_alphas=nncf.AdvancedSmoothQuantParameters(matmul=0.5),
         )
         graph = nncf.quantize(
             graph,
             data,
             subset_size=len(files),
             model_type=nncf.ModelType.TRANSFORMER,
-            ignored_scope=_spared(wide),
+            ignored_scope=_spared([*wide, *_narrowing(graph)]),
             advanced_parameters=advanced,
         )
+        graph = compress_weights(graph, form, wide)
     ov.save_model(graph, scratch / _RESULT, compress_to_fp16=False)
 
 

@@ -140,12 +140,17 @@ def test_a_calibrated_export_repeats_and_leaves_standard_output_alone(checkpoint
 def test_the_calibrated_encoder(checkpoint, vlm, data, tmp_path, name, options):
     folder = export(checkpoint(name), tmp_path / "out", calibrate=data, **options)
     running = ov.Core().compile_model(graph(folder, "vision_model"), "CPU", EXACT).get_runtime_model()
-    inputs = [
-        node.get_input_element_type(0)
+    layers = [
+        (node.get_input_partial_shape(0)[-1].get_length(), node.get_output_partial_shape(0)[-1].get_length(), node)
         for node in running.get_ordered_ops()
         if node.get_rt_info()["layerType"].astype(str) == "FullyConnected"
     ]
-    assert sum(kind in (ov.Type.u8, ov.Type.i8) for kind in inputs) >= 12
+    rounded = {False: [], True: []}
+    for inputs, outputs, node in layers[1:]:  # the first embeds the patches
+        rounded[inputs > outputs].append(node.get_input_element_type(0) in (ov.Type.u8, ov.Type.i8))
+        assert node.get_input_element_type(1) in (ov.Type.u8, ov.Type.i8)
+    assert len(layers) > 12
+    assert (set(rounded[False]), set(rounded[True])) == ({True}, {False})  # narrowing layers keep their inputs
     rounding = [node for node in graph(folder, "vision_model").get_ops() if node.get_type_name() == "FakeQuantize"]
     for node in rounding:  # positions must not be among what is rounded
         assert any("patch_embed" in item.friendly_name for item in upstream([node]))
