@@ -100,6 +100,10 @@ def _answer(row: Record) -> str:
     return answer and f"`{answer[:_ANSWER_LENGTH].strip()}`"
 
 
+def _runs(seconds: list[float]) -> str:
+    return f"{len(seconds)}, from {_number(min(seconds))} to {_number(max(seconds))} s" if seconds[1:] else "1"
+
+
 def _contenders(cases: Cases, case: str) -> str:
     entry = cases[case]
     contenders, peer = entry["contenders"], entry["contenders"].get(entry["peer"], {})
@@ -116,7 +120,7 @@ def _contenders(cases: Cases, case: str) -> str:
         rows = [["Contender", "Runs", *(METRICS[metric] for metric in metrics), *["Answer begins"] * answers]]
         for name, row in group.items():
             cells = [_cell(metric, row, peer) for metric in metrics]
-            rows.append([name, str(len(row["all_seconds"])), *cells, *[_answer(row)] * answers])
+            rows.append([name, _runs(row["all_seconds"]), *cells, *[_answer(row)] * answers])
         parts.append(markdown(rows))
     return "\n\n".join(parts)
 
