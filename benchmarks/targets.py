@@ -68,7 +68,7 @@ class Target:
 _PHOTO, _REFERENCE = "SmolVLM, photo, first token", "SmolVLM, photo, reference detail, first token"
 TARGETS = [
     Target(_REFERENCE, "first-token", REFERENCE, OPTIMUM, 1),
-    Target(f"{_REFERENCE}, calibrated", "first-token", CALIBRATED_REFERENCE, OPTIMUM, 1.5),
+    Target("SmolVLM, photo, reference detail, calibrated", "first-token", CALIBRATED_REFERENCE, OPTIMUM, 1.5),
     Target(_REFERENCE, "first-token", REFERENCE, LLAMA_CPP, None),
     Target(_REFERENCE, "first-token", REFERENCE, TRANSFORMERS, None),
     Target("Qwen2-VL, 1 picture, first token", "qwen-1", OURS, GENAI, 1.05),
