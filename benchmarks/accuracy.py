@@ -43,10 +43,7 @@ def drawn(folder: Path, count: int) -> list[Question]:
 
 
 def photographs() -> list[Question]:
-    import skimage.data
-
-    folder = Path(skimage.data.__file__).parent
-    return [Question("photo", folder / name, text, answer) for name, text, answer in _PHOTOGRAPHS]
+    return [Question("photo", models.photograph(name), text, answer) for name, text, answer in _PHOTOGRAPHS]
 
 
 def _is_lost(answer: Record) -> bool:

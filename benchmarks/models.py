@@ -61,13 +61,18 @@ def _export(command: list[str | Path], out: Path) -> Sample:
     return {**sample, "output_mb": sum(path.stat().st_size for path in out.rglob("*") if path.is_file()) / 1e6}
 
 
-def _calibration_pictures(folder: Path) -> None:
-    """Four drawings and four photographs. None is among those that are timed, or among the drawn questions."""
+def photograph(name: str) -> Path:
+    """One of scikit-image's samples."""
     import skimage.data
 
+    return Path(skimage.data.__file__).with_name(name)
+
+
+def _calibration_pictures(folder: Path) -> None:
+    """Four drawings and four photographs. None is among those that are timed, or among the drawn questions."""
     questions.write(folder, seed=1, count=4)
     for name in ("chelsea.png", "astronaut.png", "rocket.jpg", "motorcycle_left.png"):
-        shutil.copy(Path(skimage.data.__file__).with_name(name), folder)
+        shutil.copy(photograph(name), folder)
 
 
 def export_ours(settings: Settings, model: str, out: Path, weights: str = "int8") -> Sample:
