@@ -103,11 +103,8 @@ class Idefics3(VisionFamily):
 
 
 def position_ids(patches: int, trained: int) -> np.ndarray:
-    """The position embedding of each patch, as transformers 4.57 picks it.
-
-    It shrinks the coordinates by a millionth before it buckets them, so rows and columns count 0, 0, 1, 2 and so on.
-    """
-    buckets = np.floor(np.arange(patches) / patches * (1 - 1e-6) * trained).astype(np.int64)
+    """The position embedding of each patch: 0, 1, 2 and so on, where a tile has the size that was trained."""
+    buckets = np.arange(patches) * trained // patches
     return (buckets[:, None] * trained + buckets).ravel()
 
 
