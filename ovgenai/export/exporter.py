@@ -32,7 +32,7 @@ from ovgenai.families.registry import FAMILIES, TEXT_FAMILIES, VISION_FAMILIES, 
 from ovgenai.graphs.quantize import WeightFormat
 from ovgenai.graphs.split import split_decoder
 from ovgenai.graphs.surgery import number_nodes
-from ovgenai.package.manifest import DECODER, TEXT_DECODER, Package, graph_path, write_manifest
+from ovgenai.package.manifest import DECODER, GRAPH_REVISION, TEXT_DECODER, Package, graph_path, write_manifest
 from ovgenai.package.peft import PeftAdapter
 from ovgenai.package.staging import staged
 from ovgenai.settings import Settings
@@ -104,6 +104,7 @@ def _description(
     used += ["optimum-intel", "nncf"] if front.name == "optimum" else ["nncf"] if data else []
     others = [part.record for part in parts.sources if part is not source]
     return {
+        "graph_revision": GRAPH_REVISION,
         "family": front.family,
         "task": front.task,
         "frontend": front.name,

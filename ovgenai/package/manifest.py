@@ -13,6 +13,8 @@ from ovgenai.errors import ModelError, last_line
 from ovgenai.settings import Settings
 
 FORMAT_VERSION = 1
+GRAPH_REVISION = 2
+"""Raised when a fault in the saved graphs is mended, to tell the packages that still have it. See `faults.py`."""
 MANIFEST = "ovgenai.json"
 UNFINISHED = "ovgenai.unfinished"
 """Present in a package's folder from its first byte until its smoke run has passed."""
@@ -106,6 +108,10 @@ class Package:
     @property
     def task(self) -> str:
         return self.manifest.choice("task", *TASKS)
+
+    @property
+    def graph_revision(self) -> int:
+        return self.manifest.count("graph_revision", 1)
 
     @property
     def files(self) -> list[str]:

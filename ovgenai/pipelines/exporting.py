@@ -17,6 +17,7 @@ from ovgenai.export.calibration_data import CalibrationData
 from ovgenai.export.options import FOLDER_OPTIONS, ExportOptions
 from ovgenai.export.source import Source, find_source, folder_stamp, is_exported, is_package, is_unchanged, local_folder
 from ovgenai.package.cache import cache_folder
+from ovgenai.package.faults import known_fault, warn_of_fault
 from ovgenai.package.manifest import Package
 from ovgenai.package.staging import check_target
 from ovgenai.pipelines.calibration_prompts import calibration_prompts
@@ -72,6 +73,7 @@ def _open_exported(name: str, folder: Path, options: dict[str, Any]) -> Package:
     if not is_package(folder):
         return _open_optimum_folder(name, folder, options)
     package = Package.open(folder)
+    warn_of_fault(package)
     made_with = package.manifest.section("options").values
     for option, value in options.items():
         if value not in ("auto", made_with.get(option)):
@@ -107,6 +109,8 @@ def _current(target: Path) -> Package | None:
     """The cached package, unless the model, its adapter, its base, its calibration data or ovgenai has changed."""
     with suppress(ModelError, OSError):  # missing or damaged: made anew
         package = Package.open(target)
+        if known_fault(package):
+            return None
         data = package.manifest.section("options").get("calibrate", str, "")
         if data and folder_stamp(Path(data)) != package.manifest.section("calibration").get("revision", str):
             return None

@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from ovgenai.package.faults import warn_of_fault
 from ovgenai.package.manifest import MANIFEST, InMemory, Package
 from ovgenai.runtime.optimum_folder import OptimumFolder
 
@@ -13,5 +14,6 @@ def package_in_memory(folder: str | os.PathLike[str], graphs: InMemory) -> Packa
     folder = Path(folder)
     named = {name if "model" in name else f"{name}_model": graph for name, graph in graphs.items()}
     if (folder / MANIFEST).exists():
-        return replace(Package.describe(folder), in_memory=named)
+        warn_of_fault(package := Package.describe(folder))
+        return replace(package, in_memory=named)
     return OptimumFolder.wrap(folder, named)
