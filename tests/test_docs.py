@@ -5,7 +5,6 @@ import re
 import shlex
 import shutil
 import sys
-from importlib.util import find_spec
 from io import StringIO
 from pathlib import Path
 
@@ -80,8 +79,6 @@ def lay_out(text, checkpoint):
 @pytest.mark.parametrize("page", [page for page in PAGES if "```" in page.read_text("utf-8")], ids=lambda p: p.stem)
 def test_examples(page, checkpoint, cli, tmp_path, monkeypatch):
     code = "".join(re.findall(r"```.*?```", page.read_text("utf-8"), re.DOTALL))
-    if "Qwen3-TTS-12Hz" in code and not find_spec("qwen_tts"):
-        pytest.skip("needs qwen-tts")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("ovgenai.cli.flags.DEFAULT_NEW_TOKENS", 64)
     monkeypatch.setattr(sys, "stdin", StringIO())

@@ -3,7 +3,6 @@
 import json
 import shutil
 from functools import partial
-from importlib.util import find_spec
 
 import numpy as np
 import openai
@@ -14,11 +13,11 @@ from ovgenai.media.audio import open_audio
 from ovgenai.server.forms import Chat
 from ovgenai.server.tools import Tools
 from tests.server.chatting import PHOTO, asking, data_url
-from tests.support import sounds
+from tests.support import fourth, sounds
 from tests.support.families import scorers, whisper
 
 MODELS = {"eyes": "idefics3", "text": "llama", "ears": "whisper", "reranker": "bert", "clm": "clm", "kev": "kev"}
-MODELS |= {"voice": "qwen3_tts-custom"} if find_spec("qwen_tts") else {}
+MODELS |= {"voice": "qwen3_tts-custom"} if fourth.installed() else {}
 WEATHER = {"type": "object", "properties": {"city": {"$ref": "#/$defs/city"}}, "required": ["city"]}
 WEATHER |= {"additionalProperties": False, "$defs": {"city": {"enum": ["Oslo", "Lima"]}}}
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": WEATHER}}]

@@ -13,10 +13,8 @@ import ovgenai
 from ovgenai.families.qwen3_tts.predictor import drawn
 from ovgenai.graphs.ops import build_model, f32, i64, parameter
 from ovgenai.runtime.speech.pieces import pieces_of
-from tests.support import sounds
-from tests.support.families.qwen3_tts import RATE, VOICE, greedy, load
-
-pytest.importorskip("qwen_tts", reason="install it as the README says")
+from tests.support import fourth, sounds
+from tests.support.families.qwen3_tts import RATE, VOICE, greedy, speaker_embedding
 
 TEXT = "What is this? It is a red circle."
 LONG = "The quick brown fox jumps over the lazy dog, then waits by the river. " * 6
@@ -43,13 +41,13 @@ def assert_same(result, codes, samples):
 
 def test_cloning_equals_the_reference(checkpoint, base):
     folder, voice = checkpoint("qwen3_tts"), (VOICE, RATE)
-    expected = greedy(
-        folder, "generate_voice_clone", TEXT, "English", voice, x_vector_only_mode=True, max_new_tokens=81
+    expected = fourth.call(
+        greedy, folder, "generate_voice_clone", TEXT, "English", voice, x_vector_only_mode=True, max_new_tokens=81
     )
     assert len(expected[0]) == 80
     assert_same(base.generate(TEXT, voice=VOICE, language="en", do_sample=False, max_new_tokens=81), *expected)
-    vector = load(folder).model.extract_speaker_embedding(VOICE, RATE)
-    np.testing.assert_allclose(base.encode_voice(VOICE), vector, atol=1e-4 * float(vector.abs().max()))
+    vector = fourth.call(speaker_embedding, folder, VOICE)
+    np.testing.assert_allclose(base.encode_voice(VOICE), vector, atol=1e-4 * np.abs(vector).max())
 
 
 @pytest.mark.parametrize(
@@ -61,7 +59,7 @@ def test_cloning_equals_the_reference(checkpoint, base):
     ],
 )
 def test_named_speakers_equal_the_reference(checkpoint, custom, options):
-    expected = greedy(checkpoint("qwen3_tts-custom"), "generate_custom_voice", TEXT, **options)
+    expected = fourth.call(greedy, checkpoint("qwen3_tts-custom"), "generate_custom_voice", TEXT, **options)
     assert_same(custom.generate(TEXT, do_sample=False, **options), *expected)
 
 

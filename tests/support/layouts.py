@@ -11,6 +11,7 @@ import transformers as tf
 from safetensors.torch import load_file, save_file
 
 METADATA = {"format": "pt"}
+_GENERIC_TOKENIZER = "PreTrainedTokenizerFast"
 
 
 def write_json(path, content):
@@ -39,8 +40,44 @@ def rename_tensors(folder, renamed):
     write_tensors(folder, {renamed(name): tensor for name, tensor in read_tensors(folder).items()})
 
 
+def _fourth_rope(config):
+    rope = config.pop("rope_parameters", None)
+    if not rope or (rope.get("rope_type") == "axial" and config["model_type"] != "pixtral"):
+        return
+    if "full_attention" in rope:
+        config["rope_local_base_freq"], rope = rope["sliding_attention"]["rope_theta"], rope["full_attention"]
+    config |= {key: rope.pop(key) for key in ("rope_theta", "partial_rotary_factor") if key in rope}
+    if "original_max_position_embeddings" in config:  # Phi-3's states it there, and names the kind by the older key
+        rope = {key: value for key, value in rope.items() if key not in ("rope_type", *config)}
+    if config["model_type"] != "pixtral":
+        config["rope_scaling"] = rope if rope.keys() - {"rope_type"} else None
+
+
+def as_fourth(folder):
+    """As transformers 4 saves it, which is how nearly all checkpoints were released."""
+    with edited_json(folder / "config.json") as config:
+        for section in (config, config.get("text_config", {}), config.get("vision_config", {})):
+            _fourth_rope(section)
+        config["transformers_version"] = "4.57.6"
+        if "_pad_token_id" in config:
+            config["pad_token_id"] = config.pop("_pad_token_id")
+    with edited_json(folder / "tokenizer_config.json") as tokenizer:
+        tokenizer.pop("backend", None)
+        tokenizer["additional_special_tokens"] = tokenizer.pop("extra_special_tokens", [])
+        tokenizer["tokenizer_class"] = tokenizer["tokenizer_class"].replace("TokenizersBackend", _GENERIC_TOKENIZER)
+        special = {name: token for name, token in tokenizer.items() if name.endswith("_token") and token}
+        write_json(folder / "special_tokens_map.json", special)
+    if (folder / "processor_config.json").exists():
+        with edited_json(folder / "processor_config.json") as joined:
+            for kind, prefix in (("image_processor", ""), ("video_processor", "video_")):
+                if kind in joined:
+                    write_json(folder / f"{prefix}preprocessor_config.json", joined.pop(kind))
+    if config.get("vision_config", {}).get("model_type") in ("clip_vision_model", "siglip_vision_model"):
+        rename_tensors(folder, partial(re.sub, r"^vision_tower\.", "vision_tower.vision_model."))
+
+
 def nest_modules(folder):
-    """Tensors named after the modules of transformers 4.52 and later. That release itself saves the older names."""
+    """Tensors named after transformers' modules. It saves them under older names itself."""
 
     def renamed(name):
         name = name.replace("language_model.model.", "language_model.").replace("language_model.lm_head", "lm_head")
@@ -93,6 +130,7 @@ def without_defaults(values, defaults):
 
 def _qwen_released(folder):
     """As Qwen published them: a flat config, pixel limits without `size`, templates in JSON and no video file."""
+    as_fourth(folder)
     _rename_qwen(folder, "visual.", "model.")
     with edited_json(folder / "config.json") as config:
         defaults = tf.AutoConfig.for_model(config["model_type"]).to_dict()
@@ -105,7 +143,7 @@ def _qwen_released(folder):
             "rope_scaling": {"type": "mrope", "mrope_section": flat["rope_scaling"]["mrope_section"]},
             "sliding_window": 8,  # stated, but switched off: short here so that obeying it would show
             "use_sliding_window": False,
-            "tie_word_embeddings": config["text_config"].get("tie_word_embeddings", False),
+            "tie_word_embeddings": config["tie_word_embeddings"],
             "torch_dtype": config["dtype"],
             "transformers_version": "4.41.2",
             "vision_config": tower | {"in_chans": 3, "spatial_patch_size": config["vision_config"]["patch_size"]},
@@ -113,6 +151,7 @@ def _qwen_released(folder):
         config.clear()
         config |= {key: value for key, value in flat.items() if key not in ("dtype", "layer_types")}
     with edited_json(folder / "preprocessor_config.json") as processor:
+        processor |= {"min_pixels": processor["size"]["shortest_edge"], "max_pixels": processor["size"]["longest_edge"]}
         for key in [key for key in processor if key.startswith(("do_", "size", "resample", "rescale_factor"))]:
             del processor[key]
     template_in_json(folder)
@@ -120,12 +159,8 @@ def _qwen_released(folder):
 
 
 def _qwen_nested(folder):
-    """Tensors named after transformers' modules, and the decoder described in `text_config` alone."""
+    """Tensors named after transformers' modules."""
     _rename_qwen(folder, "model.visual.", "model.language_model.")
-    with edited_json(folder / "config.json") as config:
-        shared = {"architectures", "model_type", "dtype", "tie_word_embeddings"}
-        for key in config.keys() & config["text_config"].keys() - shared:
-            del config[key]
 
 
 def _gpt2_released(folder):
@@ -138,6 +173,7 @@ def _gpt2_released(folder):
 
 
 def _drop_defaults(folder):
+    as_fourth(folder)
     with edited_json(folder / "config.json") as config:
         kept = without_defaults(config, tf.AutoConfig.for_model(config["model_type"]).to_dict())
         kept["model_type"] = config["model_type"]
@@ -153,24 +189,12 @@ def _gemma_released(folder):
         config.pop("_sliding_window_pattern", None)
 
 
-def _fifth(folder):
-    """RoPE as transformers 5 writes it. Version 4 misreads this, so take the reference from the original."""
-    with edited_json(folder / "config.json") as config:
-        rope = config.pop("rope_scaling", None) or {}
-        rope |= {"rope_type": rope.get("rope_type", rope.get("type", "default"))}
-        rope |= {key: config.pop(key) for key in ("rope_theta", "partial_rotary_factor") if key in config}
-        rope |= {key: config[key] for key in ["original_max_position_embeddings"] if key in config}
-        if "rope_local_base_freq" in config:
-            local = {"rope_type": "default", "rope_theta": config.pop("rope_local_base_freq")}
-            rope = {"full_attention": rope, "sliding_attention": local}
-        config["rope_parameters"] = rope
-
-
-COMMON = {"bf16": partial(_cast, "bfloat16"), "f16": partial(_cast, "float16"), "sharded": _shard, "tied": _tie}
+COMMON = {"fourth": as_fourth}
+COMMON |= {"bf16": partial(_cast, "bfloat16"), "f16": partial(_cast, "float16"), "sharded": _shard, "tied": _tie}
 QWEN_VL = {"released": _qwen_released, "nested": _qwen_nested}
-TEXT = {"gpt2-released": _gpt2_released, "gemma-released": _gemma_released, "fifth": _fifth}
+TEXT = {"gpt2-released": _gpt2_released, "gemma-released": _gemma_released}
 LAYOUTS = COMMON | QWEN_VL | TEXT
-SAME_WEIGHTS = {"sharded", "released", "nested"}
+SAME_WEIGHTS = {"fourth", "sharded", "released", "nested"}
 
 
 def available(name):

@@ -45,7 +45,7 @@ class Tuned:
 
 
 def pictures(base):
-    return [PICTURE] if (base / "preprocessor_config.json").exists() else []
+    return [PICTURE] if any(base.glob("*processor_config.json")) else []
 
 
 def generate(pipe, **options):

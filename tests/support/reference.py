@@ -72,11 +72,10 @@ def load(checkpoint):
     auto_class = tf.AutoModelForImageTextToText if sees else tf.AutoModelForCausalLM
     model, report = auto_class.from_pretrained(checkpoint, dtype=torch.float32, output_loading_info=True, **options)
     assert not report["missing_keys"], f"transformers made up tensors that {checkpoint} lacks: {report}"
-    tokenizer = tf.AutoTokenizer.from_pretrained(checkpoint)
     if not sees:
-        return model, tokenizer
-    processor = tf.AutoProcessor.from_pretrained(checkpoint, use_fast=False)
-    processor.tokenizer = tokenizer  # `use_fast=False` also picks the slow tokenizer, which ignores tokenizer.json
+        return model, tf.AutoTokenizer.from_pretrained(checkpoint)
+    processor = tf.AutoProcessor.from_pretrained(checkpoint)
+    processor.image_processor = tf.AutoImageProcessor.from_pretrained(checkpoint, backend="pil")
     return model, processor
 
 
@@ -161,8 +160,7 @@ def image_features(checkpoint, image, **processor_options):
     model, processor = load(checkpoint)
     inputs = processor.image_processor([_pillow(image)], return_tensors="pt", **processor_options)
     inputs.pop("num_crops", None)
-    features = model.get_image_features(**inputs)
-    return torch.cat(list(features[0] if model.config.model_type == "qwen3_vl" else features)).numpy()
+    return torch.cat(list(model.get_image_features(**inputs).pooler_output)).numpy()
 
 
 def assert_same_tokens(ours, reference):

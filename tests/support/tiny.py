@@ -5,6 +5,7 @@ the dictionaries `vision` (the tower's config) and `processor` (the image proces
 `families/`.
 """
 
+from copy import deepcopy
 from functools import partial
 
 import torch
@@ -43,6 +44,7 @@ CELL = 28 * 28  # the pixels behind one of Qwen's visual tokens
 def decoder_config(tokenizer, **overrides):
     """The embedding table is padded beyond the tokenizer's ids, as released ones often are."""
     ids = {name: getattr(tokenizer, name) for name in ("bos_token_id", "eos_token_id", "pad_token_id")}
+    overrides = deepcopy(overrides)  # a config writes into its RoPE settings
     return DECODER | ids | {"vocab_size": (len(tokenizer) // 32 + 1) * 32} | overrides
 
 
@@ -66,6 +68,11 @@ def randomise(model, tokenizer, seed):
             weight.normal_(0, (1.6 if name.endswith(sharp) else 1) * inputs**-0.5, generator=generator)
     # Greedy decoding then picks neither control tokens nor padding rows, and answers have the length asked for.
     model.get_output_embeddings().weight[min(tokenizer.added_tokens_decoder) :] *= 0.1
+
+
+def named_tower(tower):
+    """A CLIP or SigLIP model under the name that its tensors have in checkpoints with the makers' own code."""
+    return torch.nn.ModuleDict({"vision_model": tower})
 
 
 def save(folder, auto_class, config, tokenizer, seed, also_stop=()):
@@ -140,14 +147,11 @@ def _qwen_vl(model_type, folder, *, vision=None, processor=None, seed=0, **overr
         tower |= {"out_hidden_size": text["hidden_size"], "window_size": 112, "fullatt_block_indexes": [1]}
     marks = {"image": "image_pad", "video": "video_pad", "vision_start": "vision_start", "vision_end": "vision_end"}
     ids = {f"{key}_token_id": tokenizer.convert_tokens_to_ids(f"<|{mark}|>") for key, mark in marks.items()}
-    # Saving would otherwise record the class in `text_config` alone.
-    text["architectures"] = [tf.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING[tf.CONFIG_MAPPING[model_type]].__name__]
     config = tf.AutoConfig.for_model(model_type, vision_config=tower | (vision or {}), **ids, **text)
     save(folder, tf.AutoModelForImageTextToText, config, tokenizer, seed, also_stop=["<|endoftext|>"])
 
     images = tf.Qwen2VLImageProcessor(**{"min_pixels": 4 * CELL, "max_pixels": 256 * CELL} | (processor or {}))
-    # Without a `size` of its own, the video processor writes the limits into a dictionary that its class shares.
-    videos = tf.Qwen2VLVideoProcessor(size={}, min_pixels=4 * CELL, max_pixels=64 * CELL)
+    videos = tf.Qwen2VLVideoProcessor(size={"shortest_edge": 4 * CELL, "longest_edge": 64 * CELL})
     processor_class(images, tokenizer, videos, chat_template=tokenizer.chat_template).save_pretrained(folder)
     return folder
 

@@ -37,6 +37,7 @@ def build(folder, *, seed=0, **overrides):
 
 def _released(folder):
     """As google/gemma-3-4b-it: most of the decoder's settings left to their defaults, and nulls for pan-and-scan."""
+    layouts.as_fourth(folder)
     layouts.template_in_json(folder)
     with layouts.edited_json(folder / "config.json") as config:
         text = layouts.without_defaults(config["text_config"], tf.Gemma3TextConfig().to_dict())

@@ -67,7 +67,7 @@ def _model(config):
     model = tf.GlmForCausalLM(config)
     tower = tf.SiglipVisionModel(tf.SiglipVisionConfig(**config.vision_config))
     adapter = Adapter(tower.config.hidden_size, config.hidden_size, config.intermediate_size)
-    model.model.vision = nn.ModuleDict({"vit": nn.ModuleDict({"model": tower}), "adapter": adapter})
+    model.model.vision = nn.ModuleDict({"vit": nn.ModuleDict({"model": tiny.named_tower(tower)}), "adapter": adapter})
     return model.eval()
 
 
@@ -81,7 +81,7 @@ def build(folder, *, seed=0, **overrides):
     )
     tiny.randomise(model := _model(config), tokenizer, seed)
     size = {"height": tiny.TILE, "width": tiny.TILE}
-    for part in (model, tokenizer, tf.MllamaImageProcessor(size=size, max_image_tiles=1, resample=3)):
+    for part in (model, tokenizer, tf.MllamaImageProcessorPil(size=size, max_image_tiles=1, resample=3)):
         part.save_pretrained(folder)
     return folder
 
@@ -92,19 +92,20 @@ class GlmEdgeV(reference.Assembled):
         tensors = load_file(Path(folder, "model.safetensors"))
         self.decoder.load_state_dict({"lm_head.weight": tensors["model.embed_tokens.weight"]} | tensors)
         self.tokenizer = tf.PreTrainedTokenizerFast.from_pretrained(folder)
-        self.processor = tf.MllamaImageProcessor.from_pretrained(folder)
+        self.processor = tf.MllamaImageProcessorPil.from_pretrained(folder)
 
     def features(self, image):
         vision, pixels = self.decoder.model.vision, self.processor(image, return_tensors="pt").pixel_values[0, 0]
-        return vision.adapter(vision.vit.model(pixels).last_hidden_state[0])
+        return vision.adapter(vision.vit.model.vision_model(pixels).last_hidden_state[0])
 
     def prompt(self, messages, images):
-        ids = self.tokenizer.apply_chat_template(messages, add_generation_prompt=True)
+        ids = self.tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
         return [-1 if index == self.decoder.config.boi_token_id else index for index in ids]
 
 
 def _released(folder):
     """As GLM-Edge is published: the template among the tokenizer's settings, and a tied head that is saved anyway."""
+    layouts.as_fourth(folder)
     layouts.template_in_json(folder)
     (folder / "chat_template.json").unlink()
     tensors = layouts.read_tensors(folder)

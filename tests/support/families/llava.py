@@ -74,6 +74,7 @@ def build(kind, folder, *, vocabulary=llama_2, chat=VICUNA, decoder="llama", vis
 
 
 def _without_defaults(folder):
+    layouts.as_fourth(folder)
     with layouts.edited_json(folder / "config.json") as config:
         for key in ("text_config", "vision_config"):
             kind = config[key]["model_type"]

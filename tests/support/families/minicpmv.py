@@ -76,7 +76,7 @@ class Network(nn.Module):
         self.llm = tf.AutoModelForCausalLM.from_config(self.config)
         tower = {key: config["vision_config"][key] for key in tiny.TOWER}
         tower["num_hidden_layers"] -= config["drop_vision_last_layer"]
-        self.vpm = tf.SiglipVisionModel(tf.SiglipVisionConfig(**tower, vision_use_head=False)).vision_model
+        self.vpm = tf.SiglipVisionModel(tf.SiglipVisionConfig(**tower, vision_use_head=False))
         self.resampler = Resampler(config["query_num"], config["hidden_size"], tower["hidden_size"])
         self.get_output_embeddings = self.llm.get_output_embeddings
 
@@ -170,7 +170,8 @@ def build(version, folder, *, seed=0, **overrides):
 
 
 def _released(folder):
-    """As openbmb's, which name code of their own. The tokenizer's files and the tensors have that form already."""
+    """As openbmb's, which name code of their own. The tensors have that form already."""
+    layouts.as_fourth(folder)
     with layouts.edited_json(folder / "config.json") as config:
         older = config["version"] == "2.5"
         config["vision_config"] |= {"model_type": "idefics2" if older else "siglip", "num_hidden_layers": 2}

@@ -62,7 +62,7 @@ def _model(text, tower):
     model = tf.Phi3ForCausalLM(tf.Phi3Config(**text))
     merged, hidden = 4 * tower["hidden_size"], text["hidden_size"]
     model.model.vision_embed_tokens = vision = nn.Module()
-    vision.img_processor = tf.CLIPVisionModel(tf.CLIPVisionConfig(**tower))
+    vision.img_processor = tiny.named_tower(tf.CLIPVisionModel(tf.CLIPVisionConfig(**tower)))
     vision.img_projection = nn.Sequential(nn.Linear(merged, hidden), nn.GELU(), nn.Linear(hidden, hidden))
     vision.glb_GN, vision.sub_GN = nn.Parameter(torch.zeros(1, 1, merged)), nn.Parameter(torch.zeros(1, 1, 1, merged))
     return model.eval()
@@ -115,7 +115,7 @@ class Phi3V(reference.Assembled):
         planes = pixels.permute(2, 0, 1)[None]
 
         def encoded(crop):
-            patches = vision.img_processor(crop, output_hidden_states=True).hidden_states[-2][0, 1:]
+            patches = vision.img_processor.vision_model(crop, output_hidden_states=True).hidden_states[-2][0, 1:]
             table = patches.unflatten(0, (math.isqrt(len(patches)), -1))
             return torch.cat([table[y::2, x::2] for y in (0, 1) for x in (0, 1)], 2)
 
@@ -145,6 +145,7 @@ class Phi3V(reference.Assembled):
 
 def _released(folder):
     """As Phi-3.5-vision-instruct: LongRoPE's first name, an idle window, and an end token that never comes."""
+    layouts.as_fourth(folder)
     layouts.template_in_json(folder)
     (folder / "chat_template.json").unlink()
     layouts.write_json(folder / "processor_config.json", {"processor_class": "Phi3VProcessor"})

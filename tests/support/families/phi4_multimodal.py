@@ -14,7 +14,7 @@ import transformers as tf
 from peft import LoraConfig, PeftModel
 from PIL import Image
 from safetensors.torch import load_file, save_file
-from transformers.models.phi4_multimodal import image_processing_phi4_multimodal_fast as fast
+from transformers.models.phi4_multimodal import image_processing_phi4_multimodal as processing
 
 from tests.support import layouts, reference, tiny, vocabularies
 
@@ -56,7 +56,7 @@ def build(folder, *, seed=2, **overrides):
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     size = {"height": tiny.TILE, "width": tiny.TILE}
-    images = tf.Phi4MultimodalImageProcessorFast(size=size, patch_size=tiny.TOWER["patch_size"], dynamic_hd=6)
+    images = tf.Phi4MultimodalImageProcessor(size=size, patch_size=tiny.TOWER["patch_size"], dynamic_hd=6)
     layouts.write_json(
         folder / "preprocessor_config.json", tf.Phi4MultimodalFeatureExtractor().to_dict() | images.to_dict()
     )
@@ -82,7 +82,7 @@ class Phi4Multimodal(reference.Assembled):
         # With SDPA, transformers' vision tower is causal whenever no patch is masked.
         self.model = tf.Phi4MultimodalForCausalLM.from_pretrained(folder, attn_implementation="eager")
         self.embedding, self.tokenizer = self.model.model.embed_tokens_extend, tf.AutoTokenizer.from_pretrained(folder)
-        self.images = tf.Phi4MultimodalImageProcessorFast.from_pretrained(folder)
+        self.images = tf.Phi4MultimodalImageProcessor.from_pretrained(folder)
         self.ears = tf.Phi4MultimodalFeatureExtractor.from_pretrained(folder)
         self.peft = PeftModel(self.model, LoraConfig.from_pretrained(Path(folder, "vision-lora")), "vision")
         self.peft.add_adapter("speech", LoraConfig.from_pretrained(Path(folder, "speech-lora")))
@@ -94,7 +94,7 @@ class Phi4Multimodal(reference.Assembled):
 
     def _pixels(self, images):
         """The inputs, and each picture's tokens: the processor's count has the released tower's size built in."""
-        with patch.object(fast, "F", SimpleNamespace(resize=_pillow_resize, pad=fast.F.pad)):
+        with patch.object(processing, "tvF", SimpleNamespace(resize=_pillow_resize, pad=processing.tvF.pad)):
             inputs = dict(self.images(images, return_tensors="pt"))
         side = self.images.size["height"] // self.images.patch_size // 2
         return inputs, [int(count) - 16 * 17 + side * (side + 1) for count in inputs.pop("num_img_tokens")]
@@ -204,6 +204,7 @@ def _released(folder):
             name = re.sub(pattern, replacement, name)
         return name
 
+    layouts.as_fourth(folder)
     tensors = {renamed(name): tensor for name, tensor in layouts.read_tensors(folder).items()}
     for mode in LORAS:
         factors = load_file(folder / f"{mode}-lora" / "adapter_model.safetensors")

@@ -42,6 +42,7 @@ def build(folder, *, merge, seed=0, **overrides):
 
 def _pixtral_released(folder):
     """As mistral-community/pixtral-12b: defaults are left out, among them the projector's bias."""
+    layouts.as_fourth(folder)
     layouts.template_in_json(folder)
     with layouts.edited_json(folder / "config.json") as config:
         del config["multimodal_projector_bias"]
@@ -52,6 +53,7 @@ def _pixtral_released(folder):
 
 def _mistral3_released(folder):
     """As Mistral-Small-3.1-24B-Instruct-2503: the image processor states the patch's size, not the cell's."""
+    layouts.as_fourth(folder)
     layouts.template_in_json(folder)
     with layouts.edited_json(folder / "config.json") as config:
         for section in (config, config["text_config"]):

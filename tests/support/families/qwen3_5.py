@@ -1,8 +1,11 @@
-"""Qwen3.5 in the layout of Qwen/Qwen3.5-4B-Base, and what transformers 5 computes with its text model."""
+"""Qwen3.5 in the layout of Qwen/Qwen3.5-4B-Base, and what transformers computes with its text model."""
+
+from unittest.mock import patch
 
 import torch
+import transformers as tf
 
-from tests.support import fifth, layouts
+from tests.support import layouts
 from tests.support.families import scorers
 
 TARGETS = [*scorers.TARGETS, "in_proj_qkv", "in_proj_z", "in_proj_a", "in_proj_b", "out_proj"]
@@ -78,33 +81,6 @@ _OTHER_PARTS = {
     "mtp.layers.0.self_attn.q_proj.weight": (384, HIDDEN),
 }
 
-_REFERENCE = """
-import sys
-sys.modules["sklearn"] = None  # transformers would spend two seconds importing it
-import peft, torch, transformers
-base, folder, targets = sys.argv[1], sys.argv[2], sys.argv[3:]
-config = transformers.AutoConfig.from_pretrained(base).text_config
-model, report = transformers.Qwen3_5ForCausalLM.from_pretrained(
-    base, config=config, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
-)
-assert not any(report.values()), report
-for layer in model.model.layers:  # transformers' chunked form is 30 times further from float64 than its plain one
-    if mixer := getattr(layer, "linear_attn", None):
-        mixer.chunk_gated_delta_rule = mixer.recurrent_gated_delta_rule
-
-@torch.no_grad()
-def states(model, rows):
-    return [model(input_ids=torch.tensor([row]), use_cache=False).last_hidden_state[0] for row in rows]
-
-rows, tuned_rows = torch.load(f"{folder}/rows")
-plain = states(model.model, rows)
-torch.manual_seed(0)
-lora = peft.LoraConfig(r=4, lora_alpha=8, target_modules=targets, init_lora_weights=False)
-tuned = peft.get_peft_model(model.model, lora).eval()
-tuned.save_pretrained(folder)
-torch.save((plain, states(tuned, tuned_rows)), f"{folder}/rows")
-"""
-
 
 def _random(name, form):
     if name.endswith("A_log"):  # from heads that remember a whole row to heads that forget at once
@@ -135,10 +111,27 @@ def write_base(folder, tokenizer):
     return folder
 
 
+@torch.no_grad()
 def tune_and_run(base, folder, rows, tuned_rows):
     """Saves a random LoRA in `folder`. Returns the hidden states of `rows` without it, and of `tuned_rows` with it."""
-    torch.save((rows, tuned_rows), folder / "rows")
-    fifth.run(_REFERENCE, base, folder, *TARGETS)
-    states = torch.load(folder / "rows")
-    (folder / "rows").unlink()
-    return states
+    import peft
+    from transformers.models.qwen3_5 import modeling_qwen3_5
+
+    def states(model, rows):
+        return [model(input_ids=torch.tensor([row]), use_cache=False).last_hidden_state[0] for row in rows]
+
+    config = tf.AutoConfig.from_pretrained(base).text_config
+    model, report = tf.Qwen3_5ForCausalLM.from_pretrained(
+        base, config=config, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
+    )
+    assert not any(report.values()), report
+    # transformers' chunked form is 30 times further from float64 than its plain one.
+    with patch.object(
+        modeling_qwen3_5, "torch_chunk_gated_delta_rule", modeling_qwen3_5.torch_recurrent_gated_delta_rule
+    ):
+        plain = states(model.model, rows)
+        torch.manual_seed(0)
+        lora = peft.LoraConfig(r=4, lora_alpha=8, target_modules=TARGETS, init_lora_weights=False)
+        tuned = peft.get_peft_model(model.model, lora).eval()
+        tuned.save_pretrained(folder)
+        return plain, states(tuned, tuned_rows)

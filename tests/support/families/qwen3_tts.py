@@ -1,4 +1,7 @@
-"""Random Qwen3-TTS checkpoints in the released layout, made and run by the makers' `qwen-tts`."""
+"""Random Qwen3-TTS checkpoints in the released layout, made and run by the makers' `qwen-tts`.
+
+That needs transformers 4, so its functions here go through `fourth.call`.
+"""
 
 import copy
 from functools import cache, partial
@@ -7,7 +10,7 @@ import numpy as np
 import torch
 from safetensors.torch import save_file
 
-from tests.support import layouts, vocabularies
+from tests.support import fourth, layouts, vocabularies
 
 RATE = 24000
 VOICE = (np.sin(np.arange(RATE) ** 1.4 / 300) * np.random.default_rng(0).uniform(0.1, 0.4, RATE)).astype(np.float32)
@@ -101,6 +104,10 @@ def load(folder):
     return qwen_tts.Qwen3TTSModel.from_pretrained(str(folder), dtype=torch.float32)
 
 
+def speaker_embedding(folder, samples):
+    return load(folder).model.extract_speaker_embedding(samples, RATE).numpy()
+
+
 def greedy(folder, method, *arguments, **options):
     """The reference's codes and samples."""
     tts, codes = load(folder), []
@@ -116,6 +123,6 @@ def greedy(folder, method, *arguments, **options):
 
 
 OTHERS = {
-    "qwen3_tts": partial(build, size="0b6", predictor={"hidden_size": 64}),
-    "qwen3_tts-custom": partial(build, kind="custom_voice"),
+    "qwen3_tts": partial(fourth.call, build, size="0b6", predictor={"hidden_size": 64}),
+    "qwen3_tts-custom": partial(fourth.call, build, kind="custom_voice"),
 }

@@ -29,6 +29,7 @@ def build(folder, *, seed=0, **overrides):
 
 def _released(folder):
     """As Qwen/Qwen3-VL-8B-Instruct: the processors state little but their sizes, and the template is in JSON."""
+    layouts.as_fourth(folder)
     layouts.template_in_json(folder)
     with layouts.edited_json(folder / "config.json") as config:
         for key in ("tie_word_embeddings", "pad_token_id"):

@@ -49,7 +49,7 @@ def pixel_values(image, processor, pads):
 
 def _model(text, tower):
     model, hidden = tf.LlamaForCausalLM(text), text.hidden_size
-    model.model.vision_tower = nn.ModuleDict({"vision_tower": tf.CLIPVisionModel(tower)})
+    model.model.vision_tower = nn.ModuleDict({"vision_tower": tiny.named_tower(tf.CLIPVisionModel(tower))})
     first, second = ([nn.Linear(size, hidden), nn.LayerNorm(hidden)] for size in (tower.hidden_size, hidden))
     model.model.mm_projector = nn.Sequential(*first, nn.GELU(), *second)
     return model.eval()
@@ -69,7 +69,7 @@ def build(folder, *, seed=0, **overrides):
     model.bfloat16().float().save_pretrained(folder)  # so that the released layout's bf16 loses nothing
     tokenizer.save_pretrained(folder)
     tower.save_pretrained(folder / VIT)
-    tf.CLIPImageProcessor(size=tiny.TILE, crop_size=tiny.TILE).save_pretrained(folder / VIT)
+    tf.CLIPImageProcessorPil(size=tiny.TILE, crop_size=tiny.TILE).save_pretrained(folder / VIT)
     with layouts.edited_json(folder / "config.json") as config:
         config |= SIGHT | {"mm_hidden_size": tower.hidden_size} | overrides
     return folder
@@ -82,12 +82,12 @@ class YiVL(reference.Assembled):
         self.decoder = _model(text, tf.CLIPVisionConfig.from_pretrained(folder / VIT))
         self.decoder.load_state_dict(load_file(folder / "model.safetensors"))
         self.tokenizer = tf.PreTrainedTokenizerFast.from_pretrained(folder)
-        self.processor = tf.CLIPImageProcessor.from_pretrained(folder / VIT)
+        self.processor = tf.CLIPImageProcessorPil.from_pretrained(folder / VIT)
 
     def features(self, image):
         config, body = self.config, self.decoder.model
         pixels = pixel_values(image, self.processor, config["image_aspect_ratio"] == "pad")
-        states = body.vision_tower.vision_tower(pixels, output_hidden_states=True).hidden_states
+        states = body.vision_tower.vision_tower.vision_model(pixels, output_hidden_states=True).hidden_states
         first = {"patch": 1, "cls_patch": 0}[config["mm_vision_select_feature"]]
         return body.mm_projector(states[config["mm_vision_select_layer"]][0, first:])
 
@@ -104,6 +104,7 @@ class YiVL(reference.Assembled):
 
 def _released(folder):
     """As 01-ai/Yi-VL-34B: pickled shards, a whole CLIP's config, and the chat template of another model."""
+    layouts.as_fourth(folder)
     tensors = {name: tensor.bfloat16() for name, tensor in layouts.read_tensors(folder).items()}
     tensors["model.vision_tower.vision_tower.vision_model.embeddings.position_ids"] = torch.arange(65).expand(1, -1)
     shards = {name: f"pytorch_model-{index % 2 + 1:05}-of-00002.bin" for index, name in enumerate(tensors)}

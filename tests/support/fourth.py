@@ -1,0 +1,91 @@
+"""The peers that need transformers 4, which cannot share a process with the 5 that is the reference.
+
+They are installed into a folder of their own, which goes first on a child process's path. Their other requirements,
+torch among them, are the test environment's. `python -m tests.support.fourth` installs them, and so does the first use.
+"""
+
+import atexit
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+import traceback
+import zlib
+from functools import cache
+
+import pytest
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from tests.support.paths import ROOT
+
+PACKAGES = (
+    *("transformers==4.57.6", "huggingface_hub==0.36.2", "tokenizers==0.22.2"),
+    *("optimum==2.3.1", "optimum-intel==2.4.0"),
+    *("qwen-tts==0.1.1", "torchaudio==2.11.1"),
+)
+
+
+def install():
+    folder = user_cache_path("ovgenai-tests", ensure_exists=True) / f"fourth-{zlib.crc32(repr(PACKAGES).encode()):08x}"
+    with FileLock(folder.with_suffix(".lock")):
+        if not folder.exists():
+            partial = folder.with_suffix(".partial")
+            shutil.rmtree(partial, ignore_errors=True)
+            options = ["--quiet", "--no-deps", "--no-compile", "--target", partial]
+            subprocess.run([sys.executable, "-m", "pip", "install", *options, *PACKAGES], check=True)
+            partial.rename(folder)
+    return folder
+
+
+@cache
+def installed():
+    try:
+        return install()
+    except subprocess.CalledProcessError:
+        return None
+
+
+def folder():
+    """Where they cannot be installed, the test that asks is skipped."""
+    return installed() or pytest.skip("needs transformers 4 and its peers: run `python -m tests.support.fourth`")
+
+
+def environment():
+    return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (folder(), ROOT))), "HF_HUB_OFFLINE": "1"}
+
+
+@cache
+def _server():
+    command = [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()"]
+    server = subprocess.Popen(command, env=environment(), stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    atexit.register(server.communicate)
+    return server
+
+
+def _serve():
+    with os.fdopen(os.dup(1), "wb") as replies:
+        os.dup2(2, 1)
+        while sys.stdin.buffer.peek(1):
+            function, arguments, options = pickle.load(sys.stdin.buffer)
+            try:
+                reply = function(*arguments, **options), None
+            except Exception:
+                reply = None, traceback.format_exc()
+            pickle.dump(reply, replies)
+            replies.flush()
+
+
+def call(function, *arguments, **options):
+    """The result of a module's function under transformers 4. One process serves all calls, since it starts slowly."""
+    server = _server()
+    pickle.dump((function, arguments, options), server.stdin)
+    server.stdin.flush()
+    result, failure = pickle.load(server.stdout)
+    assert not failure, failure
+    return result
+
+
+if __name__ == "__main__":
+    install()
