@@ -24,6 +24,7 @@ from benchmarks import (
 )
 from benchmarks.harness import Settings
 from benchmarks.processes import ChildError
+from benchmarks.question_sets import LABELLED
 
 USUAL = picture_cases.CASES | text_cases.CASES | {"machine": machine.machine} | export_cases.CASES | media_cases.CASES
 USUAL |= speech_cases.CASES | ranking_cases.CASES | {"invoices": invoices.invoices}
@@ -37,7 +38,9 @@ def _arguments() -> argparse.Namespace:
     add("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)} (default: all but accuracy)")
     add("--work", type=Path, default=work, metavar="DIR", help="models kept between runs (default: %(default)s)")
     add("--repeats", type=int, default=2, metavar="N", help="timed runs of each contender (default: %(default)s)")
-    add("--questions", type=int, default=100, metavar="N", help="for accuracy (default: %(default)s)")
+    add("--questions", type=int, default=100, metavar="N", help="of each set, for accuracy (default: %(default)s)")
+    add("--data", type=Path, metavar="DIR", help="for accuracy: a folder with labelled charts/, receipts/ and speech/")
+    add("--sides", nargs="*", choices=accuracy.SIDES, default=accuracy.SIDES, help="for accuracy: who answers")
     add("--python", default=sys.executable, help="the interpreter for our side, such as one without torch")
     add(
         "--results", type=Path, default=report.RESULTS, metavar="FILE", help="another file, with its own page beside it"
@@ -52,6 +55,8 @@ def _arguments() -> argparse.Namespace:
         parser.error(f"--results: {args.results} must be a .json file in a folder that exists")
     if args.report_only and (args.cases or not args.results.exists()):
         parser.error(f"--report-only takes no cases, and needs {args.results} to exist")
+    if args.data and (absent := [name for name in LABELLED if not (args.data / name).is_dir()]):
+        parser.error(f"--data: {args.data} has no folder {absent[0]}/")
     if not (python := shutil.which(args.python)):
         parser.error(f"--python: {args.python} is not an executable")
     args.python = os.path.abspath(python)  # Following the link would leave its virtual environment.
@@ -63,7 +68,8 @@ def main() -> int:
     if args.report_only:
         page.write(args.results)
         return 0
-    settings = Settings(args.work.resolve(), args.repeats, args.python, args.questions)
+    data = args.data and args.data.resolve()
+    settings = Settings(args.work.resolve(), args.repeats, args.python, args.questions, data, tuple(args.sides))
     settings.work.mkdir(parents=True, exist_ok=True)
     try:
         peers.install_missing()

@@ -1,103 +1,119 @@
-"""Questions with known answers: drawn ones, and a few model-labelled ones about scikit-image's sample photographs."""
+"""How often each side is right: on drawn questions, and on charts, receipts and speech that people labelled.
+
+Answers are saved as they come, so a run can be stopped and continued. Delete `answers/` in the work folder to start
+again. Each side is scored on the questions that it has answered.
+"""
 
 import json
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
-from benchmarks import models
-from benchmarks.harness import Settings, started
-from benchmarks.names import CALIBRATED, EXACT, F32, OURS, REFERENCE
+from benchmarks import models, question_sets
+from benchmarks.harness import Settings
+from benchmarks.names import OURS, REFERENCE, TRANSFORMERS
+from benchmarks.processes import Sample, Worker
+from benchmarks.question_sets import CHARTS, RECEIPTS, SPEECH, Question
 from benchmarks.report import Record, Result, Results
-from tests.support import questions
 
-_SIDES = {OURS: ("auto", "auto"), EXACT: ("f32", "reference"), CALIBRATED: ("calibrated", "auto")}
-"""Their weights and their detail."""
-_PHOTOGRAPHS = [
-    ("chelsea.png", "What animal is this? Answer with one word.", "cat"),
-    ("astronaut.png", "What color is the suit? Answer with one word.", "orange"),
-    ("astronaut.png", "What is behind the person on the left? Answer with one word.", "flag"),
-    ("coffee.png", "What utensil is on the saucer? Answer with one word.", "spoon"),
-    ("rocket.jpg", "What is standing between the towers? Answer with one word.", "rocket"),
-    ("camera.png", "What is the camera standing on? Answer with one word.", "tripod"),
-    ("motorcycle_left.png", "What vehicle is this? Answer with one word.", "motorcycle"),
-    ("motorcycle_left.png", "What color is the motorcycle? Answer with one word.", "red"),
-]
+SIDES = {"defaults": OURS, "reference": REFERENCE, "transformers": TRANSFORMERS}
+"""By the names that `--sides` takes."""
+
+Answers = dict[str, dict[str, Sample]]
+"""By side, and then by the key of the question."""
 
 
-@dataclass(frozen=True)
-class Question:
-    kind: str
-    image: Path
-    text: str
-    answer: str
-
-    def is_right(self, reply: str) -> bool:
-        return questions.correct(reply, self.answer)
+def _log(settings: Settings, side: str) -> Path:
+    (folder := settings.work / "answers").mkdir(exist_ok=True)
+    return folder / f"{side}.jsonl"
 
 
-def drawn(folder: Path, count: int) -> list[Question]:
-    rows = questions.write(folder, seed=0, count=count)
-    return [Question(row["kind"], folder / row["image"], row["question"], row["answer"]) for row in rows]
+def _saved(settings: Settings) -> Answers:
+    logs = {side: _log(settings, side) for side in SIDES}
+    rows = {side: question_sets.read_rows(log) if log.exists() else [] for side, log in logs.items()}
+    return {side: {row["key"]: row for row in rows[side]} for side in SIDES}
 
 
-def photographs() -> list[Question]:
-    return [Question("photo", models.photograph(name), text, answer) for name, text, answer in _PHOTOGRAPHS]
+def _answer(
+    settings: Settings,
+    sides: list[str],
+    start: Callable[[], models.Starter],
+    jobs: dict[str, Callable[[Worker, str], Sample]],
+) -> None:
+    """One worker serves all of `sides`, so that a picture which they see alike is encoded once."""
+    saved = _saved(settings)
+    sides = [side for side in sides if side in settings.sides]
+    if not (pending := [(key, side) for key in jobs for side in sides if key not in saved[side]]):
+        return
+    with start()() as worker:
+        for number, (key, side) in enumerate(pending, 1):
+            print(f"  {SIDES[side]}, answer {number} of {len(pending)}", file=sys.stderr)
+            sample = jobs[key](worker, side)
+            row = {"key": key, "answer": sample["answer"], "prompt_tokens": sample.get("prompt_tokens")}
+            with _log(settings, side).open("a", encoding="utf-8") as log:
+                print(json.dumps(row), file=log)
 
 
-def _is_lost(answer: Record) -> bool:
-    """Wrong with the defaults alone."""
-    ours, exact = (questions.correct(answer[side], answer["expected"]) for side in (OURS, EXACT))
-    return exact and not ours
+def _key(question: Question) -> str:
+    return f"{question.kind}/{question.image.name}: {question.text}"
 
 
-def _score(answers: list[Record]) -> Result:
-    """By kind of question: how many were asked, and how many each side got right."""
-    kinds: dict[str, Record] = {}
-    for answer in answers:
-        for kind in (answer["kind"], "all"):
-            counts = kinds.setdefault(kind, dict.fromkeys(("asked", *_SIDES), 0))
-            counts["asked"] += 1
-            for side in _SIDES:
-                counts[side] += questions.correct(answer[side], answer["expected"])
-    retried = [answer for answer in answers if F32 in answer]
-    lost = {side: sum(questions.correct(each[side], each["expected"]) for each in retried) for side in (F32, REFERENCE)}
-    facts = {"kinds": dict(sorted(kinds.items())), "lost": {"asked": len(retried), **lost}}
-    return Result("SmolVLM-256M on drawn questions", facts=facts)
+def _ask(question: Question, worker: Worker, side: str) -> Sample:
+    options = {"defaults": {}, "reference": {"detail": "reference"}, "transformers": {"reuse": True}}[side]
+    return worker.ask(question.text, [question.image], question.max_new_tokens, **options)
+
+
+def _question_sets(settings: Settings) -> Iterator[tuple[list[Question], bool]]:
+    """Each with whether transformers answers it too."""
+    if settings.data:
+        yield question_sets.receipts(settings.data), True
+        yield question_sets.charts(settings.data)[: settings.questions], True
+    yield question_sets.drawn(settings.work / "questions", settings.questions), False
+
+
+def _marks(questions: list[Question], saved: Answers) -> Record:
+    """For each side, a 1 or a 0 for each question in turn, as far as it has answered."""
+    scores: Record = {}
+    for kind in dict.fromkeys(question.kind for question in questions):
+        for side, name in SIDES.items():
+            rows = [
+                (each, saved[side][_key(each)]) for each in questions if each.kind == kind and _key(each) in saved[side]
+            ]
+            if rows:
+                scores.setdefault(kind, {})[name] = {
+                    "marks": "".join(str(int(question.is_right(row["answer"]))) for question, row in rows),
+                    "prompt_tokens": round(sum(row["prompt_tokens"] for _, row in rows) / len(rows)),
+                }
+    return scores
+
+
+def _word_errors(settings: Settings) -> Record:
+    assert settings.data
+    said = {f"{SPEECH}/{path.name}": (path, text) for path, text in question_sets.recordings(settings.data)}
+    jobs = {key: partial(_transcribe, path) for key, (path, _) in said.items()}
+    folder = models.checkpoint(settings, models.WHISPER)
+    theirs = partial(Worker, sys.executable, "hugging_face_whisper", folder=folder)
+    _answer(settings, ["defaults"], partial(models.ours, settings, models.WHISPER), jobs)
+    _answer(settings, ["transformers"], lambda: theirs, jobs)
+    return {
+        SIDES[side]: question_sets.word_errors(folder, [(rows[key]["answer"], text) for key, (_, text) in said.items()])
+        for side, rows in _saved(settings).items()
+        if rows.keys() >= said.keys()
+    }
+
+
+def _transcribe(path: Path, worker: Worker, _: str) -> Sample:
+    return worker.call("transcribe_as_usual", path=path)
 
 
 def accuracy(settings: Settings) -> Results:
-    """Goes on from the answers that earlier runs saved, and reports after each question.
-
-    The defaults differ in their weights and in their tiles. A question that they lose is asked with each change alone.
-    """
-    log = settings.work / "accuracy.jsonl"
-    answers = [json.loads(line) for line in log.read_bytes().splitlines()] if log.exists() else []
-    if answers:
-        print(f"  {len(answers)} questions are answered in {log}; delete it to start again", file=sys.stderr)
-        yield "accuracy", _score(answers)
-    asked = drawn(settings.work / "questions", max(settings.questions, len(answers)))
-    answers += [{"kind": question.kind, "expected": question.answer} for question in asked[len(answers) :]]
-
-    def ask(sides: dict[str, tuple[str, str]], wanted: Callable[[Record], bool]) -> Results:
-        if not (pending := [index for index, answer in enumerate(answers) if wanted(answer)]):
-            return
-        starters = {
-            side: models.ours(
-                settings, models.SMOLVLM, form, load={"precision": "f32"} if form == "f32" else {}, detail=detail
-            )
-            for side, (form, detail) in sides.items()
-        }
-        with started(starters) as workers:
-            for index in pending:
-                print(f"  question {index + 1} of {len(asked)}", file=sys.stderr)
-                for side, worker in workers.items():
-                    answers[index][side] = worker.ask(asked[index].text, [asked[index].image], 16)["answer"]
-                done = [answer for answer in answers if OURS in answer]
-                log.write_text("".join(json.dumps(answer) + "\n" for answer in done), encoding="utf-8")
-                yield "accuracy", _score(done)
-
-    yield from ask(_SIDES, lambda answer: OURS not in answer)
-    halves = {F32: ("f32", "auto"), REFERENCE: ("auto", "reference")}
-    yield from ask(halves, lambda answer: _is_lost(answer) and F32 not in answer)
+    asked = []
+    for questions, is_labelled in _question_sets(settings):
+        jobs = {_key(question): partial(_ask, question) for question in questions}
+        _answer(settings, ["reference", "defaults"], partial(models.ours, settings, models.SMOLVLM), jobs)
+        if is_labelled:
+            _answer(settings, ["transformers"], partial(models.transformers, settings, models.SMOLVLM), jobs)
+        asked += questions
+    facts = {"kinds": _marks(asked, _saved(settings)), SPEECH: _word_errors(settings) if settings.data else {}}
+    yield "accuracy", Result(f"SmolVLM-256M on {CHARTS}, {RECEIPTS} and drawn questions; whisper-base", facts=facts)

@@ -18,6 +18,10 @@ class Settings:
     python: str
     """Our side's interpreter. Peers run in the harness's own."""
     questions: int = 100
+    data: Path | None = None
+    """The labelled charts, receipts and speech."""
+    sides: tuple[str, ...] = ()
+    """Those whose accuracy is measured."""
 
 
 def interleave(

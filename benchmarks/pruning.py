@@ -12,7 +12,7 @@ from unittest.mock import patch
 import numpy as np
 
 import ovgenai
-from benchmarks import accuracy, page, report, tables
+from benchmarks import page, question_sets, report, tables
 from benchmarks.models import SMOLVLM
 
 SETTINGS = [(0, "none"), *((percent, method) for percent in (25, 50, 75) for method in ("CDPruner", "random"))]
@@ -37,7 +37,7 @@ def main() -> None:
     right: dict[tuple[int, str], Counter[str]] = defaultdict(Counter)
     seconds: dict[tuple[int, str], float] = defaultdict(float)
     with tempfile.TemporaryDirectory() as folder:
-        asked, encoding = accuracy.drawn(Path(folder), args.count) + accuracy.photographs(), 0.0
+        asked, encoding = question_sets.drawn(Path(folder), args.count) + question_sets.photographs(), 0.0
         for question in asked:
             start = time.perf_counter()
             seen = pipe.encode_image(question.image)

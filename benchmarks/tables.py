@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from benchmarks.names import CALIBRATED, EXACT, F32, NO_LOOKUP, OURS, REFERENCE
+from benchmarks.names import NO_LOOKUP, OURS, REFERENCE, TRANSFORMERS
+from benchmarks.question_sets import CHARTS, DRAWN, RECEIPTS, SPEECH
 from benchmarks.report import METRICS, Record
 from benchmarks.targets import ACCURACY_POINTS, LESS_WORK, TARGETS, ratio
 
@@ -12,6 +13,7 @@ _UNITS = {"seconds": "s", "token_ms": "ms a token", "tokens_per_second": "tokens
 _UNITS |= {"frames_per_second": "frames/s"}
 _COUNTS = ("prompt_tokens", "tiles")
 _ANSWER_LENGTH = 70
+_SETS = {"Charts, relaxed accuracy": [CHARTS], "Receipts, right fields": [RECEIPTS], "Drawn questions": DRAWN}
 
 
 def markdown(rows: Sequence[Sequence[str]]) -> str:
@@ -23,11 +25,19 @@ def _number(value: float) -> str:
     return f"{value:.0f}" if value >= 99.95 or value == 0 else f"{value:#.3g}"
 
 
-def _accuracy_of(cases: Cases, kind: str) -> str:
-    if not (counts := cases.get("accuracy", {}).get("kinds", {}).get(kind)):
-        return _UNMEASURED
-    asked = "clean pages" if kind == "page" else "questions"
-    return f"{counts[OURS]} of {counts['asked']} {asked}, against {counts[EXACT]}"
+def _marks(cases: Cases, kinds: Sequence[str], side: str) -> str:
+    """A 1 or a 0 for each answer."""
+    scores = cases.get("accuracy", {}).get("kinds", {})
+    return "".join(scores.get(kind, {}).get(side, {}).get("marks", "") for kind in kinds)
+
+
+def _right(marks: str) -> str:
+    return f"{marks.count('1')} of {len(marks)}" if marks else _UNMEASURED
+
+
+def _accuracy_of(cases: Cases, kinds: Sequence[str]) -> str:
+    ours, reference = (_marks(cases, kinds, side) for side in (OURS, REFERENCE))
+    return f"{_right(ours)}, against {reference.count('1')}" if ours and len(ours) == len(reference) else _UNMEASURED
 
 
 def targets(cases: Cases, *, less_work: bool) -> str:
@@ -44,23 +54,29 @@ def targets(cases: Cases, *, less_work: bool) -> str:
 
 
 def accuracy(cases: Cases) -> str:
-    if "accuracy" not in cases:
-        return "Not measured."
-    kinds = dict(cases["accuracy"]["kinds"])
-    kinds["all"] = total = kinds.pop("all")
-    rows = [[kind, *(str(counts[key]) for key in ("asked", OURS, EXACT, CALIBRATED))] for kind, counts in kinds.items()]
-    points = 100 * (total[OURS] - total[EXACT]) / total["asked"]
-    verdict = "met" if points >= -ACCURACY_POINTS else "**missed**"
-    header = ["Kind", "Asked", "Right with the defaults", "In f32 at reference detail", "Calibrated, at default detail"]
-    table = markdown([header, *rows])
-    target = f"The target, to lose at most {ACCURACY_POINTS}, is {verdict}."
-    text = f"{table}\n\nThe defaults differ by {points:+.1f} points. {target}"
-    if (lost := cases["accuracy"].get("lost")) and lost["asked"]:
-        text += (
-            f"\nOf the {lost['asked']} questions that only the defaults get wrong, f32 with the default tiles gets "
-            f"{lost[F32]} right, and the default weights at reference detail get {lost[REFERENCE]}."
-        )
-    return text
+    """Where transformers has answered only the first questions of a set, a further row compares on those."""
+    rows, verdicts = [["Set", "Defaults", "`--detail reference`", "transformers f32"]], []
+    for name, kinds in _SETS.items():
+        ours, reference, theirs = (_marks(cases, kinds, side) for side in (OURS, REFERENCE, TRANSFORMERS))
+        if is_partial := 0 < len(theirs) < len(ours):
+            first = [
+                f"The first {len(theirs)} of those",
+                *(_right(marks[: len(theirs)]) for marks in (ours, reference)),
+            ]
+        rows.append([name, _right(ours), _right(reference), _right("" if is_partial else theirs)])
+        rows += [[*first, _right(theirs)]] if is_partial else []
+        if ours and len(ours) == len(reference):
+            verdicts.append(100 * (reference.count("1") - ours.count("1")) / len(ours))
+    if heard := cases.get("accuracy", {}).get(SPEECH):
+        rates = {side: f"{each['errors'] / each['words']:.1%} of {each['words']} words" for side, each in heard.items()}
+        rows.append(["Speech, word error rate", rates.get(OURS, _UNMEASURED), "", rates.get(TRANSFORMERS, _UNMEASURED)])
+    if not verdicts:
+        return markdown(rows)
+    verdict = "met" if max(verdicts) <= ACCURACY_POINTS else "**missed**"
+    return (
+        f"{markdown(rows)}\n\nOn no set do the defaults lose more than {max(0, *verdicts):.1f} points to reference "
+        f"detail. The target of {ACCURACY_POINTS} is {verdict}."
+    )
 
 
 def limits(cases: Cases) -> str:

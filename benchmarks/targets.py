@@ -19,16 +19,17 @@ from benchmarks.names import (
     THEIR_GRAPHS,
     TRANSFORMERS,
 )
+from benchmarks.question_sets import DRAWN
 from benchmarks.report import Record
 
 ACCURACY_POINTS = 2
 """How much the defaults may lose."""
 LESS_WORK = {
-    ("first-token", OURS): "all",
-    ("cold-start", OURS): "all",
-    ("second-question", OURS): "all",
-    ("page", OURS): "page",
-    ("page", NOISY): "page",
+    ("first-token", OURS): DRAWN,
+    ("cold-start", OURS): DRAWN,
+    ("second-question", OURS): DRAWN,
+    ("page", OURS): ["page"],
+    ("page", NOISY): ["page"],
 }
 """The cases and contenders that see fewer tiles than their peers, with the kind of question that shows the cost."""
 

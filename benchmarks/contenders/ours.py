@@ -35,6 +35,9 @@ class Ours:
             "answer": str(self._pipe.generate(path, language="en", return_timestamps=True, fallback_temperatures=()))
         }
 
+    def transcribe_as_usual(self, path: str) -> Figures:
+        return {"answer": str(self._pipe.generate(path))}
+
     def speak(self, text: str, voice: str, frames: int) -> Figures:
         def chunks() -> Iterator[Any]:
             yield from self._pipe.stream(text, voice=voice, language="en", max_new_tokens=frames + 1)

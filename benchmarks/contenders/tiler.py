@@ -24,7 +24,7 @@ class Preprocessing:
 
     def tile(self, height: int, width: int, calls: int) -> Figures:
         frames = np.random.default_rng(0).integers(0, 256, (1, height, width, 3), np.uint8)
-        plan = self._sight.pictures.plan(Size(height, width), "auto")
+        plan = self._sight.pictures.plan(Size(height, width), "native")
         times = timeit.repeat(lambda: self._tiler.tiles(frames, plan, is_video=False), number=1, repeat=calls)
         return {"seconds": statistics.median(times), "tiles": len(plan.tiles)}
 
