@@ -52,6 +52,7 @@ def _as_text(report: dict[str, Any]) -> str:
         steps = " -> ".join([picture["size"], *picture["resized"]])
         frames = f"{picture['frames']} frames, " if picture["frames"] > 1 else ""
         lines += ["", f"{picture['name']}: {steps}, {frames}{tiles}, {picture['visual_tokens']} visual tokens"]
+        lines.append("  {:<13} {detail}: {reason}".format("detail", **picture))
     if len(report["pictures"]) > 1:
         lines += ["", f"In all: {sum(picture['visual_tokens'] for picture in report['pictures'])} visual tokens"]
     for recording in report["recordings"]:

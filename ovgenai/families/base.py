@@ -20,7 +20,8 @@ from ovgenai.media.images import Size
 from ovgenai.package.manifest import GENERATION, DecoderFacts
 from ovgenai.settings import Settings
 
-DETAILS = ("auto", "reference", "low")
+DETAILS = ("auto", "reference", "native", "low")
+"""A family plans the last three. `auto` is `reference` for small print and `native` otherwise."""
 
 
 class Blueprint(ABC):

@@ -75,7 +75,7 @@ class Idefics3(VisionFamily):
         side, longest = self._side, self._longest
         if detail == "low":
             longest = side
-        elif detail == "auto":
+        elif detail == "native":
             longest = min(longest, side * max(1, math.floor(max(size) / side + 0.5)))
         plan = self._plan(with_longest_side(size, longest) if self._resizes or detail == "low" else size)
         while budget is not None and plan.tokens > budget and len(plan.tiles) > 1:

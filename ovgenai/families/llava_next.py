@@ -40,7 +40,7 @@ class LlavaNext(Llava):
     def plan(self, size: Size, detail: str, budget: int | None = None) -> Plan:
         best, *others = sorted(self._canvases, key=lambda canvas: _loss(size, canvas))
         enlarges = max(size) <= self._tower.side and best != self._square
-        if detail == "reference" or (detail == "auto" and not enlarges):
+        if detail == "reference" or (detail == "native" and not enlarges):
             # In place of the best canvas, only one that shows more than the overview is worth its tokens.
             for canvas in [best, *(canvas for canvas in others if max(_fitted(size, canvas)) > self._tower.side)]:
                 plan = self._tiled(size, canvas)

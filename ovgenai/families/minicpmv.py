@@ -53,7 +53,7 @@ class MiniCPMV(VisionFamily):
         return self._encoder.build(weights, hidden_size)
 
     def plan(self, size: Size, detail: str, budget: int | None = None) -> Plan:
-        most = {"low": 1, "auto": math.floor(self._squares(size) + 0.5)}.get(detail, self._most)
+        most = {"low": 1, "native": math.floor(self._squares(size) + 0.5)}.get(detail, self._most)
         if budget is not None:
             most = min(most, budget // self._encoder.queries - 1)
         if math.prod(grid := self._grid(size, self._most)) > most:

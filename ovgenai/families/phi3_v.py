@@ -93,7 +93,7 @@ class Phi3V(VisionFamily):
         along, aspect = 1, max(size) / min(size)
         while detail != "low" and (along + 1) * math.ceil((along + 1) / aspect) <= self._most_crops:
             along += 1
-        if detail == "auto":
+        if detail == "native":
             along = min(along, max(1, math.floor(max(size) / self._tower.side + 0.5)))
         plan = self._plan(size, along)
         while budget is not None and plan.tokens > budget and along > 1:

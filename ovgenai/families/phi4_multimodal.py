@@ -131,7 +131,7 @@ class Phi4Multimodal(VisionFamily):
         return x
 
     def plan(self, size: Size, detail: str, budget: int | None = None) -> Plan:
-        """The reference never adds crops that the picture's pixels do not reach into, so `auto` is the same."""
+        """The reference never adds crops that the picture's pixels do not reach into, so `native` is the same."""
         counts = self._crops(size, 1 if detail == "low" else self._most_crops)
         plan = self._plan(size, counts)
         while budget is not None and plan.tokens > budget and math.prod(counts) > 1:

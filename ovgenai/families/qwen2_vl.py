@@ -26,6 +26,8 @@ MAX_ASPECT = 200
 
 _VISION_DEFAULTS = {"depth": 32, "num_heads": 16, "patch_size": 14, "spatial_merge_size": 2, "temporal_patch_size": 2}
 _EPS = 1e-6
+_LOW_DETAIL_TOKENS = 128
+"""About 420x240 pixels: enough for what a photograph shows, and for a headline."""
 
 
 class Qwen2VL(VisionFamily):
@@ -167,8 +169,7 @@ def pixel_limits(processor: Settings, least: int, most: int) -> tuple[int, int]:
 
 def _plan(size: Size, patches: MergedPatches, pixels: tuple[int, int], detail: str, budget: int | None) -> Plan:
     if detail == "low":
-        cheapest = max(1, pixels[0] // patches.cell**2)
-        budget = cheapest if budget is None else min(budget, cheapest)
+        budget = _LOW_DETAIL_TOKENS if budget is None else min(budget, _LOW_DETAIL_TOKENS)
     return patches.plan(size, smart_grid(size, patches.cell, *pixels), budget)
 
 

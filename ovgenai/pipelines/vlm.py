@@ -107,7 +107,7 @@ class VLMPipeline(Pipeline):
     ) -> list[MediaCost]:
         """What `generate` would make of these pictures, `videos` and `audios`, without running the model."""
         config, media = self._configure(generation_config, {"images": images, **options})
-        return media_costs(self._model.sight, media, config.max_visual_tokens)
+        return media_costs(self._model.sight, media, config.max_visual_tokens, self._model.device_room)
 
     def encode_image(
         self,
@@ -124,7 +124,7 @@ class VLMPipeline(Pipeline):
         options: dict[str, Any] = {"images": [image], "detail": detail, "max_visual_tokens": max_visual_tokens}
         options |= {"pages": pages, "pan_and_scan": pan_and_scan, "rotate": rotate, "crop": crop}
         model, (config, media) = self._model, self._configure(None, options)
-        item, *others = plan_media(model.vision.sight, media, max_visual_tokens)
+        item, *others = plan_media(model.vision.sight, media, max_visual_tokens, model.device_room)
         if others:
             raise InputError(f"encode_image takes one picture, not {1 + len(others)}. For a document, set pages.")
         [rows] = PromptEncoder(model, model.adapters.select(config.adapters), PerfMetrics()).shots(item)

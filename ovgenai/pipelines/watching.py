@@ -59,12 +59,12 @@ class Rules:
         return self.on is not None or self.threshold is not None
 
     def completed(self, options: dict[str, Any]) -> dict[str, Any]:
-        """The options of each request."""
+        """The options of each request. Words in view must not make a frame cost many times as much."""
         if options.get("choices") is None and self.has_alert:
             options = options | {"choices": ["yes", "no"]}
         if self.on is not None:
             check_choice("on", self.on, options["choices"])
-        return {"max_new_tokens": ANSWER_TOKENS, "do_sample": False, "logprobs": 1} | options
+        return {"max_new_tokens": ANSWER_TOKENS, "do_sample": False, "logprobs": 1, "detail": "native"} | options
 
     def verdict(self, result: DecodedResults) -> tuple[str | None, float]:
         """What to report, if anything, and how likely it is."""

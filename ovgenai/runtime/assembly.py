@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from itertools import count, groupby
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ovgenai.families.plans import Layout, Tile
 from ovgenai.families.registry import Sight
 from ovgenai.media.video import Video
 from ovgenai.runtime.audio import PlannedSound, Sound, plan_sound
-from ovgenai.runtime.budget import Planned, plan_media
+from ovgenai.runtime.budget import Planned, VisualBudget
 from ovgenai.runtime.codec import SLOT, SLOT_ID, unmarked
 from ovgenai.runtime.config import GenerationConfig
 from ovgenai.runtime.messages import Conversation, Message
@@ -20,12 +20,14 @@ from ovgenai.runtime.metrics import PerfMetrics
 from ovgenai.runtime.model import LoadedModel
 from ovgenai.runtime.vision import EncodedImage
 
+_Media: TypeAlias = list[tuple[Planned | PlannedSound, str]]
+
 
 @dataclass(frozen=True)
 class Draft:
     ids: np.ndarray
     """The prompt's text, with one `SLOT_ID` for each run of media rows."""
-    media: list[tuple[Planned | PlannedSound, str]] = field(default_factory=list)
+    media: _Media = field(default_factory=list)
     """Each with the text of its own message, which is what pruning keeps it relevant to."""
     echo: str = ""
     """Goes in front of each answer's text."""
@@ -39,7 +41,26 @@ class Draft:
 def draft_prompt(
     model: LoadedModel, conversation: Conversation, config: GenerationConfig, metrics: PerfMetrics
 ) -> Draft:
-    media = _planned(model, conversation.messages, config)
+    """Pictures on an automatic budget give way to the text around them."""
+    if attachments := [attachment for message in conversation.messages for attachment in message.attachments]:
+        sounds = [sound for item in attachments for sound in item.visuals if isinstance(sound, Sound)]
+        heard = _planned_sounds(model, sounds)
+        budget = VisualBudget(model.vision.sight, attachments, config.max_visual_tokens, model.device_room)
+        _check_encoded(model, budget.media, config)
+        while True:
+            draft = _draft(model, conversation, _in_order(conversation.messages, budget.media, heard), config, metrics)
+            if len(draft) <= model.max_prompt or not budget.give_way(len(draft) - model.max_prompt):
+                break
+        budget.check()
+    else:
+        draft = _draft(model, conversation, [], config, metrics)
+    model.check_prompt(draft.ids, len(draft))
+    return draft
+
+
+def _draft(
+    model: LoadedModel, conversation: Conversation, media: _Media, config: GenerationConfig, metrics: PerfMetrics
+) -> Draft:
     with metrics.timing("chat_template"):
         texts, add_special_tokens = _texts_between_media(model, conversation)
     if len(texts) != len(media) + 1:
@@ -61,30 +82,24 @@ def draft_prompt(
         ids = codec.encode(text, add_special_tokens=add_special_tokens)
     kinds = {type(item) for item, _ in media}
     mode = model.sight.pictures.mode(sees=Planned in kinds, hears=PlannedSound in kinds) if model.sight else None
-    draft = Draft(ids, media, codec.decode(ids.tolist()) if config.echo else "", mode)
-    model.check_prompt(ids, len(draft))
-    return draft
+    return Draft(ids, media, codec.decode(ids.tolist()) if config.echo else "", mode)
 
 
-def _planned(
-    model: LoadedModel, messages: list[Message], config: GenerationConfig
-) -> list[tuple[Planned | PlannedSound, str]]:
-    if not (attachments := [attachment for message in messages for attachment in message.attachments]):
-        return []
-    asked = [
-        (visual, text)
+def _check_encoded(model: LoadedModel, media: list[Planned], config: GenerationConfig) -> None:
+    encoder = model.encoder_id(config.adapters)
+    if any(isinstance(item.visual, EncodedImage) and item.visual.fingerprint != encoder for item in media):
+        raise InputError("An encoded image comes from another model or other adapters. Give the picture itself.")
+
+
+def _in_order(messages: list[Message], visuals: list[Planned], sounds: list[PlannedSound]) -> _Media:
+    seen, heard = iter(visuals), iter(sounds)
+    return [
+        (next(heard) if isinstance(visual, Sound) else next(seen), text)
         for message in messages
         for text in [message.text]
         for item in message.attachments
         for visual in item.visuals
     ]
-    heard = iter(_planned_sounds(model, [sound for sound, _ in asked if isinstance(sound, Sound)]))
-    media = plan_media(model.vision.sight, attachments, config.max_visual_tokens)
-    encoder = model.encoder_id(config.adapters)
-    if any(isinstance(item.visual, EncodedImage) and item.visual.fingerprint != encoder for item in media):
-        raise InputError("An encoded image comes from another model or other adapters. Give the picture itself.")
-    seen = iter(media)
-    return [(next(heard) if isinstance(visual, Sound) else next(seen), text) for visual, text in asked]
 
 
 def _planned_sounds(model: LoadedModel, sounds: list[Sound]) -> list[PlannedSound]:

@@ -13,6 +13,7 @@ from ovgenai.families.plans import Layout, Plan
 from ovgenai.families.registry import Sight
 from ovgenai.families.video import evenly
 from ovgenai.media.change import change, thumbnail
+from ovgenai.media.small_print import has_small_print
 from ovgenai.media.video import Video
 from ovgenai.runtime.attachments import Attachment, Visual
 from ovgenai.runtime.audio import Sound
@@ -21,9 +22,10 @@ from ovgenai.runtime.viewing import Viewing
 from ovgenai.runtime.vision import EncodedImage
 
 AUTO_BUDGET = 4096
-"""The visual tokens that a request gets at `detail="auto"` unless `max_visual_tokens` says otherwise."""
+"""The visual tokens of a request at the details `auto` and `native`, unless `max_visual_tokens` is set."""
 _LEAST_FOR_A_SHOT = 64
 """Rather than give its shots fewer tokens, a video file is sampled more thinly."""
+_SET = 'Set max_visual_tokens (--max-visual-tokens) or detail="reference"'
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,9 @@ class Planned:
     """Of each shot."""
     shots: list[int]
     """Those that are encoded. A picture has the one shot 0."""
+    detail: str
+    """What `auto` chose, or else the detail that was asked for."""
+    reason: str = "as asked"
 
     @property
     def tokens(self) -> int:
@@ -73,52 +78,94 @@ def frames_of(video: Video, shots: Sequence[int], depth: int) -> list[int]:
     )
 
 
-def plan_media(sight: Sight, attachments: Sequence[Attachment], limit: int | None) -> list[Planned]:
+class VisualBudget:
     """Each picture and each shot gets an equal share at most, and what a small one leaves goes to the larger ones.
 
-    Recordings are passed over.
+    Recordings are passed over. `limit` is the caller's own budget, and `room` all that a prompt may have.
     """
-    visuals = [(visual, item.viewing) for item in attachments for visual in item.visuals]
-    media = [_unbounded(sight, visual, viewing) for visual, viewing in visuals if not isinstance(visual, Sound)]
-    is_automatic = limit is None and any(item.viewing.detail == "auto" for item in media)
-    budget, wanted = AUTO_BUDGET if is_automatic else limit, _total(media)
-    if budget is not None and wanted > budget:
-        media = _with_fewer_frames(sight, media, budget)
-    thinned_by = wanted - _total(media)
-    media = [_without_stills(sight, item) for item in media]
-    wanted = _total(media) + thinned_by
-    if budget is not None and _total(media) > budget:
-        media = _shrunk(sight, media, budget)
-    if limit is not None and _total(media) > limit:
-        raise InputError(f"max_visual_tokens is {limit}, but these pictures need at least {_total(media)}. Raise it.")
-    if is_automatic and _total(media) < wanted:
-        warnings.warn(
-            f"The pictures and frames were shrunk from {wanted} to {_total(media)} visual tokens for the budget of "
-            f'{budget}. Set max_visual_tokens (--max-visual-tokens) or detail="reference" to change that.',
-            stacklevel=2,
-        )
-    return media
+
+    def __init__(self, sight: Sight, attachments: Sequence[Attachment], limit: int | None, room: int | None) -> None:
+        visuals = [(visual, item.viewing) for item in attachments for visual in item.visuals]
+        media = [_unbounded(sight, visual, viewing) for visual, viewing in visuals if not isinstance(visual, Sound)]
+        self._is_automatic = limit is None and any(item.viewing.detail in ("auto", "native") for item in media)
+        self._sight, self._limit, self._room = sight, limit, room
+        self._budget = min(AUTO_BUDGET, room or AUTO_BUDGET) if self._is_automatic else limit
+        has_room = self._budget is None or _total(media) < self._budget
+        self._unbounded = [_with_chosen_detail(sight, item, has_room=has_room) for item in media]
+        self._share()
+
+    def give_way(self, tokens: int) -> bool:
+        """Try to free so many tokens for the rest of the prompt.
+
+        Only an automatic budget does: for a device with little room, or where `auto` chose to enlarge a picture.
+        """
+        is_enlarged = any(item.viewing.detail == "auto" and item.detail == "reference" for item in self.media)
+        if not (self._is_automatic and (self._room or is_enlarged)):
+            return False
+        before = _total(self.media)
+        self._budget = max(1, before - tokens)
+        self._share()
+        return _total(self.media) < before
+
+    def check(self) -> None:
+        """Refuse media that do not fit, and say what an automatic budget has shrunk."""
+        total, budget = _total(self.media), self._budget
+        if self._limit is not None and total > self._limit:
+            raise InputError(f"max_visual_tokens is {budget}, but these pictures need at least {total}. Raise it.")
+        if not self._is_automatic:
+            return
+        if _total([item for item in self.media if not isinstance(item.visual, EncodedImage)]) > AUTO_BUDGET:
+            raise InputError(
+                f"These pictures and frames need at least {total} visual tokens, but the budget is {AUTO_BUDGET}. "
+                "Give fewer (pages, max_frames), or raise max_visual_tokens (--max-visual-tokens)."
+            )
+        if total < self._wanted:
+            cause = f"the budget of {budget}" if budget == AUTO_BUDGET else "the room that the prompt has"
+            remedy = "Load the model with a larger MAX_PROMPT_LEN" if self._room and budget != AUTO_BUDGET else _SET
+            warnings.warn(
+                f"The pictures and frames were shrunk from {self._wanted} to {total} visual tokens for {cause}. "
+                f"{remedy} to change that.",
+                stacklevel=2,
+            )
+
+    def _share(self) -> None:
+        sight, media, budget = self._sight, self._unbounded, self._budget
+        if budget is not None and _total(media) > budget:
+            media = _with_fewer_frames(sight, media, budget)
+        thinned_by = _total(self._unbounded) - _total(media)
+        media = [_without_stills(sight, item) for item in media]
+        self._wanted = _total(media) + thinned_by
+        self.media = _shrunk(sight, media, budget) if budget is not None and _total(media) > budget else media
+
+
+def plan_media(
+    sight: Sight, attachments: Sequence[Attachment], limit: int | None, room: int | None = None
+) -> list[Planned]:
+    """For media without a prompt around them."""
+    budget = VisualBudget(sight, attachments, limit, room)
+    budget.check()
+    return budget.media
 
 
 def _total(media: Sequence[Planned]) -> int:
     return sum(item.tokens for item in media)
 
 
-def _plan(sight: Sight, visual: Visual, viewing: Viewing, share: int | None) -> Plan:
+def _plan(sight: Sight, visual: Visual, viewing: Viewing, detail: str, share: int | None) -> Plan:
     if isinstance(visual, EncodedImage):
         return visual.plan
     try:
         if isinstance(visual, Video):
-            return sight.video.plan(visual.size, viewing.detail, share, len(visual))
+            return sight.video.plan(visual.size, detail, share, len(visual))
         if viewing.pan_and_scan:
             return sight.pictures.pan_and_scan(visual.size, share)
-        return sight.pictures.plan(visual.size, viewing.detail, share)
+        return sight.pictures.plan(visual.size, detail, share)
     except InputError as error:
         raise InputError(f"Cannot use {visual.name}: {error}") from None
 
 
 def _unbounded(sight: Sight, visual: Visual, viewing: Viewing) -> Planned:
-    shots, form = 1, sight.video
+    shots, form, detail = 1, sight.video, "native" if viewing.detail == "auto" else viewing.detail
     if isinstance(visual, Video):
         if visual.is_file:
             visual = visual.select(form.sample(visual, viewing.fps or form.fps, viewing.max_frames or form.max_frames))
@@ -126,7 +173,22 @@ def _unbounded(sight: Sight, visual: Visual, viewing: Viewing) -> Planned:
             visual = _thinned(visual, viewing.max_frames)
         visual = replace(visual, rate=visual.rate or viewing.fps or form.list_rate)
         shots = math.ceil(len(visual) / form.depth)
-    return Planned(visual, viewing, _plan(sight, visual, viewing, None), list(range(shots)))
+    return Planned(visual, viewing, _plan(sight, visual, viewing, detail, None), list(range(shots)), detail)
+
+
+def _with_chosen_detail(sight: Sight, item: Planned, *, has_room: bool) -> Planned:
+    """Settle `auto`. The pixels are read only where they decide."""
+    if item.viewing.detail != "auto" or isinstance(item.visual, EncodedImage):
+        return item
+    if isinstance(item.visual, Video):
+        return replace(item, reason="frames are not enlarged")
+    if (enlarged := _plan(sight, item.visual, item.viewing, "reference", None)) == item.plan:
+        return replace(item, reason="the reference sees it the same way")
+    if not has_room:
+        return replace(item, reason="the budget has no room to enlarge it")
+    if has_small_print(item.visual.load()):
+        return replace(item, plan=enlarged, detail="reference", reason="it has small print")
+    return replace(item, reason="no small print was found")
 
 
 def _thinned(video: Video, count: int) -> Video:
@@ -138,7 +200,8 @@ def _with_fewer_frames(sight: Sight, media: list[Planned], budget: int) -> list[
 
     def least(item: Planned) -> int:
         return max(
-            _plan(sight, item.visual, item.viewing, _LEAST_FOR_A_SHOT).tokens, min(item.plan.tokens, _LEAST_FOR_A_SHOT)
+            _plan(sight, item.visual, item.viewing, item.detail, _LEAST_FOR_A_SHOT).tokens,
+            min(item.plan.tokens, _LEAST_FOR_A_SHOT),
         )
 
     files = [index for index, item in enumerate(media) if isinstance(item.visual, Video) and item.visual.is_file]
@@ -176,6 +239,6 @@ def _shrunk(sight: Sight, media: list[Planned], budget: int) -> list[Planned]:
     media, waiting = list(media), sum(len(item.shots) for item in media)
     for index in sorted(range(len(media)), key=order):
         item = media[index]
-        media[index] = replace(item, plan=_plan(sight, item.visual, item.viewing, budget // waiting))
+        media[index] = replace(item, plan=_plan(sight, item.visual, item.viewing, item.detail, budget // waiting))
         budget, waiting = budget - media[index].tokens, waiting - len(item.shots)
     return media

@@ -29,6 +29,9 @@ class MediaCost:
     """What is left after pruning."""
     tile_boxes: list[tuple[float, ...]] = field(default_factory=list, kw_only=True, repr=False)
     """The left, top, right and bottom of each tile of a picture or frame, as shares of its sides."""
+    detail: str = field(default="", kw_only=True)
+    """What `auto` chose, or else the detail that was asked for."""
+    reason: str = field(default="", kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,9 @@ class AudioCost(MediaCost):
     audio_tokens: int
 
 
-def media_costs(sight: Sight | None, attachments: Sequence[Attachment], limit: int | None) -> list[MediaCost]:
+def media_costs(
+    sight: Sight | None, attachments: Sequence[Attachment], limit: int | None, room: int | None = None
+) -> list[MediaCost]:
     """Recordings come last."""
     sounds = [sound for item in attachments for sound in item.visuals if isinstance(sound, Sound)]
     heard = [_audio_cost(plan_sound(sight, sound)) for sound in sounds]
@@ -55,8 +60,10 @@ def media_costs(sight: Sight | None, attachments: Sequence[Attachment], limit: i
             encoded_tokens=item.tokens,
             visual_tokens=item.kept_tokens,
             tile_boxes=[tuple(map(float, tile.box)) for tile in item.plan.tiles],
+            detail=item.detail,
+            reason=item.reason,
         )
-        for item in plan_media(sight, attachments, limit)
+        for item in plan_media(sight, attachments, limit, room)
     ]
     return [*seen, *heard]
 

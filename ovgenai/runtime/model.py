@@ -43,6 +43,8 @@ class LoadedModel:
         placements = [compiler.placements[role] for role in roles]
         self.max_prompt, self.capacity = token_limits(self._facts, placements)
         """The most tokens of a prompt, and of a prompt with its answer."""
+        self.device_room = self.max_prompt if self.max_prompt < self._facts.context_length else None
+        """`max_prompt`, where the device sets it and not the model."""
         modes = sight.pictures.modes if sight else ()
         own = {mode: name for mode in modes if (name := manifest.lora_component(mode)) in package.components}
         if own and any(placement.is_npu for placement in placements):

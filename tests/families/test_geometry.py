@@ -49,11 +49,11 @@ def test_smolvlm_resizes_and_tiles_as_the_reference(size):
     ],
 )
 def test_auto_takes_the_nearest_multiple_of_the_tile(width, height, tokens):
-    assert SMOL.plan(Size(height, width), "auto").tokens == tokens
+    assert SMOL.plan(Size(height, width), "native").tokens == tokens
 
 
-@given(sizes, st.integers(1, 2000), st.sampled_from(["auto", "reference", "low"]))
-@example(Size(639, 31), 20, "auto")
+@given(sizes, st.integers(1, 2000), st.sampled_from(["native", "reference", "low"]))
+@example(Size(639, 31), 20, "native")
 @example(Size(30, 5000), 7, "reference")
 def test_a_plan_keeps_to_its_budget(size, budget, detail):
     assume(max(size) <= 200 * min(size))

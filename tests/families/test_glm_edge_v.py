@@ -28,7 +28,7 @@ def test_plan_is_the_references(size):
 
 
 def test_the_released_model_takes_578_rows():
-    assert family().plan(Size(480, 640), "auto").tokens == 578
+    assert family().plan(Size(480, 640), "native").tokens == 578
     assert family().placeholder_repeats == 578
 
 

@@ -112,13 +112,13 @@ def test_the_grid_and_its_order_are_the_references(name, side, patches, size):
     ("name", "size", "detail", "budget", "tiles"),
     [
         ("1.6", (300, 200), "reference", None, 3),
-        ("1.6", (300, 200), "auto", None, 1),
-        ("granite", (300, 200), "auto", None, 2),
-        ("1.6", (600, 1000), "auto", None, 5),
+        ("1.6", (300, 200), "native", None, 1),
+        ("granite", (300, 200), "native", None, 2),
+        ("1.6", (600, 1000), "native", None, 5),
         ("1.6", (600, 1000), "low", None, 1),
-        ("1.6", (600, 1000), "auto", 1600, 3),
-        ("1.6", (600, 1000), "auto", 1200, 1),  # an upright grid would fit, and show less than the overview
-        ("granite", (1100, 1100), "auto", 4096, 5),
+        ("1.6", (600, 1000), "native", 1600, 3),
+        ("1.6", (600, 1000), "native", 1200, 1),  # an upright grid would fit, and show less than the overview
+        ("granite", (1100, 1100), "native", 4096, 5),
     ],
 )
 def test_cheaper_plans(name, size, detail, budget, tiles):

@@ -54,7 +54,7 @@ def test_released_settings(version, decoder, tokens):
 
 @pytest.mark.parametrize(
     ("side", "detail", "budget", "tiles"),
-    [(500, "reference", None, 3), (500, "auto", None, 1), (1344, "auto", None, 10), (1344, "low", None, 1)]
+    [(500, "reference", None, 3), (500, "native", None, 1), (1344, "auto", None, 10), (1344, "low", None, 1)]
     + [(1344, "reference", budget, tiles) for budget, tiles in [(640, 10), (320, 5), (191, 1), (1, 1)]],
 )
 def test_detail_and_budget(side, detail, budget, tiles):

@@ -36,8 +36,8 @@ def test_plan_is_the_references(size, crops):
 def test_the_released_models_costs():
     older, newer = family(num_crops=16), family()
     assert [model.plan(Size(1344, 1344), "reference").tokens for model in (older, newer)] == [2509, 757]
-    assert [older.plan(Size(700, 700), detail).tokens for detail in ("reference", "auto", "low")] == [2509, 757, 313]
-    assert older.plan(Size(1344, 1344), "auto", 2000).tokens == 1489
+    assert [older.plan(Size(700, 700), detail).tokens for detail in ("reference", "native", "low")] == [2509, 757, 313]
+    assert older.plan(Size(1344, 1344), "native", 2000).tokens == 1489
     assert older.plan(Size(1, 9000), "low").tokens == 313
     text = TEXT_FAMILIES[newer.text_config.get("model_type", str)](newer.text_config)
     assert (text.rope_switch, text.windows) == (4096, [None] * 32)

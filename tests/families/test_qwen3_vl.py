@@ -40,10 +40,10 @@ def limits(least, most):
 def test_released_token_counts():
     family = released()
     assert family.columns.width(llama.QWEN3_VL(family.text_config).hidden_size) == 4 * 2560
-    assert [family.plan(Size(540, 768), detail).tokens for detail in ("reference", "low")] == [408, 54]
+    assert [family.plan(Size(540, 768), detail).tokens for detail in ("reference", "low")] == [408, 117]
     video = family.video_format(limits(4096, 25165824))
     assert [video.plan(Size(720, 1280), "reference", None, frames).tokens for frames in (8, 768)] == [880, 28]
-    assert video.plan(Size(720, 1280), "low", None, 8).tokens == 60
+    assert video.plan(Size(720, 1280), "low", None, 8).tokens == 120
 
 
 @given(sizes)

@@ -44,7 +44,7 @@ def test_a_graph_whose_buffers_grow_gives_what_it_gives_once_they_have(package, 
     family, graph = Architecture.read(package(name)).vision, package(name) / "openvino_vision_model.xml"
     request = ov.Core().compile_model(graph, "CPU", F32).create_infer_request()
     for size in (Size(30, 40), Size(64, 128), Size(200, 90), Size(400, 400)):
-        inputs = {"frames": picture(*size[::-1])[None], "sizes": np.array(family.plan(size, "auto").sizes)}
+        inputs = {"frames": picture(*size[::-1])[None], "sizes": np.array(family.plan(size, "native").sizes)}
         np.testing.assert_array_equal(request.infer(inputs)[0], request.infer(inputs)[0])
 
 

@@ -1,11 +1,13 @@
 """`VLMPipeline` as its users call it."""
 
 import os
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from PIL import Image, ImageDraw
 
 import ovgenai
 from ovgenai.runtime import budget
@@ -107,6 +109,38 @@ def test_details_and_budgets(vlm, monkeypatch):
     monkeypatch.setattr(budget, "AUTO_BUDGET", 100)
     with pytest.warns(UserWarning, match="shrunk from 160 to 96"):
         assert cost(A, A) == 96
+    with pytest.raises(ovgenai.InputError, match=r"at least 112 visual tokens, but the budget is 100.*max_visual"):
+        cost(*[A] * 7)
+    assert cost(*[A] * 7, max_visual_tokens=112) == 112
+
+
+def printed(size):
+    page = Image.new("RGB", size, "white")
+    ImageDraw.Draw(page).multiline_text((2, 2), "Invoice number 48213 of the harbor supply\n" * 8, "black")
+    return page
+
+
+def test_auto_sees_small_print_as_the_reference_does_and_says_why(vlm, package, cli, tmp_path):
+    pipe, page = vlm("idefics3"), printed(A.shape[1::-1])
+    chosen, reference, native = (pipe.plan([page, A], detail=detail) for detail in ("auto", "reference", "native"))
+    assert [cost.resized for cost in chosen] == [reference[0].resized, native[1].resized]
+    assert reference[0].resized != native[0].resized
+    assert tokens(pipe, "Read it.", [page], detail="auto") == tokens(pipe, "Read it.", [page], detail="reference")
+    page.save(tmp_path / "page.png")
+    Image.fromarray(A).save(tmp_path / "noise.png")
+    _, report, _ = cli(
+        "inspect", package("idefics3"), "--image", tmp_path / "page.png", "--image", tmp_path / "noise.png"
+    )
+    assert re.findall(r"detail +(.*)", report) == ["reference: it has small print", "native: no small print was found"]
+
+
+def test_enlarged_print_gives_way_to_a_long_text(vlm):
+    pipe, page = vlm("idefics3"), printed(A.shape[1::-1])
+    text = "7" * (4096 - pipe.generate("7", [page], max_new_tokens=1, detail="native").usage.prompt_tokens - 50)
+    with pytest.raises(ovgenai.InputError, match="context holds 4096"):
+        pipe.generate(text, [page], max_new_tokens=1, detail="reference")
+    with pytest.warns(UserWarning, match="shrunk from 208 to 80"):
+        assert pipe.generate(text, [page], max_new_tokens=1).usage.visual_tokens == 80
 
 
 def test_a_prompt_past_the_context_is_refused_before_any_encoding(vlm, monkeypatch):

@@ -50,6 +50,16 @@ def test_the_answer_ends_at_the_capacity(text, llm):
     assert _ids(text, range(64), max_new_tokens=50) == _ids(llm("mistral"), range(64), max_new_tokens=8)
 
 
+def test_a_photo_is_fitted_to_the_prompts_room(package):
+    pipe = ovgenai.VLMPipeline(package("qwen2_vl"), "NPU", MAX_PROMPT_LEN=128, MIN_RESPONSE_LEN=8, **ON_CPU)
+    photo = np.tile(PICTURE, (6, 6, 1))
+    with pytest.warns(UserWarning, match="shrunk from .* MAX_PROMPT_LEN") as caught:
+        usage = pipe.generate(PROMPT, [photo], max_new_tokens=2).usage
+    assert (len(caught), 110 < usage.prompt_tokens <= 128) == (1, True)
+    with pytest.raises(ValueError, match="compiled for 128"):
+        pipe.generate(PROMPT, [photo], detail="reference")
+
+
 def test_a_prompt_past_the_limit(text):
     with pytest.raises(ValueError, match=r"65 tokens.* 64 .*MAX_PROMPT_LEN"):
         _ids(text, range(65), max_new_tokens=1)
