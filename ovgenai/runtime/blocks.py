@@ -27,6 +27,7 @@ class BlockPool:
         self._tensors: list[ov.Tensor] = []
         self._users: list[int] = []
         self._free: list[int] = []
+        self._tainted: set[int] = set()
 
     @property
     def is_full(self) -> bool:
@@ -52,7 +53,15 @@ class BlockPool:
         if not self._free:
             self._grow(min(self._most, max(_FIRST_BLOCKS, 2 * len(self._users))))
         self._users[block := self._free.pop()] = 1
+        if block in self._tainted:
+            for tensor in self._tensors:
+                _by_block(tensor)[block] = 0
+            self._tainted.remove(block)
         return block
+
+    def taint(self, blocks: list[int]) -> None:
+        """They may hold NaNs, so they are cleared before their next user gets them."""
+        self._tainted.update(blocks)
 
     def share(self, blocks: list[int]) -> None:
         for block in blocks:
@@ -80,11 +89,18 @@ class BlockPool:
             _by_block(tensor)[known:] = 0  # attention may read a whole block, and zero times a stray NaN is NaN
             if known:
                 _by_block(tensor)[:known] = _by_block(self._tensors[index])[:known]
-            self._tensors[index : index + 1] = [tensor]
-            for request in self._requests:
-                request.set_tensor(port.any_name, tensor)
+            try:
+                self._install(index, tensor)
+            except KeyboardInterrupt:  # other callers go on, and all requests must share one tensor
+                self._install(index, tensor)
+                raise
         self._users += [0] * (count - known)
         self._free += reversed(range(known, count))
+
+    def _install(self, index: int, tensor: ov.Tensor) -> None:
+        self._tensors[index : index + 1] = [tensor]
+        for request in self._requests:
+            request.set_tensor(self._ports[index].any_name, tensor)
 
 
 def _by_block(tensor: ov.Tensor) -> np.ndarray:

@@ -24,6 +24,8 @@ class _Slot:
     blocks: list[int] = field(default_factory=list)
     length: int = 0
     is_released: bool = False
+    is_finite: bool = True
+    """False until its last step has given finite logits."""
 
 
 class PagedBackend:
@@ -59,7 +61,13 @@ class PagedBackend:
         return _Slot()
 
     def extend(self, spans: Sequence[Span]) -> list[np.ndarray]:
-        return self._batcher.submit(spans, self._run)
+        for span in spans:
+            span.slot.is_finite = False
+        outcome = self._batcher.submit(spans, self._run)
+        for span, logits in zip(spans, outcome, strict=True):
+            span.slot.length += len(span.inputs)
+            span.slot.is_finite = bool(np.isfinite(logits).all())
+        return outcome
 
     def truncate(self, slot: _Slot, length: int) -> None:
         with self._lock:
@@ -75,13 +83,15 @@ class PagedBackend:
     def release(self, slot: _Slot) -> None:
         with self._lock:
             slot.is_released = True  # an interrupted caller may have left it in a batch that is being formed
+            if not slot.is_finite:
+                self.blocks.taint(slot.blocks)
             self.truncate(slot, 0)
 
     def extra_outputs(self, slot: _Slot) -> dict[str, np.ndarray]:
         return {}
 
     def _run(self, jobs: list[Job]) -> None:
-        """A slot's length changes only once the call has succeeded, so a batch can be run again."""
+        """It leaves the slots' lengths to their own callers, so a job can be run again wherever this was cut short."""
         with self._lock:
             jobs = [job for job in jobs if self._reserve(job)]
             if not (spans := [span for job in jobs for span in job.spans]):
@@ -90,8 +100,6 @@ class PagedBackend:
         logits = pool.infer(request, inputs)[:, 0].copy()
         rows = iter(np.split(logits, np.cumsum([span.logit_rows for span in spans])))
         for job in jobs:
-            for span in job.spans:
-                span.slot.length += len(span.inputs)
             job.outcome = [next(rows) for _ in job.spans]
 
     def _runner(self, spans: list[Span]) -> tuple[RequestPool, ov.InferRequest]:

@@ -151,6 +151,79 @@ def test_an_interrupted_leader_leaves_the_others_jobs_to_be_run_again():
     assert outcomes in ([[0], "interrupted", [2]], [[0], [1], "interrupted"])
 
 
+def in_one_batch(backend, monkeypatch, calls):
+    """What each call returns or raises, when the first of them leads a batch that has them all."""
+    batcher, next_batch = backend._batcher, backend._batcher._next_batch
+
+    def all_of_them():
+        monkeypatch.setattr(batcher, "_next_batch", next_batch)
+        leads.set()
+        while len(batcher._waiting) < len(calls):
+            batcher._changed.wait(0.001)
+        return next_batch()
+
+    def outcome(call):
+        assert call is calls[0] or leads.wait(60)
+        try:
+            return call()
+        except BaseException as error:
+            return error
+
+    leads = threading.Event()
+    monkeypatch.setattr(batcher, "_next_batch", all_of_them)
+    with ThreadPoolExecutor(len(calls)) as pool:
+        return list(pool.map(outcome, calls))
+
+
+@pytest.mark.parametrize("culprit", [0, 1], ids=["leader", "follower"])
+@pytest.mark.parametrize("error", [ovgenai.InferenceError, MemoryError])
+def test_an_error_in_a_shared_step_fails_only_the_request_that_caused_it(llm, monkeypatch, error, culprit):
+    pipe, rows = llm("llama", prefix_cache=False), [[5, 6, 7], [8, 9], [10, 11, 12, 13]]
+    calls = [lambda row=row: pipe.generate(ov.Tensor(np.array([row])), max_new_tokens=9).tokens for row in rows]
+    expected, infer = [call() for call in calls], pipe._model.decoder.infer
+
+    def failing(request, inputs):
+        logits = infer(request, inputs)
+        if rows[culprit] in map(list, np.split(inputs["input_ids"], inputs["subsequence_begins"])):
+            raise error
+        return logits
+
+    monkeypatch.setattr(pipe._model.decoder, "infer", failing)
+    outcomes = in_one_batch(backend := pipe._model.engine.backend, monkeypatch, calls)
+    assert type(outcomes.pop(culprit)) is error
+    assert (outcomes, backend.blocks.in_use) == (expected[:culprit] + expected[culprit + 1 :], 0)
+
+
+def test_ctrl_c_while_the_leader_hands_out_logits_changes_no_other_answer(llm, monkeypatch):
+    pipe = llm("llama", prefix_cache=False)
+    calls = [lambda text=text: pipe.generate([text], max_new_tokens=9).tokens for text in ("A", "Two", "And three")]
+    expected, split = [call() for call in calls], np.split
+
+    def interrupted(*arguments):
+        monkeypatch.setattr(np, "split", split)
+        yield from split(*arguments)[:2]
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(np, "split", interrupted)
+    first, *others = in_one_batch(pipe._model.engine.backend, monkeypatch, calls)
+    assert (type(first), others) == (KeyboardInterrupt, expected[1:])
+
+
+@pytest.mark.parametrize("precision", ["f32", "auto"])
+def test_nans_reach_neither_a_neighbour_nor_the_next_user_of_their_blocks(vlm, monkeypatch, precision):
+    pipe = vlm("qwen2_vl", prefix_cache=False, precision=precision)
+    broken = pipe.encode_image(picture(300, 300))
+    broken.embeddings[:] = np.nan
+
+    def ask(*images):
+        return pipe.generate("Why?", list(images), max_new_tokens=40).token_ids
+
+    expected = ask()
+    answer, error = in_one_batch(pipe._model.engine.backend, monkeypatch, [ask, lambda: ask(broken)])
+    assert (type(error), "not finite" in str(error)) == (ovgenai.InferenceError, True)
+    assert answer == ask() == expected
+
+
 @pytest.mark.parametrize("name", ["mistral", "qwen2_vl"])
 def test_the_fixed_shape_copy_takes_over_lone_steps_and_changes_no_token(package, monkeypatch, name):
     pipe = ovgenai.VLMPipeline(package(name), precision="f32", prompt_lookup=False, prefix_cache=False)
