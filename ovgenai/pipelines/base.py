@@ -43,7 +43,7 @@ class Pipeline:
         defaults = options.pop("generation_config", None)
         package, load = open_model(model, GENERATION, options, graphs)
         self._model = LoadedModel(package, load, tokenizer._chat if tokenizer else None)
-        self._defaults = resolve_config(self._model.defaults, defaults, {})
+        self.set_generation_config(defaults)
         self._chat: list[Message] | None = None
 
     def get_tokenizer(self) -> Tokenizer:
@@ -57,7 +57,7 @@ class Pipeline:
         return resolve_config(self._defaults, None, {})
 
     def set_generation_config(self, config: GenerationConfig) -> None:
-        self._defaults = resolve_config(self._model.defaults, config, {})
+        self._defaults = self._resolved(self._model.defaults, config, {})
 
     def start_chat(self, system_message: str = "") -> None:
         """From now on each plain prompt is the next turn of one conversation."""
@@ -96,7 +96,18 @@ class Pipeline:
         self, config: GenerationConfig | None, options: dict[str, Any]
     ) -> tuple[GenerationConfig, list[Attachment]]:
         """A call's settings, and the media among its keywords."""
-        return resolve_config(self._defaults, config, options), []
+        return self._resolved(self._defaults, config, options), []
+
+    def _resolved(
+        self, defaults: GenerationConfig, given: GenerationConfig | None, options: dict[str, Any]
+    ) -> GenerationConfig:
+        """The stops that end the model's turn hold beside the caller's, unless a keyword empties them."""
+        config, own = resolve_config(defaults, given, options), self._model.defaults
+        if options.get("stop_strings", True):
+            config.stop_strings = {*config.stop_strings, *own.stop_strings}
+        if options.get("stop_token_ids", True) and config.eos_token_id == own.eos_token_id:
+            config.stop_token_ids = {*config.stop_token_ids, *own.stop_token_ids}
+        return config
 
     def _conversation(self, prompt: str | Messages, media: list[Attachment], config: GenerationConfig) -> Conversation:
         if isinstance(prompt, list | tuple):

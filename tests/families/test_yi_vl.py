@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import sentencepiece
 import transformers as tf
+from fastapi.testclient import TestClient
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -19,6 +20,7 @@ from ovgenai.graphs.pixels import HostOps
 from ovgenai.media.images import Size
 from ovgenai.runtime.answer import Answer
 from ovgenai.runtime.codec import Codec
+from ovgenai.server.app import create_app
 from ovgenai.settings import Settings
 from tests.support import reference, vocabularies
 from tests.support.awkward import picture
@@ -94,6 +96,24 @@ def test_an_answer_ends_at_the_separator(vlm, monkeypatch, said):
     script = iter(pipe._model.tokenizer.codec.encode(said, add_special_tokens=False).tolist())
     monkeypatch.setattr(Answer, "add", lambda self, token: add(self, next(script)))
     assert "".join(pipe.stream("Hi", max_new_tokens=32)) == "A cat."
+
+
+def test_the_separator_ends_an_answer_however_options_are_given(package, monkeypatch, tmp_path):
+    pipe, add = ovgenai.VLMPipeline(package("yi_vl")), Answer.add
+    said = pipe._model.tokenizer.codec.encode("A cat.### Human: And", add_special_tokens=False).tolist()
+    monkeypatch.setattr(Answer, "add", lambda self, token: add(self, said[len(self.sequence.tokens)]))
+    fresh = ovgenai.GenerationConfig(max_new_tokens=len(said))
+    assert str(pipe.generate("Hi", generation_config=fresh)) == "A cat."
+    pipe.set_generation_config(fresh)
+    answers = [str(pipe.generate("Hi", stop_strings=stops)) for stops in ({"dog"}, {"cat"}, set())]
+    assert answers == ["A cat.", "A ", "A cat.### Human: And"]
+
+    (source := tmp_path / "in.jsonl").write_text('{"prompt": "Hi", "stop_strings": ["dog"]}', "utf-8")
+    ovgenai.run_batch(package("yi_vl"), source, output := tmp_path / "out.jsonl", progress=False)
+    assert '"text": "A cat."' in output.read_text("utf-8")
+    body = {"messages": [{"role": "user", "content": "Hi"}], "model": "yi", "stop": "dog"}
+    with TestClient(create_app({"yi": pipe}), base_url="http://localhost") as client:
+        assert client.post("/v1/chat/completions", json=body).json()["choices"][0]["message"]["content"] == "A cat."
 
 
 def test_the_towers_files_are_named_watched_and_lent(checkpoint, copied):
