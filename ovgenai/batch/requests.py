@@ -1,16 +1,15 @@
 """A row of a JSONL file, as the arguments of `generate`."""
 
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from ovgenai.json_input import Json
-from ovgenai.runtime.config import GenerationConfig
+from ovgenai.runtime.config import OPTION_NAMES
 from ovgenai.runtime.openai_messages import resolved
 
 _MEDIA = {f"{kind}{plural}": f"{kind}s" for kind in ("image", "video", "audio") for plural in ("", "s")}
 _NOT_FOR_ROWS = ("adapters", "structured_output_config", "stop_criteria", "num_return_sequences")
-_OPTIONS = [option.name for option in fields(GenerationConfig) if option.name not in _NOT_FOR_ROWS]
+_OPTIONS = [name for name in OPTION_NAMES if name not in _NOT_FOR_ROWS]
 _ASKING = ("prompt", "question", "messages")
 KEYS = ("id", "meta", *_ASKING, *_MEDIA, *_OPTIONS)
 

@@ -17,7 +17,7 @@ from ovgenai.package.files import replacing
 from ovgenai.pipelines.exporting import EXPORT_OPTIONS
 from ovgenai.runtime.attachments import Attachment, attach_audios, attach_images, attach_videos
 from ovgenai.runtime.budget import AUTO_BUDGET
-from ovgenai.runtime.config import DEFAULT_NEW_TOKENS, GenerationConfig
+from ovgenai.runtime.config import DEFAULT_NEW_TOKENS, OPTION_NAMES, GenerationConfig
 from ovgenai.runtime.options import PREPROCESSING, RESIZES
 from ovgenai.runtime.overlay import PRECISIONS
 from ovgenai.runtime.schemas import Schema
@@ -145,7 +145,7 @@ def add_viewing(parser: ArgumentParser) -> None:
 
 
 def media_options(arguments: Namespace) -> dict[str, Any]:
-    return given(arguments, ("pages", "max_visual_tokens", "rotate", "crop", *(each.name for each in fields(Viewing))))
+    return given(arguments, (each.name for each in fields(Viewing)))
 
 
 def attachments(arguments: Namespace, config: GenerationConfig) -> list[Attachment]:
@@ -184,7 +184,7 @@ def add_sampling(add: Callable[..., object]) -> None:
 
 
 def generation_options(arguments: Namespace) -> dict[str, Any]:
-    options = given(arguments, ["max_new_tokens", "logprobs"]) | media_options(arguments) | sampling_options(arguments)
+    options = config_options(arguments)
     if (schema := getattr(arguments, "schema", None)) is not None:
         options["schema"] = Schema.read(schema).value
     if choices := getattr(arguments, "choices", None):
@@ -192,8 +192,9 @@ def generation_options(arguments: Namespace) -> dict[str, Any]:
     return options | ({"stop_strings": set(arguments.stop)} if arguments.stop else {})
 
 
-def sampling_options(arguments: Namespace) -> dict[str, Any]:
-    options = given(arguments, ("temperature", "top_p", "top_k", "repetition_penalty"))
+def config_options(arguments: Namespace) -> dict[str, Any]:
+    """The flags that are named as GenerationConfig's fields are, and the seed."""
+    options = given(arguments, OPTION_NAMES)
     if options.keys() & {"temperature", "top_p", "top_k"}:
         options["do_sample"] = arguments.temperature != 0
     return options | {"rng_seed": secrets.randbits(32) if arguments.seed is None else arguments.seed}

@@ -37,9 +37,7 @@ def main(arguments: Namespace) -> None:
     text, voice = flags.read_text(arguments.text), arguments.voice
     _check(arguments, text)
     pipeline = Text2SpeechPipeline(arguments.model, arguments.device, **flags.load_options(arguments))
-    options = flags.given(arguments, ("language", "speaker", "instruct", "max_new_tokens")) | flags.sampling_options(
-        arguments
-    )
+    options = flags.given(arguments, ("language", "speaker", "instruct")) | flags.config_options(arguments)
     vector = voice if voice is None or is_saved_voice(voice) else pipeline.encode_voice(voice)
     speech = pipeline.stream(text, vector, **options)
     if arguments.save_voice:

@@ -14,7 +14,6 @@ from ovgenai.runtime.messages import Conversation, Message, Part
 from ovgenai.runtime.metrics import PerfMetrics
 from ovgenai.runtime.model import LoadedModel
 from ovgenai.runtime.options import LoadOptions
-from ovgenai.runtime.viewing import Viewing
 
 _TEXT_TOKENS = 256
 _QUESTIONS = (
@@ -45,5 +44,5 @@ def calibration_prompts(package: Package, data: CalibrationData) -> list[Sample]
         return Sample(prompt.keys, prompt.positions, embeddings)
 
     texts = list(map(shortened, data.passages))
-    pictures = [Attachment([picture], Viewing.of(config)) for picture in data.pictures] if model.sight else []
+    pictures = [Attachment([picture], config) for picture in data.pictures] if model.sight else []
     return [*map(sample, pictures, cycle(texts or _QUESTIONS)), *map(sample, texts[len(pictures) :])]

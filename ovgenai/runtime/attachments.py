@@ -69,10 +69,7 @@ def attach_images(images: Images | None, config: GenerationConfig, name: str = "
         array = source.data if isinstance(source, ov.Tensor) else source
         sources += list(array) if isinstance(array, np.ndarray) and array.ndim == 4 and array.size else [source]
     _check_count(sources, name)
-    return [
-        Attachment(_pictures(source, f"{name}[{index}]", config), Viewing.of(config))
-        for index, source in enumerate(sources)
-    ]
+    return [Attachment(_pictures(source, f"{name}[{index}]", config), config) for index, source in enumerate(sources)]
 
 
 def _pictures(source: ImageSource | EncodedImage, name: str, config: GenerationConfig) -> Sequence[Visual]:
@@ -95,7 +92,7 @@ def attach_videos(
         raise InputError(f"There are {len(metadata)} videos_metadata for {len(sources)} videos. Give one for each.")
     framing = Framing(config.rotate, config.crop)
     opened = (open_video(each, metadata[at] if metadata else None, f"{name}[{at}]") for at, each in enumerate(sources))
-    return [Attachment([framing.video(video) if framing else video], Viewing.of(config)) for video in opened]
+    return [Attachment([framing.video(video) if framing else video], config) for video in opened]
 
 
 def attach_audios(audios: Audios | None, config: GenerationConfig, name: str = "audios") -> list[Attachment]:
@@ -104,7 +101,7 @@ def attach_audios(audios: Audios | None, config: GenerationConfig, name: str = "
     are_samples = isinstance(audios, list | tuple) and len(audios) > 0 and isinstance(audios[0], Real)
     _check_count(sources := [audios] if has_rate or are_samples else _listed(audios), name)
     return [
-        Attachment([Sound(open_audio(source, RATE, f"{name}[{index}]"))], Viewing.of(config))
+        Attachment([Sound(open_audio(source, RATE, f"{name}[{index}]"))], config)
         for index, source in enumerate(sources)
     ]
 

@@ -1,24 +1,25 @@
 """The options of one request. Names and defaults are openvino.genai's."""
 
 import copy
-import math
 import os
 import threading
+import warnings
 from collections.abc import Sequence
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import dataclass, fields
 from enum import Enum
-from numbers import Real
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ovgenai.errors import InputError, check_choice, check_count, unknown_option
-from ovgenai.families.base import DETAILS
+import numpy as np
+
+from ovgenai.errors import InputError, check_count, unknown_option
 from ovgenai.media.framing import Framing
-from ovgenai.media.pages import Pages
-from ovgenai.media.video import MAX_FRAMES
+from ovgenai.package.manifest import GENERATION, SPEECH, TRANSCRIPTION, TRANSLATION
 from ovgenai.runtime.adapters import AdapterConfig
 from ovgenai.runtime.choices import check_choices
+from ovgenai.runtime.config_fields import FLAG, SET, count, default_of, field_specs, instance, number, one_of, option
 from ovgenai.runtime.grammar import StructuredOutputConfig
+from ovgenai.runtime.viewing import Viewing
 from ovgenai.settings import Settings
 
 UNLIMITED = 2**64 - 1
@@ -39,6 +40,8 @@ _NOT_IMPLEMENTED = {
     "return_omni_outputs": False,
 }
 """openvino.genai's other fields. Each may be set only to the value that turns it off."""
+_TASK_NAMES = {TRANSCRIPTION: "Whisper", TRANSLATION: "Translation", SPEECH: "Speech"}
+_CHAT, _WRITING, _OTHERS = {GENERATION}, {GENERATION, TRANSCRIPTION, TRANSLATION}, set(_TASK_NAMES)
 
 
 class StopCriteria(Enum):
@@ -49,68 +52,71 @@ class StopCriteria(Enum):
     NEVER = 2
 
 
+def _token_ids(name: str, value: Any) -> None:
+    SET(name, value)
+    for token in value:
+        check_count("A stop token id", token, least=0)
+
+
+def _strings(name: str, value: Any) -> None:
+    SET(name, value)
+    if not all(isinstance(text, str) and text for text in value):
+        raise InputError(f"{name} is {value!r}; use strings that are not empty.")
+
+
 @dataclass(init=False)
-class GenerationConfig:
+class GenerationConfig(Viewing):
     """Built from keywords, or from the path of a generation_config.json."""
 
-    max_new_tokens: int = UNLIMITED
-    max_length: int = UNLIMITED
-    min_new_tokens: int = 0
-    ignore_eos: bool = False
-    eos_token_id: int = -1
-    stop_token_ids: set[int] = field(default_factory=set)
-    stop_strings: set[str] = field(default_factory=set)
-    include_stop_str_in_output: bool = False
+    _task = GENERATION
 
-    do_sample: bool = False
-    temperature: float = 1.0
-    top_p: float = 1.0
-    top_k: int = UNLIMITED
-    min_p: float = 0.0
-    rng_seed: int = 0
-    num_return_sequences: int = 1
+    max_new_tokens: int = option(UNLIMITED, count())
+    max_length: int = option(UNLIMITED, count(), _WRITING)
+    min_new_tokens: int = option(0, count(0))
+    ignore_eos: bool = option(False, FLAG)
+    eos_token_id: int = option(-1, count(-1))
+    stop_token_ids: set[int] = option(set, _token_ids)
+    stop_strings: set[str] = option(set, _strings, refused_by=_OTHERS)
+    include_stop_str_in_output: bool = option(False, FLAG, _CHAT)
 
-    repetition_penalty: float = 1.0
-    presence_penalty: float = 0.0
-    frequency_penalty: float = 0.0
-    no_repeat_ngram_size: int = UNLIMITED
+    do_sample: bool = option(False, FLAG)
+    temperature: float = option(1.0, number(0))
+    top_p: float = option(1.0, number(0, 1, low_excluded=True))
+    top_k: int = option(UNLIMITED, count(0))
+    min_p: float = option(0.0, number(0, 1))
+    rng_seed: int = option(0, count(0))
+    num_return_sequences: int = option(1, count(1, MAX_SEQUENCES), refused_by=_OTHERS)
 
-    num_beams: int = 1
-    num_beam_groups: int = 1
-    diversity_penalty: float = 0.0
-    length_penalty: float = 1.0
-    stop_criteria: StopCriteria = StopCriteria.HEURISTIC
+    repetition_penalty: float = option(1.0, number(0, low_excluded=True))
+    presence_penalty: float = option(0.0, number(-2, 2))
+    frequency_penalty: float = option(0.0, number(-2, 2))
+    no_repeat_ngram_size: int = option(UNLIMITED, count(0))
 
-    num_assistant_tokens: int | None = None
-    max_ngram_size: int = 0
+    num_beams: int = option(1, count(1, MAX_SEQUENCES))
+    num_beam_groups: int = option(1, count(), _WRITING)
+    diversity_penalty: float = option(0.0, number(0), _WRITING)
+    length_penalty: float = option(1.0, number(-20, 20), _WRITING)
+    stop_criteria: StopCriteria = option(StopCriteria.HEURISTIC, one_of(*StopCriteria), _WRITING)
 
-    apply_chat_template: bool = True
-    echo: bool = False
-    logprobs: int = 0
-    adapters: AdapterConfig | None = None
-    structured_output_config: StructuredOutputConfig | None = None
-    schema: Any = None
+    num_assistant_tokens: int | None = option(None, count(0), _CHAT)
+    max_ngram_size: int = option(0, count(0), _CHAT)
+
+    apply_chat_template: bool = option(True, FLAG, _CHAT)
+    echo: bool = option(False, FLAG, _CHAT, refused_by={TRANSLATION})
+    logprobs: int = option(0, count(0, MAX_SEQUENCES), {GENERATION, TRANSLATION})
+    adapters: AdapterConfig | None = option(
+        None, instance(AdapterConfig, "an ovgenai.AdapterConfig"), refused_by=_OTHERS
+    )
+    structured_output_config: StructuredOutputConfig | None = option(
+        None, instance(StructuredOutputConfig, "an ovgenai.StructuredOutputConfig"), refused_by=_OTHERS
+    )
+    schema: Any = option(None, refused_by=_OTHERS)
     """A dict, JSON text, a file's path or a pydantic model."""
-    choices: Sequence[str] | None = None
-
-    detail: str = "auto"
-    rotate: int = 0
-    crop: Sequence[float] | None = None
-    pan_and_scan: bool = False
-    max_visual_tokens: int | None = None
-    pages: Pages | None = None
-    fps: float | None = None
-    max_frames: int | None = None
-    min_frame_change: float = 0
-    static_pruning_ratio: float = 0
-    pruning_ratio: float = 0
-    relevance_weight: float = 0.5
+    choices: Sequence[str] | None = option(None, refused_by=_OTHERS)
 
     def __init__(self, json_path: str | os.PathLike[str] | None = None, **options: Any) -> None:
-        for option in fields(self):
-            setattr(
-                self, option.name, option.default if option.default_factory is MISSING else option.default_factory()
-            )
+        for each in fields(self):
+            setattr(self, each.name, default_of(self, each.name))
         if json_path is not None:
             self._read(Settings.read(Path(json_path)))
         self.update_generation_config(**options)
@@ -153,8 +159,13 @@ class GenerationConfig:
         return self.num_beams == self.num_return_sequences == 1
 
     def validate(self) -> None:
-        self._check_fields()
-        self._check_media_fields()
+        for name, spec in field_specs(type(self)).items():
+            value = getattr(self, name)
+            if spec.check:
+                spec.check(name, value)
+            if self._task in spec.refused_by and value and value != default_of(self, name):
+                raise InputError(f"{_TASK_NAMES[self._task]} takes no {name}. Leave it out.")
+        Framing(self.rotate, self.crop)
         self._check_form()
         if self.is_beam_search():
             if self.do_sample:
@@ -166,81 +177,18 @@ class GenerationConfig:
         if (self.num_beam_groups > 1) != (self.diversity_penalty != 0) or self.num_beam_groups > self.num_beams:
             raise InputError("num_beam_groups and diversity_penalty go together, and need num_beams.")
 
-    def _check_fields(self) -> None:
-        for name in ("max_new_tokens", "max_length", "num_return_sequences", "num_beams", "num_beam_groups"):
-            check_count(name, getattr(self, name))
-        for name in ("min_new_tokens", "top_k", "rng_seed", "no_repeat_ngram_size", "logprobs", "max_ngram_size"):
-            check_count(name, getattr(self, name), least=0)
-        for name in ("num_return_sequences", "num_beams", "logprobs"):
-            self._check_range(name, 0, MAX_SEQUENCES)
-        for name in ("ignore_eos", "do_sample", "apply_chat_template", "echo", "include_stop_str_in_output"):
-            check_choice(name, getattr(self, name), (True, False))
-        check_count("num_assistant_tokens", self.num_assistant_tokens or 0, least=0)
-        check_count("eos_token_id", self.eos_token_id, least=-1)
-        for name in ("stop_token_ids", "stop_strings"):
-            if not isinstance(getattr(self, name), set | frozenset | list | tuple):
-                raise InputError(f"{name} is {getattr(self, name)!r}; use a set.")
-        for token in self.stop_token_ids:
-            check_count("A stop token id", token, least=0)
-        if not all(isinstance(text, str) and text for text in self.stop_strings):
-            raise InputError(f"stop_strings is {self.stop_strings!r}; use strings that are not empty.")
-        self._check_range("temperature", 0, math.inf)
-        self._check_range("top_p", 0, 1, low_excluded=True)
-        self._check_range("min_p", 0, 1)
-        self._check_range("repetition_penalty", 0, math.inf, low_excluded=True)
-        self._check_range("presence_penalty", -2, 2)
-        self._check_range("frequency_penalty", -2, 2)
-        self._check_range("diversity_penalty", 0, math.inf)
-        self._check_range("length_penalty", -20, 20)
-        check_choice("stop_criteria", self.stop_criteria, list(StopCriteria))
-        for name, kind in (("adapters", AdapterConfig), ("structured_output_config", StructuredOutputConfig)):
-            if not isinstance(getattr(self, name), kind | None):
-                raise InputError(f"{name} is a {type(getattr(self, name)).__name__}; use an ovgenai.{kind.__name__}.")
-        if self.structured_output_config:
-            self.structured_output_config.validate()
-
     def _check_form(self) -> None:
         if len(forms := [name for name in ANSWER_FORMS if getattr(self, name) is not None]) > 1:
             raise InputError(f"{forms[0]} and {forms[1]} each say what the answer is like. Give one of them.")
+        if self.structured_output_config:
+            self.structured_output_config.validate()
         if self.choices is not None:
             check_choices(self.choices)
             if not self.has_one_sequence():
                 raise InputError("choices are scored, not searched for. Set num_beams and num_return_sequences to 1.")
 
-    def _refuse(self, model: str, *names: str) -> None:
-        """For the models that have no use for some options."""
-        for name in (name for name in (*ANSWER_FORMS, *names) if getattr(self, name)):
-            raise InputError(f"{model} takes no {name}. Leave it out.")
 
-    def _check_media_fields(self) -> None:
-        Framing(self.rotate, self.crop)
-        check_choice("detail", self.detail, DETAILS)
-        check_choice("pan_and_scan", self.pan_and_scan, (True, False))
-        if self.max_visual_tokens is not None:
-            check_count("max_visual_tokens", self.max_visual_tokens)
-        if self.max_frames is not None:
-            check_count("max_frames", self.max_frames)
-            self._check_range("max_frames", 1, MAX_FRAMES)
-        if self.fps is not None:
-            self._check_range("fps", 0, 10_000, low_excluded=True)
-        self._check_range("min_frame_change", 0, 255)
-        self._check_range("relevance_weight", 0, 1)
-        for name in ("pruning_ratio", "static_pruning_ratio"):
-            if 0 < _as_number(getattr(self, name)) < 1:
-                raise InputError(f"{name} is {getattr(self, name)}, but it is a percentage. For half, use 50.")
-            self._check_range(name, 0, 99)
-
-    def _check_range(self, name: str, low: float, high: float, *, low_excluded: bool = False) -> None:
-        value = getattr(self, name)
-        if not low <= _as_number(value) <= high or value == math.inf or (low_excluded and value == low):
-            upper = f" and at most {high}" if high < math.inf else ""
-            raise InputError(
-                f"{name} is {value!r}; use a number {'above' if low_excluded else 'of at least'} {low}{upper}."
-            )
-
-
-def _as_number(value: object) -> float:
-    return float(value) if isinstance(value, Real) else math.nan
+OPTION_NAMES = tuple(each.name for each in fields(GenerationConfig))
 
 
 def pop_cancel(options: dict[str, Any]) -> threading.Event | None:
@@ -263,4 +211,14 @@ def resolve_config(defaults: Config, given: Config | None, options: dict[str, An
     config.stop_strings = copy.copy(config.stop_strings)
     config.update_generation_config(**options)
     config.validate()
+    if ignored := _ignored(config, defaults):
+        task, names = _TASK_NAMES[config._task], ", ".join(ignored)
+        warnings.warn(f"{task} ignores {names}. Leave {'them' if ignored[1:] else 'it'} out.", stacklevel=4)
     return config
+
+
+def _ignored(config: GenerationConfig, defaults: GenerationConfig) -> list[str]:
+    """The options that the caller has set, and the config's task has no use for."""
+    unused = (name for name, spec in field_specs(type(config)).items() if spec.tasks and config._task not in spec.tasks)
+    values = ((name, getattr(config, name), default_of(config, name), getattr(defaults, name)) for name in unused)
+    return [name for name, value, *unset in values if not any(np.array_equal(value, each) for each in unset)]

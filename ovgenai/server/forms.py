@@ -6,11 +6,12 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field
 
 from ovgenai.errors import InputError
+from ovgenai.runtime.config import OPTION_NAMES
 from ovgenai.runtime.grammar import StructuredOutputConfig
 from ovgenai.server.service import Body, Strict
 
-_AS_THEY_ARE = {"temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"}
-_AS_THEY_ARE |= {"ignore_eos", "detail", "pan_and_scan", "max_visual_tokens", "pruning_ratio"}
+_AS_THEY_ARE = set(OPTION_NAMES) - {"logprobs"}
+"""A body's field that has an option's name is that option, but OpenAI's `logprobs` is a flag."""
 _Stop = Annotated[str, Field(max_length=256)]
 
 

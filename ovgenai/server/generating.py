@@ -67,7 +67,7 @@ class _Run:
 def completions(service: Service, body: bytes, cancel: threading.Event) -> Reply:
     form = service.read(forms.Completion, body)
     name, pipeline = service.model(form.model, Pipeline)
-    options = _options(service, form, pipeline, cancel) | {"apply_chat_template": False, "echo": form.echo}
+    options = _options(service, form, pipeline, cancel) | {"apply_chat_template": False}
     prompts = [form.prompt] if isinstance(form.prompt, str) else form.prompt
     run = _Run(service, name, form, [pipeline._request(prompt, None, options) for prompt in prompts])
     if form.stream:

@@ -9,13 +9,12 @@ from ovgenai.media.images import Picture, Size
 from ovgenai.media.video import Video
 from ovgenai.runtime.attachments import Attachment
 from ovgenai.runtime.budget import plan_media
-from ovgenai.runtime.viewing import Viewing
 
 sizes = st.builds(Size, st.integers(20, 2000), st.integers(20, 2000))
 
 
 def planned(folder, visuals, limit, **options):
-    return plan_media(read_sight(folder), [Attachment(visuals, Viewing.of(ovgenai.GenerationConfig(**options)))], limit)
+    return plan_media(read_sight(folder), [Attachment(visuals, ovgenai.GenerationConfig(**options))], limit)
 
 
 def film(seconds, size=Size(720, 1280)):  # noqa: B008

@@ -150,7 +150,7 @@ def test_empty_and_cancelled(translator):
         ("Why?", {"language": "fr"}, "no language 'fr'"),
         ("Why?", {"bad_words_ids": [3]}, "list of lists"),
         ("Why?", {"forced_eos_token_id": 9999}, "forced_eos_token_id has the token 9999"),
-        ("Why?", {"num_return_sequences": 2}, "one text for each"),
+        ("Why?", {"num_return_sequences": 2}, "Translation takes no num_return_sequences"),
         ("Why?", {"stop_strings": {"a"}}, "stop_strings"),
         ("Why?", {"beams": 2}, "num_beams"),
     ],
@@ -158,6 +158,13 @@ def test_empty_and_cancelled(translator):
 def test_bad_requests(translator, text, options, message):
     with pytest.raises(ovgenai.InputError, match=message):
         translator("marian").generate(text, **options)
+
+
+def test_an_ignored_option_is_warned_of_at_the_callers_line(translator):
+    pipe = translator("marian")
+    with pytest.warns(UserWarning, match="Translation ignores crop") as caught:
+        assert pipe.generate("Why?", crop=(0, 0, 9, 9)).token_ids == pipe.generate("Why?").token_ids
+    assert [each.filename for each in caught] == [__file__]
 
 
 def test_a_missing_tokenizer_file_is_named(checkpoint, copied, tmp_path):
