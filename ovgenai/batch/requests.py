@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ovgenai.json_input import Json
-from ovgenai.runtime.config import OPTION_NAMES
+from ovgenai.runtime.config import OPTION_NAMES, with_implied_sampling
 from ovgenai.runtime.openai_messages import resolved
 
 _MEDIA = {f"{kind}{plural}": f"{kind}s" for kind in ("image", "video", "audio") for plural in ("", "s")}
@@ -17,9 +17,7 @@ KEYS = ("id", "meta", *_ASKING, *_MEDIA, *_OPTIONS)
 def read_request(row: Json, folder: Path, prompt: str | None) -> tuple[Any, dict[str, Any]]:
     """Its prompt or messages, and its keywords. Relative paths start at `folder`; `prompt` serves if it has none."""
     given = {name: field for name, field in row.fields().items() if field.value is not None}
-    options = {name: _whole(field.value) for name, field in given.items() if name in _OPTIONS}
-    if "temperature" in options:
-        options.setdefault("do_sample", options["temperature"] != 0)
+    options = with_implied_sampling({name: _whole(field.value) for name, field in given.items() if name in _OPTIONS})
     if isinstance(schema := options.get("schema"), str) and not schema.lstrip().startswith("{"):
         options["schema"] = folder / schema
     for name in (name for name in _MEDIA if name in given):

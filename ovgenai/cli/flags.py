@@ -17,7 +17,7 @@ from ovgenai.package.files import replacing
 from ovgenai.pipelines.exporting import EXPORT_OPTIONS
 from ovgenai.runtime.attachments import Attachment, attach_audios, attach_images, attach_videos
 from ovgenai.runtime.budget import AUTO_BUDGET
-from ovgenai.runtime.config import DEFAULT_NEW_TOKENS, OPTION_NAMES, GenerationConfig
+from ovgenai.runtime.config import DEFAULT_NEW_TOKENS, OPTION_NAMES, GenerationConfig, with_implied_sampling
 from ovgenai.runtime.options import PREPROCESSING, RESIZES
 from ovgenai.runtime.overlay import PRECISIONS
 from ovgenai.runtime.schemas import Schema
@@ -194,9 +194,7 @@ def generation_options(arguments: Namespace) -> dict[str, Any]:
 
 def config_options(arguments: Namespace) -> dict[str, Any]:
     """The flags that are named as GenerationConfig's fields are, and the seed."""
-    options = given(arguments, OPTION_NAMES)
-    if options.keys() & {"temperature", "top_p", "top_k"}:
-        options["do_sample"] = arguments.temperature != 0
+    options = with_implied_sampling(given(arguments, OPTION_NAMES))
     return options | {"rng_seed": secrets.randbits(32) if arguments.seed is None else arguments.seed}
 
 

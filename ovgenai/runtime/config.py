@@ -191,6 +191,13 @@ class GenerationConfig(Viewing):
 OPTION_NAMES = tuple(each.name for each in fields(GenerationConfig))
 
 
+def with_implied_sampling(options: dict[str, Any]) -> dict[str, Any]:
+    """For flags, request bodies and batch rows, where an option of sampling turns it on. Temperature 0 is greedy."""
+    is_asked = options.keys() & {"temperature", "top_p", "top_k", "min_p"} or options.get("num_return_sequences", 1) > 1
+    is_implied = is_asked and options.get("num_beams", 1) == 1
+    return {"do_sample": options.get("temperature") != 0} | options if is_implied else options
+
+
 def pop_cancel(options: dict[str, Any]) -> threading.Event | None:
     if not isinstance(cancel := options.pop("cancel", None), threading.Event | None):
         raise InputError(f"cancel is a {type(cancel).__name__}; use a threading.Event.")

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field
 
 from ovgenai.errors import InputError
-from ovgenai.runtime.config import OPTION_NAMES
+from ovgenai.runtime.config import OPTION_NAMES, with_implied_sampling
 from ovgenai.runtime.grammar import StructuredOutputConfig
 from ovgenai.server.service import Body, Strict
 
@@ -38,12 +38,11 @@ class Generating(Body):
     repetition_penalty: float | None = None
     ignore_eos: bool | None = None
 
-    def options(self, most: int, samples_by_default: bool) -> dict[str, Any]:
+    def options(self, most: int) -> dict[str, Any]:
         if (tokens := self.max_tokens or most) > most:
             raise InputError(f"max_tokens is {tokens}, but this server's limit is {most}. Lower it.")
         options = self.model_dump(include=_AS_THEY_ARE, exclude_none=True) | {"max_new_tokens": tokens}
-        asked = options.keys() & {"temperature", "top_p", "top_k", "min_p"} or self.n > 1
-        options |= {"do_sample": self.temperature != 0 if asked else samples_by_default, "num_return_sequences": self.n}
+        options = with_implied_sampling(options | {"num_return_sequences": self.n})
         if self.stop:
             options["stop_strings"] = {self.stop} if isinstance(self.stop, str) else set(self.stop)
         return options | {"rng_seed": secrets.randbits(32) if self.seed is None else self.seed % 2**64}

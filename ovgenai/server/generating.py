@@ -67,7 +67,7 @@ class _Run:
 def completions(service: Service, body: bytes, cancel: threading.Event) -> Reply:
     form = service.read(forms.Completion, body)
     name, pipeline = service.model(form.model, Pipeline)
-    options = _options(service, form, pipeline, cancel) | {"apply_chat_template": False}
+    options = form.options(service.policy.max_tokens) | {"cancel": cancel, "apply_chat_template": False}
     prompts = [form.prompt] if isinstance(form.prompt, str) else form.prompt
     run = _Run(service, name, form, [pipeline._request(prompt, None, options) for prompt in prompts])
     if form.stream:
@@ -85,7 +85,8 @@ def chat(service: Service, body: bytes, cancel: threading.Event) -> Reply:
     name, pipeline = service.model(form.model, Pipeline)
     tokenizer = pipeline._model.tokenizer
     tools = Tools(form, template_knows=any("tools" in template for template in tokenizer.templates.values()))
-    options = _options(service, form, pipeline, cancel) | {"structured_output_config": form.response_format.structure()}
+    options = form.options(service.policy.max_tokens) | {"cancel": cancel}
+    options["structured_output_config"] = form.response_format.structure()
     options |= tools.options() | {"logprobs": max(1, form.top_logprobs) if form.logprobs else 0}
     messages, details = _messages(form, tools, service.policy)
     if details == {"low"}:
@@ -119,10 +120,6 @@ def chat(service: Service, body: bytes, cancel: threading.Event) -> Reply:
         lambda text: None if tools else {"delta": (opening.pop() if opening else {}) | {"content": text}},
         lambda result: choice(result, 0, "delta"),
     )
-
-
-def _options(service: Service, form: forms.Generating, pipeline: Pipeline, cancel: threading.Event) -> dict[str, Any]:
-    return form.options(service.policy.max_tokens, pipeline.get_generation_config().do_sample) | {"cancel": cancel}
 
 
 def _messages(form: forms.Chat, tools: Tools, policy: Policy) -> tuple[list[dict[str, Any]], set[str | None]]:

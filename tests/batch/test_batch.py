@@ -37,6 +37,19 @@ def batch(cli, package, vlm, monkeypatch):
     return lambda *arguments: cli("batch", package("idefics3"), *arguments, *FLAGS)
 
 
+def test_any_option_of_sampling_turns_it_on(batch, vlm, tmp_path):
+    sampled = [{"top_p": 0.99}, {"top_k": 90}, {"min_p": 0.001}, {"temperature": 2}]
+    greedy = [{}, {"top_k": 90, "temperature": 0}, {"top_p": 0.99, "do_sample": False}]
+    source = write(tmp_path / "in.jsonl", [{"prompt": "Hi"} | each for each in sampled + greedy])
+    assert batch(source, "-o", tmp_path / "out.jsonl")[0] == 0
+    plain, *drawn = (
+        vlm("idefics3").generate("Hi", max_new_tokens=6, do_sample=bool(each), **each).token_ids[0]
+        for each in [{}, *sampled]
+    )
+    assert plain not in drawn
+    assert [row["token_ids"] for row in rows(tmp_path / "out.jsonl")] == drawn + [plain] * len(greedy)
+
+
 def test_each_request_gets_its_answer_or_its_error_and_a_second_run_retries_errors(batch, vlm, tmp_path):
     Image.fromarray(picture(90, 60)).save(tmp_path / "ü.png")
     parts = [{"type": "image_url", "image_url": {"url": "ü.png"}}, {"type": "text", "text": "What?"}]
