@@ -1,10 +1,10 @@
 """Exports on request, and on a checkpoint's first use."""
 
 import hashlib
+import logging
 import os
 import re
 import shutil
-from contextlib import suppress
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -29,6 +29,7 @@ Model: TypeAlias = str | os.PathLike[str]
 """A hub id, a checkpoint's folder or a package."""
 
 EXPORT_OPTIONS = tuple(option.name for option in fields(ExportOptions))
+_log = logging.getLogger(__name__)
 
 
 def export_model(model: Model, output: Model, *, progress: bool = True, **options: Any) -> Path:
@@ -106,19 +107,30 @@ def _cache_entry(model: str, options: ExportOptions) -> Path:
 
 
 def _current(target: Path) -> Package | None:
-    """The cached package, unless the model, its adapter, its base, its calibration data or ovgenai has changed."""
-    with suppress(ModelError, OSError):  # missing or damaged: made anew
+    """The cached package, unless it is missing or has to be made again."""
+    try:
         package = Package.open(target)
-        if known_fault(package):
-            return None
-        data = package.manifest.section("options").get("calibrate", str, "")
-        if data and folder_stamp(Path(data)) != package.manifest.section("calibration").get("revision", str):
-            return None
-        source = package.manifest.section("source")
-        records = [source, *(Settings(record, source.origin) for record in source.get("with", list, []))]
-        if all(map(is_unchanged, records)) and package.manifest.section("tools").get("ovgenai", str) == __version__:
+        if not (reason := _why_outdated(package)):
             return package
+    except (ModelError, OSError) as error:
+        reason = str(error)
+    if os.path.exists(target):
+        _log.info("The cached export %s is made again: %s", target, reason)
     return None
+
+
+def _why_outdated(package: Package) -> str | None:
+    if known_fault(package):
+        return "it has a known fault."
+    data = package.manifest.section("options").get("calibrate", str, "")
+    if data and folder_stamp(Path(data)) != package.manifest.section("calibration").get("revision", str):
+        return "its calibration data has changed."
+    source = package.manifest.section("source")
+    records = [source, *(Settings(record, source.origin) for record in source.get("with", list, []))]
+    if not all(map(is_unchanged, records)):
+        return "the model, its adapter or its base has changed."
+    made_by = package.manifest.section("tools").get("ovgenai", str)
+    return None if made_by == __version__ else f"it is from ovgenai {made_by}."
 
 
 def _cached_export(

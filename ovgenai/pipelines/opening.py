@@ -1,10 +1,11 @@
 """From a pipeline's arguments to its package and the options to load it with."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ovgenai.errors import InputError, ModelError
-from ovgenai.package.manifest import InMemory, Package
+from ovgenai.package.manifest import GENERATION, InMemory, Package
 from ovgenai.pipelines.exporting import EXPORT_OPTIONS, Model, open_package
 from ovgenai.pipelines.tasks import TASKS
 from ovgenai.runtime.in_memory import package_in_memory
@@ -29,6 +30,9 @@ def open_model(
     for name in ("adapters", "extra_outputs"):
         if getattr(load, name) and not TASKS[task].takes_adapters:
             raise InputError(f"{name} is for language models, not for {TASKS[task].pipeline}. Leave it out.")
+    if load.properties.get("ATTENTION_BACKEND") == "PA" and task != GENERATION:
+        reason = f"{TASKS[task].pipeline} has no paged attention"
+        warnings.warn(f'ATTENTION_BACKEND="PA" is overruled. {reason}.', stacklevel=3)
     if isinstance(model, Package):
         package, model = model, model.manifest.section("source").get("model", str)
     elif graphs is None:

@@ -1,5 +1,7 @@
 """Loads a decoder onto the backend that suits it."""
 
+import logging
+import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -21,16 +23,29 @@ from ovgenai.runtime.prefix import PrefixIndex
 from ovgenai.runtime.stages import prepare_stages
 from ovgenai.runtime.stateful import StatefulBackend
 
+_log = logging.getLogger(__name__)
 
-def can_page(package: Package, placements: Sequence[Placement], options: LoadOptions) -> bool:
+
+def can_page(package: Package, placements: Sequence[Placement], options: LoadOptions, *, is_adapted: bool) -> bool:
     """Paged attention discards the mask and joins all callers' tokens in one batch, so little may depend on either."""
-    return (
-        options.properties.get("ATTENTION_BACKEND", "PA") == "PA"
-        and [placement.device for placement in placements] == ["CPU"]
-        and package.manifest.values.get("frontend") == "native"
-        and package.decoder.rope_switch is None
-        and not (options.adapters or options.extra_outputs or options.dump)
-    )
+    if (asked := options.properties.get("ATTENTION_BACKEND")) == "SDPA":
+        return False
+    obstacles = {
+        "a split decoder": len(placements) > 1,
+        **{f"the device {placement.device}": placement.device != "CPU" for placement in placements},
+        "a graph from optimum-intel": package.manifest.values.get("frontend") != "native",
+        "LongRoPE": package.decoder.rope_switch is not None,
+        "run-time adapters": is_adapted or options.adapters,
+        "extra_outputs": options.extra_outputs,
+        "dump": options.dump,
+    }
+    if found := " or ".join(name for name, applies in obstacles.items() if applies):
+        reason = f"Paged attention does not work with {found}, so the cache is stateful and callers take turns."
+        if asked:
+            warnings.warn(f'ATTENTION_BACKEND="PA" is overruled. {reason}', stacklevel=1)
+        else:
+            _log.info(reason)
+    return not found
 
 
 def load_decoder(
@@ -46,7 +61,7 @@ def load_decoder(
     placements = [compiler.placements[role] for role in roles]
     axes = _position_axes(graphs[0])
     is_adapted = any(ADAPTER_ALPHAS in port.get_names() for port in graphs[0].inputs)
-    if can_page(package, placements, options) and not is_adapted:
+    if can_page(package, placements, options, is_adapted=is_adapted):
         [graph], [role] = graphs, roles
 
         def compiled(graph: ov.Model) -> RequestPool:

@@ -4,9 +4,9 @@ Open shapes cost the CPU plugin a few milliseconds a call, which is a seventh of
 a compilation and the weights' memory again, so only a small decoder gets one, once it has been used for a while.
 """
 
+import logging
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 
 import openvino as ov
 
@@ -20,6 +20,7 @@ _STEPS_BEFORE = 256
 """About as many as it takes to win the compilation back."""
 _BY_TOKEN = ("input_ids", "inputs_embeds", "position_ids")
 _BY_SEQUENCE = {"past_lens": [1], "subsequence_begins": [2], "block_indices_begins": [2], LOGIT_ROWS: [1]}
+_log = logging.getLogger(__name__)
 
 
 class LoneStep:
@@ -42,6 +43,8 @@ class LoneStep:
             for name in port.get_names().intersection(_BY_TOKEN)
         }
         graph.reshape(by_token | _BY_SEQUENCE)
-        with suppress(Error):  # such as for want of memory; the decoder itself goes on serving
+        try:
             pool = self._compile(graph)
             self._ready = pool, pool.create()
+        except Error as error:  # such as for want of memory; the decoder itself goes on serving
+            _log.info("The decoder gets no copy with fixed shapes, so lone steps stay slower. %s", error)

@@ -1,5 +1,6 @@
 """From frames at their own size to the uint8 tiles that the encoder sees."""
 
+import logging
 import math
 from functools import cached_property, partial
 
@@ -17,6 +18,7 @@ from ovgenai.runtime.pool import RequestPool
 
 _FUSED_PIXELS = 32_000_000
 """Pillow resizes larger pictures: the graph's f32 copy takes about 25 bytes a pixel."""
+_log = logging.getLogger(__name__)
 
 
 class Tiler:
@@ -30,7 +32,10 @@ class Tiler:
     def tiles(self, frames: np.ndarray, plan: Plan, *, is_video: bool) -> list[np.ndarray]:
         """`[frames of a shot, height, width, 3]` for each of the plan's tiles."""
         sizes = [frames.shape[1:3], *plan.sizes, *(size for tile in plan.tiles for size in tile.sizes)]
-        pool = self._pictures if len(frames) * max(map(math.prod, sizes)) <= _FUSED_PIXELS else None
+        pool, pixels = self._pictures, len(frames) * max(map(math.prod, sizes))
+        if pool and pixels > _FUSED_PIXELS:
+            _log.info("Pillow resizes these %d pixels, since the graph takes at most %d.", pixels, _FUSED_PIXELS)
+            pool = None
         if is_video and self._video_kernel is not None:
             for size in np.array(plan.sizes, np.int64)[:, None]:
                 host = HostOps(self._video_kernel, width_first=True)

@@ -10,6 +10,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 import ovgenai
+from ovgenai.pipelines import exporting
 from ovgenai.runtime import budget
 from tests.support import reference
 from tests.support.awkward import picture
@@ -217,3 +218,20 @@ def test_a_pipe_is_refused_and_not_waited_for(vlm, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(ovgenai.InputError, match="is a pipe"):
         vlm("qwen2_vl").generate("Hi", tmp_path / "pipe")
+
+
+def test_a_picture_too_large_for_the_graph_is_logged(vlm, monkeypatch, caplog):
+    pipe = vlm("qwen2_vl")
+    monkeypatch.setattr("ovgenai.runtime.tiler._FUSED_PIXELS", 1000)
+    with caplog.at_level("INFO", "ovgenai"):
+        pipe.encode_image(np.full((112, 224, 3), 7, np.uint8))
+    assert caplog.messages == ["Pillow resizes these 25088 pixels, since the graph takes at most 1000."]
+
+
+def test_why_a_cached_export_is_made_again_is_logged(package, monkeypatch, caplog, tmp_path):
+    folder = package("qwen2_vl")
+    with caplog.at_level("INFO", "ovgenai"):
+        assert (exporting._current(folder).folder, exporting._current(tmp_path / "absent")) == (folder, None)
+        monkeypatch.setattr(exporting, "__version__", "99")
+        assert exporting._current(folder) is None
+    assert caplog.messages == [f"The cached export {folder} is made again: it is from ovgenai {ovgenai.__version__}."]

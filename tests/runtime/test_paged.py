@@ -1,6 +1,8 @@
 """The paged backend: batching across callers, shared blocks and a bounded cache."""
 
+import logging
 import threading
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -32,10 +34,21 @@ def calls_of(pipe, monkeypatch):
     return calls
 
 
-def test_paged_is_the_default_where_it_can_be(llm):
-    assert isinstance(llm("llama")._model.engine.backend, PagedBackend)
-    for pipe in (llm("llama", **STATEFUL), llm("llama", extra_outputs=["logits"], ATTENTION_BACKEND="PA")):
-        assert isinstance(pipe._model.engine.backend, StatefulBackend)
+def test_paged_is_the_default_where_it_can_be_and_the_reason_is_given_where_not(package, caplog):
+    def load(**options):
+        caplog.clear()
+        with warnings.catch_warnings(record=True) as caught, caplog.at_level(logging.INFO, "ovgenai"):
+            warnings.simplefilter("always", UserWarning)
+            backend = ovgenai.LLMPipeline(folder, **options)._model.engine.backend
+        return type(backend), [str(each.message) for each in caught], caplog.messages
+
+    folder = package("llama")
+    reason = "Paged attention does not work with extra_outputs, so the cache is stateful and callers take turns."
+    assert load() == load(ATTENTION_BACKEND="PA") == (PagedBackend, [], [])
+    assert load(**STATEFUL) == (StatefulBackend, [], [])
+    assert load(extra_outputs=["logits"]) == (StatefulBackend, [], [reason])
+    warning = f'ATTENTION_BACKEND="PA" is overruled. {reason}'
+    assert load(extra_outputs=["logits"], ATTENTION_BACKEND="PA") == (StatefulBackend, [warning], [])
 
 
 @pytest.mark.parametrize("name", ["idefics3-mistral", "qwen2_vl"])
@@ -240,3 +253,14 @@ def test_the_fixed_shape_copy_takes_over_lone_steps_and_changes_no_token(package
     assert answer(600)[:250] == before  # so long that the cache grows under both copies
     assert len(calls) == 1
     assert answer(250) == before
+
+
+def test_a_fixed_shape_copy_that_does_not_compile_is_logged(package, monkeypatch, caplog):
+    def failing(graph):
+        raise ovgenai.InferenceError("No memory.")
+
+    lone_step = ovgenai.LLMPipeline(package("llama"))._model.engine.backend._lone_step
+    monkeypatch.setattr(lone_step, "_compile", failing)
+    with caplog.at_level(logging.INFO, "ovgenai"):
+        lone_step._prepare()
+    assert (lone_step.runner(), caplog.messages[0].endswith("stay slower. No memory.")) == (None, True)

@@ -167,6 +167,11 @@ def test_an_ignored_option_is_warned_of_at_the_callers_line(translator):
     assert [each.filename for each in caught] == [__file__]
 
 
+def test_asking_for_paged_attention_is_warned_of(package):
+    with pytest.warns(UserWarning, match="overruled. TranslationPipeline has no paged attention"):
+        ovgenai.TranslationPipeline(package("marian"), ATTENTION_BACKEND="PA")
+
+
 def test_a_missing_tokenizer_file_is_named(checkpoint, copied, tmp_path):
     ((folder := copied(checkpoint("marian"))) / "target.spm").unlink()
     with pytest.raises(ovgenai.ModelError, match=r"has no target\.spm"):
