@@ -17,6 +17,7 @@ from ovgenai.runtime.config import UNLIMITED, GenerationConfig
 from ovgenai.runtime.decoding import Decoding
 from ovgenai.runtime.encoding import PromptEncoder
 from ovgenai.runtime.engine import Sequence
+from ovgenai.runtime.grammar import Grammar
 from ovgenai.runtime.lookup import LONGEST_MATCH, MOST_TOKENS, Lookup
 from ovgenai.runtime.metrics import PerfMetrics
 from ovgenai.runtime.model import LoadedModel
@@ -62,10 +63,11 @@ class Request:
         self._adapters = self.model.adapters.select(self.config.adapters, self.draft.mode)
         if self.model.has_extra_outputs and not self.config.has_one_sequence():
             raise InputError("extra_outputs are for a single sequence. Set num_beams and num_return_sequences to 1.")
-        self._constraint = None
-        if structure := self.schema.structure if self.schema else self.config.structured_output_config:
+        self._constraint, self._checker = None, None
+        if form := self.schema or self.config.structured_output_config:
             with self.metrics.timing("grammar"):
-                self._constraint = self.model.grammars.compile(structure)
+                grammar = form.grammar if isinstance(form, Schema) else Grammar.of(form)
+                self._constraint, self._checker = self.model.grammars.compile(grammar), grammar.checker
         if self.schema:
             self.config.logprobs = self.config.logprobs or 1
         self._choices = Choices(self.config.choices, self.model.tokenizer.codec) if self.config.choices else None
@@ -163,6 +165,9 @@ class Request:
         metrics.input_tokens, metrics.generated_tokens = usage.prompt_tokens, usage.completion_tokens
         metrics.record("generate", metrics.called)
         fields = [self._fields(answer) for answer in answers] or [(None, {})] if self.schema else []
+        for answer in answers:
+            if self._checker and answer.finish_reason is GenerationFinishReason.STOP and not self.stopped:
+                self._checker.check(answer.text)
         self.result = DecodedResults(
             texts=[self.draft.echo + answer.text for answer in answers] or [""],
             token_ids=[answer.sequence.tokens for answer in answers] or [[]],

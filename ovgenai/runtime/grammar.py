@@ -1,20 +1,25 @@
 """Holds an answer to a JSON schema, a regular expression or a grammar, through llguidance."""
 
+import copy
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from ovgenai.errors import InferenceError, InputError, unknown_option
+from ovgenai.runtime.schema_checking import SchemaChecker
+from ovgenai.runtime.schema_parts import Place, field_name, reference, walk
+from ovgenai.runtime.schema_relaxing import normalised, relax
 
 _KINDS = ("json_schema", "regex", "grammar")
 _JSON_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 """Fixed, since a model that may write blanks can write them for ever."""
 MAX_GRAMMAR_CHARACTERS = 1_000_000
+_MOST_PROBES = 100
+"""The parts of a refused schema that are tried alone, to find the field at fault."""
 
 
 @dataclass(init=False)
@@ -82,38 +87,78 @@ class GrammarCompiler:
         except ValueError as error:
             raise InputError(f"Structured output does not work with the tokenizer {tokenizer}: {error}") from error
 
-    def compile(self, config: StructuredOutputConfig) -> Constraint:
+    def compile(self, grammar: "Grammar") -> Constraint:
         from llguidance import LLMatcher
 
-        with _grammar(config) as grammar:
-            if (matcher := LLMatcher(self._tokenizer, grammar, log_level=0)).is_error():
-                raise ValueError(matcher.get_error())
+        if (matcher := LLMatcher(self._tokenizer, grammar.text, log_level=0)).is_error():
+            raise _refusal(grammar.kind, matcher.get_error())
         return Constraint(matcher)
 
 
-def check_schema(config: StructuredOutputConfig) -> None:
-    """It needs no model."""
+@dataclass(frozen=True)
+class Grammar:
+    """In llguidance's form. Making one needs no model."""
+
+    kind: str
+    text: str
+    checker: SchemaChecker | None = None
+    """For a JSON schema that `text` holds only in part."""
+
+    @classmethod
+    def of(cls, config: StructuredOutputConfig, stated: dict[str, Any] | None = None) -> Self:
+        """`stated` is the caller's own schema, where that of `config` was narrowed from it."""
+        from llguidance import grammar_from
+
+        [kind] = [kind for kind in _KINDS if getattr(config, kind) is not None]
+        source = getattr(config, kind)
+        try:
+            source = json.dumps(source) if isinstance(source, dict) else source.removeprefix("\ufeff")
+            if len(source) > MAX_GRAMMAR_CHARACTERS:
+                raise ValueError(f"it is longer than {MAX_GRAMMAR_CHARACTERS} characters")
+            if kind != "json_schema":
+                return cls(kind, grammar_from("regex" if kind == "regex" else "gbnf", source))
+            if not _problem(text := _json_grammar(source)):
+                return cls(kind, text)
+            checker = SchemaChecker(normalised(copy.deepcopy(stated) if stated else json.loads(source)))
+            return cls(kind, _relaxed_grammar(normalised(json.loads(source))), checker)
+        except Exception as error:  # the EBNF reader raises plain Exception
+            raise _refusal(kind, error) from error
+
+
+def _refusal(kind: str, cause: object) -> InputError:
+    return InputError(f"Cannot use the {kind}: {' '.join(str(cause).split())[:600]}")
+
+
+def _json_grammar(source: str, *, lenient: bool = False) -> str:
     from llguidance import LLMatcher
 
-    with _grammar(config) as grammar:
-        if problem := LLMatcher.validate_grammar(grammar):
-            raise ValueError(problem)
+    return LLMatcher.grammar_from_json_schema(source, defaults=_JSON_LAYOUT | {"lenient": lenient})  # type: ignore[arg-type]
 
 
-@contextmanager
-def _grammar(config: StructuredOutputConfig) -> Iterator[str]:
-    """In llguidance's form. An error in the block is the grammar's fault too."""
-    from llguidance import LLMatcher, grammar_from
+def _problem(grammar: str) -> str:
+    """Why llguidance refuses it, if it does."""
+    from llguidance import LLMatcher
 
-    [kind] = [kind for kind in _KINDS if getattr(config, kind) is not None]
-    source = getattr(config, kind)
-    try:
-        source = json.dumps(source) if isinstance(source, dict) else source.removeprefix("\ufeff")
-        if len(source) > MAX_GRAMMAR_CHARACTERS:
-            raise ValueError(f"it is longer than {MAX_GRAMMAR_CHARACTERS} characters")
-        if kind == "json_schema":
-            yield LLMatcher.grammar_from_json_schema(source, defaults=_JSON_LAYOUT)  # type: ignore[arg-type]
-        else:
-            yield grammar_from("regex" if kind == "regex" else "gbnf", source)
-    except Exception as error:  # the EBNF reader raises plain Exception
-        raise InputError(f"Cannot use the {kind}: {' '.join(str(error).split())[:400]}") from error
+    is_error, messages = LLMatcher.validate_grammar_with_warnings(grammar)
+    return messages[0].partition("\n")[0] if is_error else ""
+
+
+def _relaxed_grammar(schema: dict[str, Any]) -> str:
+    relax(schema, lambda part: not _problem(_json_grammar(json.dumps(part))))
+    if not (problem := _problem(grammar := _json_grammar(json.dumps(schema), lenient=True))):
+        return grammar
+    culprit: Place = ()
+    whole = json.dumps({key: schema[key] for key in schema if key != "$id"}).replace(
+        '"$ref": "#', '"$ref": "#/$defs/whole'
+    )
+    for place, _ in islice(walk(schema), 1, _MOST_PROBES):
+        if place[: len(culprit)] == culprit:
+            alone = f'{{"$ref": "{reference(("$defs", "whole", *place))}", "$defs": {{"whole": {whole}}}}}'
+            if (own := _problem(_json_grammar(alone, lenient=True))) and _same_cause(own, problem):
+                culprit = place
+    raise ValueError(f"no answer can be held to {field_name(culprit)} ({problem:.200}). Correct or simplify it.")
+
+
+def _same_cause(part: str, whole: str) -> bool:
+    """What nothing can satisfy is reported in other words for a part than for what requires it."""
+    return part.partition(":")[0] == whole.partition(":")[0]

@@ -14,8 +14,9 @@ from typing import Any, Self
 from ovgenai.errors import InputError
 from ovgenai.json_input import Json
 from ovgenai.runtime.codec import Decodes, StreamDecoder
-from ovgenai.runtime.grammar import MAX_GRAMMAR_CHARACTERS, StructuredOutputConfig, check_schema
+from ovgenai.runtime.grammar import MAX_GRAMMAR_CHARACTERS, Grammar, StructuredOutputConfig
 from ovgenai.runtime.results import TokenLogprob
+from ovgenai.runtime.schema_parts import step, walk
 
 _LEXEME = re.compile(r'("(?:[^"\\]|\\.)*"|[^\s\[\]{},:]+)(\s*:)?')
 _NAMED_PARTS, _PARTS = ("properties", "$defs", "definitions"), ("items", "prefixItems", "anyOf", "oneOf")
@@ -25,12 +26,15 @@ _OPENERS = {"additionalProperties", "patternProperties", "minProperties", "anyOf
 @dataclass(frozen=True)
 class Schema:
     value: dict[str, Any]
+    grammar: Grammar
 
     @classmethod
     def read(cls, given: Any) -> Self:
         """From a dict, JSON text, a file's path or a pydantic model."""
         if hasattr(given, "model_json_schema"):
-            given = given.model_json_schema()
+            from ovgenai.runtime.schema_pydantic import schema_of
+
+            given = schema_of(given)
         if isinstance(given, str) and given.lstrip("\ufeff \t\r\n").startswith("{"):
             given = Json.parse(given, "The schema").value
         elif isinstance(given, str | os.PathLike):
@@ -40,8 +44,9 @@ class Schema:
         if not given.keys() & {"type", "enum", "const", "anyOf", "oneOf", "allOf", "$ref", "properties"}:
             example = '{"type": "object", "properties": {"total": {"type": "number"}}, "required": ["total"]}'
             raise InputError(f"The schema has no type, so it would allow anything. Give one such as {example}.")
-        check_schema((schema := cls(Json.of(given).value)).structure)
-        return schema
+        value = Json.of(given).value
+        is_joined = '"allOf"' in json.dumps(value)  # closing its parts would leave nothing that suits them all
+        return cls(value, Grammar.of(StructuredOutputConfig(json_schema=value if is_joined else _closed(value)), value))
 
     @property
     def instruction(self) -> str:
@@ -53,12 +58,6 @@ class Schema:
             for name, part in parts.items()
         }
         return f"\nAnswer in JSON {_outline(self.value, definitions)}".rstrip(". ") + "."
-
-    @property
-    def structure(self) -> StructuredOutputConfig:
-        """Closing the parts of an `allOf` would leave nothing that suits them all."""
-        is_joined = '"allOf"' in json.dumps(self.value)
-        return StructuredOutputConfig(json_schema=self.value if is_joined else _closed(self.value))
 
 
 def _read(path: Path) -> bytes:
@@ -78,7 +77,10 @@ def _outline(schema: Any, definitions: dict[str, Any]) -> str:
         outlines = {name: _outline(part, definitions) for name, part in fields.items()}
         notes.append("with the keys " + ", ".join(f"{key} ({own})" if own else key for key, own in outlines.items()))
     if schema.get("type") == "array":
-        notes.append("as a list" + (f", each {each}" if (each := _outline(schema.get("items"), definitions)) else ""))
+        each = _outline(schema.get("items"), definitions)
+        notes.append("as a list" + " without repeats" * bool(schema.get("uniqueItems")) + f", each {each}" * bool(each))
+    if keys := _outline(schema.get("propertyNames"), definitions):
+        notes.append(f"as an object, each key {keys}")
     if isinstance(values := schema.get("enum"), list):
         notes.append("as one of " + ", ".join(json.dumps(value, ensure_ascii=False) for value in values))
     for key, word in (("anyOf", " or "), ("oneOf", " or "), ("allOf", " and ")):
@@ -101,10 +103,18 @@ def _closed(schema: Any) -> Any:
     for key in _NAMED_PARTS:
         if isinstance(schema.get(key), dict):
             closed[key] = {name: _closed(part) for name, part in schema[key].items()}
-    listed, required = schema.get("properties"), schema.get("required", [])
-    if listed and isinstance(listed, dict) and isinstance(required, list) and not schema.keys() & _OPENERS:
-        closed = {"type": "object"} | closed | {"additionalProperties": any(str(key) not in listed for key in required)}
+    if (listed := schema.get("properties")) and isinstance(listed, dict) and not schema.keys() & _OPENERS:
+        closed = {"type": "object"} | closed | {"additionalProperties": not _demanded(schema) <= listed.keys()}
     return closed
+
+
+def _demanded(schema: dict[str, Any]) -> set[str]:
+    """The keys that an object must have, always or on some condition."""
+    conditions = {key: schema[key] for key in ("then", "else", "dependentSchemas") if key in schema}
+    parts = [schema, *(part for place, part in walk(conditions) if "properties" not in place)]
+    lists = [part.get("required", []) for part in parts]
+    lists += dependent.values() if isinstance(dependent := schema.get("dependentRequired"), dict) else []
+    return {str(key) for keys in lists for key in _listed(keys)}
 
 
 def parse_answer(text: str, *, cut_at: int | None) -> Any:
@@ -137,11 +147,9 @@ def field_confidence(text: str, tokens: Sequence[TokenLogprob], codec: Decodes) 
 def _leaves(node: Json, path: str = "") -> Iterator[str]:
     if isinstance(node.value, dict):
         for key, field in node.fields().items():
-            is_plain = key and not re.search(r"[.\[]", key)
-            step = f"{'.' * bool(path)}{key}" if is_plain else f"[{json.dumps(key, ensure_ascii=False)}]"
-            yield from _leaves(field, path + step)
+            yield from _leaves(field, step(path, key))
     elif isinstance(node.value, list):
         for index, item in enumerate(node.items()):
-            yield from _leaves(item, f"{path}[{index}]")
+            yield from _leaves(item, step(path, index))
     else:
         yield path
