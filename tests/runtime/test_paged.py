@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 import ovgenai
 from ovgenai.runtime.backend import Span
 from ovgenai.runtime.batching import Batcher
+from ovgenai.runtime.blocks import _by_block
 from ovgenai.runtime.paged import PagedBackend
 from ovgenai.runtime.stateful import StatefulBackend
 from tests.support.awkward import picture
@@ -235,6 +236,18 @@ def test_nans_reach_neither_a_neighbour_nor_the_next_user_of_their_blocks(vlm, m
     answer, error = in_one_batch(pipe._model.engine.backend, monkeypatch, [ask, lambda: ask(broken)])
     assert (type(error), "not finite" in str(error)) == (ovgenai.InferenceError, True)
     assert answer == ask() == expected
+
+
+def test_the_blocks_of_a_request_that_gave_nans_are_cleared_for_their_next_user(package, monkeypatch):
+    pipe = ovgenai.LLMPipeline(package("llama"))
+    blocks, infer = pipe._model.engine.backend.blocks, pipe._model.decoder.infer
+    monkeypatch.setattr(pipe._model.decoder, "infer", lambda *arguments: infer(*arguments) * np.nan)
+    with pytest.raises(ovgenai.InferenceError, match="not finite"):
+        pipe.generate("Hi")
+    written = blocks._free[-1]
+    assert all(_by_block(tensor)[written].any() for tensor in blocks._tensors)
+    assert blocks.take() == written
+    assert not any(_by_block(tensor)[written].any() for tensor in blocks._tensors)
 
 
 @pytest.mark.parametrize("name", ["mistral", "qwen2_vl"])
