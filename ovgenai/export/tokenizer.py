@@ -80,10 +80,20 @@ def _load(source: Path) -> Any:
     config = Settings.read(source / "tokenizer_config.json", optional=True)
     saved_as = config.values.get("tokenizer_class")
     is_own_class = "auto_map" in config and not hasattr(transformers, str(saved_as))
-    fifth = not transformers.__version__.startswith("4.") or saved_as == "TokenizersBackend"
+    is_fourth = transformers.__version__.startswith("4.")
+    fifth = not is_fourth or saved_as == "TokenizersBackend"
     generic = (fifth or is_own_class) and (source / "tokenizer.json").exists()
     loader = transformers.PreTrainedTokenizerFast if generic else transformers.AutoTokenizer
-    return loader.from_pretrained(source, trust_remote_code=False)
+    return loader.from_pretrained(source, trust_remote_code=False, **_for_fourth(config) if is_fourth else {})
+
+
+def _for_fourth(config: Settings) -> dict[str, Any]:
+    """transformers 5 lists further control tokens under a key at which 4 expects named ones."""
+    listed = config.values.get("extra_special_tokens")
+    if not isinstance(listed, list):
+        return {}
+    additional = [*(config.values.get("additional_special_tokens") or []), *listed]
+    return {"extra_special_tokens": {}, "additional_special_tokens": additional}
 
 
 def _with_plain_padding(saved: str, pad: str | None) -> str:

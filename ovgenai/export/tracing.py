@@ -23,12 +23,13 @@ from ovgenai.settings import Settings
 INSTALL = 'pip install "ovgenai[optimum]"'
 REFUSAL = "refusal.txt"
 """Where the process leaves its message about a checkpoint that it cannot convert."""
+_NEOX_NAMES = {"rope_theta": "rotary_emb_base", "partial_rotary_factor": "rotary_pct"}
 
 
 def convert(source: Path, target: Path, formats: Mapping[str, WeightFormat]) -> None:
     """Write the graphs that `formats` names to `target`."""
     task = "text-generation-with-past" if TEXT_DECODER in formats else "image-text-to-text"
-    _check_support(Settings.read(source / "config.json"), task)
+    _check_support(settings := Settings.read(source / "config.json"), task)
     from optimum.exporters.openvino import main_export
     from optimum.intel import OVConfig
 
@@ -36,8 +37,10 @@ def convert(source: Path, target: Path, formats: Mapping[str, WeightFormat]) -> 
     dtype = {"f32": "fp32", "f16": "fp16"}.get(next(iter(formats.values())).kind)
     traced = target if dtype else target / "uncompressed"
     try:
-        config = OVConfig(dtype=dtype)
-        main_export(str(source), traced, task, ov_config=config, library_name="transformers", trust_remote_code=False)
+        options = {"library_name": "transformers", "trust_remote_code": False, "ov_config": OVConfig(dtype=dtype)}
+        main_export(str(source), traced, task, model_loading_kwargs=_loading_options(source, settings), **options)
+    except ModelError:
+        raise
     except Exception as error:  # tracing runs the model's forward pass, which can raise anything
         cause = " ".join(str(error).split())[:300]
         raise ModelError(
@@ -48,6 +51,26 @@ def convert(source: Path, target: Path, formats: Mapping[str, WeightFormat]) -> 
             graph = compress_weights(ov.Core().read_model(graph_path(traced, name)), form)
             ov.save_model(graph, graph_path(target, name), compress_to_fp16=False)
         shutil.rmtree(traced, ignore_errors=True)
+
+
+def _loading_options(source: Path, settings: Settings) -> dict[str, Any]:
+    """transformers 4 ignores the `rope_parameters` that 5 saves, and would trace with its default positions."""
+    import transformers
+
+    text = settings.section("text_config") if "text_config" in settings else settings
+    if "rope_parameters" not in text or not transformers.__version__.startswith("4."):
+        return {}
+    rope = dict(text.get("rope_parameters", dict))
+    if "rope_theta" not in rope:
+        problem = 'differs by layer, which transformers 4 cannot read. Run `pip install "transformers>=5,<5.16"`'
+        raise text.error("rope_parameters", problem)
+    fourth = {key: rope.pop(key) for key in ("rope_theta", "partial_rotary_factor") if key in rope}
+    fourth |= {_NEOX_NAMES[key]: value for key, value in fourth.items()}
+    fourth["rope_scaling"] = None if rope in ({}, {"rope_type": "default"}) else rope
+    config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+    for section in (config, config.get_text_config()):
+        section.update(fourth)
+    return {"config": config}
 
 
 def _check_support(config: Settings, task: str) -> None:

@@ -40,7 +40,7 @@ class Pixtral(VisionFamily):
         self._vision.choice("model_type", "pixtral")
         config.with_defaults({"vision_feature_layer": -2}).choice("vision_feature_layer", -1)
         rope = self._vision.section("rope_parameters")
-        rope.choice("rope_type", "default")
+        rope.choice("rope_type", "default", "axial")  # two names for the same
         self._theta = rope.get("rope_theta", float, self._vision.get("rope_theta", float))
         patch, most = self._vision.count("patch_size"), self._vision.count("image_size")
         self.preprocessing = self._patches = MergedPatches(processor, patch, self._read_merge())

@@ -102,9 +102,9 @@ class Qwen2VL(VisionFamily):
     def video_format(self, processor: Settings) -> VideoFormat:
         return FramePairs(self, processor)
 
-    def _time_step(self, seconds: float) -> int:
-        """How far the time position moves for a shot that lasts `seconds`."""
-        return 1
+    def _time(self, shot: int, seconds: float) -> int:
+        """A shot's position in time, when each lasts `seconds`."""
+        return shot
 
 
 class Qwen25VL(Qwen2VL):
@@ -129,14 +129,14 @@ class Qwen25VL(Qwen2VL):
         act = blocks.activation(self._vision, "hidden_act", "silu")
         return blocks.gated_mlp(x, weights, self._vision.count("intermediate_size"), act, bias=True)
 
-    def _time_step(self, seconds: float) -> int:
-        """transformers 4.57 rounds a shot's length down to whole seconds."""
-        return int(int(np.float32(seconds)) * self._vision.get("tokens_per_second", float))
+    def _time(self, shot: int, seconds: float) -> int:
+        """In f32, as the makers compute it."""
+        return int(np.float32(shot) * (np.float32(seconds) * np.float32(self._vision.get("tokens_per_second", float))))
 
 
 class FramePairs(VideoFormat):
     tag = "<|vision_start|><|video_pad|><|vision_end|>"
-    list_rate = 2.0
+    list_rate = 2.0  # the makers' default; at transformers' 24, a dozen frames would share one position in time
     _default_pixels = (128 * 28 * 28, 768 * 28 * 28)
 
     def __init__(self, family: Qwen2VL, processor: Settings) -> None:
@@ -145,7 +145,7 @@ class FramePairs(VideoFormat):
         self.fps, self.max_frames = processor.get("fps", float, 2.0), processor.count("max_frames", 768)
         self._min_frames = processor.count("min_frames", 4)
         self._pixels = pixel_limits(processor, *self._default_pixels)
-        self._patches, self._time_step = family._patches, family._time_step
+        self._patches, self._time = family._patches, family._time
 
     def sample(self, video: Video, fps: float, max_frames: int) -> np.ndarray:
         count = min(max(len(video) / (video.rate or fps) * fps, self._min_frames), max_frames, len(video))
@@ -157,8 +157,9 @@ class FramePairs(VideoFormat):
 
     def layout(self, plan: Plan, video: Video, shots: list[int]) -> Layout:
         assert video.rate is not None
-        step = self._time_step(self.depth * video.stride / video.rate)
-        return self._family.layout(Plan(plan.sizes, tuple(replace(plan.tiles[0], time=shot * step) for shot in shots)))
+        seconds = self.depth * video.stride / video.rate
+        tiles = tuple(replace(plan.tiles[0], time=self._time(shot, seconds)) for shot in shots)
+        return self._family.layout(Plan(plan.sizes, tiles))
 
 
 def pixel_limits(processor: Settings, least: int, most: int) -> tuple[int, int]:
@@ -173,15 +174,15 @@ def _plan(size: Size, patches: MergedPatches, pixels: tuple[int, int], detail: s
     return patches.plan(size, smart_grid(size, patches.cell, *pixels), budget)
 
 
-def smart_grid(size: Size, cell: int, min_pixels: float, max_pixels: float, frames: int = 1, depth: int = 1) -> Size:
+def smart_grid(size: Size, cell: int, min_pixels: float, max_pixels: float, frames: int = 1) -> Size:
     """The reference's "smart resize", in cells: the nearest whole number, scaled to stay within the pixel limits.
 
-    The limits are for `frames` together, which count as the nearest whole number of shots of `depth`.
+    The limits are for `frames` together.
     """
     if max(size) > MAX_ASPECT * min(size):
         raise InputError(f"its size is {size}, and this model takes sides of at most {MAX_ASPECT} to 1. Crop it.")
     grid, area = Size(*(round(side / cell) for side in size)), frames * size.height * size.width
-    pixels = round(frames / depth) * depth * grid.height * grid.width * cell**2
+    pixels = frames * grid.height * grid.width * cell**2
     if pixels > max_pixels:
         return shrunk(size, cell, max_pixels, frames)
     if pixels < min_pixels:

@@ -94,7 +94,7 @@ def _neighbours(places: Node, length: Node, side: int) -> list[tuple[Node, Node]
 
 
 class _TimedPairs(FramePairs):
-    """The pixel limits are for the whole video."""
+    """The pixel limits are for the whole video, with the frame that fills its last pair."""
 
     list_rate = 24.0
     _default_pixels = (128 * 32 * 32, 768 * 32 * 32)
@@ -104,7 +104,9 @@ class _TimedPairs(FramePairs):
         return np.linspace(0, len(video) - 1, count).round().astype(np.int64)
 
     def plan(self, size: Size, detail: str, budget: int | None = None, frames: int = 1) -> Plan:
-        grid = smart_grid(size, self._patches.cell, *self._pixels, max(frames, self.depth), self.depth)
+        cell = self._patches.cell
+        enlarged = Size(*(int(side * max(1, cell / min(size))) for side in size))
+        grid = smart_grid(enlarged, cell, *self._pixels, frames + -frames % self.depth)
         plan = self._patches.plan(size, grid, budget)
         if detail == "low":  # as for a picture: the video's own lower limit is a token or two for a shot
             return min(plan, self._family.plan(size, detail, budget), key=lambda plan: plan.tokens)

@@ -3,7 +3,6 @@
 from datetime import timedelta
 
 import numpy as np
-from PIL.Image import Resampling
 
 from ovgenai.families.idefics3 import Idefics3, with_longest_side
 from ovgenai.families.plans import Layout, Plan
@@ -20,11 +19,11 @@ class SmolVLM(Idefics3):
 
 class _TimedFrames(VideoFormat):
     tag = "<video>"
-    kernel = Resampling.BICUBIC  # the reference resizes video with torchvision, which has no Lanczos
     list_rate = 24.0
 
     def __init__(self, family: SmolVLM, processor: Settings) -> None:
         super().__init__(family)
+        self.kernel = family.preprocessing.kernel
         sampling = processor.section("video_sampling")
         self.fps, self.max_frames = sampling.get("fps", float, 1.0), sampling.count("max_frames", 64)
         size = processor.section("size") if "size" in processor else sampling.section("video_size")

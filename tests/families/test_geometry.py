@@ -3,7 +3,7 @@
 import pytest
 from hypothesis import assume, example, given
 from hypothesis import strategies as st
-from transformers.models.idefics3 import image_processing_idefics3 as idefics3
+from transformers.models.idefics3 import image_processing_pil_idefics3 as idefics3
 from transformers.models.qwen2_vl.image_processing_qwen2_vl import smart_resize
 
 from ovgenai.families.idefics3 import Idefics3
@@ -30,10 +30,10 @@ def test_qwen_resizes_as_the_reference(size):
 def test_smolvlm_resizes_and_tiles_as_the_reference(size):
     plan = SMOL.plan(size, "reference")
     assert plan.sizes[0] == idefics3._resize_output_size_rescale_to_max_len(*size, max_len=2048)
-    processor = idefics3.Idefics3ImageProcessor()
+    processor = idefics3.Idefics3ImageProcessorPil()
     processor.resize = lambda image, size, **_: (size["height"], size["width"])
-    scaled = type("Shape", (), {"shape": (*plan.sizes[0], 3)})
-    assert plan.sizes[1] == processor.resize_for_vision_encoder(scaled, 512, input_data_format="channels_last")
+    scaled = type("Shape", (), {"shape": (3, *plan.sizes[0])})
+    assert plan.sizes[1] == processor.resize_for_vision_encoder(scaled, 512)
 
 
 @pytest.mark.parametrize(

@@ -231,7 +231,7 @@ def test_plan_is_the_references_at_the_released_size(size):
             "torchvision.transforms.v2.functional.resize", lambda _, size: torch.empty(3, *size, device="meta")
         )
         patch.setattr("torchvision.transforms.v2.functional.pad", lambda image, *_, **__: image)
-        scaled, mask = tf.Phi4MultimodalImageProcessorFast().dynamic_preprocess(
+        scaled, mask = tf.Phi4MultimodalImageProcessor().dynamic_preprocess(
             torch.empty(3, *size, device="meta"), 448, 14, 32
         )
     plan, kept = family({"model_type": NAME}).plan(size, "reference"), mask[::2, ::2]

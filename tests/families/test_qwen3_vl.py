@@ -53,7 +53,8 @@ def test_pictures_are_resized_as_the_reference_does(size):
 
 @pytest.mark.parametrize("least", [4096, 2**22])
 @given(size=sizes, frames=st.integers(2, 768))
-@example(size=Size(1792, 3200), frames=5)  # within the limit only since five frames count as four
+@example(size=Size(1792, 3200), frames=5)  # beyond the limit, since five frames count as six
+@example(size=Size(12, 700), frames=4)
 def test_a_video_shares_its_pixels_between_its_frames(least, size, frames):
     ours = released().video_format(limits(least, 25165824)).plan(size, "reference", None, frames)
     assert ours.sizes == (video_resize(frames, *size, 2, 32, least, 25165824),)
@@ -78,7 +79,7 @@ def test_refused_settings(changes, message):
 @torch.no_grad()
 def test_deepstack_features(checkpoint, vlm, width, height):
     image, (model, processor) = picture(width, height), reference.load(checkpoint(NAME))
-    _, theirs = model.get_image_features(**processor.image_processor([image], return_tensors="pt"))
+    theirs = model.get_image_features(**processor.image_processor([image], return_tensors="pt")).deepstack_features
     ours = vlm(NAME).encode_image(image, detail="reference").extra_columns
     for columns, features in zip(np.split(ours, 2, 1), theirs, strict=True):
         assert_rows_close(columns, features.numpy(), 1e-4)

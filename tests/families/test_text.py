@@ -101,9 +101,9 @@ def test_settings(checkpoint, package, name, overrides):
     [
         ("gpt2", "gpt2-released", {}),
         ("gemma3_text", "gemma-released", {}),
-        ("gemma3_text", "fifth", {}),
-        ("llama", "fifth", LLAMA3),
-        ("phi3", "fifth", tiny.LONGROPE),
+        ("gemma3_text", "fourth", {}),
+        ("llama", "fourth", LLAMA3),
+        ("phi3", "fourth", tiny.LONGROPE),
     ],
 )
 def test_layouts(checkpoint, package, name, layout, overrides):
@@ -158,11 +158,11 @@ class TestLongRope:
 
     @pytest.mark.parametrize("kind", ["su", "yarn"])
     def test_old_names(self, checkpoint, copied, kind):
-        folder = copied(checkpoint("phi3", **tiny.LONGROPE))
+        folder = copied(checkpoint("phi3", layout="fourth", **tiny.LONGROPE))
         ropes = Architecture.read(folder).text._ropes
         with layouts.edited_json(folder / "config.json") as config:
             config["rope_scaling"]["type"] = kind
-        assert tf.AutoConfig.from_pretrained(folder).rope_scaling["type"] == "longrope"
+        assert tf.AutoConfig.from_pretrained(folder).rope_parameters["rope_type"] == "longrope"
         assert Architecture.read(folder).text._ropes == ropes
 
 
@@ -187,7 +187,7 @@ class TestLongRope:
     ],
 )
 def test_what_is_not_implemented_is_named(checkpoint, copied, tmp_path, name, values, cause):
-    with layouts.edited_json((folder := copied(checkpoint(name))) / "config.json") as config:
+    with layouts.edited_json((folder := copied(checkpoint(name, layout="fourth"))) / "config.json") as config:
         config |= values
     with pytest.raises(ovgenai.Error, match=f"config.json: .*{cause}"):
         ovgenai.export_model(folder, tmp_path / "out", progress=False)

@@ -22,9 +22,9 @@ def expected(folder, frames, fps=None, images=(), numbers=None, duration=None):
     options = {"images": list(images)} if images else {}
     if model.config.model_type == "qwen3_vl":
         options["do_sample_frames"] = False
-    if fps and "qwen2" in model.config.model_type:
-        options["fps"] = fps
-    elif fps:
+    if "qwen2" in model.config.model_type:
+        fps, numbers = fps or 2.0, None  # the default is the makers'
+    if fps:
         numbers = list(range(len(frames))) if numbers is None else numbers
         options["video_metadata"] = [TheirMetadata(len(frames), fps, duration=duration, frames_indices=numbers)]
     inputs = processor(text=[text], videos=[[np.stack(frames)]], return_tensors="pt", **options)
@@ -38,7 +38,9 @@ def check(pipe, answer, **request):
 
 
 @pytest.mark.parametrize("name", [*QWENS, "smolvlm"])
-@pytest.mark.parametrize(("count", "fps"), [(1, None), (4, None), (5, None), (5, 0.5), (5, 1.0), (4, 4.0)])
+@pytest.mark.parametrize(
+    ("count", "fps"), [(1, None), (4, None), (5, None), (5, 0.5), (5, 1.0), (4, 4.0), (8, 3.0), (6, 0.7)]
+)
 def test_frames(checkpoint, vlm, name, count, fps):
     frames = clips.moving(count, *(64, 64) if name == "smolvlm" else (112, 84))
     metadata = [ovgenai.VideoMetadata(fps=fps)] if fps else None

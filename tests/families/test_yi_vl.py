@@ -59,7 +59,7 @@ def test_pixels_are_the_references(width, height, ratio):
     ours, image = family(image_aspect_ratio=ratio), picture(width, height)
     steps, ops = ours.preprocessing, HostOps(ours.preprocessing.kernel)
     (tile,) = ours.plan(Size(height, width), "reference").cut(lambda sizes: steps.tiles(ops, image[None], sizes))
-    theirs = pixel_values(Image.fromarray(image), tf.CLIPImageProcessor(**laion_processor(448)), ratio == "pad")
+    theirs = pixel_values(Image.fromarray(image), tf.CLIPImageProcessorPil(**laion_processor(448)), ratio == "pad")
     assert np.abs(steps.encoder_inputs(ops, tile)["pixel_values"] - theirs.numpy()).max() < 1e-5
 
 

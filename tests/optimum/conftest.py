@@ -1,15 +1,14 @@
-"""Tiny checkpoints, and the f32 folders that optimum-intel makes of them."""
+"""Tiny checkpoints, and the f32 folders that optimum-intel makes of them under transformers 4."""
 
 import json
-import os
 import subprocess
 import sys
 
 import pytest
 
-from tests.support import tiny, vocabularies
+from tests.support import fourth, layouts, tiny, vocabularies
 
-# Not in this process: optimum-intel patches transformers, which is the reference.
+# In a process of its own: optimum-intel patches transformers for good.
 EXPORT = """
 import json, sys
 from optimum.exporters.openvino import main_export
@@ -18,7 +17,7 @@ for job in json.loads(sys.argv[1]):
     main_export(**job, ov_config=OVConfig(dtype="fp32"), library_name="transformers")
 """
 UNBUILT = ("gpt_neox", "bloom")  # the second has no position_ids
-EXPORTED = ("mistral", "qwen2", "bloom", "idefics3", "qwen2_vl", "qwen2_5_vl", "whisper")
+EXPORTED = ("mistral", "qwen2", "bloom", "idefics3", "smolvlm", "qwen2_vl", "qwen2_5_vl", "whisper")
 FOR_GENAI = ("qwen2", "qwen2_vl")
 
 
@@ -38,11 +37,12 @@ def theirs(source, tmp_path_factory):
         task = "image-text-to-text" if name in tiny.VISION else "text-generation-with-past"
         if name == "whisper":
             task, options["nb_max_frames"] = "automatic-speech-recognition-with-past", 200
-        return {"model_name_or_path": str(source(name)), "output": str(root / output), "task": task, **options}
+        released = layouts.rewrite(source(name), tmp_path_factory.mktemp(name), "fourth")
+        return {"model_name_or_path": str(released), "output": str(root / output), "task": task, **options}
 
     jobs = [job(name, name, convert_tokenizer=name in FOR_GENAI) for name in EXPORTED]
     jobs.append(job("qwen2", "stateless", stateful=False))
-    command, environment = [sys.executable, "-P", "-c", EXPORT, json.dumps(jobs)], os.environ | {"HF_HUB_OFFLINE": "1"}
-    run = subprocess.run(command, env=environment, capture_output=True, check=False)
+    command = [sys.executable, "-P", "-c", EXPORT, json.dumps(jobs)]
+    run = subprocess.run(command, env=fourth.environment(), capture_output=True, check=False)
     assert run.returncode == 0, run.stderr.decode(errors="replace")
     return {folder.name: folder for folder in root.iterdir()}

@@ -1,4 +1,4 @@
-"""Exports that go through optimum-intel."""
+"""Exports that go through optimum-intel under transformers 4, of checkpoints that 5 saved and answers for."""
 
 import json
 import sys
@@ -8,12 +8,23 @@ from types import SimpleNamespace
 import numpy as np
 import openvino as ov
 import pytest
+import transformers
+from tokenizers import Tokenizer
 
 import ovgenai
+from ovgenai.export.tokenizer import converting_tokenizer
 from ovgenai.export.tracing import missed_range
-from tests.support import reference
+from tests.support import fourth, reference, vocabularies
 from tests.support.awkward import picture
 from tests.support.layouts import edited_json
+
+
+@pytest.fixture(autouse=True)
+def workers_have_the_extra(monkeypatch):
+    """An export's processes get this one's path."""
+    monkeypatch.setattr(sys, "path", [str(fourth.folder()), *sys.path])
+    yield
+    assert transformers.__version__.startswith("5.")
 
 
 @pytest.fixture(autouse=True)
@@ -68,11 +79,30 @@ def test_a_vision_model_is_fused_compressed_and_close(source, tmp_path):
     assert np.linalg.norm(rows - exact) < 0.1 * np.linalg.norm(exact)
 
 
+@pytest.mark.parametrize("name", ["idefics3", "smolvlm", "qwen2_vl"])
+def test_a_vision_model_equals_transformers(source, tmp_path, name):
+    folder = ovgenai.export_model(source(name), tmp_path / "out", weights="f32", frontend="optimum", progress=False)
+    pipe, images = ovgenai.VLMPipeline(folder, precision="f32"), [picture(300, 170)]
+    result = pipe.generate("What is this?", images=images, max_new_tokens=16, detail="reference")
+    reference.assert_same_tokens(result.token_ids[0], reference.greedy(source(name), "What is this?", images))
+
+
+@pytest.mark.parametrize("name", ["idefics3", "qwen2", "gemma3", "whisper"])
+def test_a_tokenizer_saved_by_transformers_5_opens_under_4(source, package, tmp_path, name):
+    with converting_tokenizer(source(name), tmp_path):
+        pass
+    under_4, under_5 = (Tokenizer.from_file(str(folder / "tokenizer.json")) for folder in (tmp_path, package(name)))
+    assert repr(under_4.get_added_tokens_decoder()) == repr(under_5.get_added_tokens_decoder())
+    assert all(under_4.encode(text).ids == under_5.encode(text).ids for text in vocabularies.SENTENCES)
+    assert (tmp_path / "openvino_tokenizer.xml").exists()
+
+
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
         ({"model_type": "teapot"}, "'teapot', which neither ovgenai nor optimum-intel knows"),
         ({"model_type": "gemma4_text"}, 'pip install "transformers>=5.5'),
+        ({"rope_parameters": {"full_attention": {"rope_theta": 5.0}}}, "rope_parameters differs by layer"),
         ({"model_type": "mamba"}, "'mamba', whose recurrent layers"),
         ({"model_type": "paligemma", "vision_config": {}}, "'paligemma', a multimodal or encoder-decoder model"),
         ({"model_type": "t5", "is_encoder_decoder": True}, "'t5', a multimodal or encoder-decoder model"),

@@ -32,6 +32,7 @@ def build(folder, *, merge, seed=0, **overrides):
         vision_config=tower | {"model_type": "pixtral"},
         image_token_index=tokenizer.convert_tokens_to_ids("[IMG]"),
         vision_feature_layer=-1,
+        tie_word_embeddings=text["tie_word_embeddings"],
     )
     tiny.save(folder, tf.AutoModelForImageTextToText, config, tokenizer, seed)
     # The processor overrides this `patch_size` with the cell's, which lets tests call the image processor alone.

@@ -115,7 +115,7 @@ def write_base(folder, tokenizer):
 def tune_and_run(base, folder, rows, tuned_rows):
     """Saves a random LoRA in `folder`. Returns the hidden states of `rows` without it, and of `tuned_rows` with it."""
     import peft
-    from transformers.models.qwen3_5 import modeling_qwen3_5
+    from transformers.models.qwen3_5 import modeling_qwen3_5 as modeling
 
     def states(model, rows):
         return [model(input_ids=torch.tensor([row]), use_cache=False).last_hidden_state[0] for row in rows]
@@ -126,9 +126,7 @@ def tune_and_run(base, folder, rows, tuned_rows):
     )
     assert not any(report.values()), report
     # transformers' chunked form is 30 times further from float64 than its plain one.
-    with patch.object(
-        modeling_qwen3_5, "torch_chunk_gated_delta_rule", modeling_qwen3_5.torch_recurrent_gated_delta_rule
-    ):
+    with patch.object(modeling_qwen3_5, "torch_chunk_gated_delta_rule", modeling.torch_recurrent_gated_delta_rule):
         plain = states(model.model, rows)
         torch.manual_seed(0)
         lora = peft.LoraConfig(r=4, lora_alpha=8, target_modules=TARGETS, init_lora_weights=False)
