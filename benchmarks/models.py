@@ -12,7 +12,6 @@ from huggingface_hub import snapshot_download
 
 from benchmarks import peers
 from benchmarks.harness import Settings, kept
-from benchmarks.names import QWEN_TTS
 from benchmarks.processes import Sample, Worker, measure
 from tests.support import questions
 
@@ -43,21 +42,18 @@ def checkpoint(settings: Settings, model: str) -> Path:
     if model not in _RANDOM:
         return Path(snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.safetensors"]))
     module, *arguments = _RANDOM[model]
-    command, imports = [sys.executable, "-m", f"benchmarks.{module}", *arguments], _imports(settings, model)
+    command = [sys.executable, "-m", f"benchmarks.{module}", *arguments]
+    imports = peers.with_transformers_4() if model == TTS else None
     return kept(settings.work / f"{model}-random", lambda folder: measure([*command, folder], imports))
-
-
-def _imports(settings: Settings, model: str) -> Path | None:
-    return peers.apart(settings.work, QWEN_TTS) if model == TTS else None
 
 
 def _folder(settings: Settings, model: str, form: str) -> Path:
     return settings.work / f"{_SHORT_NAMES.get(model, model)}-{form}"
 
 
-def _export(command: list[str | Path], out: Path) -> Sample:
+def _export(command: list[str | Path], out: Path, imports: Path | None = None) -> Sample:
     shutil.rmtree(out, ignore_errors=True)
-    sample = measure(command)
+    sample = measure(command, imports)
     return {**sample, "output_mb": sum(path.stat().st_size for path in out.rglob("*") if path.is_file()) / 1e6}
 
 
@@ -86,7 +82,7 @@ def export_ours(settings: Settings, model: str, out: Path, weights: str = "int8"
 def export_optimum(settings: Settings, model: str, out: Path) -> Sample:
     command = [sys.executable, "-m", "optimum.commands.optimum_cli", "export", "openvino", "--weight-format", "int8"]
     task, _ = _TASKS.get(model, _SEEING)
-    return _export([*command, "--task", task, "-m", checkpoint(settings, model), out], out)
+    return _export([*command, "--task", task, "-m", checkpoint(settings, model), out], out, peers.with_transformers_4())
 
 
 @cache
@@ -127,7 +123,8 @@ def ours_on_their_graphs(settings: Settings, model: str) -> Starter:
 
 
 def optimum_intel(settings: Settings, model: str) -> Starter:
-    return partial(Worker, sys.executable, "hugging_face", folder=_optimum_folder(settings, model), optimum=True)
+    imports, folder = peers.with_transformers_4(), _optimum_folder(settings, model)
+    return partial(Worker, sys.executable, "hugging_face", imports, folder=folder, optimum=True)
 
 
 def transformers(settings: Settings, model: str) -> Starter:
@@ -152,4 +149,4 @@ def faster_whisper(settings: Settings, model: str) -> Starter:
 
 
 def qwen_tts(settings: Settings, model: str) -> Starter:
-    return partial(Worker, sys.executable, "qwen", _imports(settings, model), folder=checkpoint(settings, model))
+    return partial(Worker, sys.executable, "qwen", peers.with_transformers_4(), folder=checkpoint(settings, model))

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import shutil
+import subprocess
 import sys
 import tarfile
 import tempfile
@@ -11,20 +12,17 @@ import psutil
 
 from benchmarks.harness import kept
 from benchmarks.processes import ChildError, measure
+from tests.support import fourth
 
 LLAMA_CPP_PYTHON = "0.3.38"
 _PINS = {
     "openvino-genai": "2026.4.1.0",
-    "optimum-intel": "2.2.0",
-    "transformers": "4.57.6",
+    "transformers": "5.27.1",
     "torch": "2.14.1",
     "torchvision": "0.29.1",
 }
 _LLAMA_CPP_NEEDS = ["diskcache==5.6.3", "sentencepiece==0.2.1"]
-APART = {
-    "faster-whisper": ["faster-whisper==1.2.1", "ctranslate2==4.9.4"],
-    "qwen-tts f32": ["qwen-tts==0.1.1", "torchaudio==2.11.1"],
-}
+APART = {"faster-whisper": ["faster-whisper==1.2.1", "ctranslate2==4.9.4"]}
 """Peers whose own requirements would change the harness's environment."""
 _PIP = [sys.executable, "-m", "pip"]
 
@@ -40,9 +38,17 @@ def install_missing() -> None:
 def apart(work: Path, name: str) -> Path:
     """A folder to import one of `APART` from."""
     return kept(
-        work / name.split()[0],
+        work / name,
         lambda folder: measure([*_PIP, "install", "--no-deps", "--target", folder, *APART[name]]),
     )
+
+
+def with_transformers_4() -> Path:
+    """A folder to import optimum-intel and qwen-tts from, with the transformers that they need."""
+    try:
+        return fourth.install()
+    except subprocess.CalledProcessError as error:
+        raise ChildError(f"pip could not install {' '.join(fourth.PACKAGES)}.") from error
 
 
 def llama_cpp_source(work: Path) -> Path:

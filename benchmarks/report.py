@@ -13,9 +13,10 @@ from typing import Any
 
 import psutil
 
-from benchmarks.names import LLAMA_CPP
+from benchmarks.names import LLAMA_CPP, OPTIMUM, QWEN_TTS
 from benchmarks.peers import APART, LLAMA_CPP_PYTHON
 from benchmarks.processes import Sample
+from tests.support import fourth
 
 RESULTS = Path(__file__).with_name("results.json")
 METRICS = {
@@ -33,7 +34,7 @@ METRICS = {
 }
 _PACKAGES = (
     *("ovgenai", "openvino", "openvino-tokenizers", "openvino-genai", "nncf"),
-    *("optimum-intel", "transformers", "torch", "pillow"),
+    *("transformers", "torch", "pillow"),
 )
 _PRINT_VERSIONS = """
 import importlib.metadata, json, platform
@@ -93,6 +94,8 @@ def record(result: Result, pythons: dict[str, str]) -> Record:
         versions["peers"]["llama-cpp-python"] = LLAMA_CPP_PYTHON
     for name in result.samples.keys() & APART.keys():
         versions["peers"] |= dict(pin.split("==") for pin in APART[name])
+    if any(name.startswith((OPTIMUM, QWEN_TTS)) for name in result.samples):
+        versions["peers under transformers 4"] = dict(pin.split("==") for pin in fourth.PACKAGES)
     return {
         "description": result.description,
         "date": date.today().isoformat(),

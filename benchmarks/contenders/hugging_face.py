@@ -1,4 +1,4 @@
-"""transformers in f32, or optimum-intel. Both use the checkpoint's own processor."""
+"""transformers 5 in f32, or optimum-intel under transformers 4. Both use the checkpoint's own processor."""
 
 import time
 from typing import Any

@@ -67,7 +67,7 @@ def test_bad_tensors_are_named(checkpoint, copied, edit, cause):
         (lambda config: config.update(quantization_config={"quant_method": "awq"}), "already quantised (awq)"),
         (lambda config: config.update(model_type="teapot"), "'teapot'"),
         (lambda config: config["text_config"].update(hidden_act="mish"), "text_config.hidden_act is 'mish'"),
-        (lambda config: config["text_config"].update(rope_scaling={"type": "odd"}), "rope_scaling.type is 'odd'"),
+        (lambda config: config["text_config"]["rope_parameters"].update(rope_type="odd"), "rope_type is 'odd'"),
         (lambda config: config["text_config"].update(hidden_size="96"), "hidden_size is '96'"),
     ],
 )
@@ -77,9 +77,11 @@ def test_bad_settings_are_named(checkpoint, copied, edit, cause):
     assert cause in refusal(folder)
 
 
-@pytest.mark.parametrize("name", ["model.safetensors", "preprocessor_config.json", "config.json"])
+@pytest.mark.parametrize(
+    "name", ["model.safetensors", "preprocessor_config.json", "processor_config.json", "config.json"]
+)
 def test_cut_and_missing_files_are_named(checkpoint, copied, name):
-    path = copied(checkpoint("idefics3")) / name
+    path = copied(checkpoint("idefics3", layout="fourth" if name.startswith("pre") else None)) / name
     path.write_bytes(path.read_bytes()[:-20])
     assert name in refusal(path.parent)
     path.unlink()
@@ -88,7 +90,7 @@ def test_cut_and_missing_files_are_named(checkpoint, copied, name):
 
 def test_files_saved_on_windows(checkpoint, copied, vlm):
     folder = copied(checkpoint("idefics3"), "modèle 写真")
-    for name in ("config.json", "preprocessor_config.json", "generation_config.json", "chat_template.jinja"):
+    for name in ("config.json", "processor_config.json", "generation_config.json", "chat_template.jinja"):
         (folder / name).write_text((folder / name).read_text("utf-8"), "utf-8-sig", newline="\r\n")
     pipes = ovgenai.VLMPipeline(folder, precision="f32", progress=False), vlm("idefics3")
     ours, clean = (pipe.generate("Hi", picture(40, 30), max_new_tokens=4).token_ids for pipe in pipes)

@@ -126,7 +126,7 @@ def tune_and_run(base, folder, rows, tuned_rows):
     )
     assert not any(report.values()), report
     # transformers' chunked form is 30 times further from float64 than its plain one.
-    with patch.object(modeling_qwen3_5, "torch_chunk_gated_delta_rule", modeling.torch_recurrent_gated_delta_rule):
+    with patch.object(modeling, "torch_chunk_gated_delta_rule", modeling.torch_recurrent_gated_delta_rule):
         plain = states(model.model, rows)
         torch.manual_seed(0)
         lora = peft.LoraConfig(r=4, lora_alpha=8, target_modules=TARGETS, init_lora_weights=False)
