@@ -118,10 +118,10 @@ class DecoderGraph:
         queries, keys = queries_and_keys(unsqueeze(arange(total), 0))
         earlier = op.greater_equal(queries - keys, i64(0))
         visible = op.logical_and(earlier, op.not_equal(unsqueeze(self._seen, 1, 2), i64(0)))
-        if window is not None:  # counted in live tokens: padding and dropped tokens leave holes in the cache
-            visible = _within_window(visible, *queries_and_keys(op.cum_sum(self._seen, i64(1))), window)
         if self._columns.two_way:
             visible = op.logical_or(visible, self._same_run(total))
+        if window is not None:  # counted in live tokens: padding and dropped tokens leave holes in the cache
+            visible = _within_window(visible, *queries_and_keys(op.cum_sum(self._seen, i64(1))), window)
         return op.select(visible, f32(0), f32(MASKED))
 
     def _same_run(self, total: Node) -> Node:

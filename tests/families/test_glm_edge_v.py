@@ -43,7 +43,8 @@ def test_what_is_not_implemented_is_named(key, value):
 
 def test_the_decoders_defaults_are_those_of_transformers():
     defaults = Glm(Settings({}, "config"))._config.values
-    assert defaults == {key: getattr(tf.GlmConfig(), key) for key in defaults}
+    theirs = tf.GlmConfig().to_dict() | tf.GlmConfig().rope_parameters
+    assert defaults == {key: theirs[key] for key in defaults}
 
 
 def test_an_adapter_fits_the_interleaved_projections(checkpoint, package, tmp_path):

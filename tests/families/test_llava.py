@@ -1,6 +1,7 @@
 """What only LLaVA 1.5, LLaVA-NeXT and Granite have."""
 
 import io
+import shutil
 
 import numpy as np
 import openvino as ov
@@ -129,8 +130,8 @@ def test_low_detail_is_the_references_form_for_a_lone_tile(checkpoint, vlm):
     (model, processor), image = reference.load(checkpoint("llava_next")), picture(300, 190)
     overview = processor.image_processor(Image.fromarray(image), return_tensors="pt").pixel_values[0, :1]
     with torch.no_grad():
-        states = model.vision_tower(overview, output_hidden_states=True).hidden_states
-        features = [model.multi_modal_projector(states[-2][:, 1:])]
+        states = model.model.vision_tower(overview, output_hidden_states=True).hidden_states
+        features = [model.model.multi_modal_projector(states[-2][:, 1:])]
         (rows,), _ = model.pack_image_features(features, [image.shape[:2]], "default", model.model.image_newline)
     np.testing.assert_allclose(vlm("llava_next").encode_image(image, detail="low").embeddings, rows, atol=2e-2)
 
@@ -162,7 +163,7 @@ def test_variants(checkpoint, overrides):
         assert (np.linalg.norm(rows - theirs, axis=1) / np.linalg.norm(theirs, axis=1)).max() < tolerance
 
 
-def test_the_tokenizer_of_34b(checkpoint, copied, tmp_path):
+def test_the_tokenizer_of_34b(checkpoint, tmp_path):
     """Yi's is a SentencePiece file whose turn marks are its own pieces, with no start token and no leading space."""
 
     def yi():
@@ -173,13 +174,16 @@ def test_the_tokenizer_of_34b(checkpoint, copied, tmp_path):
             **{"model_type": "bpe", "vocab_size": 400, "byte_fallback": True, "add_dummy_prefix": False},
             **{"normalization_rule_name": "identity", "remove_extra_whitespaces": False, "minloglevel": 2},
         )
-        (path := tmp_path / "tokenizer.model").write_bytes(model.getvalue())
+        (tmp_path / "tokenizer.model").write_bytes(model.getvalue())
         marks = {"eos_token": "<|im_end|>", "additional_special_tokens": ["<|im_start|>", "<image>"]}
-        return tf.LlamaTokenizerFast(str(path), add_bos_token=False, add_prefix_space=False, legacy=True, **marks)
+        return tf.LlamaTokenizer.from_pretrained(
+            tmp_path, add_bos_token=False, add_prefix_space=False, legacy=True, **marks
+        )
 
     turns = [(f"<|im_start|>{role}\n", "<|im_end|>") for role in ("user", "assistant")]
     source = checkpoint("llava_next", vocabulary=yi, chat=template(*turns, last=turns[1][0]))
-    (folder := copied(source)).joinpath("tokenizer.json").unlink()
+    (folder := layouts.rewrite(source, tmp_path / "released", "fourth")).joinpath("tokenizer.json").unlink()
+    shutil.copy(tmp_path / "tokenizer.model", folder)
     with layouts.edited_json(folder / "config.json") as config:
         config["image_token_index"] -= 3  # releases of transformers disagree on this tokenizer's id for `<image>`
     image, pipe = picture(300, 190), ovgenai.VLMPipeline(folder, precision="f32", preprocess="host")

@@ -232,7 +232,7 @@ def test_plan_is_the_references_at_the_released_size(size):
         )
         patch.setattr("torchvision.transforms.v2.functional.pad", lambda image, *_, **__: image)
         scaled, mask = tf.Phi4MultimodalImageProcessor().dynamic_preprocess(
-            torch.empty(3, *size, device="meta"), 448, 14, 32
+            torch.empty(1).expand(3, *size), 448, 14, 32
         )
     plan, kept = family({"model_type": NAME}).plan(size, "reference"), mask[::2, ::2]
     assert plan.sizes == (scaled.shape[1:], (14 * mask.shape[0], 14 * mask.shape[1]))

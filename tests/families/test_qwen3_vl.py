@@ -81,7 +81,7 @@ def test_deepstack_features(checkpoint, vlm, width, height):
     image, (model, processor) = picture(width, height), reference.load(checkpoint(NAME))
     theirs = model.get_image_features(**processor.image_processor([image], return_tensors="pt")).deepstack_features
     ours = vlm(NAME).encode_image(image, detail="reference").extra_columns
-    for columns, features in zip(np.split(ours, 2, 1), theirs, strict=True):
+    for columns, [features] in zip(np.split(ours, 2, 1), theirs, strict=True):
         assert_rows_close(columns, features.numpy(), 1e-4)
 
 

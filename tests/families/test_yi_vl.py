@@ -189,7 +189,6 @@ def test_the_original_llava_is_refused_before_its_pickles_are_downloaded(tmp_pat
 def test_a_sentencepiece_model_alone_gives_its_own_ids(checkpoint, copied, tmp_path):
     folder, marks = copied(checkpoint("yi_vl")), {"bos": "<|startoftext|>", "eos": "<|endoftext|>"}
     (folder / "tokenizer.json").unlink()
-    (folder / "special_tokens_map.json").unlink()
     with (folder / "tokenizer.model").open("wb") as file:
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=iter(vocabularies.SENTENCES),

@@ -22,7 +22,7 @@ from tests.support.paths import ROOT
 
 PACKAGES = (
     *("transformers==4.57.6", "huggingface_hub==0.36.2", "tokenizers==0.22.2"),
-    *("optimum==2.3.1", "optimum-intel==2.4.0"),
+    *("optimum==2.3.1", "optimum-intel==2.4.0", "sentence-transformers==5.7.0"),  # it imports the last if it is there
     *("qwen-tts==0.1.1", "torchaudio==2.11.1"),
 )
 
