@@ -21,7 +21,6 @@ _PROCESSOR_DEFAULTS = {"resample": 2, "image_mean": 0.5, "image_std": 0.5}
 
 class Gemma3Vision(VisionFamily):
     placeholder = "<start_of_image>"
-    columns = Columns(two_way=True)
 
     def __init__(self, config: Settings, processor: Settings) -> None:
         self.text_config = config.section("text_config").with_defaults({"model_type": "gemma3_text"})
@@ -31,6 +30,7 @@ class Gemma3Vision(VisionFamily):
         self._side = math.isqrt(tokens := config.count("mm_tokens_per_image", 256))
         if self._side**2 != tokens or tower.patches % self._side:
             raise config.error("mm_tokens_per_image", f"is {tokens}, which {tower.patches**2} patches do not pool to")
+        self.columns = Columns(two_way=True, longest_run=tokens)
         processor.choice("do_resize", True)
         for key in ("height", "width"):
             processor.section("size").choice(key, tower.side)

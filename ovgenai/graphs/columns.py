@@ -15,6 +15,8 @@ class Columns:
     """DeepStack: a hidden state's width for each of so many first layers, which is added to that layer's output."""
     two_way: bool = False
     """One last column, which is 1 for rows that see all the others of their run, later ones too."""
+    longest_run: int = 0
+    """The most rows in such a run."""
 
     def width(self, hidden: int) -> int:
         return hidden * (1 + self.deep_layers) + self.two_way

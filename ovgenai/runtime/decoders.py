@@ -26,7 +26,9 @@ from ovgenai.runtime.stateful import StatefulBackend
 _log = logging.getLogger(__name__)
 
 
-def can_page(package: Package, placements: Sequence[Placement], options: LoadOptions, *, is_adapted: bool) -> bool:
+def can_page(
+    package: Package, placements: Sequence[Placement], options: LoadOptions, columns: Columns, *, is_adapted: bool
+) -> bool:
     """Paged attention discards the mask and joins all callers' tokens in one batch, so little may depend on either."""
     if (asked := options.properties.get("ATTENTION_BACKEND")) == "SDPA":
         return False
@@ -35,6 +37,7 @@ def can_page(package: Package, placements: Sequence[Placement], options: LoadOpt
         **{f"the device {placement.device}": placement.device != "CPU" for placement in placements},
         "a graph from optimum-intel": package.manifest.values.get("frontend") != "native",
         "LongRoPE": package.decoder.rope_switch is not None,
+        "a window shorter than a picture": any(size and size < columns.longest_run for size in package.decoder.windows),
         "run-time adapters": is_adapted or options.adapters,
         "extra_outputs": options.extra_outputs,
         "dump": options.dump,
@@ -61,7 +64,7 @@ def load_decoder(
     placements = [compiler.placements[role] for role in roles]
     axes = _position_axes(graphs[0])
     is_adapted = any(ADAPTER_ALPHAS in port.get_names() for port in graphs[0].inputs)
-    if can_page(package, placements, options, is_adapted=is_adapted):
+    if can_page(package, placements, options, columns, is_adapted=is_adapted):
         [graph], [role] = graphs, roles
 
         def compiled(graph: ov.Model) -> RequestPool:
