@@ -2,12 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 import openvino.opset15 as op
 
-from ovgenai.graphs.ops import Node, f32, i64, permute, pick, reshape, take, unsqueeze
+from ovgenai.graphs.ops import Node, dim, f32, i64, permute, pick, reshape, shape, unsqueeze
 from ovgenai.settings import Settings
 
 # "dynamic" only differs past max_position_embeddings, which is where we stop.
@@ -33,35 +32,37 @@ class Rope:
     """The axes take the frequencies in turn, and the first also takes those that the others leave."""
 
     def tables(self, positions: Node) -> tuple[Node, Node]:
-        """cos and sin `[batch, 1, tokens, size]` for positions `[batch, tokens]` or `[axes, batch, tokens]`."""
-        frequencies = f32(np.reshape(self.frequencies, (1, -1, 1)))
-        if self.switch is not None:
-            last = op.reduce_max(reshape(positions, -1), i64(0))
-            is_long = op.greater_equal(last, i64(self.switch))
-            frequencies = op.select(is_long, f32(np.reshape(self.long_frequencies, (1, -1, 1))), frequencies)
-        positions = op.convert(positions, "f32")
-        if self.sections:
-            by_axis = unsqueeze(positions, 2)  # not after the Gather: once paged, OpenVINO joins that pair wrongly
-            angles = self._angles(frequencies, [pick(by_axis, axis) for axis in range(len(self.sections))])
+        """cos and sin `[batch, 1, tokens, size]` for positions `[batch, tokens]` or `[axes, batch, tokens]`.
+
+        The GPU plugin keeps positions in f32, and the NPU plugin swaps in a table, only for this order of nodes. Even
+        the Broadcast, which the MatMul does not need, is in their patterns.
+        """
+        count, axes = len(self.frequencies), [len(self.sections)] * bool(self.sections)
+        form = shape(*axes, dim(positions, len(axes)), count, 1)
+        frequencies = op.broadcast(self._frequencies(positions), form, broadcast_spec="BIDIRECTIONAL")
+        angles = op.matmul(frequencies, op.convert(unsqueeze(positions, len(axes) + 1), "f32"), False, False)
+        if self.sections:  # a Gather, since the GPU would leave a mask's constants in f16
+            own = self._driving_axes() * count + np.arange(count)
+            angles = pick(reshape(permute(angles, 1, 3, 0, 2), 0, 0, len(self.sections) * count), own, axis=2)
         else:
-            angles = op.matmul(frequencies, unsqueeze(positions, 1), False, False)
-        angles = permute(angles, 0, 2, 1)
+            angles = permute(angles, 0, 2, 1)
         angles = op.concat([angles, angles], -1)
         cos, sin = (table if self.gain == 1 else table * f32(self.gain) for table in (op.cos(angles), op.sin(angles)))
-        return unsqueeze(cos, 1), unsqueeze(sin, 1)
+        return reshape(cos, 0, 1, -1, 2 * count), reshape(sin, 0, 1, -1, 2 * count)
 
-    def _angles(self, frequencies: Node, axes: list[Node]) -> Node:
-        if self.is_interleaved:
-            turn, owner = np.divmod(np.arange(len(self.frequencies)).reshape(1, -1, 1), len(axes))
-            owner[turn >= np.take(self.sections, owner)] = 0
-            shares = (frequencies * f32(owner == axis) for axis in range(len(axes)))
-            return reduce(op.add, (op.matmul(share, x, False, False) for share, x in zip(shares, axes, strict=True)))
-        ends = np.cumsum(self.sections).tolist()
-        parts = [
-            op.matmul(take(frequencies, end - size, end, 1), x, False, False)
-            for x, size, end in zip(axes, self.sections, ends, strict=True)
-        ]
-        return op.concat(parts, 1)
+    def _frequencies(self, positions: Node) -> Node:
+        usual = f32(np.reshape(self.frequencies, (1, -1, 1)))
+        if self.switch is None:
+            return usual
+        is_long = op.greater_equal(op.reduce_max(reshape(positions, -1), i64(0)), i64(self.switch))
+        return op.select(is_long, f32(np.reshape(self.long_frequencies, (1, -1, 1))), usual)
+
+    def _driving_axes(self) -> np.ndarray:
+        """The axis of each frequency."""
+        if not self.is_interleaved:
+            return np.repeat(np.arange(len(self.sections)), self.sections)
+        turn, axis = np.divmod(np.arange(len(self.frequencies)), len(self.sections))
+        return np.where(turn < np.take(self.sections, axis), axis, 0)
 
 
 def base_frequencies(size: int, theta: float) -> np.ndarray:

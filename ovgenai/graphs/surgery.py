@@ -1,7 +1,7 @@
 """Passes that cut a finished graph at its named tensors, or add to its ends."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import openvino as ov
 
@@ -14,14 +14,14 @@ def tensors(model: ov.Model) -> dict[str, ov.Output]:
     return {name: port for node in model.get_ordered_ops() for port in node.outputs() for name in port.get_names()}
 
 
-def upstream(ends: Iterable[Node]) -> Iterator[Node]:
-    """`ends` and every node that they depend on, each once."""
+def upstream(ends: Iterable[Node], through: Callable[[ov.Output], bool] = lambda _: True) -> Iterator[Node]:
+    """`ends` and every node that they depend on `through` some tensors, each once."""
     pending, seen = list(ends), set()
     while pending:
         node = pending.pop()
         if node.get_instance_id() not in seen:
             seen.add(node.get_instance_id())
-            pending.extend(port.get_node() for port in node.input_values())
+            pending.extend(port.get_node() for port in node.input_values() if through(port))
             yield node
 
 
