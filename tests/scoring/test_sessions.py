@@ -159,10 +159,14 @@ def is_soon(condition):
     return condition()
 
 
+F16_CACHE = {"INFERENCE_PRECISION_HINT": "f32"}
+"""A CPU that computes in bf16 keeps its cache in bf16 too, and then nothing overflows."""
+
+
 def test_an_overflow_is_retried_in_f32_which_idle_sessions_let_go_and_a_running_call_keeps(package):
     folder = package("kev", overflows=True)
     exact = ovgenai.DecisionSession(folder, precision="f32").run(ASKED)
-    first, second = (ovgenai.DecisionSession(folder, fallback_idle_seconds=0.5) for _ in range(2))
+    first, second = (ovgenai.DecisionSession(folder, fallback_idle_seconds=0.5, **F16_CACHE) for _ in range(2))
     assert not GuardedEncoder._shared
     with pytest.warns(UserWarning, match="overflowed"):
         assert first.run(ASKED) == exact
@@ -183,7 +187,7 @@ def test_an_overflow_is_retried_in_f32_which_idle_sessions_let_go_and_a_running_
 
 
 def test_clm_retries_too_and_caches_nothing_that_is_not_finite(checkpoint, package):
-    session = ovgenai.RankingSession(package("clm", overflows=True), fallback_idle_seconds=0)
+    session = ovgenai.RankingSession(package("clm", overflows=True), fallback_idle_seconds=0, **F16_CACHE)
     with pytest.warns(UserWarning, match="overflowed"):
         response = session.run({"state": "a", "candidates": ["b", "c"]})
     assert shares(response)["b"] == pytest.approx(clm_probabilities(checkpoint("clm"), "a", "bc")[0], abs=1e-4)
