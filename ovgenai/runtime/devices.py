@@ -10,10 +10,11 @@ from typing import Any
 import openvino as ov
 
 from ovgenai.errors import InferenceError, InputError, last_line
+from ovgenai.graphs.precision import keep_angles_in_f32
 from ovgenai.package.manifest import MANIFEST
 from ovgenai.runtime import npu
 from ovgenai.runtime.options import LoadOptions
-from ovgenai.runtime.placement import DECODER, ENCODER, TILER, Machine, place
+from ovgenai.runtime.placement import DECODER, ENCODER, NO_TRAITS, TILER, Machine, Traits, place
 from ovgenai.runtime.recording import Dump, Profile, Recorder
 
 __all__ = ["ENCODER", "TILER", "Compiled", "Compiler"]
@@ -26,7 +27,15 @@ class Compiled(ov.CompiledModel):  # type: ignore[misc]
 
 
 class Compiler:
-    def __init__(self, options: LoadOptions, *, stages: int = 1, sees: bool = True, others: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        options: LoadOptions,
+        *,
+        stages: int = 1,
+        sees: bool = True,
+        others: Sequence[str] = (),
+        traits: Traits = NO_TRAITS,
+    ) -> None:
         self.core = core = ov.Core()
         for extension in options.extensions:
             _add_extension(core, extension)
@@ -35,7 +44,8 @@ class Compiler:
         def settable(device: str) -> list[str]:
             return [name for name, mode in core.get_property(device, "SUPPORTED_PROPERTIES").items() if mode != "RO"]
 
-        self.placements = place(options, stages, sees, Machine(lambda: core.available_devices, settable), others)
+        machine = Machine(lambda: core.available_devices, settable)
+        self.placements = place(options, stages, sees, machine, others, traits)
         for placement in self.placements.values():
             if "CACHE_DIR" in placement.properties:
                 _make_folder("cache_dir", placement.properties["CACHE_DIR"])
@@ -46,7 +56,9 @@ class Compiler:
 
     def compile(self, model: ov.Model, role: str) -> Compiled:
         placement = self.placements[role]
-        if placement.is_npu and not role.startswith(DECODER):
+        if not placement.is_npu:
+            keep_angles_in_f32(model, self.core)
+        elif not role.startswith(DECODER):
             npu.make_static(model, role)
         try:
             compiled = self.core.compile_model(model, placement.device, placement.properties)

@@ -24,7 +24,7 @@ from ovgenai.runtime.devices import Compiler
 from ovgenai.runtime.engine import Engine
 from ovgenai.runtime.grammar import GrammarCompiler
 from ovgenai.runtime.options import LoadOptions
-from ovgenai.runtime.placement import AUDIO_ENCODER, EMBEDDER, stage_roles
+from ovgenai.runtime.placement import AUDIO_ENCODER, EMBEDDER, Traits, stage_roles
 from ovgenai.runtime.pool import RequestPool
 from ovgenai.runtime.prefix import PrefixIndex
 from ovgenai.runtime.stages import token_limits
@@ -38,7 +38,10 @@ class LoadedModel:
         self.sight = sight = read_sight(package.folder)
         components = stage_components(manifest.DECODER if sight else manifest.TEXT_DECODER, package.components)
         ears = [AUDIO_ENCODER] if sight and sight.hearing else []
-        self.compiler = compiler = Compiler(options, stages=len(components), sees=sight is not None, others=ears)
+        columns = sight.pictures.columns if sight else PLAIN
+        self.compiler = compiler = Compiler(
+            options, stages=len(components), sees=sight is not None, others=ears, traits=Traits.of(package, columns)
+        )
         roles = stage_roles(len(components))
         placements = [compiler.placements[role] for role in roles]
         self.max_prompt, self.capacity = token_limits(self._facts, placements)
@@ -71,7 +74,6 @@ class LoadedModel:
         self.has_extra_outputs, self.prompt_lookup = bool(options.extra_outputs), options.prompt_lookup
         self._vision, embed, prefixes = None, None, PrefixIndex(options.prefix_cache)
         self.audio: AudioEncoder | None = None
-        columns = sight.pictures.columns if sight else PLAIN
         with ThreadPoolExecutor() as threads:
             decoder = threads.submit(load_decoder, package, graphs, compiler, options, prefixes, columns)
             reserved = [*filter(None, sight.tags.values())] if sight else []

@@ -1,11 +1,14 @@
 """The NPU plugin's pipeline for language models (NPUW), which turns a stateful decoder into two static graphs."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import openvino as ov
 
 from ovgenai.errors import InputError, check_count
+from ovgenai.graphs.columns import Columns
+from ovgenai.package.manifest import DecoderFacts
 
 MAX_PROMPT, MIN_RESPONSE = "NPUW_LLM_MAX_PROMPT_LEN", "NPUW_LLM_MIN_RESPONSE_LEN"
 _CONFIGS = ("PREFILL_CONFIG", "GENERATE_CONFIG", "SHARED_HEAD_CONFIG")
@@ -16,6 +19,8 @@ SHORT_NAMES = {
 """What openvino.genai calls the plugin's properties."""
 
 ADVICE = "(The NPU works best with --weights int4 --symmetric and a --group-size of -1 or a multiple of 64.)"
+_PREFILL = "NPUW_LLM_PREFILL_HINT"
+_ATTENTION = ("NPUW_LLM_PREFILL_ATTENTION_HINT", "NPUW_LLM_GENERATE_ATTENTION_HINT")
 _DECODER_INPUTS = {"input_ids", "inputs_embeds", "attention_mask", "position_ids", "beam_idx"}
 
 
@@ -30,7 +35,9 @@ def stand_in(properties: Mapping[str, Any]) -> str | None:
     return None if "NPU" in devices else devices.split(",")[0]
 
 
-def decoder_properties(given: Mapping[str, Any], *, is_last: bool) -> dict[str, Any]:
+def decoder_properties(
+    given: Mapping[str, Any], facts: DecoderFacts | None, columns: Columns, *, is_last: bool
+) -> dict[str, Any]:
     properties: dict[str, Any] = {"NPU_USE_NPUW": "YES", "NPUW_LLM": "YES", MAX_PROMPT: 1024, MIN_RESPONSE: 128}
     properties |= {"NPUW_LLM_BATCH_DIM": 0, "NPUW_LLM_SEQ_LEN_DIM": 2}
     properties |= {SHORT_NAMES.get(name, name): value for name, value in given.items()}
@@ -39,8 +46,26 @@ def decoder_properties(given: Mapping[str, Any], *, is_last: bool) -> dict[str, 
             properties[name] = int(length)
         check_count(name.removeprefix("NPUW_LLM_"), properties[name], least=2 if name == MAX_PROMPT else 1)
     if not is_last:  # the next stage needs every position, and there is no output head to set apart
-        properties |= {"NPUW_LLM_SHARED_HEAD": "NO", "NPUW_SLICE_OUT": "NO", "NPUW_LLM_PREFILL_HINT": "STATIC"}
+        properties |= {"NPUW_LLM_SHARED_HEAD": "NO", "NPUW_SLICE_OUT": "NO", _PREFILL: "STATIC"}
+    for name, fault in _static_hints(facts, columns, properties[MAX_PROMPT]).items():
+        if (hint := properties.get(name, "STATIC")) != "STATIC":
+            short = name.removeprefix("NPUW_LLM_") if name == _PREFILL else name
+            warnings.warn(f"{short}={hint} would {fault}, so STATIC is used in its place.", stacklevel=2)
+        properties[name] = "STATIC"
     return properties
+
+
+def _static_hints(facts: DecoderFacts | None, columns: Columns, longest: int) -> dict[str, str]:
+    """The hints that must be STATIC for this decoder, and what any other value would do without an error."""
+    hints: dict[str, str] = {}
+    if facts and (any(facts.windows) or not facts.windows):  # those of a traced decoder may be unknown
+        # The other kinds of attention give one mask to all layers. Prefill in chunks uses such a kind by default.
+        hints |= dict.fromkeys(_ATTENTION, "risk wrong masks for layers with a sliding window")
+    if columns.two_way:
+        hints[_PREFILL] = "feed the prompt in chunks, and hide the end of a picture from its start"
+    elif facts and facts.rope_switch is not None and facts.rope_switch < longest:
+        hints[_PREFILL] = "feed the prompt in chunks, and give the first ones LongRoPE's short frequencies"
+    return hints
 
 
 def prepare_decoder(stage: ov.Model) -> None:

@@ -3,10 +3,12 @@
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from ovgenai.errors import InputError, check_choice, unknown_option
+from ovgenai.graphs.columns import PLAIN, Columns
 from ovgenai.package.cache import cache_folder
+from ovgenai.package.manifest import DecoderFacts, Package
 from ovgenai.runtime import npu
 from ovgenai.runtime.options import LoadOptions
 from ovgenai.runtime.overlay import Override, read_overlay
@@ -16,6 +18,30 @@ AUDIO_ENCODER, PREDICTOR, VOCODER = "audio_encoder", "predictor", "vocoder"
 BACKBONE, HEADS = "backbone", "heads"
 _EXACT = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
 _FOR_ALL_DEVICES = ("CACHE_DIR", "CACHE_MODE", "ENABLE_MMAP", "CACHE_ENCRYPTION_CALLBACKS")
+SCALE_FACTOR = "ACTIVATIONS_SCALE_FACTOR"
+_OVERFLOW_F16 = {
+    "gemma3": (DECODER, BACKBONE),
+    "gemma3_text": (DECODER, BACKBONE),
+    "qwen2_5_vl": (ENCODER,),
+    "qwen3_tts": (DECODER, PREDICTOR),
+}
+"""By family, the components that OpenVINO or optimum-intel guard. Scaling the others would only slow them down."""
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a model's properties depend on."""
+
+    family: str = ""
+    decoder: DecoderFacts | None = None
+    columns: Columns = PLAIN
+
+    @classmethod
+    def of(cls, package: Package, columns: Columns = PLAIN) -> Self:
+        return cls(package.manifest.get("family", str), package.decoder, columns)
+
+
+NO_TRAITS = Traits()
 
 
 @dataclass(frozen=True)
@@ -60,29 +86,33 @@ def resolve_device(device: str, available: Sequence[str]) -> str:
     raise InputError(f"There is no device {device} here. Use one of {', '.join(available)} or AUTO.")
 
 
-def default_properties(role: str, device: str, precision: str) -> dict[str, Any]:
+def default_properties(role: str, device: str, precision: str, family: str = "") -> dict[str, Any]:
     properties: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY"}
     if _kind(device) != "CPU":
         properties["CACHE_DIR"] = cache_folder() / "compiled"
     if precision == "f32" or role == HEADS:  # their logits are cosines times 100
         properties |= _EXACT
-    elif _kind(device) == "GPU" and role != EMBEDDER:
-        # Activations overflow f16 in some models, and the plugin ignores the factor that a decoder's IR stores.
-        properties["ACTIVATIONS_SCALE_FACTOR"] = "8.0"
+    elif _kind(device) == "GPU" and _kind(role) in _OVERFLOW_F16.get(family, ()):
+        properties[SCALE_FACTOR] = "8.0"  # the plugin ignores the factor that a decoder's IR stores
     if role.startswith((DECODER, VOCODER, BACKBONE)) and _kind(device) != "NPU":
         properties["KV_CACHE_PRECISION"] = "f32" if precision == "f32" else "f16"
     return properties
 
 
 def place(
-    options: LoadOptions, stages: int, sees: bool, machine: Machine, others: Sequence[str] = ()
+    options: LoadOptions,
+    stages: int,
+    sees: bool,
+    machine: Machine,
+    others: Sequence[str] = (),
+    traits: Traits = NO_TRAITS,
 ) -> dict[str, Placement]:
     """Every component of a model whose decoder has `stages`, which has an encoder if it `sees`, and `others`."""
     roles = [ENCODER, EMBEDDER] * sees + [*others, *stage_roles(stages)]
     overlay = read_overlay(options.overlay, list(dict.fromkeys(roles + [DECODER] * bool(stages))))
     shared = dict(options.properties)
     check_choice("ATTENTION_BACKEND", shared.pop("ATTENTION_BACKEND", "PA"), ["PA", "SDPA"])
-    planner = _Planner(options, machine, shared, _by_device(shared.pop("DEVICE_PROPERTIES", {})), roles[-1])
+    planner = _Planner(options, traits, machine, shared, _by_device(shared.pop("DEVICE_PROPERTIES", {})), roles[-1])
     placements = {}
     for role in roles:
         overrides = [overlay[name] for name in (role, _kind(role)) if name in overlay]
@@ -114,6 +144,7 @@ def _check_names(names: Collection[str], devices: Sequence[str], machine: Machin
 @dataclass(frozen=True)
 class _Planner:
     options: LoadOptions
+    traits: Traits
     machine: Machine
     shared: Mapping[str, Any]
     by_device: Mapping[str, Mapping[str, Any]]
@@ -126,7 +157,7 @@ class _Planner:
             values = (getattr(source, name) for source in (*overrides, self.options))
             return next((value for value in values if value is not None), None)
 
-        device, precision = chosen("device").strip().upper(), chosen("precision")
+        device, precision, traits = chosen("device").strip().upper(), chosen("precision"), self.traits
         if _kind(device) == "NPU" and not role.startswith(DECODER) and not any(o.device for o in overrides):
             device = "AUTO" if role == ENCODER else "CPU"
         own = {name: value for override in reversed(overrides) for name, value in override.properties.items()}
@@ -138,17 +169,17 @@ class _Planner:
             if precision == "f32" and not stand_in:
                 raise InputError(f'The NPU computes in f16, so the {role} cannot run there with precision="f32".')
             if role.startswith(DECODER):
-                given = npu.decoder_properties(given, is_last=role == self.last_stage)
+                given = npu.decoder_properties(given, traits.decoder, traits.columns, is_last=role == self.last_stage)
             else:
                 given = {name: value for name, value in given.items() if name not in npu.SHORT_NAMES}
                 given |= {"NPU_USE_NPUW": "YES"} if stand_in else {}
-        return Placement(device, _plain(default_properties(role, device, precision) | given))
+        return Placement(device, _plain(default_properties(role, device, precision, traits.family) | given))
 
     def tiler(self, encoder: Placement) -> Placement:
         """Always exact, since it computes pixel positions, or a spectrum, in floating point."""
         if encoder.is_npu:
             encoder = self.place(TILER, [Override("CPU")])
-        properties = {name: value for name, value in encoder.properties.items() if name != "ACTIVATIONS_SCALE_FACTOR"}
+        properties = {name: value for name, value in encoder.properties.items() if name != SCALE_FACTOR}
         return Placement(encoder.device, properties | _EXACT)
 
     def _given(self, device: str, own: Mapping[str, Any], threads: int | None) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import openvino as ov
 
 from ovgenai.errors import InferenceError, last_line
 from ovgenai.runtime.devices import Compiled
+from ovgenai.runtime.placement import SCALE_FACTOR
 
 _IDLE_REQUESTS = 8
 
@@ -67,5 +68,5 @@ def check_finite(values: np.ndarray, stage: str) -> None:
     if not (np.isfinite(values.max()) and np.isfinite(values.min())):
         raise InferenceError(
             f'The {stage} gave values that are not finite. Use precision="f32" (--precision f32), '
-            "or export with wider weights."
+            f'or export with wider weights. On a GPU, first try {SCALE_FACTOR}="8.0" (--property {SCALE_FACTOR}=8.0).'
         )

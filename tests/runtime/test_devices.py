@@ -12,14 +12,16 @@ import torch
 from openvino import properties
 
 import ovgenai
-from ovgenai.package.manifest import DecoderFacts
+from ovgenai.package.manifest import DecoderFacts, Package
 from ovgenai.runtime.options import LoadOptions
-from ovgenai.runtime.placement import Machine, place
+from ovgenai.runtime.placement import Machine, Traits, place
+from ovgenai.runtime.pool import check_finite
 from ovgenai.runtime.stages import token_limits
 from tests.support import reference
 
 PROMPT = "Tell me about the sea, the ships on it, and the people who sail them."
 PICTURE = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
+SCALE = "ACTIVATIONS_SCALE_FACTOR"
 SETTABLE = {
     "CPU": ["INFERENCE_NUM_THREADS", "INFERENCE_PRECISION_HINT", "NUM_STREAMS"],
     "GPU": ["ACTIVATIONS_SCALE_FACTOR", "GPU_QUEUE_THROTTLE", "INFERENCE_PRECISION_HINT", "NUM_STREAMS"],
@@ -27,9 +29,9 @@ SETTABLE = {
 }
 
 
-def placed(device, available=("CPU", "GPU.0", "GPU.1", "NPU"), stages=1, **options):
+def placed(device, available=("CPU", "GPU.0", "GPU.1", "NPU"), stages=1, family="llama", others=(), **options):
     machine = Machine(lambda: available, lambda name: SETTABLE[name[:3]])
-    return place(LoadOptions.from_keywords(device, options), stages, True, machine)
+    return place(LoadOptions.from_keywords(device, options), stages, True, machine, others, Traits(family))
 
 
 def devices(placements):
@@ -60,27 +62,49 @@ def test_a_stage_overrides_the_decoder():
     assert placements["encoder"].properties["NUM_STREAMS"] == 1
 
 
-def test_gpu_scales_activations_but_tiles_exactly():
+def having(placements, name):
+    return {role: place.properties[name] for role, place in placements.items() if name in place.properties}
+
+
+@pytest.mark.parametrize(
+    ("device", "options", "expected"),
+    [
+        ("GPU", {}, {}),
+        ("GPU", {"family": "gemma3", "stages": 2}, {"decoder.0": "8.0", "decoder.1": "8.0"}),
+        ("GPU", {"family": "qwen2_5_vl"}, {"encoder": "8.0"}),
+        ("GPU", {"family": "qwen3_tts", "others": ["predictor", "vocoder"]}, {"decoder": "8.0", "predictor": "8.0"}),
+        ("GPU", {"family": "gemma3", "precision": "f32"}, {}),
+        ("CPU", {"family": "gemma3"}, {}),
+        ("GPU", {"family": "gemma3", SCALE: -1}, {"encoder": -1, "embeddings": -1, "decoder": -1}),
+        ("GPU", {"overlay": {"decoder": {"properties": {SCALE: "4.0"}}}}, {"decoder": "4.0"}),
+    ],
+)
+def test_gpu_scales_only_what_overflows(device, options, expected):
+    assert having(placed(device, **options), SCALE) == expected
+
+
+def test_a_package_gives_its_family(package):
+    assert Traits.of(Package.open(package("gemma3_text"))).family == "gemma3_text"
+
+
+def test_an_overflow_names_the_remedies():
+    with pytest.raises(ovgenai.InferenceError, match=f"decoder gave .*--precision f32.* GPU.*--property {SCALE}=8.0"):
+        check_finite(np.array([0, np.inf]), "decoder")
+
+
+def test_gpu_tiles_exactly():
     placements = placed("GPU", INFERENCE_PRECISION_HINT="f16")
-    assert placements["decoder"].properties["ACTIVATIONS_SCALE_FACTOR"] == "8.0"
     assert placements["tiler"].properties["INFERENCE_PRECISION_HINT"] == "f32"
-    assert "ACTIVATIONS_SCALE_FACTOR" not in placements["tiler"].properties
-    assert "ACTIVATIONS_SCALE_FACTOR" not in placed("GPU", precision="f32")["decoder"].properties
-    assert placed("GPU", ACTIVATIONS_SCALE_FACTOR=-1)["decoder"].properties["ACTIVATIONS_SCALE_FACTOR"] == -1
 
 
 def test_a_property_reaches_the_devices_that_have_it():
     by_device = {"NPU": {"MAX_PROMPT_LEN": 2048}, "CPU": {"NUM_STREAMS": 3}}
     options = {"threads": 2, "GPU_QUEUE_THROTTLE": "LOW", "PREFILL_HINT": "STATIC", "MIN_RESPONSE_LEN": "256"}
     placements = placed("NPU", config={"DEVICE_PROPERTIES": by_device}, **options)
-
-    def having(name):
-        return {role: place.properties[name] for role, place in placements.items() if name in place.properties}
-
-    assert having("INFERENCE_NUM_THREADS") == {"embeddings": 2}
-    assert having("NUM_STREAMS") == {"embeddings": 3}
-    assert having("GPU_QUEUE_THROTTLE") == {"encoder": "LOW", "tiler": "LOW"}
-    assert having("NPUW_LLM_PREFILL_HINT") == {"decoder": "STATIC"}
+    assert having(placements, "INFERENCE_NUM_THREADS") == {"embeddings": 2}
+    assert having(placements, "NUM_STREAMS") == {"embeddings": 3}
+    assert having(placements, "GPU_QUEUE_THROTTLE") == {"encoder": "LOW", "tiler": "LOW"}
+    assert having(placements, "NPUW_LLM_PREFILL_HINT") == {"decoder": "STATIC"}
     for facts, limits in [
         (DecoderFacts(8192, 100), (2048, 2304)),
         (DecoderFacts(1024, 100), (1024, 1024)),

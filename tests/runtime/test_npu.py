@@ -1,16 +1,20 @@
 """The NPU plugin's static pipeline, executed on the CPU. This tests our side of it, not the NPU's compiler."""
 
+from functools import partial
+
 import numpy as np
 import openvino as ov
 import pytest
 
 import ovgenai
+from tests.support import tiny
 
 PROMPT = "Tell me about the sea, the ships on it, and the people who sail them."
 PICTURE = np.random.default_rng(0).integers(0, 256, (84, 112, 3), np.uint8)
 # The plugin's search for repeated blocks fails on some decoders of very few layers.
 ON_CPU = {"NPUW_DEVICES": "CPU", "NPUW_ONLINE_PIPELINE": "NONE", "precision": "f32", "progress": False}
 SHORT = {"MAX_PROMPT_LEN": 64, "MIN_RESPONSE_LEN": 8}
+CHUNKS = {"MAX_PROMPT_LEN": 256, "NPUW_LLM_PREFILL_CHUNK_SIZE": 64}
 
 
 @pytest.fixture(scope="module")
@@ -70,6 +74,45 @@ def test_several_sequences_are_refused(text, llm, options):
     with pytest.raises(ValueError, match="one sequence at a time"):
         text.generate(PROMPT, max_new_tokens=4, **options)
     assert text.generate(PROMPT, max_new_tokens=4) == llm("mistral").generate(PROMPT, max_new_tokens=4)
+
+
+@pytest.fixture(scope="module")
+def mixed_windows(package):
+    """Layers with and without a window, and enough of them for the plugin to fold them into one function."""
+    folder = package("gemma3_text", num_hidden_layers=12)
+    return partial(ovgenai.LLMPipeline, folder, precision="f32", progress=False)
+
+
+def _prompt(length):
+    return np.random.default_rng(length).integers(5, 200, length)
+
+
+def test_sliding_windows_in_a_prompt_of_several_chunks(mixed_windows):
+    pipe, cpu = mixed_windows("NPU", NPUW_DEVICES="CPU", MAX_PROMPT_LEN=2048), mixed_windows("CPU")
+    for ids in map(_prompt, (30, 1030)):
+        assert _ids(pipe, ids, max_new_tokens=4) == _ids(cpu, ids, max_new_tokens=4)
+
+
+def test_hints_that_would_spoil_windows_are_overruled_aloud(mixed_windows):
+    hints = {"NPUW_LLM_PREFILL_ATTENTION_HINT": "PYRAMID", "NPUW_LLM_GENERATE_ATTENTION_HINT": "DYNAMIC"}
+    with pytest.warns(UserWarning, match="sliding window, so STATIC is used") as warned:
+        pipe = mixed_windows("NPU", NPUW_DEVICES="CPU", **CHUNKS, **hints)
+    assert {str(each.message).split()[0] for each in warned} >= {f"{name}={hint}" for name, hint in hints.items()}
+    assert _ids(pipe, _prompt(70), max_new_tokens=4) == _ids(mixed_windows("CPU"), _prompt(70), max_new_tokens=4)
+
+
+def test_a_two_way_picture_is_not_cut_into_chunks(package, vlm):
+    with pytest.warns(UserWarning, match="PREFILL_HINT=DYNAMIC would .* picture"):
+        pipe = ovgenai.VLMPipeline(package("gemma3"), "NPU", PREFILL_HINT="DYNAMIC", **CHUNKS, **ON_CPU)
+    request = {"images": [PICTURE] * 3, "max_new_tokens": 1, "logprobs": 1}  # the third lies across token 64
+    ours, expected = (each.generate("Why?", **request).logprobs[0][0] for each in (pipe, vlm("gemma3")))
+    assert (ours.token, ours.logprob) == (expected.token, pytest.approx(expected.logprob, abs=0.003))
+
+
+def test_longrope_turns_the_whole_prompt_alike(package):
+    folder = package("phi3", **tiny.LONGROPE | {"original_max_position_embeddings": 80})
+    pipe, cpu = ovgenai.LLMPipeline(folder, "NPU", **CHUNKS, **ON_CPU), ovgenai.LLMPipeline(folder, precision="f32")
+    assert _ids(pipe, _prompt(100), max_new_tokens=4) == _ids(cpu, _prompt(100), max_new_tokens=4)
 
 
 def test_symmetric_int4(cli, checkpoint, tmp_path):

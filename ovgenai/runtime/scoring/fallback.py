@@ -12,6 +12,7 @@ from ovgenai.errors import InputError
 from ovgenai.package.manifest import Package
 from ovgenai.runtime.devices import Compiler
 from ovgenai.runtime.options import LoadOptions
+from ovgenai.runtime.placement import Traits
 from ovgenai.runtime.scoring.encoder import Encoder, NotFinite
 
 T = TypeVar("T")
@@ -36,7 +37,7 @@ class GuardedEncoder:
         ):
             raise InputError(f"fallback_idle_seconds is {idle_seconds!r}; use a number of at least 0.")
         self._package, self._options, self._role, self._idle_seconds = package, options, role, idle_seconds
-        self.compiler = Compiler(options, stages=0, sees=False, others=[role, *others])
+        self.compiler = Compiler(options, stages=0, sees=False, others=[role, *others], traits=Traits.of(package))
         self._usual, self.fingerprint = Encoder(package, self.compiler, role), package.whole_fingerprint()
         self._hold: threading.Timer | None = None
 

@@ -18,7 +18,7 @@ from ovgenai.runtime.config import UNLIMITED
 from ovgenai.runtime.devices import Compiler
 from ovgenai.runtime.listening import Listener
 from ovgenai.runtime.options import LoadOptions
-from ovgenai.runtime.placement import DECODER, EMBEDDER, ENCODER, PREDICTOR, VOCODER
+from ovgenai.runtime.placement import DECODER, EMBEDDER, ENCODER, PREDICTOR, VOCODER, Traits
 from ovgenai.runtime.pool import RequestPool, check_finite
 from ovgenai.runtime.speech.config import SpeechGenerationConfig
 from ovgenai.runtime.stages import prepare_stages
@@ -30,7 +30,9 @@ class SpeechModel:
     def __init__(self, package: Package, options: LoadOptions) -> None:
         start = time.perf_counter()
         self._package, self.script = package, Script(Settings.read(package.folder / "config.json"))
-        self.compiler = Compiler(options, sees=False, others=[ENCODER, EMBEDDER, PREDICTOR, VOCODER])
+        self.compiler = Compiler(
+            options, sees=False, others=[ENCODER, EMBEDDER, PREDICTOR, VOCODER], traits=Traits.of(package)
+        )
         if self.compiler.placements[DECODER].is_npu:
             raise InputError("The NPU cannot give the talker's hidden states. Load the model on the CPU or a GPU.")
         talker = package.read_graph(self.compiler.core, manifest.DECODER)
