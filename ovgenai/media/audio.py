@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, groupby
 from numbers import Integral, Real
 from typing import Any, TypeAlias
@@ -19,16 +20,21 @@ _RATES = range(1000, 768_001)
 _MOST_CHANNELS = 8
 _LOUDEST = 16.0
 """Floats beyond this are on another scale than -1 to 1."""
-_BLOCK = 1 << 16
+_BLOCK = 1 << 13
+_RELATED = 0.3
+"""The correlation beyond which two channels carry the same sound."""
 
 
 @dataclass(frozen=True)
 class Recording:
     name: str
     seconds: float
-    """For a file, to within a packet."""
-    blocks: Callable[[], Iterator[np.ndarray]]
-    """Its float32 samples, from the start."""
+    rate: int
+    read: Callable[[int], Iterator[np.ndarray]]
+    """Its float32 samples at any rate, from the start."""
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        return self.read(self.rate)
 
     def samples(self, longest: float) -> np.ndarray:
         """All at once, for a recording of at most `longest` seconds."""
@@ -46,21 +52,23 @@ def pcm16(samples: np.ndarray) -> np.ndarray:
     return np.rint(samples * 32767).astype("<i2")
 
 
-def open_audio(source: AudioSource, rate: int, name: str = "audio") -> Recording:
-    """Checks all that can be checked without decoding. `name` is for a source that has none."""
+def open_audio(source: AudioSource | Recording, rate: int, name: str = "audio") -> Recording:
+    """Checks the whole of it, and keeps no samples. `name` is for a source that has none."""
+    if isinstance(source, Recording):
+        return replace(source, rate=rate)
     if isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
-        from ovgenai.media.audio_file import read_frames, seconds_of
+        from ovgenai.media.audio_file import read_frames, survey
 
         file = source if isinstance(source, str | os.PathLike) else bytes(source)
         name = name if isinstance(file, bytes) else os.fspath(file)
-        return Recording(name, seconds_of(file, name), lambda: _resampled(read_frames(file, name), rate, name))
+        return Recording(name, survey(file, name), rate, lambda rate: _resampled(read_frames(file, name), name, rate))
     given: Any = rate
     if isinstance(source, tuple) and len(source) == 2 and not isinstance(source[0], Real):
         source, given = source
         if not isinstance(given, Integral) or int(given) not in _RATES:
             raise InputError(f"The rate of {name} is {given!r}; give (samples, rate) with a rate such as 44100.")
     samples = _by_time(source, name)
-    return Recording(name, len(samples) / given, lambda: _array_blocks(samples, int(given), rate, name))
+    return Recording(name, len(samples) / given, rate, partial(_array_blocks, samples, int(given), name))
 
 
 def _by_time(source: Any, name: str) -> np.ndarray:
@@ -86,11 +94,25 @@ def _by_time(source: Any, name: str) -> np.ndarray:
     return samples
 
 
-def _array_blocks(samples: np.ndarray, given: int, rate: int, name: str) -> Iterator[np.ndarray]:
+def _mixed(blocks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+    """The mean of each `[samples, channels]`. A channel of opposite polarity is turned over, or it would cancel."""
+    signs = np.ones(1, np.float32)
+    for block in blocks:
+        if block.shape[1] > 1:
+            centred = block - block.mean(0)
+            products = centred.T @ centred
+            levels = np.sqrt(products.diagonal())
+            lead = np.argmax(levels >= levels.max() / 2)
+            is_related = np.abs(products[lead]) > _RELATED * levels * levels[lead]
+            signs = np.where(is_related, np.sign(products[lead]), signs)
+        yield (block * signs).mean(1)
+
+
+def _array_blocks(samples: np.ndarray, given: int, name: str, rate: int) -> Iterator[np.ndarray]:
     scale = np.float32(1 if samples.dtype.kind == "f" else 2**-15)
     spans = (samples[start : start + _BLOCK] for start in range(0, len(samples), _BLOCK))
-    blocks = (span.mean(1, dtype=np.float32) * scale for span in spans)
-    return blocks if given == rate else _resampled((_frame(block, given) for block in blocks), rate, name)
+    blocks = _mixed(span.astype(np.float32) * scale for span in spans)
+    return blocks if given == rate else _resampled((_frame(block, given) for block in blocks), name, rate)
 
 
 def _frame(block: np.ndarray, rate: int) -> Any:
@@ -101,15 +123,27 @@ def _frame(block: np.ndarray, rate: int) -> Any:
     return frame
 
 
-def _resampled(frames: Iterator[Any], rate: int, name: str) -> Iterator[np.ndarray]:
-    """Channels are averaged here, since FFmpeg's mix is louder than its sources. A file may change its form midway."""
+def _resampled(frames: Iterator[Any], name: str, rate: int) -> Iterator[np.ndarray]:
+    """Channels are mixed here, since FFmpeg's mix is louder than its sources. A file may change its form midway."""
+    for form, run in groupby(frames, _form):
+        if form:
+            yield from _mixed(_converted(run, name, rate))
+        else:
+            count, silence = round(sum(run) * rate), np.zeros(8 * _BLOCK, np.float32)
+            yield from (silence[: count - start] for start in range(0, count, len(silence)))
+
+
+def _form(frame: Any) -> tuple[str, str, int] | None:
+    """None for the seconds of a silence."""
+    return None if isinstance(frame, float) else (frame.format.name, frame.layout.name, frame.sample_rate)
+
+
+def _converted(frames: Iterator[Any], name: str, rate: int) -> Iterator[np.ndarray]:
     import av
 
-    for _, run in groupby(frames, lambda frame: (frame.format.name, frame.layout.name, frame.sample_rate)):
-        resampler = av.AudioResampler(format="flt", rate=rate)
-        for frame in chain(run, [None]):
-            for out in resampler.resample(frame):
-                block = out.to_ndarray().reshape(out.samples, -1).mean(1)
-                if not np.isfinite(block).all():
-                    raise InputError(f"{name} has samples that are not finite. Save it again as 16-bit PCM.")
-                yield block
+    resampler = av.AudioResampler(format="flt", rate=rate, frame_size=_BLOCK)
+    for frame in chain(frames, [None]):
+        for out in resampler.resample(frame):
+            if not np.isfinite(block := out.to_ndarray().reshape(out.samples, -1)).all():
+                raise InputError(f"{name} has samples that are not finite. Save it again as 16-bit PCM.")
+            yield block

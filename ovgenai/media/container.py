@@ -9,10 +9,10 @@ from typing import IO, Any, TypeAlias
 import av
 
 from ovgenai.errors import InputError
+from ovgenai.media.damage import AGAIN
 
 FileSource: TypeAlias = str | os.PathLike[str] | bytes
 
-AGAIN = "Save or copy it again."
 _SLACK = 0.25
 """Seconds by which the packets may fall short of the length that the header states."""
 _CONTAINERS = (
@@ -20,6 +20,8 @@ _CONTAINERS = (
     "amr,ape,wv,tta,tak,mpc,mpc8,voc,nistsphere,ircam,sox,dsf,iff,oma,truehd"
 )
 """Formats that hold their own data. Playlists and scripts, which make FFmpeg open other files, are not among them."""
+_MOST_RETRIES = 10_000
+"""Reads that may fail in a row before the rest of a file is given up."""
 
 
 def open_file(source: FileSource, name: str) -> IO[bytes]:
@@ -32,9 +34,9 @@ def open_file(source: FileSource, name: str) -> IO[bytes]:
 
 
 @contextmanager
-def opened(source: FileSource, name: str, kind: str, examples: str) -> Iterator[Any]:
+def opened(source: FileSource, name: str, kind: str, examples: str, **options: str) -> Iterator[Any]:
     """FFmpeg gets a file object and no protocols, so it can take neither the name nor the content for an address."""
-    options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
+    options |= {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
     with open_file(source, name) as file:
         try:
             container = av.open(file, "r", container_options=options, metadata_errors="replace")
@@ -45,6 +47,28 @@ def opened(source: FileSource, name: str, kind: str, examples: str) -> Iterator[
                 yield container
             except av.FFmpegError as error:
                 raise InputError(f"{name} is damaged or cut short ({error.strerror}). {AGAIN}") from error
+
+
+def packets(container: Any, *streams: Any) -> Iterator[Any]:
+    """`demux` that reads on after damage. The last packet of each stream is empty, and drains its decoder."""
+    failures = 0
+    while True:
+        try:
+            for packet in container.demux(*streams):
+                failures = 0
+                yield packet
+            return
+        except av.FFmpegError:
+            if (failures := failures + 1) > _MOST_RETRIES:
+                raise
+
+
+def decode(packet: Any) -> list[Any] | None:
+    """Its frames, or None if it is damaged."""
+    try:
+        return packet.decode()
+    except av.FFmpegError:
+        return None
 
 
 def check_whole(name: str, reached: float, stated: float, *, is_cut: bool = False) -> None:

@@ -85,6 +85,8 @@ def _reconnecting(address: str, driver: str | None, stop: threading.Event) -> It
     """A source that has never given a frame is an error, since its address is probably wrong."""
     import av
 
+    from ovgenai.media.video_frames import Tally, loader
+
     name, wait, has_worked = re.sub(r"(?<=://)[^/]*@|\?.*", "", address), _FIRST_WAIT, False  # without secrets
     while not stop.is_set():
         cause, is_working = "it has no more frames", False
@@ -92,9 +94,9 @@ def _reconnecting(address: str, driver: str | None, stop: threading.Event) -> It
             with av.open(
                 address, "r", driver, {} if driver else _STREAM, timeout=_SILENCE_SECONDS, metadata_errors="replace"
             ) as container:
-                for frame in container.decode(video=0) if container.streams.video else ():
+                for frame in Tally().frames(container.demux(video=0)) if container.streams.video else ():
                     has_worked, is_working, wait = True, True, _FIRST_WAIT
-                    yield partial(frame.to_ndarray, format="rgb24")
+                    yield loader(frame, container.streams.video[0], name)
         except (av.FFmpegError, OSError, ValueError) as error:
             cause = "it went silent" if isinstance(error, av.ExitError) else str(getattr(error, "strerror", error))
         if not has_worked:

@@ -22,6 +22,9 @@ PICTURE_ENDINGS = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".t
 ImageSource: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | ov.Tensor
 
 _SUBFILE_TYPE = ExifTags.Base.NewSubfileType
+_SQUARE, _MOST_OBLONG = 1.02, 8
+"""Pixels are stretched if their sides are in a ratio between these."""
+_SCAN_DPI = (75, 4800)
 _ARRAY_FORM = "Give uint8 RGB values from 0 to 255 with the shape [height, width, 3]."
 _LIMITS = f"the limits are {MAX_PIXELS // 10**6} megapixels and {MAX_SIDE} pixels a side. Shrink it first."
 
@@ -57,14 +60,15 @@ def open_picture(source: ImageSource, name: str = "the picture", frame: int | No
         raise InputError(f"{name} is a {type(source).__name__}. Give a path, bytes, a PIL image or an array.")
 
     with _opened(source, name, frame) as image:
-        size = _upright_size(image, name)
+        stored = _upright_size(image, name)
+        size = shown_size(name, stored, _pixel_aspect(image))
 
     def load() -> np.ndarray:
         with _opened(source, name, frame) as image:
             pixels = _as_rgb(ImageOps.exif_transpose(image), name)
-        if pixels.shape[:2] != size:
+        if pixels.shape[:2] != stored:
             raise InputError(f"{name} changed while it was being read. Try again.")
-        return pixels
+        return pixels if size == stored else np.asarray(Image.fromarray(pixels).resize(size[::-1]))
 
     return Picture(name, size, load)
 
@@ -83,6 +87,13 @@ def checked_size(name: str, height: int, width: int) -> Size:
     if height * width > MAX_PIXELS or max(size) > MAX_SIDE:
         raise InputError(f"{name} is {size}; {_LIMITS}")
     return size
+
+
+def shown_size(name: str, stored: Size, aspect: float) -> Size:
+    """With square pixels, where the stored ones are `aspect` times as wide as high. No side shrinks."""
+    if not (aspect > 0 and _SQUARE < max(aspect, 1 / aspect) <= _MOST_OBLONG):
+        return stored
+    return checked_size(name, round(stored.height / min(aspect, 1)), round(stored.width * max(aspect, 1)))
 
 
 def _checked_array(array: np.ndarray, name: str) -> np.ndarray:
@@ -137,8 +148,26 @@ def _opened(
 
 def _upright_size(image: Image.Image, name: str) -> Size:
     size = checked_size(name, image.height, image.width)
-    sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-    return Size(size.width, size.height) if sideways and image.format != "TIFF" else size  # Pillow turns a TIFF itself
+    is_turned = _is_sideways(image) and image.format != "TIFF"  # Pillow turns a TIFF itself
+    return Size(size.width, size.height) if is_turned else size
+
+
+def _is_sideways(image: Image.Image) -> bool:
+    return image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+
+
+def _pixel_aspect(image: Image.Image) -> float:
+    """Of the upright picture. Only a fax's or a scan's resolution is believed: in a photograph it is often junk."""
+    try:
+        across, down = map(float, image.info.get("dpi") or image.info["resolution"])
+    except (KeyError, TypeError, ValueError):
+        return 1
+    if not image.format or not all(_SCAN_DPI[0] <= dpi <= _SCAN_DPI[1] for dpi in (across, down)):
+        return 1  # a PIL image that was resized has no format, but keeps its old resolution
+    is_halved = abs(max(across / down, down / across) - 2) < 0.15 and ExifTags.Base.Make not in image.getexif()
+    if not (image.mode == "1" or (image.format == "TIFF" and image.mode in ("L", "P")) or is_halved):
+        return 1
+    return across / down if _is_sideways(image) else down / across
 
 
 def _as_rgb(image: Image.Image, name: str) -> np.ndarray:

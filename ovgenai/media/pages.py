@@ -19,6 +19,8 @@ MAX_PAGES = 4096
 PDF_DPI = 150
 _LONGEST_SIDE = 4096
 """A poster or a plan is drawn no larger."""
+_MOST_STRAY_BYTES = 1 << 16
+"""Before a PDF's header, as mail programs, printers and web servers leave them."""
 _PDFIUM = threading.RLock()
 """PDFium is not thread-safe, even across documents."""
 
@@ -30,9 +32,9 @@ def open_pages(source: ImageSource, name: str, pages: Pages | None = None) -> li
     """The chosen pages of a document. Any other picture is its own only page, whatever `pages` says."""
     if isinstance(source, str | os.PathLike | bytes):
         name = name if isinstance(source, bytes) else os.fspath(source)
-        if _is_pdf(source):
-            with _pdf(source, name) as document:
-                return [_pdf_page(source, document, name, page) for page in choose_pages(pages, len(document), name)]
+        if (pdf := _as_pdf(source, name)) is not None:
+            with _pdf(pdf, name) as document:
+                return [_pdf_page(pdf, document, name, page) for page in choose_pages(pages, len(document), name)]
         if len(frames := tiff_pages(source, name, MAX_PAGES)) > 1:
             chosen = choose_pages(pages, len(frames), name)
             return [open_picture(source, f"{name}, page {page}", frames[page - 1]) for page in chosen]
@@ -61,10 +63,21 @@ def choose_pages(pages: Pages | None, count: int, name: str) -> list[int]:
     return chosen
 
 
-def _is_pdf(source: str | os.PathLike[str] | bytes) -> bool:
+def _as_pdf(source: str | os.PathLike[str] | bytes, name: str) -> str | os.PathLike[str] | bytes | None:
+    """The document from its header on, or None if it is no PDF."""
     with suppress(OSError, ValueError), io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
-        return file.read(1024).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"%PDF-")
-    return False  # reading it as a picture gives the message
+        if (start := file.read(_MOST_STRAY_BYTES).find(b"%PDF-")) == 0:
+            return source
+        if start > 0 and not _is_picture(source, name):  # a picture's metadata may hold those letters
+            file.seek(start)
+            return file.read()
+    return None  # reading it as a picture gives the message
+
+
+def _is_picture(source: str | os.PathLike[str] | bytes, name: str) -> bool:
+    with suppress(InputError):
+        return bool(open_picture(source, name))
+    return False
 
 
 @contextmanager

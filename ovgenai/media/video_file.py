@@ -2,10 +2,11 @@
 
 import os
 from array import array
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import av
@@ -13,9 +14,11 @@ import numpy as np
 from av.stream import Disposition
 
 from ovgenai.errors import InputError
-from ovgenai.media.container import AGAIN, FileSource, check_whole, opened
-from ovgenai.media.images import Size, checked_size
+from ovgenai.media.container import FileSource, check_whole, opened, packets
+from ovgenai.media.damage import AGAIN, check_readable
+from ovgenai.media.images import checked_size
 from ovgenai.media.video import Video
+from ovgenai.media.video_frames import Tally, View, loader
 
 MAX_FILE_FRAMES = 10_000_000
 
@@ -32,31 +35,28 @@ def open_video_file(source: FileSource, name: str) -> Video:
     with _opened(source, name) as (container, stream):
         index, rate = _read_index(container, stream, name)
     with _opened(source, name) as (container, stream):
-        if (first := next(container.decode(stream), None)) is None:
+        if (first := next((tally := Tally()).frames(packets(container, stream)), None)) is None:
             raise InputError(f"{name} has no frame that can be decoded. {AGAIN}")
-        size, quarters = checked_size(name, first.height, first.width), round(first.rotation / 90)
-    read = partial(_frames, source, name, index, size, quarters)
-    count, upright = len(index.stamps), Size(*size[::-1]) if quarters % 2 else size
-    return Video(name, upright, np.arange(count), rate, read, count / rate, is_file=True)
+        view, count = View.of(first, stream, name), len(index.stamps)
+    check_readable(name, count - tally.lost, tally.lost)
+    read = partial(_frames, source, name, index, view, cache(partial(_survey, source, name, count)))
+    return Video(name, view.upright_size, np.arange(count), rate, read, count / rate, is_file=True)
 
 
 def play(path: str | os.PathLike[str]) -> Iterator[tuple[float, Callable[[], np.ndarray]]]:
     """Every frame in turn: its time, and a function that gives its pixels."""
     with _opened(path, name := os.fspath(path)) as (container, stream):
-        stream.thread_type, start, time = "AUTO", None, 0.0
-        for frame in container.decode(stream):
+        stream.thread_type, start, time, tally = "AUTO", None, 0.0, Tally()
+        for frame in tally.frames(packets(container, stream)):
             time = time + 1 / float(stream.guessed_rate or 25) if frame.time is None else frame.time
             start = time if start is None else start
-            yield time - start, partial(_upright, frame, Size(frame.height, frame.width), round(frame.rotation / 90))
+            yield time - start, loader(frame, stream, name)
         if start is None:
             raise InputError(f"{name} has no frame that can be decoded. {AGAIN}")
     with _opened(path, name) as (container, stream):
         _read_index(container, stream, name)  # a decoder takes a cut for the end
-
-
-def _upright(frame: Any, size: Size, quarters: int) -> np.ndarray:
-    pixels = frame.to_ndarray(format="rgb24", width=size.width, height=size.height)
-    return np.ascontiguousarray(np.rot90(pixels, quarters))
+    check_readable(name, tally.read, tally.lost)
+    tally.warn(name)
 
 
 @contextmanager
@@ -74,7 +74,7 @@ def _opened(source: FileSource, name: str) -> Iterator[tuple[Any, Any]]:
 def _read_index(container: Any, stream: Any, name: str) -> tuple[_Index, float]:
     """One pass over the packets, with no decoding. Also gives the mean frame rate."""
     stamps, keyframes, end, latest, is_cut = array("q"), array("q"), 0, 0.0, False
-    for packet in container.demux():
+    for packet in packets(container):
         if (stamp := packet.dts if packet.pts is None else packet.pts) is None:
             continue
         latest = max(latest, (stamp + (packet.duration or 0)) * float(packet.time_base))
@@ -102,22 +102,49 @@ def _ends_a_gif_block(packet: bytes) -> bool:
     return packet.endswith(b"\0") or b"\0;" in packet[-64:]
 
 
+def _survey(source: FileSource, name: str, count: int) -> None:
+    """Decodes until it is plain whether most of the `count` frames can be."""
+    with _opened(source, name) as (container, stream):
+        for _ in (tally := Tally()).frames(packets(container, stream)):
+            if 2 * max(tally.read, tally.lost) > count:
+                break
+    check_readable(name, tally.read, tally.lost)
+
+
 def _frames(
-    source: FileSource, name: str, index: _Index, size: Size, quarters: int, numbers: Sequence[int]
+    source: FileSource, name: str, index: _Index, view: View, survey: Callable[[], None], numbers: Sequence[int]
 ) -> Iterator[np.ndarray]:
     moments = index.stamps[0] + (np.asarray(numbers) + 0.5) * index.ticks_per_frame
-    wanted = index.stamps[np.searchsorted(index.stamps, moments, side="right") - 1]
-    with _opened(source, name) as (container, stream):
-        stream.thread_type = "AUTO"
-        decoded, frame, reached = container.decode(stream), None, index.stamps[0] - 1
-        for stamp in wanted.tolist():
-            # The keyframe before the last one, since frames may be stored ahead of theirs and refer to the one before.
-            starts = index.keyframes[: np.searchsorted(index.keyframes, stamp, side="right")][-2:]
-            if len(starts) == 2 and starts[0] > reached + 1 and container.format.name not in ("gif", "apng"):
-                container.seek(int(starts[0]), stream=stream)
-                decoded = container.decode(stream)
-            while reached < stamp and (following := next(decoded, None)) is not None:
-                frame, reached = following, stamp if following.pts is None else following.pts
-            if frame is None:
-                raise InputError(f"{name} has no frame that can be decoded. {AGAIN}")
-            yield _upright(frame, size, quarters)
+    wanted, done = index.stamps[np.searchsorted(index.stamps, moments, side="right") - 1].tolist(), 0
+    for threads in ("AUTO", "SLICE"):  # with a thread for each frame, an error comes late and takes good frames along
+        with _opened(source, name) as (container, stream):
+            stream.thread_type, tally = threads, Tally()
+            for frame in _frames_at(container, stream, index, wanted[done:], tally):
+                if tally.lost and threads == "AUTO":
+                    break
+                if 3 * tally.lost > tally.read:
+                    survey()
+                if frame is None:
+                    raise InputError(f"{name} has no frame that can be decoded. {AGAIN}")
+                if (done := done + 1) == len(wanted):
+                    tally.warn(name)
+                yield view.pixels(frame)
+        if done == len(wanted):
+            return
+
+
+def _frames_at(container: Any, stream: Any, index: _Index, stamps: list[int], tally: Tally) -> Iterator[Any]:
+    """For each stamp the first frame from then on that decodes, or else the last one that did."""
+    decoded, frame, reached = tally.frames(packets(container, stream)), None, index.stamps[0] - 1
+    for stamp in stamps:
+        # The keyframe before the last one, since frames may be stored ahead of theirs and refer to the one before.
+        starts = index.keyframes[: np.searchsorted(index.keyframes, stamp, side="right")][-2:]
+        if len(starts) == 2 and starts[0] > reached + 1 and container.format.name not in ("gif", "apng"):
+            container.seek(int(starts[0]), stream=stream)
+            decoded = tally.frames(packets(container, stream))
+        while reached < stamp and (following := next(decoded, None)) is not None:
+            frame, reached = following, stamp if following.pts is None else following.pts
+        if frame is None:  # all from the seek on is damaged
+            container.seek(int(index.stamps[0]), stream=stream)
+            frame = next(iter(deque(tally.frames(packets(container, stream)), maxlen=1)), None)
+        yield frame
