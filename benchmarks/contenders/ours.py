@@ -31,9 +31,8 @@ class Ours:
             return {"tokens": sum(figures["tokens"] for figures in callers.map(call, prompts))}
 
     def transcribe(self, path: str) -> Figures:
-        return {
-            "answer": str(self._pipe.generate(path, language="en", return_timestamps=True, fallback_temperatures=()))
-        }
+        as_peers = {"fallback_temperatures": (), "vad_filter": False}
+        return {"answer": str(self._pipe.generate(path, language="en", return_timestamps=True, **as_peers))}
 
     def transcribe_as_usual(self, path: str) -> Figures:
         return {"answer": str(self._pipe.generate(path))}

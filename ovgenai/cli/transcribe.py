@@ -32,7 +32,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--prompt", dest="initial_prompt", metavar="TEXT", help="taken to be said just before the recording")
     add("--hotwords", metavar="TEXT", help="names and terms to expect throughout")
     add("--timestamps", action="store_true", help="time each chunk of --json; subtitles always are")
-    add("--word-timestamps", action="store_true", help="time each word, for --json")
+    add("--word-timestamps", action="store_true", help="time each word of --json or of subtitles")
+    add("--no-vad", action="store_true", help="decode all sound, also where no voice is detected")
     add("--beams", type=flags.positive, dest="num_beams", metavar="N", help="(default: 1)")
     add("--no-fallback", action="store_true", help="never decode a window again at a higher temperature")
     add("--max-new-tokens", type=flags.positive, metavar="N", help="for each window")
@@ -45,18 +46,20 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> None:
     ending = arguments.output.suffix.lower()[1:] if arguments.output else ""
     form = arguments.format or (ending if ending in _FORMATS else "text")
-    if form != "json" and (arguments.word_timestamps or (arguments.timestamps and form == "text")):
-        raise InputError(f"The format {form} has no place for those timestamps. Add --json.")
+    if form == "text" and (arguments.word_timestamps or arguments.timestamps):
+        raise InputError("The format text has no place for timestamps. Add --json, or --format srt or vtt.")
     if arguments.language not in (None, "auto"):  # a slip should not cost a download and an export
         language_code(arguments.language, NAMES)
-    open_audio(arguments.file, 16000)
+    recording = open_audio(arguments.file, 16000)
     options: dict[str, Any] = flags.given(arguments, _OPTIONS) | (
         {"fallback_temperatures": ()} if arguments.no_fallback else {}
     )
     with flags.output(arguments, Path(arguments.file)) as write:
         pipeline = WhisperPipeline(arguments.model, arguments.device, **flags.load_options(arguments))
         is_timed = form in ("srt", "vtt") or arguments.timestamps
-        transcription = pipeline.stream(arguments.file, return_timestamps=is_timed, **options)
+        transcription = pipeline.stream(
+            recording, return_timestamps=is_timed, vad_filter=not arguments.no_vad, **options
+        )
         chunks = _with_progress(transcription, is_shown=bool(arguments.output) or form == "json")
         if form == "json":
             write(_as_json(list(chunks), transcription))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ovgenai.errors import InputError
-from ovgenai.media.audio import AudioSource, open_audio
+from ovgenai.media.audio import AudioSource, Recording, open_audio
 from ovgenai.package.manifest import TRANSCRIPTION, Package
 from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.opening import keywords, open_model
@@ -47,7 +47,7 @@ class WhisperPipeline:
     __call__ = generate
 
     def stream(
-        self, audio: AudioSource, generation_config: WhisperGenerationConfig | None = None, **options: Any
+        self, audio: AudioSource | Recording, generation_config: WhisperGenerationConfig | None = None, **options: Any
     ) -> Transcription:
         """The chunks of the transcript, as each window is done."""
         cancel, config = pop_cancel(options), self._resolved(generation_config, options)

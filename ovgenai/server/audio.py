@@ -38,6 +38,8 @@ class _Transcribing(Body):
     temperature: float = 0
     timestamp_granularities: list[Literal["word", "segment"]] = Field(default_factory=list)
     stream: Literal["false"] = "false"
+    vad_filter: bool = True
+    """This one is ours."""
 
 
 class _Speaking(Body):
@@ -75,6 +77,7 @@ def transcriptions(service: Service, fields: dict[str, Any], cancel: threading.E
         word_timestamps="word" in form.timestamp_granularities,
         do_sample=form.temperature != 0,
         temperature=form.temperature,
+        vad_filter=form.vad_filter,
         cancel=cancel,
         **{name: value for name, value in options.items() if value},
     )

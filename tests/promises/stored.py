@@ -41,7 +41,7 @@ def answer(folder):
     task, load = json.loads((folder / "ovgenai.json").read_bytes()).get("task", "generation"), {"precision": "f32"}
     if task == "transcription":
         options = {"language": "en", "max_new_tokens": 8, "fallback_temperatures": (), "no_speech_threshold": None}
-        heard = ovgenai.WhisperPipeline(folder, **load).generate(_SAMPLES, **options)
+        heard = ovgenai.WhisperPipeline(folder, **load).generate(_SAMPLES, vad_filter=False, **options)
         return [*heard.token_ids[0], *heard.scores]
     if task == "translation":
         said = ovgenai.TranslationPipeline(folder, **load).generate(["The cat"], max_new_tokens=8, logprobs=1)

@@ -127,16 +127,24 @@ def test_embeddings_reranking_and_decisions(client, package):
 
 def test_transcriptions(client, package, tmp_path):
     file = sounds.write(tmp_path / "a.wav", whisper.CHIRP)
-    create = partial(client.audio.transcriptions.create, model="ears", file=file)
+    assert client.audio.transcriptions.create(model="ears", file=file).text == ""
+    unfiltered = {"model": "ears", "file": file, "extra_body": {"vad_filter": False}}
+    create = partial(client.audio.transcriptions.create, **unfiltered)
     assert (
         create().text
-        == ovgenai.WhisperPipeline(package("whisper"), precision="f32").generate(file).texts[0].strip()
+        == ovgenai.WhisperPipeline(package("whisper"), precision="f32")
+        .generate(file, vad_filter=False)
+        .texts[0]
+        .strip()
         != ""
     )
     assert create(response_format="srt").startswith("1\n00:00:00,")
     verbose = create(response_format="verbose_json", timestamp_granularities=["word", "segment"], language="de")
     assert (verbose.language, bool(verbose.words), bool(verbose.segments)) == ("de", True, True)
-    assert client.audio.translations.create(model="ears", file=file).text
+    words = partial(create, timestamp_granularities=["word"], language="de")
+    assert words(response_format="srt").startswith(f"1\n00:00:{verbose.words[0].start:06.3f}".replace(".", ","))
+    assert words(response_format="vtt").startswith(f"WEBVTT\n\n00:00:{verbose.words[0].start:06.3f}")
+    assert client.audio.translations.create(**unfiltered).text
 
 
 @pytest.mark.skipif("voice" not in MODELS, reason="needs qwen-tts")

@@ -69,7 +69,7 @@ def test_the_language_is_detected():
 
 def test_word_times_follow_the_references_attention():
     samples, (model, processor) = spoken(SHORT), reference(TINY)
-    result = pipeline().generate(samples, word_timestamps=True)
+    result = pipeline().generate(samples, word_timestamps=True, vad_filter=False)
     assert [word.word for word in result.words] == re.findall(r" \S+", result.texts[0])
     ids = [*processor.tokenizer.convert_tokens_to_ids(["<|startoftranscript|>", "<|en|>", "<|transcribe|>"])]
     ids += [model.generation_config.no_timestamps_token_id, *result.token_ids[0]]
@@ -111,7 +111,7 @@ def test_digital_silence_gives_no_words(seconds):
 @pytest.mark.parametrize("seconds", [0.05, 30.01])
 def test_noise_ends(seconds):
     noise = np.random.default_rng(0).normal(0, 0.1, int(seconds * RATE))
-    result = pipeline().generate(noise, max_new_tokens=32)
+    result = pipeline().generate(noise, max_new_tokens=32, vad_filter=False)
     assert result.finish_reasons[0] is not ovgenai.GenerationFinishReason.NONE
     assert len(words_of(result.texts[0])) < 5
 
@@ -141,10 +141,10 @@ def test_the_command_writes_each_format(cli, tmp_path, monkeypatch):
     assert (code, report["language"], "".join(word["word"] for word in report["words"])) == (0, "en", report["text"])
     assert cli("transcribe", TINY, file)[1] == report["text"].strip() + "\n"
     assert re.match(
-        r"WEBVTT\n\n00:00:00\.000 --> 00:00:0\d\.\d{3}\n\w", cli("transcribe", TINY, file, "--format", "vtt")[1]
+        r"WEBVTT\n\n00:00:00\.[01]\d\d --> 00:00:0\d\.\d{3}\n\w", cli("transcribe", TINY, file, "--format", "vtt")[1]
     )
     assert cli("transcribe", TINY, file, "-o", tmp_path / "a.srt")[:2] == (0, "")
-    assert re.match(r"1\n00:00:00,000 --> 00:00:0\d,\d{3}\n\w", (tmp_path / "a.srt").read_text("utf-8"))
+    assert re.match(r"1\n00:00:00,[01]\d\d --> 00:00:0\d,\d{3}\n\w", (tmp_path / "a.srt").read_text("utf-8"))
 
 
 def test_bad_input_gets_one_message_and_leaves_no_file(cli, tmp_path):

@@ -39,7 +39,7 @@ def test_a_streamer_or_an_event_stops_it_and_configs_are_copies(pipe):
     result = pipe.generate(long, streamer=lambda _: True, return_timestamps=True, **PLAIN)
     assert (len(result.chunks), result.finish_reasons[0].name) == (1, "NONE")
     event.set()
-    assert pipe.generate(long, cancel=event).texts == [""]
+    assert pipe.generate(long, cancel=event, **PLAIN).texts == [""]
     config = pipe.get_generation_config()
     config.language = "<|de|>"
     assert (pipe.generate(CHIRP, config, **PLAIN).language, pipe.get_generation_config().language) == ("de", None)

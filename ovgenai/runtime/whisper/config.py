@@ -36,6 +36,8 @@ class WhisperGenerationConfig(GenerationConfig):
     condition_on_prev_tokens: bool = option(False, FLAG)
     return_timestamps: bool = option(False, FLAG)
     word_timestamps: bool = option(False, FLAG)
+    vad_filter: bool = option(True, FLAG)
+    """Decode only where a voice activity detector finds speech, and fit the times to it."""
 
     fallback_temperatures: Sequence[float] = (0.2, 0.4, 0.6, 0.8, 1.0)
     """Tried in turn on a window whose text repeats itself or is unlikely."""

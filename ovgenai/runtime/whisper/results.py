@@ -54,14 +54,41 @@ class WhisperDecodedResults:
 
 
 def subtitles(chunks: Iterable[WhisperDecodedResultChunk], form: str) -> Iterator[str]:
-    """An "srt" or "vtt" file, cue by cue."""
+    """An "srt" or "vtt" file, cue by cue. Timed words get timestamp tags in vtt; srt has none, so each is a cue."""
     if form == "vtt":
         yield "WEBVTT\n\n"
-    for number, chunk in enumerate(chunks, 1):
-        text = " ".join(chunk.text.split())  # a blank line would end the cue
-        text = html.escape(text, quote=False) if form == "vtt" else text.replace("-->", "->")
-        times = f"{_clock(chunk.start_ts)} --> {_clock(chunk.end_ts)}"
-        yield f"{times}\n{text}\n\n" if form == "vtt" else f"{number}\n{times.replace('.', ',')}\n{text}\n\n"
+        yield from map(_vtt_cue, chunks)
+    else:
+        for number, (text, start, end) in enumerate((cue for chunk in chunks for cue in _srt_cues(chunk)), 1):
+            times = f"{_clock(start)} --> {_clock(end)}".replace(".", ",")
+            yield f"{number}\n{times}\n{_one_line(text).replace('-->', '->')}\n\n"
+
+
+def _srt_cues(chunk: WhisperDecodedResultChunk) -> Iterator[tuple[str, float, float]]:
+    """A word that takes no time joins its neighbour, since a player would never show it."""
+    cues: list[tuple[str, float, float]] = []
+    for word in chunk.words:
+        if cues and (word.start_ts == word.end_ts or cues[-1][1] == cues[-1][2] or not word.word.strip()):
+            cues[-1] = cues[-1][0] + word.word, cues[-1][1], word.end_ts
+        else:
+            cues.append((word.word, word.start_ts, word.end_ts))
+    yield from cues or [(chunk.text, chunk.start_ts, chunk.end_ts)]
+
+
+def _vtt_cue(chunk: WhisperDecodedResultChunk) -> str:
+    words = chunk.words or [WhisperWordTiming(chunk.text, chunk.start_ts, chunk.end_ts, [])]
+    text, last, end = "", words[0].start_ts, words[-1].end_ts
+    for word in words:
+        said, tag = html.escape(word.word, quote=False), ""
+        if last < word.start_ts < end:  # tags must rise, and lie inside the cue
+            tag, last = f"<{_clock(word.start_ts)}>", word.start_ts
+        text += " " * said[:1].isspace() + tag + said.lstrip()
+    return f"{_clock(words[0].start_ts)} --> {_clock(end)}\n{_one_line(text)}\n\n"
+
+
+def _one_line(text: str) -> str:
+    """A blank line would end the cue."""
+    return " ".join(text.split())
 
 
 def _clock(seconds: float) -> str:

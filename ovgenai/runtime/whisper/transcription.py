@@ -13,6 +13,8 @@ from ovgenai.runtime.whisper.config import WhisperGenerationConfig
 from ovgenai.runtime.whisper.model import WhisperModel
 from ovgenai.runtime.whisper.results import WhisperDecodedResultChunk, WhisperDecodedResults, WhisperWordTiming
 from ovgenai.runtime.whisper.segments import Segment, split_segments
+from ovgenai.runtime.whisper.stretches import Stretch, first_stretch
+from ovgenai.runtime.whisper.voice_activity import Span, find_speech
 from ovgenai.runtime.whisper.window import WindowReader
 from ovgenai.runtime.whisper.words import group_words, token_starts
 
@@ -60,8 +62,9 @@ class Transcription:
         is_timed = config.return_timestamps or len(samples) > family.window  # the next window starts at a timestamp
         reader = WindowReader(self._model, config, self._metrics, is_timed, self._has_stopped)
         while len(samples) >= _SHORTEST * family.rate and not self._has_stopped():
-            found, done = self._window(reader, samples[: family.window], start / family.rate)
-            samples, start = _topped_up(samples[done:], blocks, family.window), start + done
+            stretch = self._stretch(samples[: family.window], is_last=len(samples) <= family.window)
+            found, done = self._window(reader, samples[: stretch.length], stretch, start / family.rate)
+            samples, start = _topped_up(samples[done:], blocks, family.window + 1), start + done
             self.position = start / family.rate
             for chunk in found:
                 if not self._has_stopped():
@@ -69,12 +72,18 @@ class Transcription:
                     yield chunk
         self._conclude(chunks)
 
+    def _stretch(self, samples: np.ndarray, *, is_last: bool) -> Stretch:
+        if not self._config.vad_filter:
+            return Stretch(len(samples), [] if is_silent(samples) else [Span(0, len(samples))])
+        with self._metrics.timing("voice_activity"):
+            return first_stretch(find_speech(samples), len(samples), is_last=is_last)
+
     def _window(
-        self, reader: WindowReader, samples: np.ndarray, offset: float
+        self, reader: WindowReader, samples: np.ndarray, stretch: Stretch, offset: float
     ) -> tuple[list[WhisperDecodedResultChunk], int]:
         """Its chunks, and how many of its samples they cover."""
         model, vocabulary, step = self._model, self._model.vocabulary, self._model.family.step
-        if is_silent(samples):
+        if not stretch.speech:
             return [], len(samples)
         heard, length = model.encode(samples, self._metrics), -(-len(samples) // step)
         if not (reading := reader.read(heard, vocabulary.opening(self._hotwords, self._earlier), self.language)):
@@ -90,33 +99,37 @@ class Transcription:
         self._was_cut |= not reading.has_ended and done >= length
         self._earlier = self._tokens if self._config.condition_on_prev_tokens and not reading.is_repetitive else []
 
-        def seconds(steps: int) -> float:
-            return round(offset + min(int(steps) * step, len(samples)) / model.family.rate, 3)
+        def seconds(sample: int) -> float:
+            return round(offset + min(sample, len(samples)) / model.family.rate, 3)
 
         texts = [[token for token in segment.tokens if token < vocabulary.end] for segment in segments]
+        spans = [stretch.fitted(segment.start * step, segment.end * step) for segment in segments]
+        words = self._words(heard, texts, length, stretch, seconds)
         chunks = [
-            WhisperDecodedResultChunk(vocabulary.decode(text), seconds(segment.start), seconds(segment.end), words)
-            for segment, text, words in zip(segments, texts, self._words(heard, texts, length, seconds), strict=True)
+            WhisperDecodedResultChunk(vocabulary.decode(text), seconds(span.start), seconds(span.end), own)
+            for span, text, own in zip(spans, texts, words, strict=True)
         ]
         return [chunk for chunk in chunks if chunk.text.strip()], min(done * step, len(samples))
 
     def _words(
-        self, heard: np.ndarray, texts: list[list[int]], length: int, seconds: Callable[[int], float]
+        self, heard: np.ndarray, texts: list[list[int]], length: int, stretch: Stretch, seconds: Callable[[int], float]
     ) -> list[list[WhisperWordTiming]]:
         """Those of each of a window's `texts`."""
-        vocabulary, said = self._model.vocabulary, [token for text in texts for token in text]
+        family, vocabulary = self._model.family, self._model.vocabulary
+        said = [token for text in texts for token in text]
         if not (self._aligner and said and self.language):
             return [[] for _ in texts]
         prompt = [vocabulary.start, *vocabulary.instructions(self._config, self.language, is_timed=False)]
         with self._metrics.timing("alignment"):
-            smoothing = self._model.family.config.count("median_filter_width", 7) | 1
-            times = [*map(seconds, token_starts(self._aligner, heard, prompt, said, length, smoothing))]
+            smoothing = family.config.count("median_filter_width", 7) | 1
+            times = (token_starts(self._aligner, heard, prompt, said, length, smoothing) * family.step).tolist()
         words = []
         for text in texts:
             found = []
             for word, first, spoken, stop in group_words(text, vocabulary, self.language):
-                start = max(times[first], round(times[spoken] - _LONGEST_WORD, 3))
-                found.append(WhisperWordTiming(word, start, times[spoken], text[first:stop]))
+                start = max(times[first], times[spoken] - round(_LONGEST_WORD * family.rate))
+                start = stretch.onset(start, times[spoken])
+                found.append(WhisperWordTiming(word, seconds(start), seconds(times[spoken]), text[first:stop]))
             words.append(found)
             times = times[len(text) :]
         return words

@@ -8,7 +8,7 @@ from tests.support import tiny, vocabularies
 
 _CONTROLS = "endoftext startoftranscript en de translate transcribe startoflm startofprev nospeech notimestamps"
 CHIRP = (0.3 * np.sin(np.arange(25000) ** 1.7 / 1500) + np.random.default_rng(0).normal(0, 0.01, 25000)).astype("f")
-PLAIN = {"fallback_temperatures": (), "max_new_tokens": 16}
+PLAIN = {"fallback_temperatures": (), "max_new_tokens": 16, "vad_filter": False}
 
 
 def expected_tokens(folder, **options):
