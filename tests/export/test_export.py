@@ -123,15 +123,15 @@ def test_a_damaged_cache_entry_is_made_anew(checkpoint, copied):
 
 
 @pytest.mark.parametrize(
-    ("kind", "remedy"),
+    ("error", "remedy"),
     [
-        (errors.GatedRepoError, "gated model. Accept its terms"),
-        (errors.RepositoryNotFoundError, "neither a folder nor a model"),
-        (errors.LocalEntryNotFoundError, "offline"),
+        (errors.GatedRepoError("refused", response=Mock()), "gated model. Accept its terms"),
+        (errors.RepositoryNotFoundError("refused", response=Mock()), "neither a folder nor a model"),
+        (errors.LocalEntryNotFoundError("refused"), "offline"),
     ],
 )
-def test_hub_errors_give_a_remedy(monkeypatch, tmp_path, kind, remedy):
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", Mock(side_effect=kind("refused")))
+def test_hub_errors_give_a_remedy(monkeypatch, tmp_path, error, remedy):
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", Mock(side_effect=error))
     with pytest.raises(ovgenai.ModelError, match=remedy):
         ovgenai.export_model("owner/name", tmp_path / "out")
 

@@ -80,7 +80,8 @@ def build(folder, separate=False):
             for attention in (layer.self_attn, layer.encoder_attn):
                 attention.out_proj.weight *= 0.4
         model.final_logits_bias.normal_(0, 0.1, generator=torch.Generator().manual_seed(0))
-        model.final_logits_bias[0, [0, pad]] = torch.tensor([1.0, 3.0])  # answers end, and padding must be ruled out
+        # Answers end, at different lengths, and padding must be ruled out.
+        model.final_logits_bias[0, [0, pad]] = torch.tensor([1.5 if separate else 1.0, 3.0])
     options = {"num_beams": 3, "max_length": 24, "bad_words_ids": [[pad]], "renormalize_logits": True}
     tokenizer.save_pretrained(folder)
     if separate:
