@@ -53,7 +53,7 @@ def logit_errors(source, folder, prompts):
     exact, ours = [], []
     for prompt in prompts:
         messages = [{"role": "user", "content": prompt}]
-        ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="np")
+        ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="np").input_ids
         feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "position_ids": np.arange(ids.size)[None]}
         ours.append(torch.tensor(request.create_infer_request().infer(feed | {"beam_idx": np.int32([0])})[0][0, -64:]))
         exact.append(model(torch.tensor(ids)).logits[0, -64:].detach())
