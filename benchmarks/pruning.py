@@ -44,7 +44,9 @@ def main() -> None:
             encoding += time.perf_counter() - start
             for percent, method in SETTINGS:
                 with (
-                    patch("ovgenai.runtime.encoding.select_diverse", at_random) if method == "random" else nullcontext()
+                    patch("ovgenai.runtime.tasks.generation.prompt_encoding.select_diverse", at_random)
+                    if method == "random"
+                    else nullcontext()
                 ):
                     result = pipe.generate(question.text, [seen], max_new_tokens=16, pruning_ratio=percent)
                 right[percent, method][question.kind] += question.is_right(result.texts[0])

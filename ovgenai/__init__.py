@@ -10,24 +10,24 @@ from ovgenai.pipelines.exporting import export_model
 from ovgenai.pipelines.llm import LLMPipeline
 from ovgenai.pipelines.retrieval import TextEmbeddingPipeline, TextRerankPipeline
 from ovgenai.pipelines.sessions import DecisionSession, RankingSession
-from ovgenai.pipelines.speech import Text2SpeechPipeline
 from ovgenai.pipelines.translation import TranslationPipeline
+from ovgenai.pipelines.tts import Text2SpeechPipeline
 from ovgenai.pipelines.vlm import VLMPipeline
 from ovgenai.pipelines.whisper import WhisperPipeline
-from ovgenai.runtime.adapters import Adapter, AdapterConfig
-from ovgenai.runtime.config import GenerationConfig, StopCriteria
-from ovgenai.runtime.grammar import StructuredOutputConfig
-from ovgenai.runtime.history import ChatHistory
-from ovgenai.runtime.metrics import PerfMetrics
-from ovgenai.runtime.results import DecodedResults, GenerationFinishReason
-from ovgenai.runtime.scheduler_config import SchedulerConfig
-from ovgenai.runtime.speech.config import SpeechGenerationConfig
-from ovgenai.runtime.speech.results import Text2SpeechDecodedResults
-from ovgenai.runtime.streaming import StreamerBase, StreamingStatus, TextStreamer
-from ovgenai.runtime.tokenizer import TokenizedInputs, Tokenizer
-from ovgenai.runtime.translation.config import TranslationGenerationConfig
-from ovgenai.runtime.whisper.config import WhisperGenerationConfig
-from ovgenai.runtime.whisper.results import WhisperDecodedResults
+from ovgenai.runtime.decoding.grammar import StructuredOutputConfig
+from ovgenai.runtime.device.scheduler_config import SchedulerConfig
+from ovgenai.runtime.request.adapters import Adapter, AdapterConfig
+from ovgenai.runtime.request.config import GenerationConfig, StopCriteria
+from ovgenai.runtime.request.metrics import PerfMetrics
+from ovgenai.runtime.request.results import DecodedResults, GenerationFinishReason
+from ovgenai.runtime.tasks.generation.streaming import StreamerBase, StreamingStatus, TextStreamer
+from ovgenai.runtime.tasks.transcription.config import WhisperGenerationConfig
+from ovgenai.runtime.tasks.transcription.results import WhisperDecodedResults
+from ovgenai.runtime.tasks.translation.config import TranslationGenerationConfig
+from ovgenai.runtime.tasks.tts.config import SpeechGenerationConfig
+from ovgenai.runtime.tasks.tts.results import Text2SpeechDecodedResults
+from ovgenai.runtime.text.history import ChatHistory
+from ovgenai.runtime.text.tokenizer import TokenizedInputs, Tokenizer
 
 EncodedResults = VLMDecodedResults = DecodedResults  # openvino.genai has three classes where one serves
 

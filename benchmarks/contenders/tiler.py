@@ -10,9 +10,9 @@ from benchmarks.contenders import Figures, serve
 from ovgenai.families.registry import read_sight
 from ovgenai.media.images import Size
 from ovgenai.package import manifest
-from ovgenai.runtime.devices import Compiler
-from ovgenai.runtime.options import LoadOptions
-from ovgenai.runtime.tiler import Tiler
+from ovgenai.runtime.device.compiler import Compiler
+from ovgenai.runtime.device.options import LoadOptions
+from ovgenai.runtime.multimodal.tiler import Tiler
 
 
 class Preprocessing:

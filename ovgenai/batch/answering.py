@@ -14,7 +14,7 @@ from ovgenai.batch.requests import KEYS, read_request
 from ovgenai.errors import Error
 from ovgenai.json_input import Json
 from ovgenai.pipelines.vlm import VLMPipeline
-from ovgenai.runtime.reports import as_json
+from ovgenai.runtime.request.reports import as_json
 
 _AT_ONCE = 8
 

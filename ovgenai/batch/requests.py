@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from ovgenai.json_input import Json
-from ovgenai.runtime.config import OPTION_NAMES, with_implied_sampling
-from ovgenai.runtime.openai_messages import resolved
+from ovgenai.runtime.request.config import OPTION_NAMES, with_implied_sampling
+from ovgenai.runtime.tasks.generation.openai_messages import resolved
 
 _MEDIA = {f"{kind}{plural}": f"{kind}s" for kind in ("image", "video", "audio") for plural in ("", "s")}
 _NOT_FOR_ROWS = ("adapters", "structured_output_config", "stop_criteria", "num_return_sequences")

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from ovgenai.bundle import wheels
 from ovgenai.errors import Error, InputError
-from ovgenai.export.source import is_package
+from ovgenai.export.checkpoints.source import is_package
 from ovgenai.package.manifest import MANIFEST, Package
 
 CHECKSUMS = "SHA256SUMS"

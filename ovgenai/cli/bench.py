@@ -8,8 +8,8 @@ from typing import Any
 
 from ovgenai.cli import flags
 from ovgenai.pipelines.vlm import VLMPipeline
-from ovgenai.runtime.config import GenerationConfig
-from ovgenai.runtime.results import DecodedResults
+from ovgenai.runtime.request.config import GenerationConfig
+from ovgenai.runtime.request.results import DecodedResults
 
 _STAGES = (
     "chat_template",

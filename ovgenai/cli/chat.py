@@ -10,7 +10,7 @@ from ovgenai.cli import flags
 from ovgenai.cli.run import Printer
 from ovgenai.errors import InputError
 from ovgenai.pipelines.vlm import VLMPipeline
-from ovgenai.runtime.history import ChatHistory
+from ovgenai.runtime.text.history import ChatHistory
 
 _KINDS = ("image", "video", "audio")
 

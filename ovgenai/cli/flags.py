@@ -15,13 +15,13 @@ from ovgenai.export.options import FRONTENDS, WEIGHTS
 from ovgenai.families.base import DETAILS
 from ovgenai.package.files import replacing
 from ovgenai.pipelines.exporting import EXPORT_OPTIONS
-from ovgenai.runtime.attachments import Attachment, attach_audios, attach_images, attach_videos
-from ovgenai.runtime.budget import AUTO_BUDGET
-from ovgenai.runtime.config import DEFAULT_NEW_TOKENS, OPTION_NAMES, GenerationConfig, with_implied_sampling
-from ovgenai.runtime.options import PREPROCESSING, RESIZES
-from ovgenai.runtime.overlay import PRECISIONS
-from ovgenai.runtime.schemas import Schema
-from ovgenai.runtime.viewing import Viewing
+from ovgenai.runtime.decoding.schema.reading import Schema
+from ovgenai.runtime.device.options import PREPROCESSING, RESIZES
+from ovgenai.runtime.device.overlay import PRECISIONS
+from ovgenai.runtime.multimodal.attachments import Attachment, attach_audios, attach_images, attach_videos
+from ovgenai.runtime.multimodal.budget import AUTO_BUDGET
+from ovgenai.runtime.request.config import DEFAULT_NEW_TOKENS, OPTION_NAMES, GenerationConfig, with_implied_sampling
+from ovgenai.runtime.request.media_options import Viewing
 
 _PROFILED_NODES = 25
 

@@ -9,9 +9,9 @@ from ovgenai.cli import flags
 from ovgenai.errors import InputError
 from ovgenai.families.registry import read_sight
 from ovgenai.pipelines.exporting import open_package
-from ovgenai.runtime.config import GenerationConfig
-from ovgenai.runtime.costs import AudioCost, media_costs
-from ovgenai.runtime.inspection import describe_package
+from ovgenai.runtime.multimodal.costs import AudioCost, media_costs
+from ovgenai.runtime.packages.inspection import describe_package
+from ovgenai.runtime.request.config import GenerationConfig
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from ovgenai.cli import decide, flags
 from ovgenai.errors import InputError
 from ovgenai.package.manifest import EMBEDDING, RANKING, RERANKING
-from ovgenai.pipelines.any import pipeline_for
+from ovgenai.pipelines.auto import pipeline_for
 from ovgenai.pipelines.sessions import RankingSession, respond
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from ovgenai.cli import flags
 from ovgenai.errors import InputError
 from ovgenai.pipelines.vlm import VLMPipeline
-from ovgenai.runtime.config import GenerationConfig
-from ovgenai.runtime.reports import as_json
-from ovgenai.runtime.results import DecodedResults, GenerationFinishReason
+from ovgenai.runtime.request.config import GenerationConfig
+from ovgenai.runtime.request.reports import as_json
+from ovgenai.runtime.request.results import DecodedResults, GenerationFinishReason
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -14,7 +14,7 @@ from pathlib import Path
 from ovgenai.cli import flags
 from ovgenai.errors import InputError
 from ovgenai.package.manifest import TASKS, TRANSLATION
-from ovgenai.pipelines.any import pipeline_for
+from ovgenai.pipelines.auto import pipeline_for
 from ovgenai.server.policy import Policy
 
 _DRAIN_SECONDS = 120

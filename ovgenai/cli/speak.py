@@ -9,13 +9,13 @@ from tqdm import tqdm
 
 from ovgenai.cli import flags
 from ovgenai.errors import InputError
-from ovgenai.families.languages import NAMES, language_code
+from ovgenai.families.speech.languages import NAMES, language_code
 from ovgenai.package.files import replacing
-from ovgenai.pipelines.speech import Text2SpeechPipeline
-from ovgenai.runtime.speech.pieces import pieces_of
-from ovgenai.runtime.speech.results import write_wav
-from ovgenai.runtime.speech.speech import Speech
-from ovgenai.runtime.speech.voice import is_saved_voice, voice_sample
+from ovgenai.pipelines.tts import Text2SpeechPipeline
+from ovgenai.runtime.tasks.tts.pieces import pieces_of
+from ovgenai.runtime.tasks.tts.results import write_wav
+from ovgenai.runtime.tasks.tts.synthesis import Speech
+from ovgenai.runtime.tasks.tts.voice import is_saved_voice, voice_sample
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -12,12 +12,12 @@ from tqdm import tqdm
 
 from ovgenai.cli import flags
 from ovgenai.errors import InputError
-from ovgenai.families.languages import NAMES, language_code
+from ovgenai.families.speech.languages import NAMES, language_code
 from ovgenai.media.audio import open_audio
 from ovgenai.pipelines.whisper import WhisperPipeline
-from ovgenai.runtime.results import GenerationFinishReason
-from ovgenai.runtime.whisper.results import WhisperDecodedResultChunk, subtitles
-from ovgenai.runtime.whisper.transcription import Transcription
+from ovgenai.runtime.request.results import GenerationFinishReason
+from ovgenai.runtime.tasks.transcription.results import WhisperDecodedResultChunk, subtitles
+from ovgenai.runtime.tasks.transcription.transcription import Transcription
 
 _FORMATS = ("text", "srt", "vtt", "json")
 _OPTIONS = ("language", "task", "initial_prompt", "hotwords", "word_timestamps", "num_beams", "max_new_tokens")

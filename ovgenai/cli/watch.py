@@ -9,7 +9,7 @@ from ovgenai.cli import flags
 from ovgenai.media.feeds import open_feed
 from ovgenai.pipelines.vlm import VLMPipeline
 from ovgenai.pipelines.watching import ANSWER_TOKENS, Rules
-from ovgenai.runtime.config import GenerationConfig
+from ovgenai.runtime.request.config import GenerationConfig
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -14,10 +14,10 @@ from tqdm import tqdm
 from ovgenai.comparing.questions import Question, read_questions
 from ovgenai.comparing.results import Comparison, Reply, Row
 from ovgenai.errors import Error, InputError
-from ovgenai.pipelines.any import package_for
+from ovgenai.pipelines.auto import package_for
 from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.vlm import VLMPipeline
-from ovgenai.runtime.config import GenerationConfig
+from ovgenai.runtime.request.config import GenerationConfig
 
 ANSWER_TOKENS = 64
 _OF_REQUESTS = {option.name for option in fields(GenerationConfig)} - {"adapters"}

@@ -15,20 +15,20 @@ from tqdm import tqdm
 
 from ovgenai._version import __version__
 from ovgenai.errors import InputError, ModelError, last_line
-from ovgenai.export.calibration import Calibrator, Prompter
-from ovgenai.export.calibration_data import CalibrationData
-from ovgenai.export.checkpoint import Checkpoint, Tensors, refuse_quantised, write_checkpoint
-from ovgenai.export.fine_tune import Parts
-from ovgenai.export.front_end import Component, FrontEnd
-from ovgenai.export.merging import MergedCheckpoint
-from ovgenai.export.native import NativeFrontEnd
-from ovgenai.export.optimum import OptimumFrontEnd
+from ovgenai.export.calibration.calibrator import Calibrator, Prompter
+from ovgenai.export.calibration.data import CalibrationData
+from ovgenai.export.checkpoints.checkpoint import Checkpoint, Tensors, refuse_quantised, write_checkpoint
+from ovgenai.export.checkpoints.fine_tune import Parts
+from ovgenai.export.checkpoints.merging import MergedCheckpoint
+from ovgenai.export.checkpoints.source import Source
+from ovgenai.export.frontends.base import Component, FrontEnd
+from ovgenai.export.frontends.native import NativeFrontEnd
+from ovgenai.export.frontends.optimum import OptimumFrontEnd
 from ovgenai.export.options import ExportOptions
 from ovgenai.export.report import Report
-from ovgenai.export.source import Source
 from ovgenai.export.tokenizer import FROM_BASE, check_has_tokenizer, converting_tokenizer, copying_tokenizer
-from ovgenai.families.pooling import POOLING_CONFIG, POOLING_FILES, flat_name
 from ovgenai.families.registry import FAMILIES, TEXT_FAMILIES, VISION_FAMILIES, family_name
+from ovgenai.families.scoring.pooling import POOLING_CONFIG, POOLING_FILES, flat_name
 from ovgenai.graphs.quantize import WeightFormat
 from ovgenai.graphs.split import split_decoder
 from ovgenai.graphs.surgery import number_nodes

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ovgenai.errors import InputError, check_choice, check_count
-from ovgenai.export.source import local_folder
+from ovgenai.export.checkpoints.source import local_folder
 from ovgenai.graphs.quantize import WeightFormat
 from ovgenai.package.manifest import BACKBONE, CROSS_DECODER, DECODER, HEADS, PREDICTOR, TEXT_DECODER
 

@@ -8,9 +8,9 @@ import numpy as np
 import openvino as ov
 
 from ovgenai.errors import InputError
-from ovgenai.families.hearing import Hearing
-from ovgenai.families.plans import Layout, Plan, Tile
-from ovgenai.families.video import VideoFormat
+from ovgenai.families.processing.audio import Hearing
+from ovgenai.families.processing.plans import Layout, Plan, Tile
+from ovgenai.families.processing.video import VideoFormat
 from ovgenai.graphs.columns import PLAIN, Columns
 from ovgenai.graphs.decoder import LAST_HIDDEN_STATE, DecoderGraph
 from ovgenai.graphs.fusion import Preprocessing

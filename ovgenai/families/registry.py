@@ -7,33 +7,33 @@ from typing import Self
 
 import openvino as ov
 
-from ovgenai.families import llama
 from ovgenai.families.base import Blueprint, TextFamily, TextFamilyFactory, VisionFamily
-from ovgenai.families.bert import Bert
-from ovgenai.families.gemma3 import Gemma3
-from ovgenai.families.gemma3_vision import Gemma3Vision
-from ovgenai.families.glm import Glm
-from ovgenai.families.glm_edge_v import GlmEdgeV
-from ovgenai.families.gpt2 import GPT2
-from ovgenai.families.granite import Granite
-from ovgenai.families.heads import HEAD_SETTINGS, Headed
-from ovgenai.families.hearing import Hearing
-from ovgenai.families.idefics3 import Idefics3
-from ovgenai.families.llava import Llava
-from ovgenai.families.llava_next import LlavaNext
-from ovgenai.families.marian import Marian
-from ovgenai.families.minicpmv import MiniCPMV
-from ovgenai.families.phi3_v import Phi3V
-from ovgenai.families.phi4_multimodal import Phi4Multimodal
-from ovgenai.families.pixtral import Mistral3, Pixtral
-from ovgenai.families.qwen2_vl import Qwen2VL, Qwen25VL
-from ovgenai.families.qwen3_5 import Qwen35
-from ovgenai.families.qwen3_tts.blueprint import Qwen3TTS
-from ovgenai.families.qwen3_vl import Qwen3VL
-from ovgenai.families.smolvlm import SmolVLM
-from ovgenai.families.video import VideoFormat
-from ovgenai.families.whisper import Whisper
-from ovgenai.families.yi_vl import YiVL
+from ovgenai.families.multimodal.gemma3 import Gemma3Vision
+from ovgenai.families.multimodal.glm_edge_v import GlmEdgeV
+from ovgenai.families.multimodal.idefics3 import Idefics3
+from ovgenai.families.multimodal.llava import Llava
+from ovgenai.families.multimodal.llava_next import LlavaNext
+from ovgenai.families.multimodal.minicpmv import MiniCPMV
+from ovgenai.families.multimodal.phi3_v import Phi3V
+from ovgenai.families.multimodal.phi4_multimodal import Phi4Multimodal
+from ovgenai.families.multimodal.pixtral import Mistral3, Pixtral
+from ovgenai.families.multimodal.qwen2_vl import Qwen2VL, Qwen25VL
+from ovgenai.families.multimodal.qwen3_vl import Qwen3VL
+from ovgenai.families.multimodal.smolvlm import SmolVLM
+from ovgenai.families.multimodal.yi_vl import YiVL
+from ovgenai.families.processing.audio import Hearing
+from ovgenai.families.processing.video import VideoFormat
+from ovgenai.families.scoring.bert import Bert
+from ovgenai.families.scoring.heads import HEAD_SETTINGS, Headed
+from ovgenai.families.speech.qwen3_tts.spec import Qwen3TTS
+from ovgenai.families.speech.whisper import Whisper
+from ovgenai.families.text import llama
+from ovgenai.families.text.gemma3 import Gemma3
+from ovgenai.families.text.glm import Glm
+from ovgenai.families.text.gpt2 import GPT2
+from ovgenai.families.text.granite import Granite
+from ovgenai.families.text.qwen3_5 import Qwen35
+from ovgenai.families.translation.marian import Marian
 from ovgenai.graphs.columns import PLAIN
 from ovgenai.graphs.fusion import fuse_preprocessing
 from ovgenai.graphs.ops import build_model, parameter

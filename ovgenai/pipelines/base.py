@@ -7,19 +7,19 @@ from typing import Any, TypeAlias
 from ovgenai.errors import InputError
 from ovgenai.package.manifest import GENERATION, InMemory, Package
 from ovgenai.pipelines.exporting import Model
-from ovgenai.pipelines.opening import keywords, open_model
-from ovgenai.runtime.assembly import Draft, draft_prompt
-from ovgenai.runtime.attachments import Attachment
-from ovgenai.runtime.config import GenerationConfig, pop_cancel, resolve_config
-from ovgenai.runtime.generation import Request
-from ovgenai.runtime.history import ChatHistory
-from ovgenai.runtime.messages import Conversation, Message, place_media
-from ovgenai.runtime.metrics import PerfMetrics
-from ovgenai.runtime.model import LoadedModel
-from ovgenai.runtime.openai_messages import read_history
-from ovgenai.runtime.scheduler_config import SchedulerConfig
-from ovgenai.runtime.schemas import Schema
-from ovgenai.runtime.tokenizer import Tokenizer
+from ovgenai.pipelines.loading import keywords, open_model
+from ovgenai.runtime.decoding.schema.reading import Schema
+from ovgenai.runtime.device.scheduler_config import SchedulerConfig
+from ovgenai.runtime.multimodal.attachments import Attachment
+from ovgenai.runtime.request.config import GenerationConfig, pop_cancel, resolve_config
+from ovgenai.runtime.request.metrics import PerfMetrics
+from ovgenai.runtime.tasks.generation.messages import Conversation, Message, place_media
+from ovgenai.runtime.tasks.generation.model import LoadedModel
+from ovgenai.runtime.tasks.generation.openai_messages import read_history
+from ovgenai.runtime.tasks.generation.prompt_planning import Draft, draft_prompt
+from ovgenai.runtime.tasks.generation.request import Request
+from ovgenai.runtime.text.history import ChatHistory
+from ovgenai.runtime.text.tokenizer import Tokenizer
 
 Messages: TypeAlias = ChatHistory | Sequence[Mapping[str, Any]]
 

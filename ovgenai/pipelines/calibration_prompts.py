@@ -4,16 +4,16 @@ from itertools import cycle
 
 import numpy as np
 
-from ovgenai.export.calibration_data import VISUAL_TOKENS, CalibrationData, Sample
+from ovgenai.export.calibration.data import VISUAL_TOKENS, CalibrationData, Sample
 from ovgenai.package.manifest import Package
-from ovgenai.runtime.assembly import draft_prompt
-from ovgenai.runtime.attachments import Attachment
-from ovgenai.runtime.config import GenerationConfig
-from ovgenai.runtime.encoding import PromptEncoder
-from ovgenai.runtime.messages import Conversation, Message, Part
-from ovgenai.runtime.metrics import PerfMetrics
-from ovgenai.runtime.model import LoadedModel
-from ovgenai.runtime.options import LoadOptions
+from ovgenai.runtime.device.options import LoadOptions
+from ovgenai.runtime.multimodal.attachments import Attachment
+from ovgenai.runtime.request.config import GenerationConfig
+from ovgenai.runtime.request.metrics import PerfMetrics
+from ovgenai.runtime.tasks.generation.messages import Conversation, Message, Part
+from ovgenai.runtime.tasks.generation.model import LoadedModel
+from ovgenai.runtime.tasks.generation.prompt_encoding import PromptEncoder
+from ovgenai.runtime.tasks.generation.prompt_planning import draft_prompt
 
 _TEXT_TOKENS = 256
 _QUESTIONS = (

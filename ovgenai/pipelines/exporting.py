@@ -13,16 +13,24 @@ from filelock import FileLock
 
 from ovgenai._version import __version__
 from ovgenai.errors import Error, InputError, ModelError, unknown_option
-from ovgenai.export.calibration_data import CalibrationData
+from ovgenai.export.calibration.data import CalibrationData
+from ovgenai.export.checkpoints.source import (
+    Source,
+    find_source,
+    folder_stamp,
+    is_exported,
+    is_package,
+    is_unchanged,
+    local_folder,
+)
 from ovgenai.export.options import FOLDER_OPTIONS, ExportOptions
-from ovgenai.export.source import Source, find_source, folder_stamp, is_exported, is_package, is_unchanged, local_folder
 from ovgenai.package.cache import cache_folder
 from ovgenai.package.faults import known_fault, warn_of_fault
 from ovgenai.package.manifest import Package
 from ovgenai.package.staging import check_target
 from ovgenai.pipelines.calibration_prompts import calibration_prompts
 from ovgenai.pipelines.tasks import smoke_run
-from ovgenai.runtime.optimum_folder import OptimumFolder
+from ovgenai.runtime.packages.optimum_folder import OptimumFolder
 from ovgenai.settings import Settings
 
 Model: TypeAlias = str | os.PathLike[str]
@@ -94,8 +102,8 @@ def _calibration_data(options: ExportOptions) -> CalibrationData | None:
 
 def _export(source: Source, target: Path, options: ExportOptions, data: CalibrationData | None, progress: bool) -> None:
     # A machine that only runs packages need not have their libraries.
+    from ovgenai.export.checkpoints.foreign import as_checkpoint
     from ovgenai.export.exporter import export
-    from ovgenai.export.foreign import as_checkpoint
 
     with as_checkpoint(source.folder) as folder:
         export(replace(source, folder=folder), target, options, data, smoke_run, calibration_prompts, progress)

@@ -11,13 +11,13 @@ from ovgenai.errors import InputError
 from ovgenai.package.manifest import TEXT_DECODER
 from ovgenai.pipelines.base import Messages, Pipeline
 from ovgenai.pipelines.exporting import Model
-from ovgenai.runtime import streaming
-from ovgenai.runtime.assembly import Draft
-from ovgenai.runtime.config import GenerationConfig
-from ovgenai.runtime.generation import Request
-from ovgenai.runtime.results import DecodedResults, joined
-from ovgenai.runtime.streaming import Stream, Streamer
-from ovgenai.runtime.tokenizer import TokenizedInputs, Tokenizer
+from ovgenai.runtime.request.config import GenerationConfig
+from ovgenai.runtime.request.results import DecodedResults, joined
+from ovgenai.runtime.tasks.generation import streaming
+from ovgenai.runtime.tasks.generation.prompt_planning import Draft
+from ovgenai.runtime.tasks.generation.request import Request
+from ovgenai.runtime.tasks.generation.streaming import Stream, Streamer
+from ovgenai.runtime.text.tokenizer import TokenizedInputs, Tokenizer
 
 _PROMPTS_AT_ONCE = 16
 

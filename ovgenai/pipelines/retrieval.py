@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ovgenai.errors import InputError, check_choice, check_count
-from ovgenai.families.pooling import MODES
+from ovgenai.families.scoring.pooling import MODES
 from ovgenai.package.manifest import EMBEDDING, RERANKING, Package
 from ovgenai.pipelines.exporting import Model
-from ovgenai.pipelines.opening import keywords, open_model
-from ovgenai.runtime.scoring.fallback import IDLE_SECONDS
-from ovgenai.runtime.scoring.texts import TextModel
+from ovgenai.pipelines.loading import keywords, open_model
+from ovgenai.runtime.tasks.scoring.fallback import IDLE_SECONDS
+from ovgenai.runtime.tasks.scoring.texts import TextModel
 
 
 @dataclass(kw_only=True)

@@ -13,16 +13,16 @@ from ovgenai.errors import check_count
 from ovgenai.json_input import Json
 from ovgenai.package.manifest import DECISION, RANKING, Package
 from ovgenai.pipelines.exporting import Model
-from ovgenai.pipelines.opening import keywords, open_model
+from ovgenai.pipelines.loading import keywords, open_model
 from ovgenai.pipelines.retrieval import TextEmbeddingPipeline, TextRerankPipeline, sigmoid
-from ovgenai.runtime.cache import ByteCache
-from ovgenai.runtime.scoring import clm
-from ovgenai.runtime.scoring.answers import probabilities, ranked
-from ovgenai.runtime.scoring.fallback import IDLE_SECONDS
-from ovgenai.runtime.scoring.headed import OPTION, HeadedModel
-from ovgenai.runtime.scoring.kev import Kev
-from ovgenai.runtime.scoring.requests import Request, read_request
-from ovgenai.runtime.scoring.sidecar import read_sidecar, write_sidecar
+from ovgenai.runtime.byte_cache import ByteCache
+from ovgenai.runtime.tasks.scoring import clm
+from ovgenai.runtime.tasks.scoring.answers import probabilities, ranked
+from ovgenai.runtime.tasks.scoring.fallback import IDLE_SECONDS
+from ovgenai.runtime.tasks.scoring.headed import OPTION, HeadedModel
+from ovgenai.runtime.tasks.scoring.kev import Kev
+from ovgenai.runtime.tasks.scoring.requests import Request, read_request
+from ovgenai.runtime.tasks.scoring.sidecar import read_sidecar, write_sidecar
 
 _COSINE_SCALE = 20.0
 """sentence-transformers' in training."""

@@ -14,11 +14,11 @@ from ovgenai.package.manifest import (
     TRANSLATION,
     Package,
 )
-from ovgenai.runtime import smoke
-from ovgenai.runtime.scoring import headed, texts
-from ovgenai.runtime.speech import smoke as speech
-from ovgenai.runtime.translation import model as translation
-from ovgenai.runtime.whisper import model as whisper
+from ovgenai.runtime.tasks.generation import smoke
+from ovgenai.runtime.tasks.scoring import headed, texts
+from ovgenai.runtime.tasks.transcription import model as whisper
+from ovgenai.runtime.tasks.translation import model as translation
+from ovgenai.runtime.tasks.tts import smoke as speech
 
 
 @dataclass(frozen=True)

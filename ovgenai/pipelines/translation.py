@@ -8,12 +8,12 @@ from typing import Any
 from ovgenai.errors import InputError
 from ovgenai.package.manifest import TRANSLATION, Package
 from ovgenai.pipelines.exporting import Model
-from ovgenai.pipelines.opening import keywords, open_model
-from ovgenai.runtime.config import GenerationConfig, pop_cancel, resolve_config
-from ovgenai.runtime.results import DecodedResults
-from ovgenai.runtime.translation.config import TranslationGenerationConfig
-from ovgenai.runtime.translation.model import TranslationModel
-from ovgenai.runtime.translation.request import Request
+from ovgenai.pipelines.loading import keywords, open_model
+from ovgenai.runtime.request.config import GenerationConfig, pop_cancel, resolve_config
+from ovgenai.runtime.request.results import DecodedResults
+from ovgenai.runtime.tasks.translation.config import TranslationGenerationConfig
+from ovgenai.runtime.tasks.translation.model import TranslationModel
+from ovgenai.runtime.tasks.translation.request import Request
 
 
 class TranslationPipeline:

@@ -16,17 +16,25 @@ from ovgenai.package.manifest import InMemory, Package
 from ovgenai.pipelines.base import Messages, Pipeline
 from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.watching import Rules, WatchEvent, events
-from ovgenai.runtime import streaming
-from ovgenai.runtime.attachments import Attachment, Audios, Images, Videos, attach_audios, attach_images, attach_videos
-from ovgenai.runtime.budget import plan_media
-from ovgenai.runtime.config import GenerationConfig, pop_cancel
-from ovgenai.runtime.costs import MediaCost, media_costs
-from ovgenai.runtime.encoding import PromptEncoder
-from ovgenai.runtime.metrics import PerfMetrics
-from ovgenai.runtime.results import DecodedResults
-from ovgenai.runtime.streaming import Stream, Streamer
-from ovgenai.runtime.tokenizer import Tokenizer
-from ovgenai.runtime.vision import EncodedImage
+from ovgenai.runtime.multimodal.attachments import (
+    Attachment,
+    Audios,
+    Images,
+    Videos,
+    attach_audios,
+    attach_images,
+    attach_videos,
+)
+from ovgenai.runtime.multimodal.budget import plan_media
+from ovgenai.runtime.multimodal.costs import MediaCost, media_costs
+from ovgenai.runtime.multimodal.vision import EncodedImage
+from ovgenai.runtime.request.config import GenerationConfig, pop_cancel
+from ovgenai.runtime.request.metrics import PerfMetrics
+from ovgenai.runtime.request.results import DecodedResults
+from ovgenai.runtime.tasks.generation import streaming
+from ovgenai.runtime.tasks.generation.prompt_encoding import PromptEncoder
+from ovgenai.runtime.tasks.generation.streaming import Stream, Streamer
+from ovgenai.runtime.text.tokenizer import Tokenizer
 
 
 class VLMPipeline(Pipeline):

@@ -16,7 +16,7 @@ from ovgenai.media.change import Scene
 from ovgenai.media.feeds import Frame
 from ovgenai.media.framing import Framing
 from ovgenai.media.images import open_picture
-from ovgenai.runtime.results import DecodedResults
+from ovgenai.runtime.request.results import DecodedResults
 
 ANSWER_TOKENS = 64
 

@@ -6,14 +6,14 @@ from ovgenai.errors import InputError
 from ovgenai.media.audio import AudioSource, Recording, open_audio
 from ovgenai.package.manifest import TRANSCRIPTION, Package
 from ovgenai.pipelines.exporting import Model
-from ovgenai.pipelines.opening import keywords, open_model
-from ovgenai.runtime.config import pop_cancel, resolve_config
-from ovgenai.runtime.streaming import StreamingStatus, TextCallback, status_of
-from ovgenai.runtime.tokenizer import Tokenizer
-from ovgenai.runtime.whisper.config import WhisperGenerationConfig
-from ovgenai.runtime.whisper.model import WhisperModel
-from ovgenai.runtime.whisper.results import WhisperDecodedResults
-from ovgenai.runtime.whisper.transcription import Transcription
+from ovgenai.pipelines.loading import keywords, open_model
+from ovgenai.runtime.request.config import pop_cancel, resolve_config
+from ovgenai.runtime.tasks.generation.streaming import StreamingStatus, TextCallback, status_of
+from ovgenai.runtime.tasks.transcription.config import WhisperGenerationConfig
+from ovgenai.runtime.tasks.transcription.model import WhisperModel
+from ovgenai.runtime.tasks.transcription.results import WhisperDecodedResults
+from ovgenai.runtime.tasks.transcription.transcription import Transcription
+from ovgenai.runtime.text.tokenizer import Tokenizer
 
 
 class WhisperPipeline:

@@ -12,9 +12,9 @@ from pydantic import Field
 
 from ovgenai.errors import InputError
 from ovgenai.media.audio import pcm16
-from ovgenai.pipelines.speech import Text2SpeechPipeline
+from ovgenai.pipelines.tts import Text2SpeechPipeline
 from ovgenai.pipelines.whisper import WhisperPipeline
-from ovgenai.runtime.whisper.results import subtitles
+from ovgenai.runtime.tasks.transcription.results import subtitles
 from ovgenai.server.service import Body, Service
 from ovgenai.server.sources import Sources
 from ovgenai.server.work import Reply, Streamed

@@ -11,12 +11,12 @@ from fastapi.responses import JSONResponse
 
 from ovgenai.errors import InputError
 from ovgenai.pipelines.base import Pipeline
-from ovgenai.runtime import streaming
-from ovgenai.runtime.budget import Planned
-from ovgenai.runtime.costs import frame_count
-from ovgenai.runtime.generation import Request
-from ovgenai.runtime.reports import as_json
-from ovgenai.runtime.results import DecodedResults, GenerationFinishReason, joined
+from ovgenai.runtime.multimodal.budget import Planned
+from ovgenai.runtime.multimodal.costs import frame_count
+from ovgenai.runtime.request.reports import as_json
+from ovgenai.runtime.request.results import DecodedResults, GenerationFinishReason, joined
+from ovgenai.runtime.tasks.generation import streaming
+from ovgenai.runtime.tasks.generation.request import Request
 from ovgenai.server import forms
 from ovgenai.server.policy import Policy
 from ovgenai.server.service import Service

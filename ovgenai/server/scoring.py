@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 from ovgenai.errors import InputError
 from ovgenai.pipelines.retrieval import TextEmbeddingPipeline, TextRerankPipeline, sigmoid
 from ovgenai.pipelines.sessions import DecisionSession, RankingSession, respond
-from ovgenai.runtime.scoring.requests import read_request
+from ovgenai.runtime.tasks.scoring.requests import read_request
 from ovgenai.server.service import Body, Service
 from ovgenai.server.work import Reply
 

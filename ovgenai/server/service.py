@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict
 from starlette.exceptions import HTTPException
 
 from ovgenai.json_input import Json
-from ovgenai.runtime.results import DecodedResults, GenerationFinishReason
+from ovgenai.runtime.request.results import DecodedResults, GenerationFinishReason
 from ovgenai.server.policy import Policy
 
 T = TypeVar("T")

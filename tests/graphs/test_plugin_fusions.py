@@ -3,7 +3,7 @@
 import pytest
 
 import ovgenai
-from ovgenai.runtime.inspection import count_fusions
+from ovgenai.runtime.packages.inspection import count_fusions
 from tests.support import tiny
 
 LAYERS = 2

@@ -14,7 +14,7 @@ import ovgenai
 from ovgenai.graphs.ops import build_model, f32, parameter
 from ovgenai.graphs.precision import KEEP_PRECISION, keep_angles_in_f32
 from ovgenai.graphs.rope import Rope
-from ovgenai.runtime.devices import Compiler
+from ovgenai.runtime.device.compiler import Compiler
 from tests.promises import stored
 
 FREQUENCIES = (1.0, 0.7, 0.3, 0.11, 0.013, 0.0017)

@@ -12,7 +12,7 @@ import torch
 import torch.utils.serialization
 
 import ovgenai
-from ovgenai.export.checkpoint import Checkpoint
+from ovgenai.export.checkpoints.checkpoint import Checkpoint
 from ovgenai.package.pickles import LazyTensor, load_pickle
 from ovgenai.package.tensors import TensorFiles
 from tests.support.layouts import write_tensors

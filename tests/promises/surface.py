@@ -13,13 +13,13 @@ from ovgenai.cli import build_parser
 from ovgenai.comparing.results import Comparison
 from ovgenai.export.options import ExportOptions
 from ovgenai.pipelines.watching import WatchEvent
-from ovgenai.runtime.costs import MediaCost
-from ovgenai.runtime.options import LoadOptions
-from ovgenai.runtime.regions import KeptRegions
-from ovgenai.runtime.results import TokenLogprob, Usage
-from ovgenai.runtime.streaming import Stream
-from ovgenai.runtime.vision import EncodedImage
-from ovgenai.runtime.whisper.results import WhisperDecodedResultChunk, WhisperWordTiming
+from ovgenai.runtime.device.options import LoadOptions
+from ovgenai.runtime.multimodal.costs import MediaCost
+from ovgenai.runtime.multimodal.vision import EncodedImage
+from ovgenai.runtime.request.regions import KeptRegions
+from ovgenai.runtime.request.results import TokenLogprob, Usage
+from ovgenai.runtime.tasks.generation.streaming import Stream
+from ovgenai.runtime.tasks.transcription.results import WhisperDecodedResultChunk, WhisperWordTiming
 from ovgenai.server.app import create_app
 from ovgenai.server.policy import Policy
 from ovgenai.server.service import Body

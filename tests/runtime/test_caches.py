@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ovgenai
-from ovgenai.runtime.cache import ByteCache
+from ovgenai.runtime.byte_cache import ByteCache
 from tests.support import clips
 from tests.support.awkward import picture
 

@@ -13,8 +13,8 @@ import openvino.opset15 as op
 
 from ovgenai.errors import ModelError
 from ovgenai.families.base import VisionFamily
-from ovgenai.families.idefics3 import Idefics3, position_ids
-from ovgenai.families.qwen2_vl import Qwen2VL
+from ovgenai.families.multimodal.idefics3 import Idefics3, position_ids
+from ovgenai.families.multimodal.qwen2_vl import Qwen2VL
 from ovgenai.graphs.blocks import split_heads
 from ovgenai.graphs.fusion import PIXEL_VALUES
 from ovgenai.graphs.ops import Node, arange, build_model, dim, f32, i64, parameter, reshape, shape, unsqueeze, width

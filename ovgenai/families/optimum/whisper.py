@@ -6,7 +6,7 @@ from pathlib import Path
 import openvino as ov
 
 from ovgenai.errors import ModelError
-from ovgenai.families.whisper import Whisper
+from ovgenai.families.speech.whisper import Whisper
 from ovgenai.graphs.ops import parameter, pick
 from ovgenai.graphs.surgery import rewire
 from ovgenai.package.manifest import SOURCE_ENCODER, TRANSCRIPTION

@@ -1,0 +1,1 @@
+"""Quantising with calibration data, and measuring the error that it leaves."""

@@ -1,0 +1,1 @@
+"""Finding, downloading and reading checkpoints, and merging fine-tunes into them."""

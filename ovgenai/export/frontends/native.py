@@ -1,0 +1,76 @@
+"""The native front end: graphs built straight from a checkpoint's tensors."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import openvino as ov
+
+from ovgenai.errors import InputError
+from ovgenai.export.checkpoints.checkpoint import Checkpoint
+from ovgenai.export.checkpoints.mode_loras import read_lora
+from ovgenai.export.frontends.base import Component
+from ovgenai.export.options import ExportOptions
+from ovgenai.export.report import Report
+from ovgenai.families.base import VisionFamily
+from ovgenai.families.registry import Architecture, family_name, read_blueprint
+from ovgenai.graphs.lora import pack
+from ovgenai.graphs.quantize import WeightFormat
+from ovgenai.graphs.weights import TensorReader, Weights
+from ovgenai.package.manifest import GENERATION, lora_component
+from ovgenai.settings import Settings
+
+
+class NativeFrontEnd:
+    name = "native"
+
+    def __init__(
+        self,
+        folder: Path,
+        checkpoint: Checkpoint,
+        tensors: TensorReader,
+        options: ExportOptions,
+        advance: Callable[[float], None],
+    ) -> None:
+        """`tensors` is `checkpoint` or a view of it. `advance` is told each further share of the work that is done."""
+        self.architecture, self._options = read_blueprint(folder), options
+        self._checkpoint, self._tensors = checkpoint, tensors
+        self._config = Settings.read(folder / "config.json")
+        self.family = family_name(self._config)
+        self.task, self.decoder = self.architecture.task, self.architecture.facts
+        if self.task != GENERATION and (options.calibrate or options.stages > 1):
+            raise InputError(f"calibrate and stages are for language models, not for {self.task}. Leave them out.")
+        self._modes = self.vision.modes if self.task == GENERATION and self.vision else ()
+        if self._modes and options.calibrate:
+            raise InputError(f"calibrate rescales weights, so the LoRAs of {self.family} would not fit. Leave it out.")
+        total = self._checkpoint.values
+        self._checkpoint.on_read = lambda values: advance(values / total)
+
+    def graphs(self, form: WeightFormat | None = None) -> Iterator[Component]:
+        """`form` overrules the options."""
+        for name in self.architecture.components:
+            yield self.component(name, form or self._options.format_of(name))
+        is_exact = (form.kind if form else self._options.weights) == "f32"
+        for mode in self._modes:
+            if lora := read_lora(mode, self._checkpoint, self._config):
+                graph = pack(lora, np.float32 if is_exact else np.float16)
+                yield Component(lora_component(mode), graph, Report("f32" if is_exact else "f16"))
+        self._checkpoint.check_all_read(self.architecture.unused_tensors)
+
+    def component(self, name: str, form: WeightFormat) -> Component:
+        graph = self.architecture.graph(name, weights := Weights(self._tensors, form))
+        return Component(name, graph, Report.of_rounding(form.kind, weights.errors))
+
+    def encoder(self) -> ov.Model:
+        """In f32, and from `pixel_values`."""
+        assert self.vision is not None
+        return self.vision.encoder(Weights(self._tensors, WeightFormat("f32")), self._language_model.text.hidden_size)
+
+    @property
+    def vision(self) -> VisionFamily | None:
+        return self._language_model.vision
+
+    @property
+    def _language_model(self) -> Architecture:
+        assert isinstance(self.architecture, Architecture)
+        return self.architecture

@@ -1,0 +1,1 @@
+"""Preprocessing that families share: tile plans, patches, video sampling and audio segments."""

@@ -1,0 +1,84 @@
+"""BERT and RoBERTa: hidden states for embeddings, or a cross-encoder's scores."""
+
+from pathlib import Path
+
+import openvino as ov
+import openvino.opset15 as op
+
+from ovgenai.families.base import Blueprint
+from ovgenai.families.scoring.pooling import Pooling
+from ovgenai.graphs.blocks import activation, embedding, join_heads, layer_norm, linear, mlp, split_heads
+from ovgenai.graphs.decoder import LAST_HIDDEN_STATE
+from ovgenai.graphs.ops import Node, build_model, i64, parameter, take
+from ovgenai.graphs.seq2seq import padding_mask
+from ovgenai.graphs.weights import Weights
+from ovgenai.package.manifest import EMBEDDING, RERANKING, SOURCE_ENCODER, DecoderFacts
+from ovgenai.settings import Settings
+
+_DEFAULTS = {"hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12, "intermediate_size": 3072}
+_DEFAULTS |= {"vocab_size": 30522, "max_position_embeddings": 512, "type_vocab_size": 2}
+
+
+class Bert(Blueprint):
+    components = (SOURCE_ENCODER,)
+
+    def __init__(self, folder: Path) -> None:
+        self._config = config = Settings.read(folder / "config.json").with_defaults(_DEFAULTS)
+        config.choice("position_embedding_type", "absolute")
+        config.choice("is_decoder", False)
+        self._size, self._is_bert = config.count("hidden_size"), config.get("model_type", str) == "bert"
+        self._first_position = 0 if self._is_bert else config.get("pad_token_id", int, 1) + 1
+        self.facts = DecoderFacts(
+            config.count("max_position_embeddings") - self._first_position, config.count("vocab_size")
+        )
+        classifies = any(
+            str(name).endswith("ForSequenceClassification") for name in config.get("architectures", list, [])
+        )
+        self.task, self._labels = RERANKING if classifies else EMBEDDING, len(config.get("id2label", dict, {})) or 2
+        if classifies and self._labels > 2:
+            raise config.error("id2label", f"has {self._labels} labels, but a reranker has one or two")
+        self.unused_tensors = r"^(cls|lm_head)\.|\.token_type_ids$" + (
+            r"|pooler\." if not (classifies and self._is_bert) else ""
+        )
+        Pooling.read(folder)  # what it refuses should stop the export
+
+    def graph(self, component: str, root: Weights) -> ov.Model:
+        config, weights = self._config, root.find("", "bert", "roberta", holding="embeddings.word_embeddings.weight")
+        ids, seen, places, types = inputs = [
+            parameter(name, [-1, -1], "i64")
+            for name in ("input_ids", "attention_mask", "position_ids", "token_type_ids")
+        ]
+        tables = weights / "embeddings"
+        x = embedding(ids, tables / "word_embeddings", self.facts.vocab_size, self._size)
+        for indices, name, count in (
+            (types, "token_type", config.count("type_vocab_size")),
+            (places + i64(self._first_position), "position", config.count("max_position_embeddings")),
+        ):
+            x = x + embedding(indices, (tables / f"{name}_embeddings").at_least("f16"), count, self._size)
+        x, mask, depth = self._norm(x, tables), padding_mask(seen), config.count("num_hidden_layers")
+        for index in range(depth):
+            first_only = self.task == RERANKING and index == depth - 1  # a score needs no other token's last state
+            x = self._layer(take(x, 0, 1, 1) if first_only else x, x, mask, weights / "encoder.layer" / index)
+        if self.task == EMBEDDING:
+            return build_model("encoder", {LAST_HIDDEN_STATE: x}, inputs)
+        dense, out = (
+            (weights / "pooler.dense", root / "classifier")
+            if self._is_bert
+            else (root / "classifier.dense", root / "classifier.out_proj")
+        )
+        logits = mlp(x, dense.at_least("f16"), out.at_least("f32"), self._size, op.tanh, self._labels)
+        return build_model("encoder", {"logits": logits}, inputs)
+
+    def _layer(self, x: Node, whole: Node, mask: Node, weights: Weights) -> Node:
+        config, size, attention = self._config, self._size, weights / "attention"
+        q, k, v = (
+            split_heads(linear(source, attention / "self" / name, size), config.count("num_attention_heads"))
+            for source, name in ((x, "query"), (whole, "key"), (whole, "value"))
+        )
+        y = linear(join_heads(op.scaled_dot_product_attention(q, k, v, mask)), attention / "output.dense", size)
+        x, act = self._norm(x + y, attention / "output"), activation(config, "hidden_act", "gelu")
+        y = mlp(x, weights / "intermediate.dense", weights / "output.dense", config.count("intermediate_size"), act)
+        return self._norm(x + y, weights / "output")
+
+    def _norm(self, x: Node, weights: Weights) -> Node:
+        return layer_norm(x, weights / "LayerNorm", self._config.get("layer_norm_eps", float, 1e-12))

@@ -1,0 +1,46 @@
+"""GLM-4 and GLM-Edge: Llama whose RoPE turns neighbouring values, and whose attention has no bias on its output."""
+
+import numpy as np
+
+from ovgenai.families.text.llama import Llama, Tables, Variant
+from ovgenai.graphs.blocks import linear, rotate, split_heads
+from ovgenai.graphs.decoder import DecoderGraph
+from ovgenai.graphs.ops import Node, pick, width
+from ovgenai.graphs.weights import Weights
+from ovgenai.settings import Settings
+
+_VARIANT = Variant(
+    {
+        "vocab_size": 151552,
+        "intermediate_size": 13696,
+        "num_hidden_layers": 40,
+        "num_key_value_heads": 2,
+        "head_dim": 128,
+        "partial_rotary_factor": 0.5,
+        "max_position_embeddings": 131072,
+        "rms_norm_eps": 1.5625e-7,
+        "attention_bias": True,
+    }
+)
+
+
+class Glm(Llama):
+    def __init__(self, config: Settings) -> None:
+        super().__init__(config, _VARIANT)
+
+    def _attention(self, graph: DecoderGraph, index: int, x: Node, weights: Weights, tables: Tables) -> Node:
+        size, turned, bias = self._head_size, width(tables[0]), self._config.get("attention_bias", bool, False)
+
+        def project(name: str, heads: int) -> Node:
+            return linear(x, weights / name, heads * size, bias=bias)
+
+        def rotated(name: str, heads: int) -> Node:
+            # Even values before odd ones make this Llama's RoPE, and scores do not depend on an order that Q and K
+            # share. The weights keep theirs, so that adapters fit them.
+            order = np.arange(heads)[:, None] * size + np.r_[0:turned:2, 1:turned:2, turned:size]
+            return rotate(split_heads(pick(project(name, heads), order.ravel(), axis=2), heads), *tables)
+
+        q, k = rotated("q_proj", self._heads), rotated("k_proj", self._kv_heads)
+        v = split_heads(project("v_proj", self._kv_heads), self._kv_heads)
+        y = graph.attend(index, q, k, v, window=self.windows[index], scale=self._scale)
+        return linear(y, weights / "o_proj", self.hidden_size, bias=False)

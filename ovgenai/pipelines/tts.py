@@ -1,0 +1,92 @@
+"""Text to speech."""
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+import openvino as ov
+
+from ovgenai.errors import InputError
+from ovgenai.media.audio import AudioSource
+from ovgenai.package.manifest import SPEECH, Package
+from ovgenai.pipelines.exporting import Model
+from ovgenai.pipelines.loading import keywords, open_model
+from ovgenai.runtime.request.config import pop_cancel, resolve_config
+from ovgenai.runtime.request.metrics import PerfMetrics
+from ovgenai.runtime.tasks.tts.config import SpeechGenerationConfig
+from ovgenai.runtime.tasks.tts.model import SpeechModel
+from ovgenai.runtime.tasks.tts.results import Text2SpeechDecodedResults
+from ovgenai.runtime.tasks.tts.synthesis import Speech
+from ovgenai.runtime.tasks.tts.voice import encode_voice, is_saved_voice, read_vector
+
+
+class Text2SpeechPipeline:
+    """`Text2SpeechPipeline(model, device)`. Safe to call from many threads."""
+
+    def __init__(self, models_path: Model | Package, *arguments: Any, **options: Any) -> None:
+        options = keywords(arguments, options)
+        defaults = options.pop("generation_config", None)
+        self._model = SpeechModel(*open_model(models_path, SPEECH, options))
+        self.set_generation_config(defaults)
+
+    def generate(
+        self, texts: str | Sequence[str], speaker_embedding: Any = None, **options: Any
+    ) -> Text2SpeechDecodedResults:
+        """`voice` is a recording to clone; `speaker_embedding` is what `encode_voice` made of one."""
+        speeches = self._start(
+            list(texts) if isinstance(texts, list | tuple) and texts else [texts], speaker_embedding, options
+        )
+        codes, sounds = [], []
+        for speech in speeches:
+            codes.append(np.array([*speech.frames()], np.int64).reshape(-1, self._model.script.groups))
+            sounds.append(ov.Tensor(speech.sound()[None]))
+        metrics = reduce(add, (speech.perf_metrics for speech in speeches))
+        return Text2SpeechDecodedResults(
+            sounds, codes, [speech.finish_reason for speech in speeches], Speech.rate, metrics
+        )
+
+    __call__ = generate
+
+    def stream(self, text: str, speaker_embedding: Any = None, **options: Any) -> Speech:
+        """Chunks of sound as they are made, or single frames."""
+        return self._start([text], speaker_embedding, options)[0]
+
+    def encode_voice(self, recording: AudioSource) -> np.ndarray:
+        """A speaker's vector. `numpy.save` keeps it, and the path of that file serves as a `voice`."""
+        return encode_voice(self._model, recording, PerfMetrics())
+
+    def get_speaker_embedding_shape(self) -> ov.Shape:
+        return ov.Shape([1, self._model.width])
+
+    def get_supported_speakers(self) -> list[str]:
+        return list(self._model.script.speakers)
+
+    def get_supported_languages(self) -> list[str]:
+        return ["auto", *sorted(self._model.script.languages.values())]
+
+    def get_generation_config(self) -> SpeechGenerationConfig:
+        """A copy: changes count once it is passed as `generation_config` or to `set_generation_config`."""
+        return resolve_config(self._defaults, None, {})
+
+    def set_generation_config(self, config: SpeechGenerationConfig | None) -> None:
+        self._defaults = resolve_config(self._model.defaults, config, {})
+
+    def get_profile(self) -> list[dict[str, Any]]:
+        return self._model.compiler.profile()
+
+    def _start(self, texts: list[Any], saved: Any, options: dict[str, Any]) -> list[Speech]:
+        model, voice, cancel = self._model, options.pop("voice", None), pop_cancel(options)
+        metrics = [PerfMetrics(model.load_time) for _ in texts]
+        if options.get("do_sample") is False or options.get("temperature") == 0:
+            options.setdefault("subtalker_dosample", False)
+        config = resolve_config(self._defaults, options.pop("generation_config", None), options)
+        if voice is not None and saved is not None:
+            raise InputError("voice and speaker_embedding both set the voice. Give one.")
+        vector: np.ndarray | None
+        if saved is not None or is_saved_voice(voice):
+            vector = read_vector(model, voice if saved is None else saved)
+        else:
+            vector = None if voice is None else encode_voice(model, voice, metrics[0])
+        return [Speech(model, text, vector, config, own, cancel) for text, own in zip(texts, metrics, strict=True)]

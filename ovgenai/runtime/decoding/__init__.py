@@ -1,0 +1,1 @@
+"""Choosing tokens: the decode loop, sampling, beam search and structured output."""

@@ -1,0 +1,63 @@
+"""The probabilities of fixed answers, from one pass over the prompt."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from ovgenai.errors import InputError
+from ovgenai.runtime.text.text_tokenizer import Codec
+
+Tokens: TypeAlias = tuple[int, ...]
+
+MAX_CHOICES, _MAX_CHARACTERS = 256, 1000
+
+
+def check_choices(choices: object) -> None:
+    if not (isinstance(choices, list | tuple) and all(isinstance(each, str) and each.strip() for each in choices)):
+        raise InputError(f'choices is {str(choices)[:80]!r}; use a list of texts, such as ["yes", "no"].')
+    if not 2 <= len(choices) <= MAX_CHOICES or max(map(len, choices)) > _MAX_CHARACTERS:
+        raise InputError(f"choices needs 2 to {MAX_CHOICES} texts, of up to {_MAX_CHARACTERS} characters each.")
+    if len({each.strip() for each in choices}) < len(choices):
+        raise InputError("choices has the same text twice. Remove one.")
+
+
+class Choices:
+    """A choice also counts with a capital and after a space, which is how chat models begin an answer."""
+
+    def __init__(self, choices: Sequence[str], codec: Codec) -> None:
+        self._spellings: dict[str, list[Tokens]] = {}
+        given = {choice.strip() for choice in choices}
+        for choice in choices:
+            text = choice.strip()
+            forms = {text} | {text[0].upper() + text[1:]} - given
+            encoded = codec.encode_plain([space + form for form in forms for space in ("", " ")])
+            self._spellings[choice] = sorted({tuple(ids.tolist()) for ids in encoded if len(ids)})
+            if not self._spellings[choice]:
+                raise InputError(f"The choice {choice!r} has no tokens in this model. Spell it another way.")
+        self._all = {tokens for spellings in self._spellings.values() for tokens in spellings}
+        self.longest = max(map(len, self._all))
+
+    def score(self, logprobs_after: Callable[[Tokens], np.ndarray]) -> tuple[dict[str, float], Tokens]:
+        """Probabilities that add up to 1, and the likeliest spelling of the likeliest choice."""
+        weights = self._weights(logprobs_after)
+        totals = np.array([np.logaddexp.reduce([weights[one] for one in each]) for each in self._spellings.values()])
+        shares = dict(zip(self._spellings, np.exp(totals - np.logaddexp.reduce(totals)).tolist(), strict=True))
+        return shares, max(self._spellings[max(shares, key=shares.__getitem__)], key=weights.__getitem__)
+
+    def _weights(self, logprobs_after: Callable[[Tokens], np.ndarray]) -> dict[Tokens, float]:
+        """The log-probability that an answer begins with each spelling, and not with a longer one too."""
+        following: dict[Tokens, set[int]] = {}
+        for tokens in self._all:
+            for length, token in enumerate(tokens):
+                following.setdefault(tokens[:length], set()).add(token)
+        begun: dict[Tokens, float] = {(): 0.0}
+        for start in sorted(following):  # depth first, so that each costs one step of the decoder
+            logprobs = logprobs_after(start)
+            begun |= {(*start, token): begun[start] + float(logprobs[token]) for token in following[start]}
+        left = dict.fromkeys(self._all, 1.0)
+        for tokens in self._all:
+            starts = (tokens[:length] for length in range(len(tokens) - 1, 0, -1))
+            if shorter := next((start for start in starts if start in left), None):
+                left[shorter] -= np.exp(begun[tokens] - begun[shorter])
+        return {tokens: begun[tokens] + np.log(max(share, 1e-12)) for tokens, share in left.items()}

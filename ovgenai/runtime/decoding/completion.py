@@ -1,0 +1,118 @@
+"""One answer as it grows: its text, its score, and whether it has ended."""
+
+import copy
+from collections.abc import Collection
+from typing import Protocol, Self
+
+import numpy as np
+
+from ovgenai.runtime.decoding.sampling import end_tokens, largest, log_softmax, penalised
+from ovgenai.runtime.engine.engine import Sequence
+from ovgenai.runtime.request.config import GenerationConfig
+from ovgenai.runtime.request.metrics import PerfMetrics
+from ovgenai.runtime.request.results import GenerationFinishReason, TokenLogprob
+from ovgenai.runtime.text.text_tokenizer import Decodes, StreamDecoder
+
+
+class Rules(Protocol):
+    """What an answer may say next, such as a grammar."""
+
+    @property
+    def complete(self) -> bool: ...
+
+    def apply(self, scores: np.ndarray, end_tokens: list[int]) -> None:
+        """Set the scores of the tokens that may not come next to minus infinity."""
+
+    def add(self, token: int) -> None:
+        """It is not told of an end token."""
+
+    def fork(self) -> Self: ...
+
+
+class Answer:
+    def __init__(
+        self,
+        sequence: Sequence,
+        config: GenerationConfig,
+        codec: Decodes,
+        limit: int,
+        rules: Rules | None,
+        metrics: PerfMetrics,
+    ) -> None:
+        self.sequence, self.limit = sequence, limit
+        self.text, self.score = "", 0.0
+        self.logprobs: list[TokenLogprob] = []
+        self.finish_reason = GenerationFinishReason.NONE
+        self._config, self._ends, self.rules = config, end_tokens(config), rules
+        self._decoder, self._metrics = StreamDecoder(codec), metrics
+
+    @property
+    def finished(self) -> bool:
+        return self.finish_reason is not GenerationFinishReason.NONE
+
+    @property
+    def logits(self) -> np.ndarray:
+        assert self.sequence.logits is not None
+        return self.sequence.logits
+
+    @property
+    def settled(self) -> int:
+        """How much of the text is final. Its end may yet turn out to begin a stop string."""
+        if self.finished or self._config.include_stop_str_in_output:
+            return len(self.text)
+        return len(self.text) - _overlap(self.text, self._config.stop_strings)
+
+    def restrict(self, scores: np.ndarray) -> np.ndarray:
+        """A copy of `scores` under the penalties and the rules."""
+        scores = penalised(scores, self.sequence, self._config)
+        if self.rules:
+            self.rules.apply(scores, [token for token in self._ends if token < len(scores)])
+        return scores
+
+    def add(self, token: int) -> None:
+        if count := self._config.logprobs:
+            logprobs = log_softmax(self.logits)
+            top = {int(index): float(logprobs[index]) for index in largest(logprobs, count)}
+            self.logprobs.append(TokenLogprob(token, float(logprobs[token]), top))
+        self.sequence.tokens.append(token)
+        if token in self._ends:
+            self.finish(GenerationFinishReason.STOP)
+            return
+        with self._metrics.timing("detokenization"):
+            self._write(self._decoder.add(token))
+        if self.rules:
+            self.rules.add(token)
+            if self.rules.complete:
+                self.finish(GenerationFinishReason.STOP)
+        if len(self.sequence.tokens) >= self.limit:
+            self.finish(GenerationFinishReason.LENGTH)
+
+    def finish(self, reason: GenerationFinishReason) -> None:
+        if not self.finished:
+            self._write(self._decoder.end())
+        if not self.finished:
+            self.finish_reason = reason
+
+    def fork(self, sequence: Sequence) -> Self:
+        twin = copy.copy(self)
+        twin.sequence, twin.logprobs, twin._decoder = sequence, list(self.logprobs), copy.copy(self._decoder)
+        twin.rules = self.rules and self.rules.fork()
+        return twin
+
+    def _write(self, piece: str) -> None:
+        known, self.text = len(self.text), self.text + piece
+        found = [
+            (start, start + len(stop))
+            for stop in self._config.stop_strings
+            if (start := self.text.find(stop, max(0, known - len(stop) + 1))) >= 0
+        ]
+        if found:
+            self.text = self.text[: min(found)[self._config.include_stop_str_in_output]]
+            self.finish_reason = GenerationFinishReason.STOP
+
+
+def _overlap(text: str, stops: Collection[str]) -> int:
+    """The length of the longest end of `text` that is the start of a stop string."""
+    return max(
+        (n for stop in stops for n in range(1, min(len(stop), len(text) + 1)) if text.endswith(stop[:n])), default=0
+    )

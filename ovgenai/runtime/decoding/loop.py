@@ -1,0 +1,77 @@
+"""The one decode loop: it steps the answers to one prompt, or to several that run side by side."""
+
+from functools import partial
+from typing import Self
+
+from ovgenai.runtime.decoding.completion import Answer, Rules
+from ovgenai.runtime.decoding.search import BeamSearch, Sampling, Search
+from ovgenai.runtime.engine.engine import Engine, Sequence
+from ovgenai.runtime.request.config import GenerationConfig
+from ovgenai.runtime.request.metrics import PerfMetrics
+from ovgenai.runtime.text.text_tokenizer import Decodes
+
+
+class Decoding:
+    """It owns the sequences that it is given, and releases them when its block ends."""
+
+    def __init__(self, engine: Engine, config: GenerationConfig, codec: Decodes, metrics: PerfMetrics) -> None:
+        self._engine, self._config, self._codec, self._metrics = engine, config, codec, metrics
+        self._searches: dict[Search, list[Answer]] = {}
+        """Each with its answers that have not ended."""
+        self._open: list[Sequence] = []
+        self._clock = metrics.called
+
+    def add(self, sequence: Sequence, limit: int, rules: Rules | None = None) -> Answer:
+        """Answer the sequence's prompt in at most `limit` tokens."""
+        self._open.append(sequence)
+        first = Answer(sequence, self._config, self._codec, limit, rules, self._metrics)
+        search = BeamSearch if self._config.is_beam_search() else Sampling
+        self._searches[search(first, self._config, partial(_fork, self._engine, self._open))] = [first]
+        return first
+
+    @property
+    def running(self) -> list[Sequence]:
+        return [answer.sequence for answers in self._searches.values() for answer in answers]
+
+    def step(self) -> bool:
+        """Whether it chose tokens. It does not while a long prompt is still being fed."""
+        running, metrics = self.running, self._metrics
+        self._release_all_but(running)
+        is_first = not running[0].tokens
+        with metrics.timing("prefill" if is_first else "decode"):
+            self._engine.step(running)
+        if running[0].logits is None:
+            return False
+        with metrics.timing("sampling"):
+            self._searches = {search: answers and search.advance() for search, answers in self._searches.items()}
+        if not is_first or "first_token" not in metrics.durations:
+            metrics.record("first_token" if is_first else "next_token", self._clock)
+        self._clock = metrics.now()
+        return True
+
+    def run(self) -> None:
+        while self.running:
+            self.step()
+
+    def answers(self) -> list[list[Answer]]:
+        """For each prompt, the best first."""
+        return [search.answers() for search in self._searches]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._release_all_but([])
+
+    def _release_all_but(self, kept: list[Sequence]) -> None:
+        staying = set(kept)
+        for sequence in self._open:
+            if sequence not in staying:
+                self._engine.release(sequence)
+        self._open[:] = kept
+
+
+def _fork(engine: Engine, opened: list[Sequence], answer: Answer) -> Answer:
+    """Not a method: a search that held its `Decoding` would make a cycle, which keeps the weights mapped."""
+    opened.append(sequence := engine.fork(answer.sequence))
+    return answer.fork(sequence)

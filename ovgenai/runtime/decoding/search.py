@@ -1,0 +1,104 @@
+"""The two ways to choose tokens: each answer on its own, or beams that compete."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol, TypeAlias
+
+import numpy as np
+
+from ovgenai.runtime.decoding.completion import Answer
+from ovgenai.runtime.decoding.sampling import choose, end_tokens, largest, log_softmax
+from ovgenai.runtime.request.config import GenerationConfig, StopCriteria
+
+Fork: TypeAlias = Callable[[Answer], Answer]
+
+
+class Search(Protocol):
+    def advance(self) -> list[Answer]:
+        """Add a token to the running answers, whose logits are ready. Returns those that run on."""
+
+    def answers(self) -> list[Answer]: ...
+
+
+class Sampling:
+    """Greedy or random. The prompt is computed once, however many answers are wanted."""
+
+    def __init__(self, first: Answer, config: GenerationConfig, fork: Fork) -> None:
+        self._answers, self._config, self._fork = [first], config, fork
+        self._rng = np.random.default_rng(config.rng_seed)
+
+    def advance(self) -> list[Answer]:
+        config = self._config
+        self._answers += [self._fork(self._answers[0]) for _ in range(config.num_return_sequences - len(self._answers))]
+        for answer in self._answers:
+            if not answer.finished:
+                token = choose(answer.restrict(answer.logits), config, self._rng)
+                if config.is_multinomial() or config.logprobs:
+                    answer.score += float(log_softmax(answer.logits)[token])
+                answer.add(token)
+        return [answer for answer in self._answers if not answer.finished]
+
+    def answers(self) -> list[Answer]:
+        return self._answers
+
+
+@dataclass
+class _Group:
+    running: list[Answer]
+    finished: list[Answer] = field(default_factory=list)
+
+
+class BeamSearch:
+    """transformers' beam search. With several groups, each is penalised for the tokens that those before it chose."""
+
+    def __init__(self, first: Answer, config: GenerationConfig, fork: Fork) -> None:
+        self._config, self._fork = config, fork
+        self._groups = [_Group([first]) for _ in range(config.num_beam_groups)]
+        self._width = config.num_beams // config.num_beam_groups
+        self._candidates = self._width * max(2, 1 + len(end_tokens(config)))  # enough even if each beam could end
+
+    def advance(self) -> list[Answer]:
+        chosen: Counter[int] = Counter()
+        for group in self._groups:
+            if group.running:
+                self._extend(group, chosen)
+                chosen.update(answer.sequence.tokens[-1] for answer in group.running)
+                if self._is_done(group):
+                    group.running = []
+        return [answer for group in self._groups for answer in group.running]
+
+    def answers(self) -> list[Answer]:
+        found = [answer for group in self._groups for answer in group.finished or group.running]
+        return sorted(found, key=lambda answer: -answer.score)[: self._config.num_return_sequences]
+
+    def _extend(self, group: _Group, chosen: Counter[int]) -> None:
+        parents, group.running = group.running, []
+        scores = np.stack(
+            [parent.restrict(log_softmax(parent.logits)) + np.float32(parent.score) for parent in parents]
+        )
+        scores[:, list(chosen)] -= self._config.diversity_penalty * np.array(list(chosen.values()), np.float32)
+        for rank, index in enumerate(largest(scores.ravel(), self._candidates)):
+            row, token = divmod(int(index), scores.shape[1])
+            if len(group.running) == self._width or scores[row, token] == -np.inf:
+                break
+            child = self._fork(parents[row])
+            child.score = float(scores[row, token])
+            child.add(token)
+            if not child.finished:
+                group.running.append(child)
+            elif rank < self._width:
+                child.score = self._per_length(child.score, len(child.sequence.tokens))
+                group.finished = sorted([*group.finished, child], key=lambda answer: -answer.score)[: self._width]
+
+    def _is_done(self, group: _Group) -> bool:
+        criteria = self._config.stop_criteria
+        if not group.running or len(group.finished) < self._width:
+            return False
+        best = group.running[0]
+        at_limit = criteria is StopCriteria.NEVER and self._config.length_penalty > 0
+        hope = self._per_length(best.score, best.limit if at_limit else len(best.sequence.tokens))
+        return criteria is StopCriteria.EARLY or hope <= group.finished[-1].score
+
+    def _per_length(self, score: float, length: int) -> float:
+        return score / length**self._config.length_penalty

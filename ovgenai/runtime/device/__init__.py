@@ -1,0 +1,1 @@
+"""Placing graphs on devices, compiling them, and pooling their infer requests."""

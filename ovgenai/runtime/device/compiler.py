@@ -1,0 +1,100 @@
+"""Compiles each component for the device that it was placed on."""
+
+import os
+import re
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import openvino as ov
+
+from ovgenai.errors import InferenceError, InputError, last_line
+from ovgenai.graphs.precision import keep_angles_in_f32
+from ovgenai.package.manifest import MANIFEST
+from ovgenai.runtime.device import npu
+from ovgenai.runtime.device.options import LoadOptions
+from ovgenai.runtime.device.placement import DECODER, ENCODER, NO_TRAITS, TILER, Machine, Traits, place
+from ovgenai.runtime.device.profiling import Dump, Profile, Recorder
+
+__all__ = ["ENCODER", "TILER", "Compiled", "Compiler"]
+
+
+class Compiled(ov.CompiledModel):  # type: ignore[misc]
+    def __init__(self, compiled: ov.CompiledModel, role: str, recorders: Sequence[Recorder]) -> None:
+        super().__init__(compiled)
+        self.role, self.recorders = role, recorders
+
+
+class Compiler:
+    def __init__(
+        self,
+        options: LoadOptions,
+        *,
+        stages: int = 1,
+        sees: bool = True,
+        others: Sequence[str] = (),
+        traits: Traits = NO_TRAITS,
+    ) -> None:
+        self.core = core = ov.Core()
+        for extension in options.extensions:
+            _add_extension(core, extension)
+
+        @cache
+        def settable(device: str) -> list[str]:
+            return [name for name, mode in core.get_property(device, "SUPPORTED_PROPERTIES").items() if mode != "RO"]
+
+        machine = Machine(lambda: core.available_devices, settable)
+        self.placements = place(options, stages, sees, machine, others, traits)
+        for placement in self.placements.values():
+            if "CACHE_DIR" in placement.properties:
+                _make_folder("cache_dir", placement.properties["CACHE_DIR"])
+        self._profile = Profile() if options.profile else None
+        self._recorders: list[Recorder] = [self._profile] if self._profile else []
+        if options.dump is not None:
+            self._recorders.append(Dump(_make_folder("dump", options.dump)))
+
+    def compile(self, model: ov.Model, role: str) -> Compiled:
+        placement = self.placements[role]
+        if not placement.is_npu:
+            keep_angles_in_f32(model, self.core)
+        elif not role.startswith(DECODER):
+            npu.make_static(model, role)
+        try:
+            compiled = self.core.compile_model(model, placement.device, placement.properties)
+            if placement.is_npu:
+                compiled.create_infer_request()  # only now does it find weights that it cannot unpack
+        except (RuntimeError, TypeError) as error:
+            for name in placement.properties.keys() & set(re.findall(r"\w+", str(error))):
+                raise InputError(
+                    f"{placement.device} refuses {name}={placement.properties[name]!r}: {last_line(error)}"
+                ) from error
+            remedy = f" {npu.ADVICE}" if placement.is_npu else ""
+            raise InferenceError(f"{placement.device} cannot compile the {role}: {last_line(error)}{remedy}") from error
+        return Compiled(compiled, role, self._recorders)
+
+    def profile(self) -> list[dict[str, Any]]:
+        if not self._profile:
+            raise InputError("Nothing was profiled. Load the model with profile=True.")
+        return self._profile.rows()
+
+
+def _add_extension(core: ov.Core, extension: Any) -> None:
+    try:
+        core.add_extension(os.fspath(extension) if isinstance(extension, os.PathLike) else extension)
+    except (RuntimeError, TypeError) as error:
+        cause = last_line(error) if isinstance(error, RuntimeError) else "it is of another type"
+        raise InputError(
+            f"Cannot load the extension {extension} ({cause}). Give a library built for this OpenVINO."
+        ) from error
+
+
+def _make_folder(option: str, path: str | os.PathLike[str]) -> Path:
+    folder = Path(path).expanduser().resolve()
+    try:
+        if package := next((above for above in (folder, *folder.parents) if (above / MANIFEST).exists()), None):
+            raise InputError(f"{option} is in the package {package}, which is never written to. Choose another folder.")
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {folder}: {error.strerror}. Choose another {option}.") from error
+    return folder

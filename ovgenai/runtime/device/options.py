@@ -1,0 +1,89 @@
+"""The choices that are made when a package is loaded."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+from ovgenai.errors import InputError, check_choice, check_count, unknown_option
+from ovgenai.runtime.device.overlay import PRECISIONS, OverlaySource
+from ovgenai.runtime.request.adapters import AdapterConfig
+
+PREPROCESSING = ("fused", "host")
+RESIZES = ("reference", "fast")
+
+
+def _default_preprocessing() -> str:
+    return "host" if os.environ.get("VISION_PREPROCESS") == "CPP" else "fused"
+
+
+@dataclass(frozen=True)
+class LoadOptions:
+    device: str = "CPU"
+    precision: str = "auto"
+    preprocess: str = field(default_factory=_default_preprocessing)
+    resize: str = "reference"
+    prefill_chunk: int = 2048
+    """Large, since the CPU plugin's attention is slower for tokens that follow a filled cache."""
+    prefix_cache: int = 4
+    """How many finished requests leave their key-value cache for later ones."""
+    encoder_cache: int = 256 << 20
+    """Bytes of encoder outputs that are kept."""
+    kv_cache: int = 4 << 30
+    """Bytes to which the paged key-value cache may grow, or to one whole context if that is more."""
+    prompt_lookup: bool = True
+    adapters: AdapterConfig | None = None
+    overlay: OverlaySource = None
+    """Devices and properties for single components."""
+    threads: int | None = None
+    cache_dir: str | os.PathLike[str] | None = None
+    """For compiled models. By default only GPUs and NPUs have one; "" is none."""
+    extensions: Sequence[Any] = ()
+    profile: bool = False
+    extra_outputs: Sequence[str] = ()
+    dump: str | os.PathLike[str] | None = None
+    properties: dict[str, Any] = field(default_factory=dict)
+    """OpenVINO's own, by their upper-case names."""
+
+    def __post_init__(self) -> None:
+        check_choice("precision", self.precision, PRECISIONS)
+        check_choice("preprocess", self.preprocess, PREPROCESSING)
+        check_choice("resize", self.resize, RESIZES)
+        check_count("prefill_chunk", self.prefill_chunk)
+        for name in ("prefix_cache", "encoder_cache"):
+            if isinstance(value := getattr(self, name), bool):
+                object.__setattr__(self, name, getattr(LoadOptions, name) * value)
+            check_count(name, getattr(self, name), least=0)
+        check_count("kv_cache", self.kv_cache)
+        check_choice("prompt_lookup", self.prompt_lookup, (True, False))
+        check_choice("profile", self.profile, (True, False))
+        if self.threads is not None:
+            check_count("threads", self.threads)
+        for name in ("cache_dir", "dump"):
+            if not isinstance(value := getattr(self, name), str | os.PathLike | None):
+                raise InputError(f"{name} is {value!r}; give the path of a folder.")
+        for name in ("extensions", "extra_outputs"):
+            if not isinstance(value := getattr(self, name) or (), list | tuple):
+                value = [value]
+            object.__setattr__(self, name, tuple(value))
+        if not isinstance(self.device, str):
+            raise InputError(f'device is {self.device!r}; give a name such as "CPU", or use overlay for several.')
+        if (self.preprocess, self.resize) == ("host", "fast"):
+            raise InputError('resize="fast" runs in the graph, so it cannot go with preprocess="host". Drop one.')
+
+    @classmethod
+    def from_keywords(cls, device: str, keywords: dict[str, Any]) -> Self:
+        """Lower-case keywords are ours; upper-case ones are OpenVINO's. `config` is openvino.genai's dict of more."""
+        keywords = dict(keywords)
+        for group in ("config", "properties"):
+            if not isinstance(more := keywords.pop(group, {}), Mapping):
+                raise InputError(f"{group} is {more!r}; give a dict of OpenVINO properties.")
+            keywords = {str(name): value for name, value in more.items()} | keywords
+        if "EXTENSIONS" in keywords:
+            keywords["extensions"] = keywords.pop("EXTENSIONS")
+        properties = {name: value for name, value in keywords.items() if name.isupper()}
+        ours = {name: value for name, value in keywords.items() if name not in properties}
+        known = [option.name for option in fields(cls) if option.name != "device"]
+        for name in ours.keys() - known:
+            raise unknown_option(name, known)
+        return cls(device, **ours, properties=properties)

@@ -1,0 +1,200 @@
+"""Which device each component runs on, and with which properties. Nothing here touches a device."""
+
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from ovgenai.errors import InputError, check_choice, unknown_option
+from ovgenai.graphs.columns import PLAIN, Columns
+from ovgenai.package.cache import cache_folder
+from ovgenai.package.manifest import DecoderFacts, Package
+from ovgenai.runtime.device import npu
+from ovgenai.runtime.device.options import LoadOptions
+from ovgenai.runtime.device.overlay import Override, read_overlay
+
+TILER, ENCODER, EMBEDDER, DECODER = "tiler", "encoder", "embeddings", "decoder"
+AUDIO_ENCODER, PREDICTOR, VOCODER = "audio_encoder", "predictor", "vocoder"
+BACKBONE, HEADS = "backbone", "heads"
+_EXACT = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
+_FOR_ALL_DEVICES = ("CACHE_DIR", "CACHE_MODE", "ENABLE_MMAP", "CACHE_ENCRYPTION_CALLBACKS")
+SCALE_FACTOR = "ACTIVATIONS_SCALE_FACTOR"
+_OVERFLOW_F16 = {
+    "gemma3": (DECODER, BACKBONE),
+    "gemma3_text": (DECODER, BACKBONE),
+    "qwen2_5_vl": (ENCODER,),
+    "qwen3_tts": (DECODER, PREDICTOR),
+}
+"""By family, the components that OpenVINO or optimum-intel guard. Scaling the others would only slow them down."""
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a model's properties depend on."""
+
+    family: str = ""
+    decoder: DecoderFacts | None = None
+    columns: Columns = PLAIN
+
+    @classmethod
+    def of(cls, package: Package, columns: Columns = PLAIN) -> Self:
+        return cls(package.manifest.get("family", str), package.decoder, columns)
+
+
+NO_TRAITS = Traits()
+
+
+@dataclass(frozen=True)
+class Placement:
+    device: str
+    properties: dict[str, Any]
+
+    @property
+    def is_npu(self) -> bool:
+        return _kind(self.device) == "NPU"
+
+
+@dataclass(frozen=True)
+class Machine:
+    devices: Callable[[], Sequence[str]]
+    """Asked only when the CPU will not do, since looking loads every driver."""
+    properties: Callable[[str], Collection[str]]
+    """The names of those that can be set on a device."""
+
+    def known(self, device: str) -> list[str]:
+        return [*self.properties(device), *_FOR_ALL_DEVICES, *(npu.SHORT_NAMES if _kind(device) == "NPU" else ())]
+
+    def takes(self, device: str, name: str) -> bool:
+        return _kind(device) == "NPU" if npu.is_npu_property(name) else name in self.known(device)
+
+
+def _kind(device: str) -> str:
+    return device.partition(".")[0]
+
+
+def stage_roles(count: int) -> list[str]:
+    return [DECODER] if count == 1 else [f"{DECODER}.{index}" for index in range(count)]
+
+
+def resolve_device(device: str, available: Sequence[str]) -> str:
+    if device == "AUTO":
+        return next((name for name in available if _kind(name) == "GPU"), "CPU")
+    choices = device.removeprefix("AUTO:").split(",") if device.startswith("AUTO:") else [device]
+    for choice in choices:
+        if any(choice in (name, _kind(name), f"{name}.0") for name in available):
+            return choice
+    raise InputError(f"There is no device {device} here. Use one of {', '.join(available)} or AUTO.")
+
+
+def default_properties(role: str, device: str, precision: str, family: str = "") -> dict[str, Any]:
+    properties: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY"}
+    if _kind(device) != "CPU":
+        properties["CACHE_DIR"] = cache_folder() / "compiled"
+    if precision == "f32" or role == HEADS:  # their logits are cosines times 100
+        properties |= _EXACT
+    elif _kind(device) == "GPU" and _kind(role) in _OVERFLOW_F16.get(family, ()):
+        properties[SCALE_FACTOR] = "8.0"  # the plugin ignores the factor that a decoder's IR stores
+    if role.startswith((DECODER, VOCODER, BACKBONE)) and _kind(device) != "NPU":
+        properties["KV_CACHE_PRECISION"] = "f32" if precision == "f32" else "f16"
+    return properties
+
+
+def place(
+    options: LoadOptions,
+    stages: int,
+    sees: bool,
+    machine: Machine,
+    others: Sequence[str] = (),
+    traits: Traits = NO_TRAITS,
+) -> dict[str, Placement]:
+    """Every component of a model whose decoder has `stages`, which has an encoder if it `sees`, and `others`."""
+    roles = [ENCODER, EMBEDDER] * sees + [*others, *stage_roles(stages)]
+    overlay = read_overlay(options.overlay, list(dict.fromkeys(roles + [DECODER] * bool(stages))))
+    shared = dict(options.properties)
+    check_choice("ATTENTION_BACKEND", shared.pop("ATTENTION_BACKEND", "PA"), ["PA", "SDPA"])
+    planner = _Planner(options, traits, machine, shared, _by_device(shared.pop("DEVICE_PROPERTIES", {})), roles[-1])
+    placements = {}
+    for role in roles:
+        overrides = [overlay[name] for name in (role, _kind(role)) if name in overlay]
+        placements[role] = planner.place(role, overrides)
+    devices = list(dict.fromkeys(placement.device for placement in placements.values()))
+    _check_names(shared, devices, machine)
+    if ENCODER in placements:
+        placements[TILER] = planner.tiler(placements[ENCODER])
+    return placements
+
+
+def _by_device(given: object) -> Mapping[str, Mapping[str, Any]]:
+    if not isinstance(given, Mapping) or not all(isinstance(group, Mapping) for group in given.values()):
+        raise InputError(f'DEVICE_PROPERTIES is {given!r}; use the form {{"CPU": {{"NUM_STREAMS": 1}}}}.')
+    for device in given:
+        check_choice("A key of DEVICE_PROPERTIES", _kind(str(device)), ("CPU", "GPU", "NPU"))
+    return given
+
+
+def _check_names(names: Collection[str], devices: Sequence[str], machine: Machine) -> None:
+    for name in map(str, names):
+        if any(machine.takes(device, name) for device in devices):
+            continue
+        if npu.is_npu_property(name):
+            raise InputError(f"{name} is for the NPU, not for {' or '.join(devices)}. Drop it, or use the device NPU.")
+        raise unknown_option(name, {known for device in devices for known in machine.known(device)})
+
+
+@dataclass(frozen=True)
+class _Planner:
+    options: LoadOptions
+    traits: Traits
+    machine: Machine
+    shared: Mapping[str, Any]
+    by_device: Mapping[str, Mapping[str, Any]]
+    last_stage: str
+
+    def place(self, role: str, overrides: Sequence[Override]) -> Placement:
+        """The first of `overrides` counts most."""
+
+        def chosen(name: str) -> Any:
+            values = (getattr(source, name) for source in (*overrides, self.options))
+            return next((value for value in values if value is not None), None)
+
+        device, precision, traits = chosen("device").strip().upper(), chosen("precision"), self.traits
+        if _kind(device) == "NPU" and not role.startswith(DECODER) and not any(o.device for o in overrides):
+            device = "AUTO" if role == ENCODER else "CPU"
+        own = {name: value for override in reversed(overrides) for name, value in override.properties.items()}
+        stand_in = npu.stand_in({**self.shared, **self.by_device.get("NPU", {}), **own})
+        if device != "CPU" and not (device == "NPU" and stand_in):
+            device = resolve_device(device, self.machine.devices())
+        given = self._given(device, own, chosen("threads"))
+        if _kind(device) == "NPU":
+            if precision == "f32" and not stand_in:
+                raise InputError(f'The NPU computes in f16, so the {role} cannot run there with precision="f32".')
+            if role.startswith(DECODER):
+                given = npu.decoder_properties(given, traits.decoder, traits.columns, is_last=role == self.last_stage)
+            else:
+                given = {name: value for name, value in given.items() if name not in npu.SHORT_NAMES}
+                given |= {"NPU_USE_NPUW": "YES"} if stand_in else {}
+        return Placement(device, _plain(default_properties(role, device, precision, traits.family) | given))
+
+    def tiler(self, encoder: Placement) -> Placement:
+        """Always exact, since it computes pixel positions, or a spectrum, in floating point."""
+        if encoder.is_npu:
+            encoder = self.place(TILER, [Override("CPU")])
+        properties = {name: value for name, value in encoder.properties.items() if name != SCALE_FACTOR}
+        return Placement(encoder.device, properties | _EXACT)
+
+    def _given(self, device: str, own: Mapping[str, Any], threads: int | None) -> dict[str, Any]:
+        options, given = self.options, {}
+        if threads and device == "CPU":
+            given["INFERENCE_NUM_THREADS"] = threads
+        ours = {"CACHE_DIR": options.cache_dir, "PERF_COUNT": options.profile or None}
+        specific = {**self.by_device.get(_kind(device), {}), **self.by_device.get(device, {}), **own}
+        _check_names(specific, [device], self.machine)
+        shared = {name: value for name, value in self.shared.items() if self.machine.takes(device, name)}
+        return given | {name: value for name, value in ours.items() if value is not None} | shared | specific
+
+
+def _plain(properties: Mapping[str, Any]) -> dict[str, Any]:
+    plain = {str(name): os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in properties.items()}
+    if not isinstance(folder := plain.pop("CACHE_DIR", "") or "", str):
+        raise InputError(f'CACHE_DIR is {folder!r}; give a folder, or "" for no cache.')
+    return plain | ({"CACHE_DIR": os.path.expanduser(folder)} if folder else {})

@@ -1,0 +1,1 @@
+"""Running a decoder: KV cache backends, continuous batching, prefix caching and speculative decoding."""

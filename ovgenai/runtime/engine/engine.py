@@ -1,0 +1,163 @@
+"""The one engine: it feeds sequences to a backend, a step at a time."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ovgenai.runtime.device.pool import check_finite
+from ovgenai.runtime.engine.backend import Backend, Slot, Span
+from ovgenai.runtime.engine.prefix_cache import PrefixIndex
+from ovgenai.runtime.engine.prompt import Prompt
+from ovgenai.runtime.engine.speculative import Lookup
+
+
+@dataclass(eq=False)
+class Sequence:
+    """The tokens of one answer in the making, and their cache."""
+
+    prompt: Prompt
+    adapters: Mapping[str, np.ndarray]
+    """Further graph inputs: those that select this request's adapters, or an encoder's output."""
+    slot: Slot = None
+    fed: int = 0
+    """How many of its tokens the slot holds."""
+    tokens: list[int] = field(default_factory=list)
+    """Those generated so far."""
+    logits: np.ndarray | None = None
+    """For the next token, once the slot holds all the others."""
+    reusable: bool = True
+    """False while a step is under way, so that a cache which an exception interrupted is never kept."""
+    forked: bool = False
+    lookup: Lookup | None = None
+    """Where set, guessed tokens are fed along with each chosen one."""
+    limit: int = 0
+    """The length that it cannot pass, so that nothing is guessed beyond it."""
+    ahead: list[tuple[int, np.ndarray]] = field(default_factory=list)
+    """Guesses that the slot holds after its `fed` tokens, each with the logits that follow it."""
+
+    def __len__(self) -> int:
+        return len(self.prompt) + len(self.tokens)
+
+    def keys(self, start: int, stop: int) -> np.ndarray:
+        known = len(self.prompt)
+        generated = self.tokens[max(start - known, 0) : max(stop - known, 0)]
+        return np.concatenate([self.prompt.keys[start:stop], np.array(generated, np.int64)])
+
+    def positions(self, start: int, stop: int) -> np.ndarray:
+        prompt = self.prompt
+        generated = np.arange(max(start, len(prompt)), stop) - len(prompt) + prompt.next_position
+        return np.hstack([prompt.positions[:, start:stop], np.tile(generated, (len(prompt.positions), 1))])
+
+
+@dataclass(frozen=True)
+class Engine:
+    backend: Backend
+    embed: Callable[[np.ndarray], np.ndarray] | None
+    """Turns ids into embeddings, for a decoder that takes those."""
+    prefixes: PrefixIndex
+    prefill_chunk: int
+    rope_switch: int | None = None
+    """LongRoPE: a call that reaches past this many tokens uses other frequencies, and so must all before it."""
+
+    def open(self, prompt: Prompt, adapters: Mapping[str, np.ndarray]) -> Sequence:
+        """A sequence whose `fed` tokens, if any, an earlier request already computed."""
+        sequence = Sequence(prompt, adapters)
+        context, wanted = self._context(sequence, len(prompt)), prompt.keys[:-1]
+        if self.backend.shares_prefixes:
+            with self.prefixes.lock:
+                match = self.prefixes.find(context, wanted)
+                match = match and (self.backend.fork(match[0]), match[1])
+        else:
+            match = self.prefixes.take(context, wanted)
+        if match:
+            self.backend.truncate(*match)
+        sequence.slot, sequence.fed = match or (self.backend.create(adapters), 0)
+        return sequence
+
+    def open_batch(self, prompt: Prompt, inputs: Mapping[str, np.ndarray], count: int) -> list[Sequence]:
+        """Sequences that must be stepped together, each on its own row of `inputs`."""
+        first = self.backend.create(inputs)
+        slots = [first, *(self.backend.fork(first, row) for row in range(1, count))]
+        return [Sequence(prompt, inputs, slot, forked=True) for slot in slots]
+
+    def step(self, sequences: list[Sequence]) -> None:
+        """Feed each sequence its next tokens: a chunk of its prompt, or the token that was just chosen.
+
+        A token that was guessed rightly has been fed already. Choosing tokens thus knows nothing of guesses.
+        """
+        if not (sequences := [each for each in sequences if each.fed < len(each) and not self._was_guessed(each)]):
+            return
+        guesses = [self._guess(sequence) for sequence in sequences]
+        spans = [self._next_span(sequence, guess) for sequence, guess in zip(sequences, guesses, strict=True)]
+        for sequence, guess, span, logits in zip(sequences, guesses, spans, self.backend.extend(spans), strict=True):
+            check_finite(logits, "decoder")
+            sequence.fed += len(span.inputs) - len(guess)
+            sequence.logits = logits[0] if sequence.fed == len(sequence) else None
+            sequence.ahead, sequence.reusable = list(zip(guess, logits[1:], strict=True)), True
+            if self.backend.shares_prefixes and sequence.fed == len(sequence.prompt):
+                self._keep(sequence, self.backend.fork(sequence.slot))  # others need not wait for its answer to end
+
+    def rewind(self, sequence: Sequence, tokens: list[int]) -> None:
+        """Put `tokens` in place of those generated. The cache keeps what both have in common."""
+        if (old := sequence.tokens) != tokens:
+            shared = next((at for at, token in enumerate(old) if tokens[at : at + 1] != [token]), len(old))
+            sequence.tokens, sequence.logits = tokens, None
+            if (kept := len(sequence.prompt) + min(shared, len(tokens) - 1)) < sequence.fed:
+                crosses = self.rope_switch is not None and kept <= self.rope_switch < sequence.fed
+                sequence.fed = kept if self.backend.can_append and not crosses else 0
+                self.backend.truncate(sequence.slot, sequence.fed)
+
+    def fork(self, sequence: Sequence) -> Sequence:
+        sequence.forked = True
+        return replace(sequence, slot=self.backend.fork(sequence.slot), tokens=list(sequence.tokens))
+
+    def release(self, sequence: Sequence) -> None:
+        """Keep the sequence's cache for later requests if it is sound, or else free it."""
+        slot, sequence.slot = sequence.slot, None
+        if slot is None:
+            return
+        is_sound = sequence.reusable and (self.backend.shares_prefixes or not sequence.forked)
+        if is_sound and self.backend.can_append and self.prefixes.capacity:
+            self._keep(sequence, slot)
+        else:
+            self.backend.release(slot)
+
+    def _keep(self, sequence: Sequence, slot: Slot) -> None:
+        for freed in self.prefixes.put(self._context(sequence, sequence.fed), sequence.keys(0, sequence.fed), slot):
+            self.backend.release(freed)
+
+    def _was_guessed(self, sequence: Sequence) -> bool:
+        if sequence.ahead and sequence.ahead[0][0] == sequence.tokens[-1]:
+            sequence.logits = sequence.ahead.pop(0)[1]
+            sequence.fed += 1
+            return True
+        if sequence.ahead:
+            sequence.reusable, sequence.ahead = False, []
+            self.backend.truncate(sequence.slot, sequence.fed)
+        return False
+
+    def _guess(self, sequence: Sequence) -> list[int]:
+        if not (sequence.lookup and sequence.tokens and self.backend.can_guess and self.rope_switch is None):
+            return []
+        return sequence.lookup.guess(sequence.keys(0, len(sequence)), room=sequence.limit - len(sequence) - 1)
+
+    def _context(self, sequence: Sequence, length: int) -> Hashable:
+        is_long = self.rope_switch is not None and length > self.rope_switch
+        return is_long, *((name, values.tobytes()) for name, values in sequence.adapters.items())
+
+    def _next_span(self, sequence: Sequence, guess: list[int]) -> Span:
+        sequence.reusable = False
+        least = 0
+        if self.rope_switch is not None and sequence.fed <= self.rope_switch < len(sequence):
+            self.backend.truncate(sequence.slot, 0)
+            sequence.fed, least = 0, self.rope_switch + 1
+        start, stop = sequence.fed, len(sequence)
+        if self.backend.can_append:
+            chunk = min(self.prefill_chunk, self.backend.span_limit or stop)
+            stop = sequence.prompt.next_break(min(stop, max(start + chunk, least)))
+        inputs = np.append(np.maximum(sequence.keys(start, stop), 0), np.array(guess, np.int64))
+        if self.embed:
+            inputs = self.embed(inputs)
+            sequence.prompt.merge(inputs, start)
+        return Span(sequence.slot, inputs, sequence.positions(start, stop + len(guess)), 1 + len(guess))

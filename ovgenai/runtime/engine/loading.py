@@ -1,0 +1,88 @@
+"""Loads a decoder onto the backend that suits it."""
+
+import logging
+import warnings
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import openvino as ov
+
+from ovgenai.graphs.columns import Columns
+from ovgenai.graphs.logit_rows import select_logit_rows
+from ovgenai.graphs.lora import ADAPTER_ALPHAS
+from ovgenai.graphs.paging import page
+from ovgenai.package.manifest import DECODER, TEXT_DECODER, Package
+from ovgenai.runtime.device.compiler import Compiler
+from ovgenai.runtime.device.options import LoadOptions
+from ovgenai.runtime.device.placement import Placement, stage_roles
+from ovgenai.runtime.device.pool import RequestPool
+from ovgenai.runtime.engine.backend import Backend
+from ovgenai.runtime.engine.paged import PagedBackend
+from ovgenai.runtime.engine.prefix_cache import PrefixIndex
+from ovgenai.runtime.engine.stages import prepare_stages
+from ovgenai.runtime.engine.stateful import StatefulBackend
+from ovgenai.runtime.engine.static_decode import LARGEST_DECODER, LoneStep
+
+_log = logging.getLogger(__name__)
+
+
+def can_page(
+    package: Package, placements: Sequence[Placement], options: LoadOptions, columns: Columns, *, is_adapted: bool
+) -> bool:
+    """Paged attention discards the mask and joins all callers' tokens in one batch, so little may depend on either."""
+    if (asked := options.properties.get("ATTENTION_BACKEND")) == "SDPA":
+        return False
+    obstacles = {
+        "a split decoder": len(placements) > 1,
+        **{f"the device {placement.device}": placement.device != "CPU" for placement in placements},
+        "a graph from optimum-intel": package.manifest.values.get("frontend") != "native",
+        "LongRoPE": package.decoder.rope_switch is not None,
+        "a window shorter than a picture": any(size and size < columns.longest_run for size in package.decoder.windows),
+        "run-time adapters": is_adapted or options.adapters,
+        "extra_outputs": options.extra_outputs,
+        "dump": options.dump,
+    }
+    if found := " or ".join(name for name, applies in obstacles.items() if applies):
+        reason = f"Paged attention does not work with {found}, so the cache is stateful and callers take turns."
+        if asked:
+            warnings.warn(f'ATTENTION_BACKEND="PA" is overruled. {reason}', stacklevel=1)
+        else:
+            _log.info(reason)
+    return not found
+
+
+def load_decoder(
+    package: Package,
+    graphs: Sequence[ov.Model],
+    compiler: Compiler,
+    options: LoadOptions,
+    prefixes: PrefixIndex,
+    columns: Columns,
+) -> tuple[Backend, list[RequestPool]]:
+    """The backend, and the pool of each stage."""
+    roles, facts = stage_roles(len(graphs)), package.decoder
+    placements = [compiler.placements[role] for role in roles]
+    axes = _position_axes(graphs[0])
+    is_adapted = any(ADAPTER_ALPHAS in port.get_names() for port in graphs[0].inputs)
+    if can_page(package, placements, options, columns, is_adapted=is_adapted):
+        [graph], [role] = graphs, roles
+
+        def compiled(graph: ov.Model) -> RequestPool:
+            return RequestPool(compiler.compile(graph, role), role)
+
+        page(graph, facts.windows, columns)
+        select_logit_rows(graph, axis=0)
+        size = sum(package.size_of(name) for name in package.components if name in (DECODER, TEXT_DECODER))
+        is_small = size <= LARGEST_DECODER and not options.profile
+        pool, lone_step = compiled(graph), LoneStep(graph, compiled) if is_small else None
+        return PagedBackend(pool, axes, options.kv_cache, facts.context_length, prefixes, lone_step), [pool]
+    extra = prepare_stages(graphs, placements, options.extra_outputs)
+    with ThreadPoolExecutor() as threads:
+        stages = [RequestPool(stage, stage.role) for stage in threads.map(compiler.compile, graphs, roles)]
+    uses_npu = any(placement.is_npu for placement in placements)
+    return StatefulBackend(stages, axes, extra, skips_masked=facts.skips_masked, uses_npu=uses_npu), stages
+
+
+def _position_axes(graph: ov.Model) -> int:
+    shapes = [port.get_partial_shape() for port in graph.inputs if "position_ids" in port.get_names()]
+    return next((shape[0].get_length() for shape in shapes if len(shape) == 3), 1)

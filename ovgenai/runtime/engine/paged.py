@@ -1,0 +1,151 @@
+"""The backend with paged attention: all callers share one infer request, one cache and each step."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import openvino as ov
+
+from ovgenai.errors import InferenceError
+from ovgenai.graphs.logit_rows import LOGIT_ROWS
+from ovgenai.runtime.device.pool import RequestPool
+from ovgenai.runtime.engine.backend import Span
+from ovgenai.runtime.engine.block_pool import BLOCK_TOKENS, BlockPool
+from ovgenai.runtime.engine.prefix_cache import PrefixIndex
+from ovgenai.runtime.engine.scheduler import Batcher, Job
+from ovgenai.runtime.engine.static_decode import LoneStep
+
+_SHARED_CHUNK = 128
+"""Prompt tokens in a step while others are generating, who wait that long for their next token."""
+
+
+@dataclass(eq=False)
+class _Slot:
+    blocks: list[int] = field(default_factory=list)
+    length: int = 0
+    is_released: bool = False
+    is_finite: bool = True
+    """False until its last step has given finite logits."""
+
+
+class PagedBackend:
+    can_append = can_batch = shares_prefixes = True
+
+    def __init__(
+        self,
+        pool: RequestPool,
+        position_axes: int,
+        cache_bytes: int,
+        context: int,
+        prefixes: PrefixIndex,
+        lone_step: LoneStep | None = None,
+    ) -> None:
+        """When blocks run out, the slots in `prefixes` are given up first."""
+        self._pool, self._request, self._prefixes = pool, pool.create(), prefixes
+        self.position_axes, self._lone_step = position_axes, lone_step
+        self._tokens_input = "input_ids" if "input_ids" in pool.inputs else "inputs_embeds"
+        self.blocks = BlockPool(self._request, cache_bytes, context)
+        self._lock = prefixes.lock
+        self._batcher = Batcher(2 * _SHARED_CHUNK)
+
+    @property
+    def can_guess(self) -> bool:
+        """A shared step is bound by arithmetic, so wrong guesses would cost everyone."""
+        return not self._batcher.is_shared
+
+    @property
+    def span_limit(self) -> int | None:
+        return _SHARED_CHUNK if self._batcher.is_shared else None
+
+    def create(self, adapters: Mapping[str, np.ndarray]) -> _Slot:
+        return _Slot()
+
+    def extend(self, spans: Sequence[Span]) -> list[np.ndarray]:
+        for span in spans:
+            span.slot.is_finite = False
+        outcome = self._batcher.submit(spans, self._run)
+        for span, logits in zip(spans, outcome, strict=True):
+            span.slot.length += len(span.inputs)
+            span.slot.is_finite = bool(np.isfinite(logits).all())
+        return outcome
+
+    def truncate(self, slot: _Slot, length: int) -> None:
+        with self._lock:
+            kept = -(-length // BLOCK_TOKENS)
+            dropped, slot.blocks, slot.length = slot.blocks[kept:], slot.blocks[:kept], length
+            self.blocks.drop(dropped)
+
+    def fork(self, slot: _Slot, row: int | None = None) -> _Slot:
+        with self._lock:
+            self.blocks.share(slot.blocks)
+            return _Slot(list(slot.blocks), slot.length)
+
+    def release(self, slot: _Slot) -> None:
+        with self._lock:
+            slot.is_released = True  # an interrupted caller may have left it in a batch that is being formed
+            if not slot.is_finite:
+                self.blocks.taint(slot.blocks)
+            self.truncate(slot, 0)
+
+    def extra_outputs(self, slot: _Slot) -> dict[str, np.ndarray]:
+        return {}
+
+    def _run(self, jobs: list[Job]) -> None:
+        """It leaves the slots' lengths to their own callers, so a job can be run again wherever this was cut short."""
+        with self._lock:
+            jobs = [job for job in jobs if self._reserve(job)]
+            if not (spans := [span for job in jobs for span in job.spans]):
+                return
+            inputs, (pool, request) = self._inputs(spans), self._runner(spans)
+        logits = pool.infer(request, inputs)[:, 0].copy()
+        rows = iter(np.split(logits, np.cumsum([span.logit_rows for span in spans])))
+        for job in jobs:
+            job.outcome = [next(rows) for _ in job.spans]
+
+    def _runner(self, spans: list[Span]) -> tuple[RequestPool, ov.InferRequest]:
+        if self._lone_step and len(spans) == len(spans[0].inputs) == 1 and (runner := self._lone_step.runner()):
+            self.blocks.attach(runner[1])
+            return runner
+        return self._pool, self._request
+
+    def _reserve(self, job: Job) -> bool:
+        """Give each slot blocks of its own to write to. A job that cannot have them fails alone."""
+        try:
+            for slot, count in ((span.slot, len(span.inputs)) for span in job.spans):
+                if slot.is_released:
+                    raise InferenceError("The request was interrupted.")
+                last = slot.length // BLOCK_TOKENS
+                if slot.length % BLOCK_TOKENS and self.blocks.is_shared(shared := slot.blocks[last]):
+                    self.blocks.copy(shared, own := self._take())
+                    slot.blocks[last] = own
+                    self.blocks.drop([shared])
+                while len(slot.blocks) * BLOCK_TOKENS < slot.length + count:
+                    slot.blocks.append(self._take())
+        except InferenceError as error:
+            job.outcome = error
+        return job.outcome is None
+
+    def _take(self) -> int:
+        while self.blocks.is_full and (slot := self._prefixes.evict()):
+            self.release(slot)
+        return self.blocks.take()
+
+    def _inputs(self, spans: list[Span]) -> dict[str, np.ndarray]:
+        past, new = [span.slot.length for span in spans], [len(span.inputs) for span in spans]
+        ends = np.cumsum([0, *new], dtype=np.int32)
+        positions = np.hstack([span.positions for span in spans])
+        return {
+            self._tokens_input: np.concatenate([span.inputs for span in spans]),
+            "position_ids": positions if self.position_axes > 1 else positions[0],
+            "past_lens": np.array(past, np.int32),
+            "subsequence_begins": ends,
+            "block_indices": np.array([block for span in spans for block in span.slot.blocks], np.int32),
+            "block_indices_begins": np.cumsum([0, *(len(span.slot.blocks) for span in spans)], dtype=np.int32),
+            "max_context_len": np.array(max(map(sum, zip(past, new, strict=True))), np.int32),
+            LOGIT_ROWS: np.concatenate(
+                [
+                    np.arange(end - span.logit_rows, end, dtype=np.int64)
+                    for span, end in zip(spans, ends[1:], strict=True)
+                ]
+            ),
+        }

@@ -1,0 +1,26 @@
+"""Loads the decoder of an encoder-decoder model."""
+
+import openvino as ov
+
+from ovgenai.errors import InputError
+from ovgenai.runtime.device.compiler import Compiler
+from ovgenai.runtime.device.options import LoadOptions
+from ovgenai.runtime.device.placement import DECODER
+from ovgenai.runtime.device.pool import RequestPool
+from ovgenai.runtime.engine.engine import Engine
+from ovgenai.runtime.engine.prefix_cache import PrefixIndex
+from ovgenai.runtime.engine.stages import prepare_stages
+from ovgenai.runtime.engine.stateful import StatefulBackend
+
+
+def cross_engine(decoder: ov.Model, compiler: Compiler, options: LoadOptions) -> Engine:
+    """The encoder's output goes in as a sequence's further inputs. No cache outlives its sequence."""
+    if (placement := compiler.placements[DECODER]).is_npu:
+        raise InputError(
+            "The NPU does not run a decoder with cross-attention. Load the model on the CPU or a GPU; "
+            'the overlay {"encoder": "NPU"} then moves an encoder of fixed size there.'
+        )
+    prepare_stages([decoder], [placement], ())
+    pool = RequestPool(compiler.compile(decoder, DECODER), DECODER)
+    backend = StatefulBackend([pool])
+    return Engine(backend, None, PrefixIndex(0), options.prefill_chunk)

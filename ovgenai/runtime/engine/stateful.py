@@ -1,0 +1,122 @@
+"""The backend that keeps each sequence's cache in the state of an infer request."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from types import MappingProxyType
+
+import numpy as np
+import openvino as ov
+
+from ovgenai.errors import InputError
+from ovgenai.graphs.logit_rows import LOGIT_ROWS
+from ovgenai.runtime.device.pool import RequestPool
+from ovgenai.runtime.engine.backend import Span
+
+
+@dataclass(eq=False)
+class _Lane:
+    """An infer request for each stage, with the forks of one sequence as the rows of their batch."""
+
+    requests: list[ov.InferRequest]
+    adapters: Mapping[str, np.ndarray]
+    seen: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    """The attention mask over its cache: 0 where a token was dropped."""
+    slots: int = 1
+
+
+@dataclass(eq=False)
+class _Slot:
+    lane: _Lane
+    row: int = 0
+    extra: tuple[dict[str, np.ndarray], ...] = ()
+    """The extra outputs of each call."""
+
+
+class StatefulBackend:
+    can_batch = False
+    shares_prefixes = False
+    span_limit = None
+
+    def __init__(
+        self,
+        stages: Sequence[RequestPool],
+        position_axes: int = 1,
+        extra: Mapping[str, int] = MappingProxyType({}),
+        *,
+        skips_masked: bool = False,
+        uses_npu: bool = False,
+    ) -> None:
+        """`extra` has the stage that gives each extra output."""
+        self._stages, self._extra, self._skips_masked, self._uses_npu = stages, extra, skips_masked, uses_npu
+        self.can_append = not uses_npu
+        self.can_guess = self.can_append and skips_masked and not extra
+        self._tokens_input = "input_ids" if "input_ids" in stages[0].inputs else "inputs_embeds"
+        self.position_axes = position_axes
+
+    def create(self, adapters: Mapping[str, np.ndarray]) -> _Slot:
+        return _Slot(_Lane([stage.acquire() for stage in self._stages], adapters))
+
+    def extend(self, spans: Sequence[Span]) -> list[np.ndarray]:
+        logits: dict[_Slot, np.ndarray] = {}
+        for lane in dict.fromkeys(span.slot.lane for span in spans):
+            batch = [span for span in spans if span.slot.lane is lane]
+            logits.update(zip((span.slot for span in batch), self._extend_lane(lane, batch), strict=True))
+        return [logits[span.slot] for span in spans]
+
+    def _extend_lane(self, lane: _Lane, batch: list[Span]) -> np.ndarray:
+        tokens, positions = np.stack([span.inputs for span in batch]), np.stack([span.positions for span in batch], 1)
+        count, wanted = tokens.shape[1], batch[0].logit_rows
+        if self._uses_npu and count == 1 and not len(lane.seen):
+            # The NPU takes a lone token for the next of whatever a request ran before, even after a reset.
+            lane.requests = [stage.create() for stage in self._stages]
+        lane.seen = np.append(lane.seen, np.ones(count, np.int64))
+        inputs = {
+            self._tokens_input: tokens,
+            "attention_mask": np.tile(lane.seen, (len(batch), 1)),
+            "position_ids": positions if self.position_axes > 1 else positions[0],
+            "beam_idx": np.array([span.slot.row for span in batch], np.int32),
+            LOGIT_ROWS: np.arange(count - wanted, count, dtype=np.int64),
+            **lane.adapters,
+        }
+        for stage, request in zip(self._stages, lane.requests, strict=True):
+            inputs["inputs_embeds"] = output = stage.infer(request, inputs)[:, -count:]  # the NPU pads on the left
+        extra = {name: lane.requests[stage].get_tensor(name).data for name, stage in self._extra.items()}
+        for row, span in enumerate(batch):
+            span.slot.row = row
+            if extra:
+                span.slot.extra += ({name: values[row, -count:].copy() for name, values in extra.items()},)
+        return output[:, output.shape[1] - wanted :]
+
+    def truncate(self, slot: _Slot, length: int) -> None:
+        """Dropped tokens are masked, which is free, until they outnumber the live ones. Then the cache is rewritten."""
+        lane = slot.lane
+        live = np.flatnonzero(lane.seen)
+        lane.seen[live[length:]] = 0
+        if slot.extra:
+            slot.extra = ({name: values[:length] for name, values in self.extra_outputs(slot).items()},)
+        if not length:
+            for request in lane.requests:
+                request.reset_state()
+            lane.seen, slot.row = lane.seen[:0], 0
+        elif len(lane.seen) > (2 * length if self._skips_masked else length):
+            for state in (state for request in lane.requests for state in request.query_state()):
+                state.state = ov.Tensor(state.state.data.take(live[:length], axis=2))
+            lane.seen = np.ones(length, np.int64)
+
+    def fork(self, slot: _Slot, row: int | None = None) -> _Slot:
+        if self._uses_npu:
+            raise InputError(
+                "The NPU decodes one sequence at a time. Set num_beams and num_return_sequences to 1, "
+                "or put the decoder on the CPU or a GPU."
+            )
+        slot.lane.slots += 1
+        return _Slot(slot.lane, slot.row if row is None else row, slot.extra)
+
+    def release(self, slot: _Slot) -> None:
+        slot.lane.slots -= 1
+        if not slot.lane.slots:
+            for stage, request in zip(self._stages, slot.lane.requests, strict=True):
+                stage.release(request)
+
+    def extra_outputs(self, slot: _Slot) -> dict[str, np.ndarray]:
+        return {name: np.concatenate([call[name] for call in slot.extra]) for name in self._extra if slot.extra}

@@ -1,0 +1,1 @@
+"""Pictures, video and audio in a request: the token budget, preprocessing, encoders and pruning."""

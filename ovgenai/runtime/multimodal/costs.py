@@ -1,0 +1,77 @@
+"""What media will cost, known before anything runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ovgenai.errors import InputError
+from ovgenai.families.processing.audio import RATE
+from ovgenai.families.registry import Sight
+from ovgenai.media.video import Video
+from ovgenai.runtime.multimodal.attachments import Attachment
+from ovgenai.runtime.multimodal.audio import PlannedSound, Sound, plan_sound
+from ovgenai.runtime.multimodal.budget import Planned, plan_media
+
+
+@dataclass(frozen=True)
+class MediaCost:
+    """Of one picture, page or video."""
+
+    name: str
+    size: str
+    resized: list[str]
+    """The sizes that it passes through."""
+    frames: int
+    tiles: int
+    """Encoder calls, unless the cache has some."""
+    encoded_tokens: int
+    """These count towards the budget."""
+    visual_tokens: int
+    """What is left after pruning."""
+    tile_boxes: list[tuple[float, ...]] = field(default_factory=list, kw_only=True, repr=False)
+    """The left, top, right and bottom of each tile of a picture or frame, as shares of its sides."""
+    detail: str = field(default="", kw_only=True)
+    """What `auto` chose, or else the detail that was asked for."""
+    reason: str = field(default="", kw_only=True)
+
+
+@dataclass(frozen=True)
+class AudioCost(MediaCost):
+    """Of one recording, which has no frames and no visual tokens."""
+
+    seconds: float
+    audio_tokens: int
+
+
+def media_costs(
+    sight: Sight | None, attachments: Sequence[Attachment], limit: int | None, room: int | None = None
+) -> list[MediaCost]:
+    """Recordings come last."""
+    sounds = [sound for item in attachments for sound in item.visuals if isinstance(sound, Sound)]
+    heard = [_audio_cost(plan_sound(sight, sound)) for sound in sounds]
+    if sight is None:
+        raise InputError("This is a text model, so it takes no pictures. Use a vision-language model.")
+    seen = [
+        MediaCost(
+            name=item.visual.name,
+            size=str(item.visual.size),
+            resized=list(dict.fromkeys(map(str, item.plan.sizes))),
+            frames=frame_count(sight, item),
+            tiles=len(item.plan.tiles) * len(item.shots),
+            encoded_tokens=item.tokens,
+            visual_tokens=item.kept_tokens,
+            tile_boxes=[tuple(map(float, tile.box)) for tile in item.plan.tiles],
+            detail=item.detail,
+            reason=item.reason,
+        )
+        for item in plan_media(sight, attachments, limit, room)
+    ]
+    return [*seen, *heard]
+
+
+def frame_count(sight: Sight, item: Planned) -> int:
+    return min(len(item.visual), len(item.shots) * sight.video.depth) if isinstance(item.visual, Video) else 1
+
+
+def _audio_cost(item: PlannedSound) -> AudioCost:
+    seconds = len(item.sound.samples) / RATE
+    return AudioCost(item.sound.name, f"{seconds:.1f} s", [], 0, len(item.stretches), 0, 0, seconds, item.kept_tokens)

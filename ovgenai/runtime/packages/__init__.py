@@ -1,0 +1,1 @@
+"""Other forms of a package, and reports on one."""

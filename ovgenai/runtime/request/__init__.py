@@ -1,0 +1,1 @@
+"""What a request takes and returns: its config, adapters, results and metrics."""

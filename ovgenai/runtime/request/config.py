@@ -1,0 +1,241 @@
+"""The options of one request. Names and defaults are openvino.genai's."""
+
+import copy
+import os
+import threading
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from enum import Enum
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ovgenai.errors import InputError, check_count, unknown_option
+from ovgenai.media.framing import Framing
+from ovgenai.package.manifest import GENERATION, SPEECH, TRANSCRIPTION, TRANSLATION
+from ovgenai.runtime.decoding.choices import check_choices
+from ovgenai.runtime.decoding.grammar import StructuredOutputConfig
+from ovgenai.runtime.request.adapters import AdapterConfig
+from ovgenai.runtime.request.config_fields import (
+    FLAG,
+    SET,
+    count,
+    default_of,
+    field_specs,
+    instance,
+    number,
+    one_of,
+    option,
+)
+from ovgenai.runtime.request.media_options import Viewing
+from ovgenai.settings import Settings
+
+UNLIMITED = 2**64 - 1
+MAX_SEQUENCES = 256
+ANSWER_FORMS = ("structured_output_config", "schema", "choices")
+DEFAULT_NEW_TOKENS = 1024
+"""For commands and batch jobs."""
+
+_FROM_CHECKPOINT = (
+    *("max_new_tokens", "min_new_tokens", "do_sample", "temperature", "top_p", "top_k", "min_p"),
+    *("repetition_penalty", "no_repeat_ngram_size", "num_beams", "length_penalty"),
+)
+_NOT_IMPLEMENTED = {
+    "assistant_confidence_threshold": 0,
+    "branching_factor": 1,
+    "tree_depth": 0,
+    "parsers": [],
+    "return_omni_outputs": False,
+}
+"""openvino.genai's other fields. Each may be set only to the value that turns it off."""
+_TASK_NAMES = {TRANSCRIPTION: "Whisper", TRANSLATION: "Translation", SPEECH: "Speech"}
+_CHAT, _WRITING, _OTHERS = {GENERATION}, {GENERATION, TRANSCRIPTION, TRANSLATION}, set(_TASK_NAMES)
+
+
+class StopCriteria(Enum):
+    """When beam search ends: with enough finished beams, when better ones are unlikely, or when they are impossible."""
+
+    EARLY = 0
+    HEURISTIC = 1
+    NEVER = 2
+
+
+def _token_ids(name: str, value: Any) -> None:
+    SET(name, value)
+    for token in value:
+        check_count("A stop token id", token, least=0)
+
+
+def _strings(name: str, value: Any) -> None:
+    SET(name, value)
+    if not all(isinstance(text, str) and text for text in value):
+        raise InputError(f"{name} is {value!r}; use strings that are not empty.")
+
+
+@dataclass(init=False)
+class GenerationConfig(Viewing):
+    """Built from keywords, or from the path of a generation_config.json."""
+
+    _task = GENERATION
+
+    max_new_tokens: int = option(UNLIMITED, count())
+    max_length: int = option(UNLIMITED, count(), _WRITING)
+    min_new_tokens: int = option(0, count(0))
+    ignore_eos: bool = option(False, FLAG)
+    eos_token_id: int = option(-1, count(-1))
+    stop_token_ids: set[int] = option(set, _token_ids)
+    stop_strings: set[str] = option(set, _strings, refused_by=_OTHERS)
+    include_stop_str_in_output: bool = option(False, FLAG, _CHAT)
+
+    do_sample: bool = option(False, FLAG)
+    temperature: float = option(1.0, number(0))
+    top_p: float = option(1.0, number(0, 1, low_excluded=True))
+    top_k: int = option(UNLIMITED, count(0))
+    min_p: float = option(0.0, number(0, 1))
+    rng_seed: int = option(0, count(0))
+    num_return_sequences: int = option(1, count(1, MAX_SEQUENCES), refused_by=_OTHERS)
+
+    repetition_penalty: float = option(1.0, number(0, low_excluded=True))
+    presence_penalty: float = option(0.0, number(-2, 2))
+    frequency_penalty: float = option(0.0, number(-2, 2))
+    no_repeat_ngram_size: int = option(UNLIMITED, count(0))
+
+    num_beams: int = option(1, count(1, MAX_SEQUENCES))
+    num_beam_groups: int = option(1, count(), _WRITING)
+    diversity_penalty: float = option(0.0, number(0), _WRITING)
+    length_penalty: float = option(1.0, number(-20, 20), _WRITING)
+    stop_criteria: StopCriteria = option(StopCriteria.HEURISTIC, one_of(*StopCriteria), _WRITING)
+
+    num_assistant_tokens: int | None = option(None, count(0), _CHAT)
+    max_ngram_size: int = option(0, count(0), _CHAT)
+
+    apply_chat_template: bool = option(True, FLAG, _CHAT)
+    echo: bool = option(False, FLAG, _CHAT, refused_by={TRANSLATION})
+    logprobs: int = option(0, count(0, MAX_SEQUENCES), {GENERATION, TRANSLATION})
+    adapters: AdapterConfig | None = option(
+        None, instance(AdapterConfig, "an ovgenai.AdapterConfig"), refused_by=_OTHERS
+    )
+    structured_output_config: StructuredOutputConfig | None = option(
+        None, instance(StructuredOutputConfig, "an ovgenai.StructuredOutputConfig"), refused_by=_OTHERS
+    )
+    schema: Any = option(None, refused_by=_OTHERS)
+    """A dict, JSON text, a file's path or a pydantic model."""
+    choices: Sequence[str] | None = option(None, refused_by=_OTHERS)
+
+    def __init__(self, json_path: str | os.PathLike[str] | None = None, **options: Any) -> None:
+        for each in fields(self):
+            setattr(self, each.name, default_of(self, each.name))
+        if json_path is not None:
+            self._read(Settings.read(Path(json_path)))
+        self.update_generation_config(**options)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _NOT_IMPLEMENTED:
+            if value not in (None, _NOT_IMPLEMENTED[name]):
+                raise InputError(f"{name} is not implemented in ovgenai. Leave it out.")
+        elif name not in self.__dataclass_fields__:
+            raise unknown_option(name, self.__dataclass_fields__)
+        super().__setattr__(name, value)
+
+    def _read(self, settings: Settings) -> None:
+        for name in _FROM_CHECKPOINT:
+            if name in settings:
+                setattr(self, name, settings.get(name, type(getattr(self, name))))
+        if "eos_token_id" in settings:
+            ends = settings.values["eos_token_id"]
+            ends = ends if isinstance(ends, list) else [ends]
+            self.eos_token_id, self.stop_token_ids = (ends or [-1])[0], set(ends)
+
+    def update_generation_config(self, **options: Any) -> None:
+        for name, value in options.items():
+            setattr(self, name, value)
+
+    def set_eos_token_id(self, tokenizer_eos_token_id: int) -> None:
+        self.eos_token_id = tokenizer_eos_token_id
+        self.stop_token_ids = {*self.stop_token_ids, tokenizer_eos_token_id}
+
+    def is_beam_search(self) -> bool:
+        return self.num_beams > 1
+
+    def is_multinomial(self) -> bool:
+        return self.do_sample and self.temperature > 0
+
+    def is_greedy_decoding(self) -> bool:
+        return not self.is_beam_search() and not self.is_multinomial()
+
+    def has_one_sequence(self) -> bool:
+        return self.num_beams == self.num_return_sequences == 1
+
+    def validate(self) -> None:
+        for name, spec in field_specs(type(self)).items():
+            value = getattr(self, name)
+            if spec.check:
+                spec.check(name, value)
+            if self._task in spec.refused_by and value and value != default_of(self, name):
+                raise InputError(f"{_TASK_NAMES[self._task]} takes no {name}. Leave it out.")
+        Framing(self.rotate, self.crop)
+        self._check_form()
+        if self.is_beam_search():
+            if self.do_sample:
+                raise InputError("Beam search does not sample. Set do_sample=False, or num_beams=1.")
+            if self.num_return_sequences > self.num_beams or self.num_beams % self.num_beam_groups:
+                raise InputError("num_beams must be at least num_return_sequences, and a multiple of num_beam_groups.")
+        elif self.num_return_sequences > 1 and not self.is_multinomial():
+            raise InputError("Greedy decoding has one answer. For num_return_sequences, set do_sample or num_beams.")
+        if (self.num_beam_groups > 1) != (self.diversity_penalty != 0) or self.num_beam_groups > self.num_beams:
+            raise InputError("num_beam_groups and diversity_penalty go together, and need num_beams.")
+
+    def _check_form(self) -> None:
+        if len(forms := [name for name in ANSWER_FORMS if getattr(self, name) is not None]) > 1:
+            raise InputError(f"{forms[0]} and {forms[1]} each say what the answer is like. Give one of them.")
+        if self.structured_output_config:
+            self.structured_output_config.validate()
+        if self.choices is not None:
+            check_choices(self.choices)
+            if not self.has_one_sequence():
+                raise InputError("choices are scored, not searched for. Set num_beams and num_return_sequences to 1.")
+
+
+OPTION_NAMES = tuple(each.name for each in fields(GenerationConfig))
+
+
+def with_implied_sampling(options: dict[str, Any]) -> dict[str, Any]:
+    """For flags, request bodies and batch rows, where an option of sampling turns it on. Temperature 0 is greedy."""
+    is_asked = options.keys() & {"temperature", "top_p", "top_k", "min_p"} or options.get("num_return_sequences", 1) > 1
+    is_implied = is_asked and options.get("num_beams", 1) == 1
+    return {"do_sample": options.get("temperature") != 0} | options if is_implied else options
+
+
+def pop_cancel(options: dict[str, Any]) -> threading.Event | None:
+    if not isinstance(cancel := options.pop("cancel", None), threading.Event | None):
+        raise InputError(f"cancel is a {type(cancel).__name__}; use a threading.Event.")
+    return cancel
+
+
+Config = TypeVar("Config", bound=GenerationConfig)
+
+
+def resolve_config(defaults: Config, given: Config | None, options: dict[str, Any]) -> Config:
+    """A given config replaces the pipeline's, but for end tokens that it leaves unset. Keywords override both."""
+    if given is not None and not isinstance(given, kind := type(defaults)):
+        raise InputError(f"generation_config is a {type(given).__name__}; use an ovgenai.{kind.__name__}.")
+    config = copy.copy(given or defaults)
+    if config.eos_token_id == -1:
+        config.eos_token_id = defaults.eos_token_id
+    config.stop_token_ids = copy.copy(config.stop_token_ids or defaults.stop_token_ids)
+    config.stop_strings = copy.copy(config.stop_strings)
+    config.update_generation_config(**options)
+    config.validate()
+    if ignored := _ignored(config, defaults):
+        task, names = _TASK_NAMES[config._task], ", ".join(ignored)
+        warnings.warn(f"{task} ignores {names}. Leave {'them' if ignored[1:] else 'it'} out.", stacklevel=4)
+    return config
+
+
+def _ignored(config: GenerationConfig, defaults: GenerationConfig) -> list[str]:
+    """The options that the caller has set, and the config's task has no use for."""
+    unused = (name for name, spec in field_specs(type(config)).items() if spec.tasks and config._task not in spec.tasks)
+    values = ((name, getattr(config, name), default_of(config, name), getattr(defaults, name)) for name in unused)
+    return [name for name, value, *unset in values if not any(np.array_equal(value, each) for each in unset)]

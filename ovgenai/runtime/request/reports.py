@@ -1,0 +1,38 @@
+"""A result as the JSON that `run --json`, `batch` and the server give."""
+
+from dataclasses import asdict
+from typing import Any
+
+from ovgenai.runtime.request.results import DecodedResults
+
+
+def as_json(result: DecodedResults) -> dict[str, Any]:
+    metrics = result.perf_metrics
+    timing = {
+        "load_ms": metrics.get_load_time(),
+        "ttft_ms": metrics.get_ttft().mean,
+        "tpot_ms": metrics.get_tpot().mean,
+    }
+    report: dict[str, Any] = {
+        "text": result.texts[0],
+        "token_ids": result.token_ids[0],
+        "finish_reason": result.finish_reasons[0].name.lower(),
+        "usage": asdict(result.usage),
+        "timing": {name: round(value, 2) for name, value in timing.items()},
+    }
+    if result.logprobs[0]:
+        report["logprobs"] = [round(token.logprob, 5) for token in result.logprobs[0]]
+    if result.parsed:
+        report["parsed"] = result.parsed[0]
+        report["confidence"] = {path: round(value, 4) for path, value in result.confidence[0].items()}
+    if result.probabilities:
+        report["probabilities"] = result.probabilities[0]
+    if metrics.cached_tiles:
+        report["tiles"] = {"total": metrics.tiles, "cached": metrics.cached_tiles}
+    if result.kept_regions:
+        report["kept_regions"] = [
+            {"name": regions.name, "time": time, "boxes": regions.token_boxes[kept].round(1).tolist()}
+            for regions in result.kept_regions
+            for time, kept in zip(regions.times, regions.kept, strict=True)
+        ]
+    return report

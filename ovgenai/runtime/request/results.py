@@ -1,0 +1,99 @@
+"""What a request returns."""
+
+from dataclasses import astuple, dataclass, field
+from enum import Enum
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from ovgenai.media import markup
+from ovgenai.runtime.request.metrics import PerfMetrics
+from ovgenai.runtime.request.regions import KeptRegions
+
+_BY_ANSWER = ("texts", "token_ids", "scores", "logprobs", "finish_reasons", "parsed", "confidence", "probabilities")
+
+
+class GenerationFinishReason(Enum):
+    NONE = 0
+    """The request was cancelled."""
+    STOP = 1
+    LENGTH = 2
+    TOOL_CALL = 3
+
+
+class TokenLogprob(NamedTuple):
+    """Of the model's own distribution, before penalties, temperature and grammar."""
+
+    token: int
+    logprob: float
+    top: dict[int, float]
+    """The likeliest tokens at this step, likeliest first."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    prompt_tokens: int = 0
+    visual_tokens: int = 0
+    cached_tokens: int = 0
+    """Prompt tokens that an earlier request had already computed."""
+    completion_tokens: int = 0
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*(ours + theirs for ours, theirs in zip(astuple(self), astuple(other), strict=True)))
+
+
+@dataclass
+class DecodedResults:
+    """Each list has one entry for each answer."""
+
+    texts: list[str]
+    token_ids: list[list[int]]
+    scores: list[float]
+    """The sum of the tokens' log-probabilities: under the length penalty for beams, and 0 for plain greedy decoding."""
+    logprobs: list[list[TokenLogprob]]
+    finish_reasons: list[GenerationFinishReason]
+    usage: Usage
+    perf_metrics: PerfMetrics
+    extra_outputs: dict[str, np.ndarray] = field(default_factory=dict)
+    kept_regions: list[KeptRegions] = field(default_factory=list)
+    """One for each picture and video of the prompt, if any was pruned."""
+    parsed: list[Any] = field(default_factory=list)
+    """With a `schema`, each answer's value; None if it was cancelled."""
+    confidence: list[dict[str, float]] = field(default_factory=list)
+    """With a `schema`: by a field's path, such as `items[0].price`, the lowest probability of its tokens."""
+    probabilities: list[dict[str, float]] = field(default_factory=list)
+    """With `choices`, that of each. They add up to 1."""
+
+    @property
+    def tokens(self) -> list[list[int]]:
+        """openvino.genai's name for `token_ids`."""
+        return self.token_ids
+
+    def __str__(self) -> str:
+        if len(self.texts) == 1:
+            return self.texts[0]
+        return "\n".join(f"{score:f}: {text}" for score, text in zip(self.scores, self.texts, strict=True))
+
+    def _repr_html_(self) -> str:
+        parts = [*(regions._repr_html_() for regions in self.kept_regions), *map(markup.text, self.texts)]
+        tables = {("Field", "Confidence"): self.confidence, ("Choice", "Probability"): self.probabilities}
+        for header, groups in tables.items():
+            parts += [markup.table(header, ((key, markup.share(each[key])) for key in each)) for each in groups]
+        metrics = self.perf_metrics
+        facts = [f"First token {metrics.get_ttft().mean / 1000:.2f} s"]
+        facts += [f"{speed:.1f} tokens/s"] if (speed := metrics.get_throughput().mean) else []
+        facts.append("{} prompt tokens ({} visual, {} cached)".format(*astuple(self.usage)))
+        facts += ["cut by the token limit"] * (GenerationFinishReason.LENGTH in self.finish_reasons)
+        return "".join([*parts, markup.note(" · ".join(facts))])
+
+
+def joined(results: list[DecodedResults]) -> DecodedResults:
+    """The results of several prompts as one. Extra outputs of later prompts are named `name:1` and so on."""
+    first, *others = results
+    for index, other in enumerate(others, 1):
+        for name in _BY_ANSWER:
+            getattr(first, name).extend(getattr(other, name))
+        first.usage += other.usage
+        first.perf_metrics += other.perf_metrics
+        first.extra_outputs |= {f"{name}:{index}": values for name, values in other.extra_outputs.items()}
+    return first

@@ -1,0 +1,1 @@
+"""Text generation with language and vision-language models."""

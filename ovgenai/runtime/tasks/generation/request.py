@@ -1,0 +1,191 @@
+"""One request, from its draft to its result."""
+
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ovgenai.errors import InputError
+from ovgenai.runtime.decoding.choices import Choices
+from ovgenai.runtime.decoding.completion import Answer
+from ovgenai.runtime.decoding.grammar import Grammar
+from ovgenai.runtime.decoding.loop import Decoding
+from ovgenai.runtime.decoding.sampling import log_softmax
+from ovgenai.runtime.decoding.schema.reading import Schema, field_confidence, parse_answer
+from ovgenai.runtime.engine.engine import Sequence
+from ovgenai.runtime.engine.speculative import LONGEST_MATCH, MOST_TOKENS, Lookup
+from ovgenai.runtime.request.config import UNLIMITED, GenerationConfig
+from ovgenai.runtime.request.metrics import PerfMetrics
+from ovgenai.runtime.request.regions import KeptRegions
+from ovgenai.runtime.request.results import DecodedResults, GenerationFinishReason, Usage
+from ovgenai.runtime.tasks.generation.model import LoadedModel
+from ovgenai.runtime.tasks.generation.prompt_encoding import PromptEncoder
+from ovgenai.runtime.tasks.generation.prompt_planning import Draft
+
+
+class Step(NamedTuple):
+    """What one pass of the loop added to the first answer."""
+
+    tokens: list[int]
+    text: str
+
+
+class _Cancelled(Exception):
+    pass
+
+
+@dataclass
+class Request:
+    """All the state of one request."""
+
+    model: LoadedModel
+    draft: Draft
+    config: GenerationConfig
+    metrics: PerfMetrics
+    cancel_event: threading.Event | None = None
+    schema: Schema | None = None
+    on_answer: Callable[[str], None] | None = None
+    """Gets the first answer's text, unless the request fails or is cancelled."""
+    cancelled: bool = False
+    stopped: bool = False
+    """Set to end the answer where it is, as if by a stop token."""
+    result: DecodedResults | None = None
+
+    def __post_init__(self) -> None:
+        if self.config.max_new_tokens == UNLIMITED and self.config.max_length <= len(self.draft):
+            raise InputError(
+                f"max_length is {self.config.max_length}, but the prompt has {len(self.draft)} tokens. Raise it."
+            )
+        self._adapters = self.model.adapters.select(self.config.adapters, self.draft.mode)
+        if self.model.has_extra_outputs and not self.config.has_one_sequence():
+            raise InputError("extra_outputs are for a single sequence. Set num_beams and num_return_sequences to 1.")
+        self._constraint, self._checker = None, None
+        if form := self.schema or self.config.structured_output_config:
+            with self.metrics.timing("grammar"):
+                grammar = form.grammar if isinstance(form, Schema) else Grammar.of(form)
+                self._constraint, self._checker = self.model.grammars.compile(grammar), grammar.checker
+        if self.schema:
+            self.config.logprobs = self.config.logprobs or 1
+        self._choices = Choices(self.config.choices, self.model.tokenizer.codec) if self.config.choices else None
+        if self._choices:
+            self._check_room(self._choices.longest)
+        self._probabilities: dict[str, float] = {}
+
+    def steps(self) -> Generator[Step, None, None]:
+        """Run to the end or until cancelled, and leave the outcome in `result`."""
+        model, encoder = self.model, self._encoder()
+        prompt, cached, extra_outputs = None, 0, {}
+        with Decoding(model.engine, self.config, model.tokenizer.codec, self.metrics) as decoding, suppress(_Cancelled):
+            prompt = encoder.encode(self.draft)
+            limit, first = self._token_limit(len(prompt)), model.engine.open(prompt, self._adapters)
+            cached, first.lookup, first.limit = first.fed, self._lookup(), len(prompt) + limit
+            answer = decoding.add(first, limit, self._constraint)
+            yield from self._choose(self._choices, answer) if self._choices else self._decode(decoding, answer)
+            extra_outputs = model.engine.backend.extra_outputs(first.slot) if model.has_extra_outputs else {}
+        answers = [answer for answers in decoding.answers() for answer in answers]
+        generated = sum(len(answer.sequence.tokens) for answer in answers)
+        usage = Usage(len(prompt), prompt.visual_tokens, cached, generated) if prompt else Usage()
+        self._conclude(answers, usage, extra_outputs, encoder.regions)
+        if self.on_answer and not self.cancelled:
+            self.on_answer(answers[0].text)
+
+    def forced(self, tokens: list[int]) -> Generator[np.ndarray, None, None]:
+        """In place of `steps`: the model's log-probabilities at each place of an answer that it is given."""
+        self._check_room(len(tokens))
+        sequence = self.model.engine.open(self._encoder().encode(self.draft), self._adapters)
+        try:
+            for length in range(len(tokens)):
+                yield self._logprobs_after(sequence, tokens[:length])
+        finally:
+            self.model.engine.release(sequence)
+
+    def _encoder(self) -> PromptEncoder:
+        return PromptEncoder(self.model, self._adapters, self.metrics, self._check_cancelled)
+
+    def _logprobs_after(self, sequence: Sequence, tokens: Iterable[int]) -> np.ndarray:
+        self.model.engine.rewind(sequence, list(tokens))
+        while sequence.logits is None:
+            self._check_cancelled()
+            with self.metrics.timing("decode" if sequence.tokens else "prefill"):
+                self.model.engine.step([sequence])
+        return log_softmax(sequence.logits)
+
+    def _choose(self, choices: Choices, answer: Answer) -> Iterator[Step]:
+        self._probabilities, tokens = choices.score(partial(self._logprobs_after, answer.sequence))
+        self.model.engine.rewind(answer.sequence, list(tokens))
+        answer.text = max(self._probabilities, key=self._probabilities.__getitem__)
+        answer.finish(GenerationFinishReason.STOP)
+        self.metrics.record("first_token", self.metrics.called)
+        yield from (Step([token], "") for token in tokens)
+        yield Step([], self.draft.echo + answer.text)
+
+    def _decode(self, decoding: Decoding, first: Answer) -> Iterator[Step]:
+        sent = 0
+        if self.draft.echo:
+            yield Step([], self.draft.echo)
+        while decoding.running:
+            self._check_cancelled()
+            if self.stopped:
+                first.finish(GenerationFinishReason.STOP)
+                return
+            if decoding.step():
+                text, sent = first.text[sent : first.settled], first.settled
+                yield Step(first.sequence.tokens[-1:], text)
+
+    def _check_room(self, count: int) -> None:
+        if len(self.draft) + count > (most := self.model.capacity):
+            raise InputError(
+                f"The prompt has {len(self.draft)} tokens and an answer {count}, but the model holds {most}."
+            )
+
+    def _check_cancelled(self) -> None:
+        if self.cancel_event and self.cancel_event.is_set():
+            self.cancelled = True
+        if self.cancelled:
+            raise _Cancelled
+
+    def _lookup(self) -> Lookup | None:
+        if not (self.model.prompt_lookup and self.config.has_one_sequence()) or self._choices:
+            return None
+        return Lookup(self.config.num_assistant_tokens or MOST_TOKENS, self.config.max_ngram_size or LONGEST_MATCH)
+
+    def _token_limit(self, prompt_length: int) -> int:
+        config = self.config
+        asked = config.max_new_tokens if config.max_new_tokens != UNLIMITED else config.max_length - prompt_length
+        return max(1, min(asked, self.model.capacity - prompt_length))
+
+    def _conclude(
+        self, answers: list[Answer], usage: Usage, extra_outputs: dict[str, np.ndarray], regions: list[KeptRegions]
+    ) -> None:
+        metrics = self.metrics
+        metrics.input_tokens, metrics.generated_tokens = usage.prompt_tokens, usage.completion_tokens
+        metrics.record("generate", metrics.called)
+        fields = [self._fields(answer) for answer in answers] or [(None, {})] if self.schema else []
+        for answer in answers:
+            if self._checker and answer.finish_reason is GenerationFinishReason.STOP and not self.stopped:
+                self._checker.check(answer.text)
+        self.result = DecodedResults(
+            texts=[self.draft.echo + answer.text for answer in answers] or [""],
+            token_ids=[answer.sequence.tokens for answer in answers] or [[]],
+            scores=[answer.score for answer in answers] or [0.0],
+            logprobs=[answer.logprobs for answer in answers] or [[]],
+            finish_reasons=[answer.finish_reason for answer in answers] or [GenerationFinishReason.NONE],
+            usage=usage,
+            perf_metrics=metrics,
+            extra_outputs=extra_outputs,
+            kept_regions=regions,
+            parsed=[value for value, _ in fields],
+            confidence=[confidence for _, confidence in fields],
+            probabilities=[self._probabilities] if self._choices else [],
+        )
+
+    def _fields(self, answer: Answer) -> tuple[Any, dict[str, float]]:
+        if self.cancelled or self.stopped:
+            return None, {}
+        is_cut = answer.finish_reason is GenerationFinishReason.LENGTH
+        value = parse_answer(answer.text, cut_at=len(answer.sequence.tokens) if is_cut else None)
+        return value, field_confidence(answer.text, answer.logprobs, self.model.tokenizer.codec)

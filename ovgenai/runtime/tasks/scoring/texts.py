@@ -1,0 +1,95 @@
+"""A BERT-style model, compiled: vectors of texts, or scores of pairs."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ovgenai.errors import InputError, check_count
+from ovgenai.families.scoring.pooling import Pooling
+from ovgenai.package.manifest import Package
+from ovgenai.runtime.device.options import LoadOptions
+from ovgenai.runtime.device.placement import ENCODER
+from ovgenai.runtime.tasks.scoring.encoder import Row
+from ovgenai.runtime.tasks.scoring.fallback import IDLE_SECONDS, GuardedEncoder
+from ovgenai.runtime.text.text_tokenizer import Codec
+from ovgenai.settings import Settings
+
+_TEXTS_AT_ONCE = 4096
+
+
+class TextModel:
+    def __init__(
+        self, package: Package, options: LoadOptions, max_length: int | None = None, idle_seconds: float = IDLE_SECONDS
+    ) -> None:
+        self.pooling, self._codec = Pooling.read(package.folder), Codec(package.folder / "tokenizer.json")
+        context, stated = (
+            package.decoder.context_length,
+            Settings.read(package.folder / "tokenizer_config.json", optional=True),
+        )
+        if max_length is not None:
+            check_count("max_length", max_length, least=8)
+            if max_length > context:
+                raise InputError(f"max_length is {max_length}, but the model has {context} positions. Lower it.")
+        limit = stated.values.get("model_max_length")
+        self._limit = max_length or min(
+            context, self.pooling.max_length or (limit if isinstance(limit, int) else context)
+        )
+        self.encoder = GuardedEncoder(package, options, ENCODER, idle_seconds)
+
+    def encode(
+        self,
+        texts: Any,
+        read: Callable[[np.ndarray], np.ndarray],
+        *,
+        query: str | None = None,
+        prompt: str = "",
+        most_rows: int | None = None,
+    ) -> list[np.ndarray]:
+        """Each text by itself, or as the second of a pair after `query`."""
+        if isinstance(texts, str | bytes) or not hasattr(texts, "__iter__"):
+            raise InputError(f"texts is a {type(texts).__name__}; give a list of strings.")
+        texts = [self._cleaned(text, f"texts[{index}]", prompt) for index, text in enumerate(texts)]
+        first = [] if query is None else self._codec.encode_plain([self._cleaned(query, "query", "")])
+        frame, results, cut = self._codec.frame(len(first) + 1), [], 0
+        room = self._limit - sum(part is None for part, _, _ in frame)
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            groups = [[*first, ids] for ids in self._codec.encode_plain(texts[start : start + _TEXTS_AT_ONCE])]
+            cut += sum(sum(map(len, group)) > room for group in groups)
+            rows = [_framed(frame, truncated(group, room), read) for group in groups]
+            results += self.encoder.run(lambda encoder, rows=rows: encoder.encode(rows, most_rows=most_rows))  # type: ignore[misc]
+        if cut:
+            warnings.warn(f"{cut} of {len(texts)} texts were cut to the model's {self._limit} tokens.", stacklevel=3)
+        return results
+
+    def count_tokens(self, texts: Sequence[str]) -> int:
+        """Those that `encode` runs for them."""
+        added = len(self._codec.frame(1)) - 1
+        return sum(min(len(ids) + added, self._limit) for ids in self._codec.encode_plain(texts))
+
+    def _cleaned(self, text: Any, name: str, prompt: str) -> str:
+        if not isinstance(text, str):
+            raise InputError(f"{name} is a {type(text).__name__}; use a string.")
+        text = (prompt + text).strip()
+        return text.lower() if self.pooling.lower_case else text
+
+
+def truncated(group: list[np.ndarray], room: int) -> list[np.ndarray]:
+    """One text or two. As in transformers, the longer gives way first."""
+    if len(group) == 1:
+        return [group[0][:room]]
+    shorter = int(len(group[0]) > len(group[1]))
+    kept = min(len(group[shorter]), room // 2)
+    return [ids[: kept if index == shorter else room - kept] for index, ids in enumerate(group)]
+
+
+def _framed(
+    frame: Sequence[tuple[int | None, int, int]], group: list[np.ndarray], read: Callable[[np.ndarray], np.ndarray]
+) -> Row:
+    parts = [np.array([token]) if part is None else group[part] for part, token, _ in frame]
+    return Row(np.concatenate(parts), read, np.repeat([kind for _, _, kind in frame], [len(ids) for ids in parts]))
+
+
+def smoke_run(package: Package) -> None:
+    TextModel(package, LoadOptions(precision="f32")).encode(["Hello"], lambda rows: rows[0])

@@ -1,0 +1,92 @@
+"""Decodes one window of a recording, and again at higher temperatures while its text looks wrong."""
+
+import copy
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ovgenai.runtime.decoding.loop import Decoding
+from ovgenai.runtime.decoding.sampling import log_softmax
+from ovgenai.runtime.request.config import UNLIMITED
+from ovgenai.runtime.request.metrics import PerfMetrics
+from ovgenai.runtime.request.results import GenerationFinishReason
+from ovgenai.runtime.tasks.transcription.config import WhisperGenerationConfig
+from ovgenai.runtime.tasks.transcription.logits_processor import SpeechRules
+from ovgenai.runtime.tasks.transcription.model import WhisperModel, prompt_of
+
+
+@dataclass(frozen=True)
+class Reading:
+    tokens: list[int]
+    """Without the end token."""
+    language: str
+    has_ended: bool
+    mean_logprob: float
+    is_repetitive: bool
+    no_speech: float
+    """The model's own probability that nothing was said."""
+
+
+@dataclass
+class WindowReader:
+    model: WhisperModel
+    config: WhisperGenerationConfig
+    metrics: PerfMetrics
+    is_timed: bool
+    is_cancelled: Callable[[], bool]
+
+    def read(self, heard: np.ndarray, opening: list[int], language: str | None) -> Reading | None:
+        """None where there is no speech. If no reading is sound, the likeliest that ended by itself."""
+        config, readings = self.config, []
+        for temperature in (None, *config.fallback_temperatures):
+            readings.append(reading := self._attempt(heard, opening, language, temperature))
+            language = reading.language
+            is_unlikely = config.logprob_threshold is not None and reading.mean_logprob < config.logprob_threshold
+            is_silent = config.no_speech_threshold is not None and reading.no_speech > config.no_speech_threshold
+            if self.is_cancelled() or (is_silent and (is_unlikely or config.logprob_threshold is None)):
+                return None
+            if not (is_unlikely or reading.is_repetitive):
+                return reading
+        return max(readings, key=lambda reading: (reading.has_ended, reading.mean_logprob))
+
+    def _attempt(
+        self, heard: np.ndarray, opening: list[int], language: str | None, temperature: float | None
+    ) -> Reading:
+        model, vocabulary, config = self.model, self.model.vocabulary, copy.copy(self.config)
+        if temperature is not None:
+            config.update_generation_config(do_sample=True, temperature=temperature, num_beams=1)
+        if language is None and len(opening) > 1:  # a prompt would sway it
+            alone = model.begin(heard, [vocabulary.start])
+            language = self._likeliest_language(alone.logits)
+            model.engine.release(alone)
+        with self.metrics.timing("prefill"):
+            sequence = model.begin(heard, opening)
+        assert sequence.logits is not None
+        language = language or self._likeliest_language(sequence.logits)
+        no_speech = float(np.exp(log_softmax(sequence.logits)[vocabulary.no_speech]))
+        sequence.prompt = prompt_of(opening + vocabulary.instructions(config, language, is_timed=self.is_timed))
+        rules = SpeechRules(vocabulary, config, len(sequence.logits), is_timed=self.is_timed)
+        asked = config.max_new_tokens if config.max_new_tokens != UNLIMITED else config.max_length - len(sequence)
+        with Decoding(model.engine, config, vocabulary, self.metrics) as decoding:
+            decoding.add(sequence, max(1, min(asked, model.family.facts.context_length - len(sequence))), rules)
+            decoding.step()
+            while decoding.running and not self.is_cancelled():
+                decoding.step()
+        [[answer]] = decoding.answers()
+        assert isinstance(answer.rules, SpeechRules)
+        has_ended, text = answer.finish_reason is GenerationFinishReason.STOP, answer.text.encode()
+        most = config.compression_ratio_threshold
+        is_repetitive = most is not None and len(text) > most * len(zlib.compress(text))
+        tokens = answer.sequence.tokens[: -1 if has_ended else None]
+        self.metrics.input_tokens += len(sequence.prompt)
+        self.metrics.generated_tokens += len(answer.sequence.tokens)
+        return Reading(
+            tokens, language, has_ended, answer.rules.mean_logprob(has_ended=has_ended), is_repetitive, no_speech
+        )
+
+    def _likeliest_language(self, logits: np.ndarray | None) -> str:
+        assert logits is not None
+        languages = self.model.vocabulary.languages
+        return max(languages, key=lambda code: logits[languages[code]])

@@ -1,0 +1,63 @@
+"""A Marian package, compiled for its devices."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from ovgenai.families.translation.marian import Marian
+from ovgenai.graphs.seq2seq import SOURCE, SOURCE_MASK
+from ovgenai.package.manifest import CROSS_DECODER, SOURCE_ENCODER, Package
+from ovgenai.runtime.device.compiler import Compiler
+from ovgenai.runtime.device.options import LoadOptions
+from ovgenai.runtime.device.placement import ENCODER
+from ovgenai.runtime.device.pool import RequestPool, check_finite
+from ovgenai.runtime.engine.engine import Sequence
+from ovgenai.runtime.engine.prompt import Prompt, TextChunk
+from ovgenai.runtime.engine.seq2seq import cross_engine
+from ovgenai.runtime.request.metrics import PerfMetrics
+from ovgenai.runtime.tasks.translation.config import TranslationGenerationConfig
+from ovgenai.runtime.tasks.translation.vocabulary import Vocabulary
+from ovgenai.settings import Settings
+
+
+class TranslationModel:
+    def __init__(self, package: Package, options: LoadOptions) -> None:
+        start = time.perf_counter()
+        family, self.facts = Marian(package.folder), package.decoder
+        self.compiler = compiler = Compiler(options, sees=False, others=[ENCODER])
+        with ThreadPoolExecutor() as threads:
+            engine = threads.submit(cross_engine, package.read_graph(compiler.core, CROSS_DECODER), compiler, options)
+            self.vocabulary = Vocabulary(package.folder, family)
+            graph = package.read_graph(compiler.core, SOURCE_ENCODER)
+            self._encoder = RequestPool(compiler.compile(graph, ENCODER), "text encoder")
+            self.engine = engine.result()
+        path = package.folder / "generation_config.json"
+        settings = Settings.read(path) if path.exists() else family.config
+        self.defaults = TranslationGenerationConfig.of(settings)
+        self.defaults.source_language = family.tokenizer_config.get("source_lang", str, "en")
+        if self.defaults.eos_token_id == -1:
+            self.defaults.set_eos_token_id(family.config.get("eos_token_id", int))
+        key = "decoder_start_token_id"
+        self.start = (holder := settings if key in settings else family.config).get(key, int)
+        if not 0 <= self.start < self.facts.vocab_size:
+            raise holder.error(key, f"is {self.start}, but the model has {self.facts.vocab_size} tokens")
+        self.load_time = 1000 * (time.perf_counter() - start)
+
+    def begin(self, sources: list[list[int]], metrics: PerfMetrics) -> list[Sequence]:
+        """Encodes them in one call. The sequences must be stepped together."""
+        lengths = np.array([len(source) for source in sources])
+        seen = (np.arange(lengths.max()) < lengths[:, None]).astype(np.int64)
+        ids = np.zeros_like(seen)
+        ids[seen == 1] = np.concatenate(sources)
+        with metrics.timing("prefill"):
+            read = self._encoder.run({"input_ids": ids, "attention_mask": seen})
+        check_finite(read, self._encoder.stage)
+        prompt = Prompt([TextChunk(np.array([self.start], np.int64))])
+        return self.engine.open_batch(prompt, {SOURCE: read, SOURCE_MASK: seen}, len(sources))
+
+
+def smoke_run(package: Package) -> None:
+    model = TranslationModel(package, LoadOptions(precision="f32"))
+    end = model.vocabulary.end
+    model.engine.step(model.begin([[end, end], [end]], PerfMetrics()))

@@ -1,0 +1,106 @@
+"""Translates texts: their sentences are sorted by length, and run in batches of bounded size."""
+
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ovgenai.errors import InputError
+from ovgenai.runtime.decoding.completion import Answer
+from ovgenai.runtime.decoding.loop import Decoding
+from ovgenai.runtime.request.config import UNLIMITED
+from ovgenai.runtime.request.metrics import PerfMetrics
+from ovgenai.runtime.request.results import DecodedResults, GenerationFinishReason, TokenLogprob, Usage
+from ovgenai.runtime.tasks.translation.config import TranslationGenerationConfig
+from ovgenai.runtime.tasks.translation.logits_processor import TranslationRules
+from ovgenai.runtime.tasks.translation.model import TranslationModel
+from ovgenai.runtime.tasks.translation.sentences import Part, Splitter, rejoined
+
+BATCH_ROWS, BATCH_TOKENS = 64, 4096
+"""The most beams that run at once, and the most source tokens of all those beams, padding included."""
+
+_WORST_FIRST = (GenerationFinishReason.NONE, GenerationFinishReason.LENGTH, GenerationFinishReason.STOP)
+
+
+@dataclass(frozen=True)
+class _Said:
+    """What is kept of an answer, which itself would keep its whole batch's arrays alive."""
+
+    reason: GenerationFinishReason
+    text: str = ""
+    tokens: list[int] = field(default_factory=list)
+    score: float = 0.0
+    logprobs: list[TokenLogprob] = field(default_factory=list)
+
+
+def batches(lengths: list[int], beams: int) -> Iterator[list[int]]:
+    """The indices of the lengths that are not 0."""
+    batch: list[int] = []
+    for index in sorted((index for index, length in enumerate(lengths) if length), key=lengths.__getitem__):
+        rows = (len(batch) + 1) * beams
+        if batch and (rows > BATCH_ROWS or rows * lengths[index] > BATCH_TOKENS):
+            yield batch
+            batch = []
+        batch.append(index)
+    if batch:
+        yield batch
+
+
+class Request:
+    def __init__(
+        self, model: TranslationModel, config: TranslationGenerationConfig, cancel: threading.Event | None
+    ) -> None:
+        self._model, self._config, self._cancel = model, config, cancel or threading.Event()
+        self._metrics = PerfMetrics(model.load_time)
+        for name, token in config.named_tokens():
+            if token >= model.facts.vocab_size:
+                raise InputError(f"{name} has the token {token}; use ids below {model.facts.vocab_size}.")
+        asked = config.max_new_tokens if config.max_new_tokens != UNLIMITED else config.max_length - 1
+        self._limit = max(1, min(asked, model.facts.context_length))
+
+    def translate(self, texts: list[str]) -> DecodedResults:
+        metrics = self._metrics
+        with metrics.timing("tokenization"):
+            split = self._split(texts)
+        sources = [part.ids for parts in split for part in parts]
+        said = [_Said(GenerationFinishReason.NONE if ids else GenerationFinishReason.STOP) for ids in sources]
+        for batch in batches([len(ids) for ids in sources], self._config.num_beams):
+            if not self._cancel.is_set():
+                for index, answer in zip(batch, self._run([sources[index] for index in batch]), strict=True):
+                    said[index] = self._kept(answer)
+        metrics.input_tokens, metrics.generated_tokens = sum(map(len, sources)), sum(len(one.tokens) for one in said)
+        usage = Usage(prompt_tokens=metrics.input_tokens, completion_tokens=metrics.generated_tokens)
+        result, remaining = DecodedResults([], [], [], [], [], usage, metrics), iter(said)
+        for parts in split:
+            own = [next(remaining) for _ in parts]
+            result.texts.append(rejoined(parts, [one.text for one in own]))
+            result.token_ids.append([token for one in own for token in one.tokens])
+            result.scores.append(sum((one.score for one in own), 0.0))
+            result.logprobs.append([entry for one in own for entry in one.logprobs])
+            reasons = (one.reason for one in own)
+            result.finish_reasons.append(min(reasons, key=_WORST_FIRST.index, default=GenerationFinishReason.STOP))
+        metrics.record("generate", metrics.called)
+        return result
+
+    def _split(self, texts: list[str]) -> list[list[Part]]:
+        config, vocabulary = self._config, self._model.vocabulary
+        tag = None if config.language is None else vocabulary.tag(config.language)
+        language = (config.source_language or "en") if config.split_sentences else None
+        splitter = Splitter(vocabulary, self._model.facts.context_length, language)
+        return [list(splitter.split(text, tag)) for text in texts]
+
+    def _run(self, sources: list[list[int]]) -> list[Answer]:
+        model = self._model
+        with Decoding(model.engine, self._config, model.vocabulary, self._metrics) as decoding:
+            for sequence in model.begin(sources, self._metrics):
+                decoding.add(sequence, self._limit, TranslationRules(self._config, model.start, self._limit))
+            while decoding.running and not self._cancel.is_set():
+                decoding.step()
+        if not all(found := decoding.answers()):
+            raise InputError("No token is left to choose. Loosen bad_words_ids or no_repeat_ngram_size.")
+        return [answers[0] for answers in found]
+
+    def _kept(self, answer: Answer) -> _Said:
+        assert isinstance(answer.rules, TranslationRules)
+        reason = GenerationFinishReason.LENGTH if answer.rules.was_forced else answer.finish_reason
+        tokens = answer.sequence.tokens
+        return _Said(reason, self._model.vocabulary.decode(tokens), tokens, answer.score, answer.logprobs)

@@ -1,0 +1,85 @@
+"""A Qwen3-TTS package, compiled for its devices."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+
+import numpy as np
+
+from ovgenai.errors import InputError
+from ovgenai.families.speech.qwen3_tts import predictor
+from ovgenai.families.speech.qwen3_tts.script import Script
+from ovgenai.families.speech.qwen3_tts.talker import CODE_IDS, TEXT_IDS
+from ovgenai.graphs.decoder import LAST_HIDDEN_STATE
+from ovgenai.package import manifest
+from ovgenai.package.manifest import Package
+from ovgenai.runtime.device.compiler import Compiler
+from ovgenai.runtime.device.options import LoadOptions
+from ovgenai.runtime.device.placement import DECODER, EMBEDDER, ENCODER, PREDICTOR, VOCODER, Traits
+from ovgenai.runtime.device.pool import RequestPool, check_finite
+from ovgenai.runtime.engine.stages import prepare_stages
+from ovgenai.runtime.engine.stateful import StatefulBackend
+from ovgenai.runtime.multimodal.spectrogram_encoder import Listener
+from ovgenai.runtime.request.config import UNLIMITED
+from ovgenai.runtime.tasks.tts.config import SpeechGenerationConfig
+from ovgenai.runtime.text.text_tokenizer import Codec
+from ovgenai.settings import Settings
+
+
+class SpeechModel:
+    def __init__(self, package: Package, options: LoadOptions) -> None:
+        start = time.perf_counter()
+        self._package, self.script = package, Script(Settings.read(package.folder / "config.json"))
+        self.compiler = Compiler(
+            options, sees=False, others=[ENCODER, EMBEDDER, PREDICTOR, VOCODER], traits=Traits.of(package)
+        )
+        if self.compiler.placements[DECODER].is_npu:
+            raise InputError("The NPU cannot give the talker's hidden states. Load the model on the CPU or a GPU.")
+        talker = package.read_graph(self.compiler.core, manifest.DECODER)
+        self.width = talker.input("inputs_embeds").get_partial_shape()[2].get_length()
+        extra = prepare_stages([talker], [self.compiler.placements[DECODER]], [LAST_HIDDEN_STATE])
+        with ThreadPoolExecutor() as threads:
+            frames = threads.submit(self._pool, manifest.PREDICTOR, PREDICTOR)
+            self.talker = StatefulBackend([RequestPool(self.compiler.compile(talker, DECODER), "talker")], 1, extra)
+            self.vocoder = StatefulBackend([self._pool(manifest.VOCODER, VOCODER)])
+            self._embedder, self.codec = (
+                self._pool(manifest.EMBEDDINGS, EMBEDDER),
+                Codec(package.folder / "tokenizer.json"),
+            )
+            self._predictor = frames.result()
+        path = package.folder / "generation_config.json"
+        self.defaults = defaults = SpeechGenerationConfig(path if path.exists() else None)
+        self.context = package.decoder.context_length
+        self.most_tokens, defaults.max_new_tokens = defaults.max_new_tokens, UNLIMITED
+        defaults.eos_token_id, defaults.stop_token_ids = self.script.end, set()
+        self.load_time = 1000 * (time.perf_counter() - start)
+
+    def _pool(self, component: str, role: str) -> RequestPool:
+        return RequestPool(self.compiler.compile(self._package.read_graph(self.compiler.core, component), role), role)
+
+    @cached_property
+    def speaker_encoder(self) -> Listener:
+        return Listener(self._package.read_graph(self.compiler.core, manifest.SPEAKER_ENCODER), self.compiler, ENCODER)
+
+    def embed(self, text: list[int], codes: list[int]) -> np.ndarray:
+        return self._embedder.run({TEXT_IDS: np.array(text, np.int64), CODE_IDS: np.array(codes, np.int64)})
+
+    def complete_frame(
+        self, hidden: np.ndarray, first: int, config: SpeechGenerationConfig, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """All the codes of a frame, and the sum of their embeddings."""
+        steps, size = self._predictor.compiled.input(predictor.NOISE).shape
+        samples = config.subtalker_dosample and config.subtalker_temperature > 0
+        inputs = {
+            LAST_HIDDEN_STATE: hidden[None, None],
+            predictor.FIRST_CODE: np.array([[first]], np.int64),
+            predictor.NOISE: rng.gumbel(size=(steps, size)).astype(np.float32),
+            predictor.TOP_K: np.array([min(config.subtalker_top_k or size, size) if samples else 1], np.int64),
+            predictor.TOP_P: np.array(
+                [config.subtalker_top_p + (config.subtalker_top_p == 1)], np.float32
+            ),  # past rounding
+            predictor.TEMPERATURE: np.array([max(config.subtalker_temperature, 1e-3) if samples else 1], np.float32),
+        }
+        with self._predictor.lent() as request:
+            check_finite(row := self._predictor.infer(request, inputs), self._predictor.stage)
+            return np.append(first, request.get_tensor(predictor.CODES).data), row.copy()

@@ -1,0 +1,71 @@
+"""The frames of one piece of text: the engine steps the talker, and the predictor completes each frame."""
+
+from collections.abc import Callable, Generator, Sequence
+from typing import Self
+
+import numpy as np
+
+from ovgenai.families.speech.qwen3_tts.script import NONE, Tracks
+from ovgenai.graphs.decoder import LAST_HIDDEN_STATE
+from ovgenai.runtime.decoding.loop import Decoding
+from ovgenai.runtime.engine.engine import Engine
+from ovgenai.runtime.engine.prefix_cache import PrefixIndex
+from ovgenai.runtime.engine.prompt import MediaChunk, Prompt
+from ovgenai.runtime.request.metrics import PerfMetrics
+from ovgenai.runtime.request.results import GenerationFinishReason
+from ovgenai.runtime.tasks.tts.config import SpeechGenerationConfig
+from ovgenai.runtime.tasks.tts.model import SpeechModel
+
+
+class _Sounds:
+    """The talker's codes as the decode loop sees them: some are never said, and none has a text."""
+
+    complete = False
+
+    def __init__(self, never: list[int]) -> None:
+        self._never = np.array(never)
+
+    def apply(self, scores: np.ndarray, end_tokens: list[int]) -> None:
+        scores[self._never] = -np.inf
+
+    def add(self, token: int) -> None:
+        pass
+
+    def fork(self) -> Self:
+        return self
+
+    def decode(self, ids: Sequence[int], *, skip_special_tokens: bool = True) -> str:
+        return ""
+
+
+def frames(
+    model: SpeechModel,
+    tracks: Tracks,
+    vector: np.ndarray | None,
+    limit: int,
+    config: SpeechGenerationConfig,
+    metrics: PerfMetrics,
+    keep: Callable[[np.ndarray], None],
+) -> Generator[np.ndarray, None, GenerationFinishReason]:
+    """The codes of each frame, which `keep` gets first. As in the reference, the last of `limit` tokens makes none."""
+    rows = model.embed(tracks.text + tracks.later_text, tracks.codes + [NONE] * len(tracks.later_text))
+    prompt, later = np.split(rows, [len(tracks.text)])
+    if vector is not None:
+        prompt[tracks.voice_row] += vector
+    sounds, rng, fed_back = (
+        _Sounds(model.script.never_said),
+        np.random.default_rng([config.rng_seed, 1]),
+        later[:1].copy(),
+    )
+    engine = Engine(model.talker, lambda ids: fed_back.repeat(len(ids), 0), PrefixIndex(0), len(prompt))
+    with Decoding(engine, config, sounds, metrics) as decoding:
+        sequence = engine.open(Prompt([MediaChunk(prompt, np.arange(len(prompt))[None], len(prompt))]), {})
+        answer = decoding.add(sequence, limit, sounds)
+        while decoding.step() and not answer.finished:
+            hidden = model.talker.extra_outputs(sequence.slot)[LAST_HIDDEN_STATE][-1]
+            with metrics.timing("code_prediction"):
+                codes, row = model.complete_frame(hidden, sequence.tokens[-1], config, rng)
+            fed_back[:] = row + later[min(len(sequence.tokens), len(later)) - 1]
+            keep(codes)
+            yield codes.copy()
+    return answer.finish_reason

@@ -1,0 +1,118 @@
+"""Reading requests, rendering them, batching rows, and the cache."""
+
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ovgenai import InputError
+from ovgenai.json_input import Json
+from ovgenai.runtime.byte_cache import ByteCache
+from ovgenai.runtime.tasks.scoring.encoder import batches
+from ovgenai.runtime.tasks.scoring.rendering import clm_text, kev_text
+from ovgenai.runtime.tasks.scoring.requests import read_request
+
+_SCALARS = (
+    st.none() | st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.floats(allow_nan=False, allow_infinity=False)
+)
+VALUES = st.recursive(
+    _SCALARS | st.text(), lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner), max_leaves=8
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"candidates": {"a": 1, "a": 2}}', "$.candidates.a appears twice"),
+        ('{"state": [{"x y": 1, "x y": 2}], "candidates": ["a"]}', '$.state[0]["x y"] appears twice'),
+        ('{"candidates": ["a", null]}', "$.candidates[1] is null"),
+        ('{"candidates": {}}', "$.candidates is empty"),
+        ('{"candidates": {"a\\u0000": 1}}', "has a NUL"),
+        ('{"state": "x"}', "$.candidates is null or missing"),
+        ('{"candidate": ["a"]}', "$.candidate is unknown; use candidates"),
+        ('{"questions": {}}', "$.questions is empty"),
+        ('{"questions": {"q": null}}', "$.questions.q is null"),
+        ('{"questions": {"q": {"type": "vote"}}}', "$.questions.q.type is 'vote'"),
+        ('{"questions": {"q": {"type": "score", "criteria": ["a", null]}}}', "$.questions.q.criteria[1] is null"),
+        ('{"questions": {"q": {"type": "noul", "criteria": {"yes": 1}}}}', "$.questions.q.criteria.yes is unknown"),
+        ('{"temperature": 0, "candidates": ["a"]}', "$.temperature is 0"),
+        ('{"temperature": true, "candidates": ["a"]}', "$.temperature is true"),
+        ('{"state": NaN}', "$.state is not a finite number"),
+        ('{"state": [9223372036854775808]}', "$.state[0] is not a finite number within 64 bits"),
+        ('{"state": "\\ud800"}', "$.state is not valid Unicode"),
+        ('{"state": ' + "[" * 32 + "]" * 32 + "}", "$.state" + "[0]" * 31 + " is nested more than 32 deep"),
+        ("[" * 100_000, "$ is nested more than 32 deep"),
+        ("[]", "$ is []; use an object"),
+        ('{"candidates": ["a"]} x', "not valid JSON"),
+        (" " * (17 << 20), "larger than 16 MiB"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_bad_request_is_refused_with_its_path(text, message):
+    with pytest.raises(InputError) as refusal:
+        read_request(Json.parse(text))
+    assert message in str(refusal.value)
+
+
+def test_a_dict_that_holds_itself_or_an_object():
+    loop = {}
+    loop["state"] = loop
+    for request, message in ((loop, "nested more than 32"), ({"state": {1}}, r"\$\.state is a set"), ({1: 2}, "key 1")):
+        with pytest.raises(InputError, match=message):
+            Json.of(request)
+
+
+@given(VALUES, st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
+def test_sound_json_is_read_as_it_is(value, encoding):
+    assert repr(Json.parse(json.dumps(value, ensure_ascii=False).encode(encoding)).value) == repr(value)
+    assert isinstance(clm_text(value) + kev_text(value), str)
+
+
+@pytest.mark.parametrize(
+    ("value", "for_clm", "for_kev"),
+    [
+        (
+            {"a": 1, "b": {"c": True, "d": ["x"]}},
+            "a: 1\n\nb:\n  c: true\n  d:\n    - x",
+            "a: 1\nb:\n  c: True\n  d:\n    - x",
+        ),
+        ([{"k": 1, "m": 2}], "-\n  k: 1\n  m: 2", "- k: 1\n  m: 2"),
+        ({"k": []}, "k: ", "k:\n"),
+        ([1.0, 1e-5, None], "- 1.0\n- 1e-05\n- ", "- 1.0\n- 1e-05\n- "),
+    ],
+)
+def test_rendering(value, for_clm, for_kev):
+    assert (clm_text(value), kev_text(value)) == (for_clm, for_kev)
+
+
+@given(st.lists(st.integers(1, 1500), max_size=40))
+def test_batches_hold_each_row_once_with_little_padding(lengths):
+    groups = list(batches(lengths))
+    assert sorted(index for group in groups for index in group) == list(range(len(lengths)))
+    for sizes in ([lengths[index] for index in group] for group in groups):
+        assert len(sizes) == 1 or 0.9 * len(sizes) * max(sizes) <= sum(sizes) <= 1024
+
+
+@given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 300), st.integers(0, 50)), max_size=80), st.integers(0, 5))
+def test_the_cache_keeps_its_bounds_and_its_pins(moves, entries):
+    cache = ByteCache(3000, entries)
+    cache.pin({b"pinned": np.ones(5000)})
+    for key, size, cost in moves:
+        if (found := cache.get(bytes([key]))) is None:
+            cache.put(bytes([key]), np.full(size, key), cost)
+        assert found is None or (found == key).all()
+        assert 0 <= cache.size <= 3000
+        assert cache.statistics()["entries"] <= entries
+    assert (cache.get(b"pinned") is not None) == bool(entries)
+
+
+def test_what_is_dear_outlasts_what_is_cheap_but_not_for_ever():
+    cache = ByteCache(1 << 20, 2)
+    cache.put(b"dear", np.ones(1), cost=50)
+    for index in range(200):
+        cache.put(bytes([index]), np.ones(1), cost=1)
+        if index == 20:
+            assert b"dear" in cache._entries
+    assert cache.get(b"dear") is None
