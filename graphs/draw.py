@@ -9,7 +9,7 @@ from pathlib import Path
 import openvino as ov
 
 import ovgenai
-from ovgenai.families.registry import Architecture
+from ovgenai.families.registry import LanguageModelSpec
 from ovgenai.graphs.surgery import cut
 from ovgenai.package.manifest import VISION, Package
 
@@ -73,7 +73,7 @@ def _picture(stages: dict[str, ov.Model]) -> str:
 
 def pages(name: str, folder: Path) -> dict[str, str]:
     """The Markdown page and the picture of the package in `folder`, by file name."""
-    graph, family = Package.open(folder).read_graph(ov.Core(), VISION), Architecture.read(folder).vision
+    graph, family = Package.open(folder).read_graph(ov.Core(), VISION), LanguageModelSpec.read(folder).vision
     assert family is not None
     encoder_inputs = family.preprocessing.encoder_input_names
     stages = {

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.contenders import Figures, serve
-from ovgenai.families.registry import read_sight
+from ovgenai.families.registry import read_modalities
 from ovgenai.media.images import Size
 from ovgenai.package import manifest
 from ovgenai.runtime.device.compiler import Compiler
@@ -18,13 +18,13 @@ from ovgenai.runtime.multimodal.tiler import Tiler
 class Preprocessing:
     def __init__(self, folder: str, preprocess: str) -> None:
         options = LoadOptions(preprocess=preprocess)
-        compiler, self._sight = Compiler(options), read_sight(Path(folder))
+        compiler, self._modalities = Compiler(options), read_modalities(Path(folder))
         graph = manifest.Package.open(Path(folder)).read_graph(compiler.core, manifest.VISION)
-        self._tiler = Tiler(self._sight, graph, compiler, options)
+        self._tiler = Tiler(self._modalities, graph, compiler, options)
 
     def tile(self, height: int, width: int, calls: int) -> Figures:
         frames = np.random.default_rng(0).integers(0, 256, (1, height, width, 3), np.uint8)
-        plan = self._sight.pictures.plan(Size(height, width), "native")
+        plan = self._modalities.pictures.plan(Size(height, width), "native")
         times = timeit.repeat(lambda: self._tiler.tiles(frames, plan, is_video=False), number=1, repeat=calls)
         return {"seconds": statistics.median(times), "tiles": len(plan.tiles)}
 

@@ -29,7 +29,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def _add_settings(parser: ArgumentParser) -> None:
-    for add in (flags.add_exporting, flags.add_viewing, flags.add_generation, flags.add_answer_form, flags.add_loading):
+    for add in (
+        flags.add_exporting,
+        flags.add_media_options,
+        flags.add_generation,
+        flags.add_answer_form,
+        flags.add_loading,
+    ):
         add(parser)
 
 

@@ -21,7 +21,7 @@ from ovgenai.runtime.device.overlay import PRECISIONS
 from ovgenai.runtime.multimodal.attachments import Attachment, attach_audios, attach_images, attach_videos
 from ovgenai.runtime.multimodal.budget import AUTO_BUDGET
 from ovgenai.runtime.request.config import DEFAULT_NEW_TOKENS, OPTION_NAMES, GenerationConfig, with_implied_sampling
-from ovgenai.runtime.request.media_options import Viewing
+from ovgenai.runtime.request.media_options import MediaOptions
 
 _PROFILED_NODES = 25
 
@@ -125,10 +125,10 @@ def add_media(parser: ArgumentParser) -> None:
     add("--image", action="append", default=[], metavar="FILE", help="a picture, PDF or TIFF; repeat for more")
     add("--video", action="append", default=[], metavar="FILE", help="a video; repeat for more")
     add("--audio", action="append", default=[], metavar="FILE", help="a recording, for a model that hears; repeatable")
-    add_viewing(parser)
+    add_media_options(parser)
 
 
-def add_viewing(parser: ArgumentParser) -> None:
+def add_media_options(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("how media are seen").add_argument
     add("--pages", metavar="LIST", help="of each PDF and TIFF, such as 1-3,7 (default: all)")
     add("--fps", type=float, metavar="N", help="frames to take from each second (default: the model's)")
@@ -145,7 +145,7 @@ def add_viewing(parser: ArgumentParser) -> None:
 
 
 def media_options(arguments: Namespace) -> dict[str, Any]:
-    return given(arguments, (each.name for each in fields(Viewing)))
+    return given(arguments, (each.name for each in fields(MediaOptions)))
 
 
 def attachments(arguments: Namespace, config: GenerationConfig) -> list[Attachment]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ovgenai.cli import flags
 from ovgenai.errors import InputError
-from ovgenai.families.registry import read_sight
+from ovgenai.families.registry import read_modalities
 from ovgenai.pipelines.exporting import open_package
 from ovgenai.runtime.multimodal.costs import AudioCost, media_costs
 from ovgenai.runtime.packages.inspection import describe_package
@@ -23,9 +23,9 @@ def main(arguments: Namespace) -> None:
     config = GenerationConfig(**flags.media_options(arguments))
     media = flags.attachments(arguments, config)
     package = open_package(arguments.model, flags.export_options(arguments))
-    if not (sight := read_sight(package.folder)) and media and not arguments.audio:
+    if not (modalities := read_modalities(package.folder)) and media and not arguments.audio:
         raise InputError(f"{arguments.model} is a text model, so it takes no pictures.")
-    costs = media_costs(sight, media, config.max_visual_tokens) if media else []
+    costs = media_costs(modalities, media, config.max_visual_tokens) if media else []
     report = describe_package(package) | {
         "pictures": [asdict(cost) for cost in costs if not isinstance(cost, AudioCost)],
         "recordings": [

@@ -29,7 +29,7 @@ class _Side:
         self._options = _request_options(settings)
         package = package_for(model, load)
         self.pipeline, self.size = VLMPipeline(package, **load), sum(map(package.size_of, package.components))
-        self.codec = self.pipeline._model.tokenizer.codec
+        self.tokenizer = self.pipeline._model.tokenizer.text
 
     def answer(self, question: Question) -> tuple[Reply, list[int]]:
         result = self.pipeline.generate(question.prompt, **self._options | question.options)
@@ -66,7 +66,7 @@ def compare(
         GenerationConfig(**_request_options(each)).validate()
     questions = read_questions(Path(data).expanduser().resolve(), prompt)
     first, second = _Side(a, settings[0], progress), _Side(b, settings[1], progress)
-    if not (is_alike := first.codec.vocabulary() == second.codec.vocabulary()):
+    if not (is_alike := first.tokenizer.vocabulary() == second.tokenizer.vocabulary()):
         warnings.warn("The two have different vocabularies, so only their answers are compared.", stacklevel=2)
     rows = [_row(each, first, second, is_alike) for each in tqdm(questions, unit="question", disable=not progress)]
     if all(row.error for row in rows):
@@ -86,7 +86,7 @@ def _row(question: Question, a: _Side, b: _Side, is_alike: bool) -> Row:
         if is_alike:
             with a.forced(question, tokens) as exact, b.forced(question, tokens) as near:
                 steps = [_distance(p, q) for p, q in zip(exact, near, strict=True)]
-            row.tokens = [(a.codec.decode([token]), *step) for token, step in zip(tokens, steps, strict=True)]
+            row.tokens = [(a.tokenizer.decode([token]), *step) for token, step in zip(tokens, steps, strict=True)]
         row.replies = [first, second]
     except Error as error:
         row.error = str(error)

@@ -76,7 +76,7 @@ def export(
             for name in _COPIED:
                 if (files / name).exists():
                     shutil.copyfile(files / name, folder / flat_name(name))
-            kept = front.architecture.tokenizer_files if isinstance(front, NativeFrontEnd) else ()
+            kept = front.spec.tokenizer_files if isinstance(front, NativeFrontEnd) else ()
             with copying_tokenizer(kept, files, folder) if kept else converting_tokenizer(files, folder):
                 if calibrator:
                     (exact := folder.with_name("f32")).mkdir()  # it goes with the staging folder

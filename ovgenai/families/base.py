@@ -8,7 +8,7 @@ import numpy as np
 import openvino as ov
 
 from ovgenai.errors import InputError
-from ovgenai.families.processing.audio import Hearing
+from ovgenai.families.processing.audio import AudioFamily
 from ovgenai.families.processing.plans import Layout, Plan, Tile
 from ovgenai.families.processing.video import VideoFormat
 from ovgenai.graphs.columns import PLAIN, Columns
@@ -17,19 +17,19 @@ from ovgenai.graphs.fusion import Preprocessing
 from ovgenai.graphs.ops import Node, build_model
 from ovgenai.graphs.weights import Weights
 from ovgenai.media.images import Size
-from ovgenai.package.manifest import GENERATION, DecoderFacts
+from ovgenai.package.manifest import GENERATION, DecoderConfig
 from ovgenai.settings import Settings
 
 DETAILS = ("auto", "reference", "native", "low")
 """A family plans the last three. `auto` is `reference` for small print and `native` otherwise."""
 
 
-class Blueprint(ABC):
+class ModelSpec(ABC):
     """What a checkpoint is compiled to. It is made from the checkpoint's folder."""
 
     task = GENERATION
     components: tuple[str, ...]
-    facts: DecoderFacts
+    decoder_config: DecoderConfig
     unused_tensors = ""
     """A pattern for the names of tensors that checkpoints have and the model never uses."""
     tokenizer_files: tuple[str, ...] = ()
@@ -52,8 +52,8 @@ class TextFamily(ABC):
     """The length past which LongRoPE changes its frequencies."""
 
     @property
-    def facts(self) -> DecoderFacts:
-        return DecoderFacts(self.context_length, self.vocab_size, self.windows, self.rope_switch)
+    def decoder_config(self) -> DecoderConfig:
+        return DecoderConfig(self.context_length, self.vocab_size, self.windows, self.rope_switch)
 
     @abstractmethod
     def embed(self, weights: Weights, ids: Node) -> Node:
@@ -103,7 +103,7 @@ class VisionFamily(ABC):
     """The ways in which the model can run. A checkpoint may bring a LoRA for each."""
     columns = PLAIN
     unused_tensors = ""
-    """As in `Blueprint`."""
+    """As in `ModelSpec`."""
 
     preprocessing: Preprocessing
     text_config: Settings
@@ -140,7 +140,7 @@ class VisionFamily(ABC):
         """`processor` holds the settings of the checkpoint's video processor."""
         return VideoFormat(self)
 
-    def hearing(self, processor: Settings) -> Hearing | None:
+    def audio(self, processor: Settings) -> AudioFamily | None:
         """For a model that takes audio too. `processor` holds the settings of its feature extractor."""
         return None
 

@@ -7,7 +7,7 @@ from typing import Self
 
 import openvino as ov
 
-from ovgenai.families.base import Blueprint, TextFamily, TextFamilyFactory, VisionFamily
+from ovgenai.families.base import ModelSpec, TextFamily, TextFamilyFactory, VisionFamily
 from ovgenai.families.multimodal.gemma3 import Gemma3Vision
 from ovgenai.families.multimodal.glm_edge_v import GlmEdgeV
 from ovgenai.families.multimodal.idefics3 import Idefics3
@@ -21,7 +21,7 @@ from ovgenai.families.multimodal.qwen2_vl import Qwen2VL, Qwen25VL
 from ovgenai.families.multimodal.qwen3_vl import Qwen3VL
 from ovgenai.families.multimodal.smolvlm import SmolVLM
 from ovgenai.families.multimodal.yi_vl import YiVL
-from ovgenai.families.processing.audio import Hearing
+from ovgenai.families.processing.audio import AudioFamily
 from ovgenai.families.processing.video import VideoFormat
 from ovgenai.families.scoring.bert import Bert
 from ovgenai.families.scoring.heads import HEAD_SETTINGS, Headed
@@ -74,7 +74,7 @@ VISION_FAMILIES: dict[str, type[VisionFamily]] = {
 }
 BACKBONES: dict[str, TextFamilyFactory] = TEXT_FAMILIES | {"qwen3_5": Qwen35, "qwen3_5_text": Qwen35}
 """For CLM and KEV. Qwen3.5's recurrent states cannot be cut back, as the engine needs for generating."""
-OTHER_FAMILIES: dict[str, Callable[[Path], Blueprint]] = {
+OTHER_FAMILIES: dict[str, Callable[[Path], ModelSpec]] = {
     "whisper": Whisper,
     "marian": Marian,
     "qwen3_tts": Qwen3TTS,
@@ -96,24 +96,27 @@ def family_name(config: Settings) -> str:
 
 
 @dataclass
-class Architecture(Blueprint):
+class LanguageModelSpec(ModelSpec):
     """A language model, perhaps with a vision tower and an audio encoder."""
 
     text: TextFamily
     vision: VisionFamily | None
-    hearing: Hearing | None = None
+    audio: AudioFamily | None = None
 
     def __post_init__(self) -> None:
         self.components = (VISION, EMBEDDINGS, DECODER) if self.vision else (TEXT_DECODER,)
-        self.components += (AUDIO,) if self.hearing else ()
-        self.facts, self.unused_tensors = self.text.facts, self.vision.unused_tensors if self.vision else ""
+        self.components += (AUDIO,) if self.audio else ()
+        self.decoder_config, self.unused_tensors = (
+            self.text.decoder_config,
+            self.vision.unused_tensors if self.vision else "",
+        )
 
     def graph(self, component: str, weights: Weights) -> ov.Model:
         text, vision = self.text, self.vision
         if vision and component == VISION:
             return fuse_preprocessing(vision.encoder(weights, text.hidden_size), vision.preprocessing)
-        if self.hearing and component == AUDIO:
-            return self.hearing.graph(weights, text.hidden_size)
+        if self.audio and component == AUDIO:
+            return self.audio.graph(weights, text.hidden_size)
         if component == EMBEDDINGS:
             ids = parameter("input_ids", [-1, -1], "i64")
             return build_model("embeddings", {"inputs_embeds": text.embed(weights, ids)}, [ids])
@@ -127,37 +130,39 @@ class Architecture(Blueprint):
         text = vision.text_config if vision else config
         if "tie_word_embeddings" in config:
             text = text.with_defaults({"tie_word_embeddings": config.values["tie_word_embeddings"]})
-        hearing = vision.hearing(_processor(folder, "audio")) if vision else None
-        return cls(TEXT_FAMILIES[text.choice("model_type", *TEXT_FAMILIES)](text), vision, hearing)
+        audio = vision.audio(_processor(folder, "audio")) if vision else None
+        return cls(TEXT_FAMILIES[text.choice("model_type", *TEXT_FAMILIES)](text), vision, audio)
 
 
-def read_blueprint(folder: Path) -> Blueprint:
+def read_spec(folder: Path) -> ModelSpec:
     config = Settings.read(folder / "config.json")
     if (folder / HEAD_SETTINGS).exists():
         text = config.section("text_config") if "text_config" in config else config
         return Headed(folder, BACKBONES[config.choice("model_type", *BACKBONES)](text))
-    return OTHER_FAMILIES.get(config.choice("model_type", *FAMILIES), Architecture.read)(folder)
+    return OTHER_FAMILIES.get(config.choice("model_type", *FAMILIES), LanguageModelSpec.read)(folder)
 
 
 @dataclass(frozen=True)
-class Sight:
+class Modalities:
     """How a model takes pictures, video and audio: all that running a package needs of its family."""
 
     pictures: VisionFamily
     video: VideoFormat
-    hearing: Hearing | None = None
+    audio: AudioFamily | None = None
 
     @property
     def tags(self) -> dict[str, str]:
         tags = {"image": self.pictures.placeholder, "video": self.video.tag}
-        return tags | ({"audio": self.hearing.tag} if self.hearing else {})
+        return tags | ({"audio": self.audio.tag} if self.audio else {})
 
 
-def read_sight(folder: Path) -> Sight | None:
+def read_modalities(folder: Path) -> Modalities | None:
     """None for a text model."""
     if not (family := read_vision_family(folder)):
         return None
-    return Sight(family, family.video_format(_processor(folder, "video")), family.hearing(_processor(folder, "audio")))
+    return Modalities(
+        family, family.video_format(_processor(folder, "video")), family.audio(_processor(folder, "audio"))
+    )
 
 
 def read_vision_family(folder: Path) -> VisionFamily | None:

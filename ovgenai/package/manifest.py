@@ -68,7 +68,7 @@ def write_manifest(folder: Path, description: Mapping[str, Any]) -> None:
 
 
 @dataclass(frozen=True)
-class DecoderFacts:
+class DecoderConfig:
     """What the runtime must know of a decoder and cannot see in its graph. It is the manifest's `decoder`."""
 
     context_length: int
@@ -122,9 +122,9 @@ class Package:
         return list(self.manifest.get("components", dict))
 
     @property
-    def decoder(self) -> DecoderFacts:
+    def decoder(self) -> DecoderConfig:
         try:
-            return DecoderFacts(**self.manifest.get("decoder", dict))
+            return DecoderConfig(**self.manifest.get("decoder", dict))
         except TypeError:
             raise self.manifest.error("decoder", "is damaged") from None
 

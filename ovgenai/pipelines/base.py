@@ -16,7 +16,7 @@ from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.tasks.generation.messages import Conversation, Message, place_media
 from ovgenai.runtime.tasks.generation.model import LoadedModel
 from ovgenai.runtime.tasks.generation.openai_messages import read_history
-from ovgenai.runtime.tasks.generation.prompt_planning import Draft, draft_prompt
+from ovgenai.runtime.tasks.generation.prompt_planning import PlannedPrompt, plan_prompt
 from ovgenai.runtime.tasks.generation.request import Request
 from ovgenai.runtime.text.history import ChatHistory
 from ovgenai.runtime.text.tokenizer import Tokenizer
@@ -71,23 +71,23 @@ class Pipeline:
         return self._model.compiler.profile()
 
     def _request(
-        self, prompt: str | Messages | Draft, config: GenerationConfig | None, options: dict[str, Any]
+        self, prompt: str | Messages | PlannedPrompt, config: GenerationConfig | None, options: dict[str, Any]
     ) -> Request:
         options, metrics = dict(options), PerfMetrics(self._model.load_time)
         cancel, tools = pop_cancel(options), options.pop("tools", None)
         config, media = self._configure(config, options)
         schema = None if config.schema is None else Schema.read(config.schema)
-        if isinstance(prompt, Draft):
+        if isinstance(prompt, PlannedPrompt):
             self._model.check_prompt(prompt.ids, len(prompt))
             return Request(self._model, prompt, config, metrics, cancel, schema)
         conversation, chat = self._conversation(prompt, media, config), self._chat
         if tools is not None:
             conversation = replace(conversation, tools=tools)
         if schema:
-            text, codec = schema.instruction, self._model.tokenizer.codec
-            conversation = conversation.with_text(codec.as_typed(text) if conversation.is_raw else text)
-        draft = draft_prompt(self._model, conversation, config, metrics)
-        request = Request(self._model, draft, config, metrics, cancel, schema)
+            text, tokenizer = schema.instruction, self._model.tokenizer.text
+            conversation = conversation.with_text(tokenizer.as_typed(text) if conversation.is_raw else text)
+        planned = plan_prompt(self._model, conversation, config, metrics)
+        request = Request(self._model, planned, config, metrics, cancel, schema)
         if chat is not None and isinstance(prompt, str):
             request.on_answer = lambda text: chat.extend([conversation.messages[-1], Message("assistant", [text])])
         return request
@@ -118,7 +118,7 @@ class Pipeline:
             media = [attachment.kept() for attachment in media]
         if isinstance(prompt, ChatHistory):
             return read_history(prompt, media, config)
-        earlier, sight = self._chat or [], self._model.sight
-        parts = place_media(prompt, media, sight.tags if sight else {}, earlier)
+        earlier, modalities = self._chat or [], self._model.modalities
+        parts = place_media(prompt, media, modalities.tags if modalities else {}, earlier)
         is_raw = self._chat is None and not (config.apply_chat_template and self._model.tokenizer.templates)
         return Conversation([*earlier, Message("user", parts)], is_raw=is_raw)

@@ -13,7 +13,7 @@ from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.tasks.generation.messages import Conversation, Message, Part
 from ovgenai.runtime.tasks.generation.model import LoadedModel
 from ovgenai.runtime.tasks.generation.prompt_encoding import PromptEncoder
-from ovgenai.runtime.tasks.generation.prompt_planning import draft_prompt
+from ovgenai.runtime.tasks.generation.prompt_planning import plan_prompt
 
 _TEXT_TOKENS = 256
 _QUESTIONS = (
@@ -27,22 +27,22 @@ _QUESTIONS = (
 def calibration_prompts(package: Package, data: CalibrationData) -> list[Sample]:
     """Each picture is asked about with a passage. The passages that are left over stand alone."""
     model = LoadedModel(package, LoadOptions(precision="f32", preprocess="host"))
-    codec, embed, room = model.tokenizer.codec, model.engine.embed, package.decoder.context_length // 3
+    tokenizer, embed, room = model.tokenizer.text, model.engine.embed, package.decoder.context_length // 3
     config, metrics = GenerationConfig(max_visual_tokens=min(VISUAL_TOKENS, room)), PerfMetrics()
 
     def shortened(text: str) -> str:
-        ids = codec.encode(codec.as_typed(text), add_special_tokens=False)
+        ids = tokenizer.encode(tokenizer.as_typed(text), add_special_tokens=False)
         limit = min(_TEXT_TOKENS, room)
-        return text if len(ids) <= limit else codec.decode(ids[:limit].tolist())
+        return text if len(ids) <= limit else tokenizer.decode(ids[:limit].tolist())
 
     def sample(*parts: Part) -> Sample:
         conversation = Conversation([Message("user", list(parts))], is_raw=not model.tokenizer.templates)
-        prompt = PromptEncoder(model, {}, metrics).encode(draft_prompt(model, conversation, config, metrics))
+        prompt = PromptEncoder(model, {}, metrics).encode(plan_prompt(model, conversation, config, metrics))
         embeddings = None
         if embed:
             prompt.merge(embeddings := embed(np.maximum(prompt.keys, 0)), 0)
         return Sample(prompt.keys, prompt.positions, embeddings)
 
     texts = list(map(shortened, data.passages))
-    pictures = [Attachment([picture], config) for picture in data.pictures] if model.sight else []
+    pictures = [Attachment([picture], config) for picture in data.pictures] if model.modalities else []
     return [*map(sample, pictures, cycle(texts or _QUESTIONS)), *map(sample, texts[len(pictures) :])]

@@ -14,7 +14,7 @@ from ovgenai.pipelines.exporting import Model
 from ovgenai.runtime.request.config import GenerationConfig
 from ovgenai.runtime.request.results import DecodedResults, joined
 from ovgenai.runtime.tasks.generation import streaming
-from ovgenai.runtime.tasks.generation.prompt_planning import Draft
+from ovgenai.runtime.tasks.generation.prompt_planning import PlannedPrompt
 from ovgenai.runtime.tasks.generation.request import Request
 from ovgenai.runtime.tasks.generation.streaming import Stream, Streamer
 from ovgenai.runtime.text.tokenizer import TokenizedInputs, Tokenizer
@@ -32,7 +32,7 @@ class LLMPipeline(Pipeline):
         if weights is not None:
             if tokenizer is None:
                 raise InputError("A model from memory needs a Tokenizer, whose folder also has the config.json.")
-            graphs, models_path = {TEXT_DECODER: (str(models_path), weights)}, tokenizer._chat.codec.path.parent
+            graphs, models_path = {TEXT_DECODER: (str(models_path), weights)}, tokenizer._chat.text.path.parent
         super().__init__(models_path, rest, options, tokenizer, graphs)
 
     def generate(
@@ -76,6 +76,6 @@ def _prompts(inputs: Any) -> list[Any]:
         mask = np.ones_like(ids) if isinstance(inputs, ov.Tensor) else np.atleast_2d(inputs.attention_mask.data)
         if ids.ndim != 2 or not ids.size or ids.dtype.kind != "i" or ids.min() < 0 or mask.shape != ids.shape:
             raise InputError("Token ids must be whole numbers from 0, in the shape [prompts, tokens] like their mask.")
-        return [Draft(row[seen != 0].astype(np.int64)) for row, seen in zip(ids, mask, strict=True)]
+        return [PlannedPrompt(row[seen != 0].astype(np.int64)) for row, seen in zip(ids, mask, strict=True)]
     is_batch = isinstance(inputs, list | tuple) and inputs and all(isinstance(item, str) for item in inputs)
     return list(inputs) if is_batch else [inputs]

@@ -15,7 +15,7 @@ from ovgenai.media.pages import Pages
 from ovgenai.package.manifest import InMemory, Package
 from ovgenai.pipelines.base import Messages, Pipeline
 from ovgenai.pipelines.exporting import Model
-from ovgenai.pipelines.watching import Rules, WatchEvent, events
+from ovgenai.pipelines.watching import WatchEvent, WatchOptions, events
 from ovgenai.runtime.multimodal.attachments import (
     Attachment,
     Audios,
@@ -90,9 +90,9 @@ class VLMPipeline(Pipeline):
         region: Sequence[float] | None = None,
         on: str | None = None,
         threshold: float | None = None,
-        debounce: float = Rules.debounce,
-        interval: float = Rules.interval,
-        min_change: float = Rules.min_change,
+        debounce: float = WatchOptions.debounce,
+        interval: float = WatchOptions.interval,
+        min_change: float = WatchOptions.min_change,
         fps: float | None = None,
         bgr: bool = False,
         **options: Any,
@@ -101,21 +101,23 @@ class VLMPipeline(Pipeline):
 
         There is one whenever the answer changes; with `on` or `threshold`, only when that choice passes it.
         """
-        rules = Rules(on, threshold, debounce, interval, min_change)
+        watch_options = WatchOptions(on, threshold, debounce, interval, min_change)
         framing = Framing(options.pop("rotate", 0), options.pop("crop", None) or region)
-        cancel, options = pop_cancel(options) or threading.Event(), rules.completed(options)
+        cancel, options = pop_cancel(options) or threading.Event(), watch_options.completed(options)
         self._configure(None, options | {"fps": fps})
         if self._chat is not None:
             raise InputError("A watch cannot run in a chat, which would keep every frame. Call finish_chat first.")
         feed = open_feed(frames, fps=fps, bgr=bgr)
-        return events(feed, partial(self.generate, prompt, cancel=cancel, **options), rules, framing, cancel.is_set)
+        return events(
+            feed, partial(self.generate, prompt, cancel=cancel, **options), watch_options, framing, cancel.is_set
+        )
 
     def plan(
         self, images: Images | None = None, generation_config: GenerationConfig | None = None, **options: Any
     ) -> list[MediaCost]:
         """What `generate` would make of these pictures, `videos` and `audios`, without running the model."""
         config, media = self._configure(generation_config, {"images": images, **options})
-        return media_costs(self._model.sight, media, config.max_visual_tokens, self._model.device_room)
+        return media_costs(self._model.modalities, media, config.max_visual_tokens, self._model.device_room)
 
     def encode_image(
         self,
@@ -132,11 +134,11 @@ class VLMPipeline(Pipeline):
         options: dict[str, Any] = {"images": [image], "detail": detail, "max_visual_tokens": max_visual_tokens}
         options |= {"pages": pages, "pan_and_scan": pan_and_scan, "rotate": rotate, "crop": crop}
         model, (config, media) = self._model, self._configure(None, options)
-        item, *others = plan_media(model.vision.sight, media, max_visual_tokens, model.device_room)
+        item, *others = plan_media(model.vision.modalities, media, max_visual_tokens, model.device_room)
         if others:
             raise InputError(f"encode_image takes one picture, not {1 + len(others)}. For a document, set pages.")
-        [rows] = PromptEncoder(model, model.adapters.select(config.adapters), PerfMetrics()).shots(item)
-        embeddings, extra = map(np.ascontiguousarray, model.vision.sight.pictures.columns.split(rows))
+        [rows] = PromptEncoder(model, model.adapters.select(config.adapters), PerfMetrics()).frame_groups(item)
+        embeddings, extra = map(np.ascontiguousarray, model.vision.modalities.pictures.columns.split(rows))
         encoder = model.encoder_id(config.adapters)
         return EncodedImage(embeddings, item.visual.name, item.visual.size, item.plan, encoder, extra)
 

@@ -39,7 +39,7 @@ class WatchEvent:
 
 
 @dataclass(frozen=True)
-class Rules:
+class WatchOptions:
     """When the model looks, and what it reports."""
 
     on: str | None = None
@@ -80,7 +80,7 @@ class Rules:
 def events(
     feed: Generator[Frame, None, None],
     ask: Callable[[np.ndarray], DecodedResults],
-    rules: Rules,
+    watch_options: WatchOptions,
     framing: Framing,
     is_cancelled: Callable[[], bool],
 ) -> Generator[WatchEvent, None, None]:
@@ -105,15 +105,15 @@ def events(
         for frame in looked_at():
             clock = datetime.now().astimezone().isoformat(timespec="milliseconds") if frame.is_live else None
             pixels = framing.picture(open_picture(frame.load(), f"frame {frame.number}")).load()
-            scene, due = Scene(pixels), frame.time + rules.interval
-            if seen and not seen.differs(scene, rules.min_change):
+            scene, due = Scene(pixels), frame.time + watch_options.interval
+            if seen and not seen.differs(scene, watch_options.min_change):
                 continue
             result = ask(pixels)
             if is_cancelled():
                 return
-            (answer, probability), seen = rules.verdict(result), scene
+            (answer, probability), seen = watch_options.verdict(result), scene
             earlier, state = state, answer and answer.casefold().rstrip(".")
             if answer is not None and state != earlier:
-                quiet_until = frame.time + rules.debounce
+                quiet_until = frame.time + watch_options.debounce
                 due = max(due, quiet_until)
                 yield WatchEvent(round(frame.time, 3), answer, probability, frame.number, clock, pixels)

@@ -11,7 +11,7 @@ from fastapi.responses import JSONResponse
 
 from ovgenai.errors import InputError
 from ovgenai.pipelines.base import Pipeline
-from ovgenai.runtime.multimodal.budget import Planned
+from ovgenai.runtime.multimodal.budget import PlannedVisual
 from ovgenai.runtime.multimodal.costs import frame_count
 from ovgenai.runtime.request.reports import as_json
 from ovgenai.runtime.request.results import DecodedResults, GenerationFinishReason, joined
@@ -94,7 +94,7 @@ def chat(service: Service, body: bytes, cancel: threading.Event) -> Reply:
     _check_media(request := pipeline._request(messages, None, options), service.policy)
 
     def token(index: int, logprob: float) -> dict[str, Any]:
-        text = tokenizer.codec.decode([index], skip_special_tokens=False)
+        text = tokenizer.text.decode([index], skip_special_tokens=False)
         return {"token": text, "logprob": logprob, "bytes": None if "\ufffd" in text else list(text.encode())}
 
     def choice(result: DecodedResults, index: int, key: str = "message") -> Choice:
@@ -151,13 +151,13 @@ def _messages(form: forms.Chat, tools: Tools, policy: Policy) -> tuple[list[dict
 
 def _check_media(request: Request, policy: Policy) -> None:
     """A draft knows the media's sizes, and has decoded no picture."""
-    seen = [item for item, _ in request.draft.media if isinstance(item, Planned)]
+    seen = [item for item, _ in request.planned.media if isinstance(item, PlannedVisual)]
     for visual in (item.visual for item in seen):
         if visual.size.height * visual.size.width > policy.max_megapixels * 10**6:
             raise InputError(
                 f"{visual.name} is {visual.size}; the limit is {policy.max_megapixels} megapixels. Shrink it."
             )
-    _check_count(sum(frame_count(request.model.vision.sight, item) for item in seen), policy)
+    _check_count(sum(frame_count(request.model.vision.modalities, item) for item in seen), policy)
 
 
 def _check_count(count: int, policy: Policy) -> None:

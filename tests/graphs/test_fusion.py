@@ -5,7 +5,7 @@ import openvino as ov
 import pytest
 from PIL import Image
 
-from ovgenai.families.registry import Architecture
+from ovgenai.families.registry import LanguageModelSpec
 from ovgenai.graphs.pixels import HostOps
 from ovgenai.graphs.surgery import cut
 from ovgenai.media.images import Size
@@ -17,7 +17,7 @@ LEVEL = 1 / 255 / 0.26  # one level of 255, after the narrowest normalisation
 
 
 def run(folder, frames, outputs=()):
-    family = Architecture.read(folder).vision
+    family = LanguageModelSpec.read(folder).vision
     graph = cut(ov.Core().read_model(folder / "openvino_vision_model.xml"), outputs=outputs)
     sizes = np.array(family.plan(Size(*frames.shape[1:3]), "reference").sizes)
     return ov.Core().compile_model(graph, "CPU", F32)({"frames": frames, "sizes": sizes})[0]
@@ -41,7 +41,7 @@ def test_saved_graph_gives_the_references_pixels_and_features(checkpoint, packag
 
 @pytest.mark.parametrize("name", ["idefics3", "qwen2_5_vl"])
 def test_a_graph_whose_buffers_grow_gives_what_it_gives_once_they_have(package, name):
-    family, graph = Architecture.read(package(name)).vision, package(name) / "openvino_vision_model.xml"
+    family, graph = LanguageModelSpec.read(package(name)).vision, package(name) / "openvino_vision_model.xml"
     request = ov.Core().compile_model(graph, "CPU", F32).create_infer_request()
     for size in (Size(30, 40), Size(64, 128), Size(200, 90), Size(400, 400)):
         inputs = {"frames": picture(*size[::-1])[None], "sizes": np.array(family.plan(size, "native").sizes)}
@@ -57,7 +57,7 @@ def test_the_video_branch_joins_two_frames(checkpoint, package):
     ours = run(folder, frames, ["pixel_values"])
     assert_pixels_close(ours, theirs)
 
-    steps = Architecture.read(folder).vision.preprocessing
+    steps = LanguageModelSpec.read(folder).vision.preprocessing
     host = HostOps(steps.kernel)
     assert_pixels_close(
         ours, steps.encoder_inputs(host, steps.tiles(host, frames, np.array([[84, 112]])))["pixel_values"]

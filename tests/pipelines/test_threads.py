@@ -42,7 +42,7 @@ def watched(request, package, monkeypatch):
     expected = pipe.generate("Hi", max_new_tokens=12)
 
     def check():
-        assert slots == {entry.slot for entry in pipe._model.engine.prefixes._entries}
+        assert slots == {entry.slot for entry in pipe._model.engine.prefix_cache._entries}
         assert [pipe.generate("Hi", max_new_tokens=12) for _ in range(2)] == [expected] * 2
 
     return pipe, check

@@ -33,7 +33,7 @@ def test_tags_place_pictures(checkpoint, vlm, name):
         {"type": "image"},
     ]
     expected = reference.greedy(checkpoint(name), [{"role": "user", "content": content}], [B, A], 8)
-    own = vlm(name)._model.sight.pictures.placeholder
+    own = vlm(name)._model.modalities.pictures.placeholder
     for prompt, images in (
         ("Is <ov_genai_image_1> like <ov_genai_image_0>", [A, B]),
         ("Is <__media__> like <__media__>", [B, A]),
@@ -198,7 +198,7 @@ def test_running_a_package_imports_no_converter_and_no_telemetry(package):
 
 
 def test_a_huge_prompt_is_refused_without_being_encoded(vlm, monkeypatch):
-    monkeypatch.setattr(vlm("idefics3")._model.tokenizer.codec, "encode", None)
+    monkeypatch.setattr(vlm("idefics3")._model.tokenizer.text, "encode", None)
     with pytest.raises(ovgenai.InputError, match=r"at least \d+ tokens, but the model holds 4096"):
         vlm("idefics3").generate("word " * 1_000_000)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import openvino as ov
 
 from ovgenai.export.report import Report
-from ovgenai.package.manifest import DecoderFacts
+from ovgenai.package.manifest import DecoderConfig
 
 
 class Component(NamedTuple):
@@ -19,7 +19,7 @@ class FrontEnd(Protocol):
     name: str
     family: str
     task: str
-    decoder: DecoderFacts
+    decoder: DecoderConfig
 
     def graphs(self) -> Iterator[Component]:
         """Finished components, one at a time, so that only one is in memory."""

@@ -13,7 +13,7 @@ from ovgenai.export.frontends.base import Component
 from ovgenai.export.options import ExportOptions
 from ovgenai.export.report import Report
 from ovgenai.families.base import VisionFamily
-from ovgenai.families.registry import Architecture, family_name, read_blueprint
+from ovgenai.families.registry import LanguageModelSpec, family_name, read_spec
 from ovgenai.graphs.lora import pack
 from ovgenai.graphs.quantize import WeightFormat
 from ovgenai.graphs.weights import TensorReader, Weights
@@ -33,11 +33,11 @@ class NativeFrontEnd:
         advance: Callable[[float], None],
     ) -> None:
         """`tensors` is `checkpoint` or a view of it. `advance` is told each further share of the work that is done."""
-        self.architecture, self._options = read_blueprint(folder), options
+        self.spec, self._options = read_spec(folder), options
         self._checkpoint, self._tensors = checkpoint, tensors
         self._config = Settings.read(folder / "config.json")
         self.family = family_name(self._config)
-        self.task, self.decoder = self.architecture.task, self.architecture.facts
+        self.task, self.decoder = self.spec.task, self.spec.decoder_config
         if self.task != GENERATION and (options.calibrate or options.stages > 1):
             raise InputError(f"calibrate and stages are for language models, not for {self.task}. Leave them out.")
         self._modes = self.vision.modes if self.task == GENERATION and self.vision else ()
@@ -48,17 +48,17 @@ class NativeFrontEnd:
 
     def graphs(self, form: WeightFormat | None = None) -> Iterator[Component]:
         """`form` overrules the options."""
-        for name in self.architecture.components:
+        for name in self.spec.components:
             yield self.component(name, form or self._options.format_of(name))
         is_exact = (form.kind if form else self._options.weights) == "f32"
         for mode in self._modes:
             if lora := read_lora(mode, self._checkpoint, self._config):
                 graph = pack(lora, np.float32 if is_exact else np.float16)
                 yield Component(lora_component(mode), graph, Report("f32" if is_exact else "f16"))
-        self._checkpoint.check_all_read(self.architecture.unused_tensors)
+        self._checkpoint.check_all_read(self.spec.unused_tensors)
 
     def component(self, name: str, form: WeightFormat) -> Component:
-        graph = self.architecture.graph(name, weights := Weights(self._tensors, form))
+        graph = self.spec.graph(name, weights := Weights(self._tensors, form))
         return Component(name, graph, Report.of_rounding(form.kind, weights.errors))
 
     def encoder(self) -> ov.Model:
@@ -71,6 +71,6 @@ class NativeFrontEnd:
         return self._language_model.vision
 
     @property
-    def _language_model(self) -> Architecture:
-        assert isinstance(self.architecture, Architecture)
-        return self.architecture
+    def _language_model(self) -> LanguageModelSpec:
+        assert isinstance(self.spec, LanguageModelSpec)
+        return self.spec

@@ -31,7 +31,7 @@ class OptimumFrontEnd:
         """`advance` is told each further share of the work that is done."""
         _check(Settings.read(folder / "config.json"), options)
         self._folder, self._options, self._advance, self._model = folder, options, advance, TracedModel(folder)
-        self.family, self.decoder = self._model.family, self._model.facts
+        self.family, self.decoder = self._model.family, self._model.decoder_config
 
     def graphs(self) -> Iterator[Component]:
         # Windows cannot delete a file that a graph still maps, as one may after an error.

@@ -107,8 +107,8 @@ class _Overviews(VideoFormat):
     def plan(self, size: Size, detail: str, budget: int | None = None, frames: int = 1) -> Plan:
         return self._family.plan(size, "low")
 
-    def layout(self, plan: Plan, video: Video, shots: list[int]) -> Layout:
-        return _lines([self._family.layout(plan)] * len(shots))
+    def layout(self, plan: Plan, video: Video, groups: list[int]) -> Layout:
+        return _lines([self._family.layout(plan)] * len(groups))
 
 
 def _preprocessing(processor: Settings) -> ViewPreprocessing:

@@ -6,7 +6,7 @@ import numpy as np
 import openvino as ov
 import openvino.opset15 as op
 
-from ovgenai.families.processing.audio import OVERLAP, RATE, Hearing, Stretch
+from ovgenai.families.processing.audio import OVERLAP, RATE, AudioFamily, AudioSegment
 from ovgenai.graphs import spectra
 from ovgenai.graphs.blocks import (
     activation,
@@ -52,7 +52,7 @@ _PROJECTIONS = (("vision_speech", "vision"), ("speech", "speech"))
 """For each mode, what transformers and the makers call its projection."""
 
 
-class Phi4Audio(Hearing):
+class Phi4Audio(AudioFamily):
     tag = "<|audio_{}|>"
 
     def __init__(self, config: Settings, processor: Settings) -> None:
@@ -94,14 +94,14 @@ class Phi4Audio(Hearing):
         self._channels, self._reach = convolutions.count("conv_channels"), bias.count("t5_bias_max_distance", 1000)
         return audio
 
-    def plan(self, samples: int) -> list[Stretch]:
+    def plan(self, samples: int) -> list[AudioSegment]:
         """The reference subsamples a whole recording at once. One token of overlap gives the same in flat memory."""
         tokens = math.ceil(((samples - self.shortest) // self._hop + 1) / _REDUCTION)
-        step, stretches = _REDUCTION * self._hop, []
+        step, segments = _REDUCTION * self._hop, []
         for first in range(0, tokens, _WINDOW):
             overlap, stop = min(first, 1), min(samples, (first + _WINDOW) * step - self._hop + self.shortest)
-            stretches.append(Stretch((first - overlap) * step, stop, overlap, min(_WINDOW, tokens - first)))
-        return stretches
+            segments.append(AudioSegment((first - overlap) * step, stop, overlap, min(_WINDOW, tokens - first)))
+        return segments
 
     def graph(self, weights: Weights, hidden_size: int) -> ov.Model:
         features, overlap = parameter(FEATURES, [1, -1, self._mels], "f32"), parameter(OVERLAP, [1], "i64")

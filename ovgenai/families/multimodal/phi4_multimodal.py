@@ -14,7 +14,7 @@ from ovgenai.families.base import VisionFamily
 from ovgenai.families.multimodal.minicpmv_encoder import buckets
 from ovgenai.families.multimodal.phi3_v import table_then_overview
 from ovgenai.families.multimodal.phi4_audio import Phi4Audio
-from ovgenai.families.processing.audio import Hearing
+from ovgenai.families.processing.audio import AudioFamily
 from ovgenai.families.processing.plans import Layout, Plan, Tile, run_of
 from ovgenai.graphs.blocks import MASKED, gelu, mlp
 from ovgenai.graphs.fusion import PIXEL_VALUES, Preprocessing
@@ -91,7 +91,7 @@ class Phi4Multimodal(VisionFamily):
         self.unused_tensors = rf"img_processor\.({'|'.join(['post_layernorm', 'head', *later])})\."
         self.preprocessing = _CropsAndOverview(processor, side)
 
-    def hearing(self, processor: Settings) -> Hearing:
+    def audio(self, processor: Settings) -> AudioFamily:
         return Phi4Audio(self._config, processor)
 
     def mode(self, *, sees: bool, hears: bool) -> str | None:

@@ -102,9 +102,9 @@ class Qwen2VL(VisionFamily):
     def video_format(self, processor: Settings) -> VideoFormat:
         return FramePairs(self, processor)
 
-    def _time(self, shot: int, seconds: float) -> int:
-        """A shot's position in time, when each lasts `seconds`."""
-        return shot
+    def _time(self, group: int, seconds: float) -> int:
+        """A frame group's position in time, when each lasts `seconds`."""
+        return group
 
 
 class Qwen25VL(Qwen2VL):
@@ -129,9 +129,9 @@ class Qwen25VL(Qwen2VL):
         act = blocks.activation(self._vision, "hidden_act", "silu")
         return blocks.gated_mlp(x, weights, self._vision.count("intermediate_size"), act, bias=True)
 
-    def _time(self, shot: int, seconds: float) -> int:
+    def _time(self, group: int, seconds: float) -> int:
         """In f32, as the makers compute it."""
-        return int(np.float32(shot) * (np.float32(seconds) * np.float32(self._vision.get("tokens_per_second", float))))
+        return int(np.float32(group) * (np.float32(seconds) * np.float32(self._vision.get("tokens_per_second", float))))
 
 
 class FramePairs(VideoFormat):
@@ -155,10 +155,10 @@ class FramePairs(VideoFormat):
     def plan(self, size: Size, detail: str, budget: int | None = None, frames: int = 1) -> Plan:
         return _plan(size, self._patches, self._pixels, detail, budget)
 
-    def layout(self, plan: Plan, video: Video, shots: list[int]) -> Layout:
+    def layout(self, plan: Plan, video: Video, groups: list[int]) -> Layout:
         assert video.rate is not None
         seconds = self.depth * video.stride / video.rate
-        tiles = tuple(replace(plan.tiles[0], time=self._time(shot, seconds)) for shot in shots)
+        tiles = tuple(replace(plan.tiles[0], time=self._time(group, seconds)) for group in groups)
         return self._family.layout(Plan(plan.sizes, tiles))
 
 

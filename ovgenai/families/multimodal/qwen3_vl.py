@@ -108,11 +108,11 @@ class _TimedPairs(FramePairs):
         enlarged = Size(*(int(side * max(1, cell / min(size))) for side in size))
         grid = smart_grid(enlarged, cell, *self._pixels, frames + -frames % self.depth)
         plan = self._patches.plan(size, grid, budget)
-        if detail == "low":  # as for a picture: the video's own lower limit is a token or two for a shot
+        if detail == "low":  # as for a picture: the video's own lower limit is a token or two for a frame group
             return min(plan, self._family.plan(size, detail, budget), key=lambda plan: plan.tokens)
         return plan
 
-    def layout(self, plan: Plan, video: Video, shots: list[int]) -> Layout:
-        times = np.pad(video.times, (0, -len(video) % self.depth), "edge").reshape(-1, self.depth)[shots]
+    def layout(self, plan: Plan, video: Video, groups: list[int]) -> Layout:
+        times = np.pad(video.times, (0, -len(video) % self.depth), "edge").reshape(-1, self.depth)[groups]
         middles = (times[:, 0] + times[:, -1]) / 2
         return [part for seconds in middles for part in [f"<{seconds:.1f} seconds>", *self._family.layout(plan)]]

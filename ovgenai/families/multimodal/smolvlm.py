@@ -43,12 +43,12 @@ class _TimedFrames(VideoFormat):
         steps = [with_longest_side(size, self._longest)] if detail == "reference" else []
         return Plan((*steps, plan.sizes[-1]), plan.tiles)
 
-    def layout(self, plan: Plan, video: Video, shots: list[int]) -> Layout:
+    def layout(self, plan: Plan, video: Video, groups: list[int]) -> Layout:
         from num2words import num2words
 
         length = timedelta(seconds=int(video.times[-1] if video.duration is None else video.duration))
-        count = num2words(len(shots))
+        count = num2words(len(groups))
         parts: Layout = [f"You are provided the following series of {count} frames from a {length} [H:MM:SS] video.\n"]
-        for seconds in video.times[shots]:
+        for seconds in video.times[groups]:
             parts += ["\nFrame from {:02d}:{:02d}:".format(*divmod(int(seconds), 60)), *self._family.layout(plan)]
         return [*parts, "\n\n"]

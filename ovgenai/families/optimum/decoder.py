@@ -7,9 +7,9 @@ from pathlib import Path
 import openvino as ov
 
 from ovgenai.errors import ModelError
-from ovgenai.families.registry import Architecture
+from ovgenai.families.registry import LanguageModelSpec
 from ovgenai.graphs.ops import named, parameter
-from ovgenai.package.manifest import DecoderFacts
+from ovgenai.package.manifest import DecoderConfig
 from ovgenai.settings import Settings
 
 _INPUTS = {"input_ids", "inputs_embeds", "attention_mask", "position_ids", "beam_idx"}
@@ -18,17 +18,17 @@ _UNSTATED_CONTEXT = 2048
 """BLOOM has no table of positions and so states no length. This is the one that it was trained at."""
 
 
-def read_facts(folder: Path, text: Settings) -> DecoderFacts:
+def read_decoder_config(folder: Path, text: Settings) -> DecoderConfig:
     """A traced graph may count windows and positions in cache slots, so a masked token is never as good as gone."""
     with suppress(ModelError):  # a builder knows its architecture's defaults, but not every architecture has one
-        return replace(Architecture.read(folder).text.facts, skips_masked=False)
+        return replace(LanguageModelSpec.read(folder).text.decoder_config, skips_masked=False)
     context = next((text.count(key) for key in _CONTEXT_KEYS if key in text), _UNSTATED_CONTEXT)
     vocabulary = text.count("padded_vocab_size" if "padded_vocab_size" in text else "vocab_size")
     scaling, switch = text.section("rope_parameters" if "rope_parameters" in text else "rope_scaling"), None
     if "long_factor" in scaling:
         trained = "original_max_position_embeddings"
         switch = text.count(trained, scaling.count(trained, context))
-    return DecoderFacts(context, vocabulary, rope_switch=switch, skips_masked=False)
+    return DecoderConfig(context, vocabulary, rope_switch=switch, skips_masked=False)
 
 
 def adapt_embeddings(graph: ov.Model) -> None:

@@ -26,7 +26,7 @@ class TracedModel:
         """`folder` has the settings of a text model, or of a family in `TOWERS`."""
         self._folder, config = folder, Settings.read(folder / "config.json")
         self.family, self._vision = config.get("model_type", str), read_vision_family(folder)
-        self.facts = decoder.read_facts(folder, self._vision.text_config if self._vision else config)
+        self.decoder_config = decoder.read_decoder_config(folder, self._vision.text_config if self._vision else config)
         self.parts: dict[str, tuple[str, ...]] = {TEXT_DECODER: (TEXT_DECODER,)}
         """The names of optimum-intel's graphs, by component."""
         if self._vision:

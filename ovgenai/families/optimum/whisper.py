@@ -17,7 +17,7 @@ class TracedWhisper:
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._whisper = folder, Whisper(folder)
-        self.facts, self.parts = self._whisper.facts, {name: (name,) for name in Whisper.components}
+        self.decoder_config, self.parts = self._whisper.decoder_config, {name: (name,) for name in Whisper.components}
 
     def graph(self, component: str, read: Callable[[str], ov.Model]) -> ov.Model:
         graph = read(component)

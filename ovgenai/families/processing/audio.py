@@ -11,7 +11,7 @@ RATE = 16000
 OVERLAP = "overlap"
 
 
-class Stretch(NamedTuple):
+class AudioSegment(NamedTuple):
     """The samples that one encoder call hears."""
 
     start: int
@@ -22,14 +22,14 @@ class Stretch(NamedTuple):
     """Those that it gives."""
 
 
-class Hearing(ABC):
+class AudioFamily(ABC):
     tag: str
     """What tags a recording in a prompt. `{}` is its number, from 1."""
     shortest: int
     """The samples that make one token."""
 
     @abstractmethod
-    def plan(self, samples: int) -> list[Stretch]: ...
+    def plan(self, samples: int) -> list[AudioSegment]: ...
 
     @abstractmethod
     def graph(self, weights: Weights, hidden_size: int) -> ov.Model:

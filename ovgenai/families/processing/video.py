@@ -17,12 +17,12 @@ class _Pictures(Protocol):
 
 
 class VideoFormat:
-    """A shot is the frames that one encoder call sees. Every shot of a video has the same plan."""
+    """A frame group is the frames that one encoder call sees. Every frame group of a video has the same plan."""
 
     tag = ""
     """The family's own tag for a video in a prompt; empty where frames go as pictures."""
     depth = 1
-    """Frames in a shot."""
+    """Frames in a frame group."""
     kernel: Resampling | None = None
     """Where set, a plan is a chain of resizes with this filter, and gives one tile."""
     list_rate = 1.0
@@ -38,12 +38,12 @@ class VideoFormat:
         return spread(0, len(video) - 1, min(round(fps * (video.duration or 0)), max_frames))
 
     def plan(self, size: Size, detail: str, budget: int | None = None, frames: int = 1) -> Plan:
-        """Of each shot, in a video of so many `frames`."""
+        """Of each frame group, in a video of so many `frames`."""
         return self._family.plan(size, detail, budget)
 
-    def layout(self, plan: Plan, video: Video, shots: list[int]) -> Layout:
-        """The whole video's, of which `shots` are shown."""
-        return [item for _ in shots for item in self._family.layout(plan)]
+    def layout(self, plan: Plan, video: Video, groups: list[int]) -> Layout:
+        """The whole video's, of which `frame_groups` are shown."""
+        return [item for _ in groups for item in self._family.layout(plan)]
 
 
 def spread(first: int, last: int, count: int) -> np.ndarray:

@@ -5,21 +5,21 @@ from pathlib import Path
 import openvino as ov
 import openvino.opset15 as op
 
-from ovgenai.families.base import Blueprint
+from ovgenai.families.base import ModelSpec
 from ovgenai.families.scoring.pooling import Pooling
 from ovgenai.graphs.blocks import activation, embedding, join_heads, layer_norm, linear, mlp, split_heads
 from ovgenai.graphs.decoder import LAST_HIDDEN_STATE
 from ovgenai.graphs.ops import Node, build_model, i64, parameter, take
 from ovgenai.graphs.seq2seq import padding_mask
 from ovgenai.graphs.weights import Weights
-from ovgenai.package.manifest import EMBEDDING, RERANKING, SOURCE_ENCODER, DecoderFacts
+from ovgenai.package.manifest import EMBEDDING, RERANKING, SOURCE_ENCODER, DecoderConfig
 from ovgenai.settings import Settings
 
 _DEFAULTS = {"hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12, "intermediate_size": 3072}
 _DEFAULTS |= {"vocab_size": 30522, "max_position_embeddings": 512, "type_vocab_size": 2}
 
 
-class Bert(Blueprint):
+class Bert(ModelSpec):
     components = (SOURCE_ENCODER,)
 
     def __init__(self, folder: Path) -> None:
@@ -28,7 +28,7 @@ class Bert(Blueprint):
         config.choice("is_decoder", False)
         self._size, self._is_bert = config.count("hidden_size"), config.get("model_type", str) == "bert"
         self._first_position = 0 if self._is_bert else config.get("pad_token_id", int, 1) + 1
-        self.facts = DecoderFacts(
+        self.decoder_config = DecoderConfig(
             config.count("max_position_embeddings") - self._first_position, config.count("vocab_size")
         )
         classifies = any(
@@ -49,7 +49,7 @@ class Bert(Blueprint):
             for name in ("input_ids", "attention_mask", "position_ids", "token_type_ids")
         ]
         tables = weights / "embeddings"
-        x = embedding(ids, tables / "word_embeddings", self.facts.vocab_size, self._size)
+        x = embedding(ids, tables / "word_embeddings", self.decoder_config.vocab_size, self._size)
         for indices, name, count in (
             (types, "token_type", config.count("type_vocab_size")),
             (places + i64(self._first_position), "position", config.count("max_position_embeddings")),

@@ -6,7 +6,7 @@ from pathlib import Path
 import openvino as ov
 import openvino.opset15 as op
 
-from ovgenai.families.base import Blueprint, TextFamily
+from ovgenai.families.base import ModelSpec, TextFamily
 from ovgenai.graphs.blocks import activation, layer_norm, linear
 from ovgenai.graphs.ops import Node, build_model, f32, i64, parameter, unsqueeze
 from ovgenai.graphs.weights import Weights
@@ -20,14 +20,14 @@ HIDDEN = "hidden_states"
 _MOST_SCALE = 100.0
 
 
-class Headed(Blueprint):
+class Headed(ModelSpec):
     """The heads' graph gives `[2, rows, size]`: each row as asking, and as an option. A logit is their product."""
 
     components = (BACKBONE, HEADS)
     unused_tensors = r"(^|\.)(visual|mtp)\."  # Qwen3.5's other parts
 
     def __init__(self, folder: Path, text: TextFamily) -> None:
-        self._text, self._heads, self.facts = text, Settings.read(folder / HEAD_SETTINGS), text.facts
+        self._text, self._heads, self.decoder_config = text, Settings.read(folder / HEAD_SETTINGS), text.decoder_config
         self.task = self._heads.choice("task", RANKING, DECISION)
         self._heads.choice("hidden_size", text.hidden_size)
         for key in ("option_isolation", "special_embeddings"):

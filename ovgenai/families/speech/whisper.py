@@ -6,7 +6,7 @@ from pathlib import Path
 import openvino as ov
 import openvino.opset15 as op
 
-from ovgenai.families.base import Blueprint
+from ovgenai.families.base import ModelSpec
 from ovgenai.graphs import blocks, spectra
 from ovgenai.graphs.decoder import LAST_HIDDEN_STATE
 from ovgenai.graphs.ops import build_model, f32, i64, parameter, permute, take
@@ -14,7 +14,7 @@ from ovgenai.graphs.seq2seq import CrossDecoderGraph, Layers
 from ovgenai.graphs.spectra import FEATURES, SAMPLES
 from ovgenai.graphs.surgery import prepend
 from ovgenai.graphs.weights import Weights
-from ovgenai.package.manifest import CROSS_DECODER, SOURCE_ENCODER, TRANSCRIPTION, DecoderFacts
+from ovgenai.package.manifest import CROSS_DECODER, SOURCE_ENCODER, TRANSCRIPTION, DecoderConfig
 from ovgenai.settings import Settings
 
 _DEFAULTS = {
@@ -27,14 +27,14 @@ _DEFAULTS = {
 _EPS = 1e-5
 
 
-class Whisper(Blueprint):
+class Whisper(ModelSpec):
     task = TRANSCRIPTION
     components = (SOURCE_ENCODER, CROSS_DECODER)
     unused_tensors = r"^proj_out\.weight$"  # the copy of a tied head
 
     def __init__(self, folder: Path) -> None:
         self.config = config = Settings.read(folder / "config.json").with_defaults(_DEFAULTS)
-        self.facts = DecoderFacts(config.count("max_target_positions"), config.count("vocab_size"))
+        self.decoder_config = DecoderConfig(config.count("max_target_positions"), config.count("vocab_size"))
         joined = Settings.read(folder / "processor_config.json", optional=True)
         if "feature_extractor" in joined:  # as transformers 5 saves it
             processor = joined.section("feature_extractor")
@@ -82,13 +82,13 @@ class Whisper(Blueprint):
         return build_model("encoder", {LAST_HIDDEN_STATE: x}, [features])
 
     def _decoder(self, root: Weights, weights: Weights) -> ov.Model:
-        size, layers, facts = self.config.count("d_model"), self._layers("decoder"), self.facts
+        size, layers, decoder_config = self.config.count("d_model"), self._layers("decoder"), self.decoder_config
         graph, table = CrossDecoderGraph(size, is_batched=False), weights / "embed_tokens"
         places = (weights / "embed_positions").at_least("f16")
-        x = blocks.embedding(graph.tokens, table, facts.vocab_size, size)
-        x = x + blocks.embedding(graph.positions, places, facts.context_length, size)
+        x = blocks.embedding(graph.tokens, table, decoder_config.vocab_size, size)
+        x = x + blocks.embedding(graph.positions, places, decoder_config.context_length, size)
         for index in range(self.config.count("decoder_layers")):
             x = layers.decoder_layer(graph, index, x, weights / "layers" / index)
         head = table if self.config.get("tie_word_embeddings", bool, True) else root / "proj_out"
         x = blocks.layer_norm(x, weights / "layer_norm", _EPS)
-        return graph.finish(blocks.vocabulary_logits(x, head, facts.vocab_size))
+        return graph.finish(blocks.vocabulary_logits(x, head, decoder_config.vocab_size))

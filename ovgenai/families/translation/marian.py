@@ -7,13 +7,13 @@ import numpy as np
 import openvino as ov
 import openvino.opset15 as op
 
-from ovgenai.families.base import Blueprint
+from ovgenai.families.base import ModelSpec
 from ovgenai.graphs import blocks
 from ovgenai.graphs.decoder import LAST_HIDDEN_STATE
 from ovgenai.graphs.ops import Node, arange, build_model, dim, f32, i64, parameter, pick, reshape, unsqueeze, width
 from ovgenai.graphs.seq2seq import CrossDecoderGraph, Layers, padding_mask
 from ovgenai.graphs.weights import Weights
-from ovgenai.package.manifest import CROSS_DECODER, SOURCE_ENCODER, TRANSLATION, DecoderFacts
+from ovgenai.package.manifest import CROSS_DECODER, SOURCE_ENCODER, TRANSLATION, DecoderConfig
 from ovgenai.settings import Settings
 
 SOURCE_PIECES, TARGET_PIECES, SOURCE_IDS, TARGET_IDS = "source.spm", "target.spm", "vocab.json", "target_vocab.json"
@@ -40,7 +40,7 @@ class RecurrentLayers(Layers):
         return op.relu(graph.carried(f"cell.{index}", graph.zeros(1, size), lambda past: forget * past + new))
 
 
-class Marian(Blueprint):
+class Marian(ModelSpec):
     task = TRANSLATION
     components = (SOURCE_ENCODER, CROSS_DECODER)
     unused_tensors = r"\.(shared|embed_tokens)\.weight$"  # copies of tied tables
@@ -53,7 +53,7 @@ class Marian(Blueprint):
         self._is_shared = config.get("share_encoder_decoder_embeddings", bool, True)
         self._size, self.source_words = config.count("d_model"), config.count("vocab_size")
         words = self.source_words if self._is_shared else config.count("decoder_vocab_size", self.source_words)
-        self.facts = DecoderFacts(config.count("max_position_embeddings"), words)
+        self.decoder_config = DecoderConfig(config.count("max_position_embeddings"), words)
 
     def graph(self, component: str, weights: Weights) -> ov.Model:
         return self._encoder(weights) if component == SOURCE_ENCODER else self._decoder(weights)
@@ -68,7 +68,7 @@ class Marian(Blueprint):
         return build_model("encoder", {LAST_HIDDEN_STATE: x}, [ids, seen])
 
     def _decoder(self, root: Weights) -> ov.Model:
-        own, words, weights = self.config.section(OWN), self.facts.vocab_size, root / "model.decoder"
+        own, words, weights = self.config.section(OWN), self.decoder_config.vocab_size, root / "model.decoder"
         is_recurrent = own.choice("decoder_cell", "self-attention", "ssru") == "ssru"
         layers = self._layers("decoder", RecurrentLayers if is_recurrent else Layers)
         graph, table = CrossDecoderGraph(self._size, is_batched=True), self._table(root, "decoder")
@@ -106,7 +106,7 @@ class Marian(Blueprint):
 
     def _places(self, weights: Weights) -> Node:
         """Older checkpoints store the table."""
-        count, size = self.facts.context_length, self._size
+        count, size = self.decoder_config.context_length, self._size
         if "embed_positions.weight" in weights:
             return f32(weights.array("embed_positions.weight", count, size))
         # Marian's slowest wave has exactly the frequency 1/10000, where transformers stops one step short of it.

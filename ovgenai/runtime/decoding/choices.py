@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ovgenai.errors import InputError
-from ovgenai.runtime.text.text_tokenizer import Codec
+from ovgenai.runtime.text.text_tokenizer import TextTokenizer
 
 Tokens: TypeAlias = tuple[int, ...]
 
@@ -25,13 +25,13 @@ def check_choices(choices: object) -> None:
 class Choices:
     """A choice also counts with a capital and after a space, which is how chat models begin an answer."""
 
-    def __init__(self, choices: Sequence[str], codec: Codec) -> None:
+    def __init__(self, choices: Sequence[str], tokenizer: TextTokenizer) -> None:
         self._spellings: dict[str, list[Tokens]] = {}
         given = {choice.strip() for choice in choices}
         for choice in choices:
             text = choice.strip()
             forms = {text} | {text[0].upper() + text[1:]} - given
-            encoded = codec.encode_plain([space + form for form in forms for space in ("", " ")])
+            encoded = tokenizer.encode_plain([space + form for form in forms for space in ("", " ")])
             self._spellings[choice] = sorted({tuple(ids.tolist()) for ids in encoded if len(ids)})
             if not self._spellings[choice]:
                 raise InputError(f"The choice {choice!r} has no tokens in this model. Spell it another way.")

@@ -11,10 +11,10 @@ from ovgenai.runtime.engine.engine import Sequence
 from ovgenai.runtime.request.config import GenerationConfig
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.results import GenerationFinishReason, TokenLogprob
-from ovgenai.runtime.text.text_tokenizer import Decodes, StreamDecoder
+from ovgenai.runtime.text.text_tokenizer import Detokenizer, IncrementalDetokenizer
 
 
-class Rules(Protocol):
+class LogitsProcessor(Protocol):
     """What an answer may say next, such as a grammar."""
 
     @property
@@ -29,22 +29,22 @@ class Rules(Protocol):
     def fork(self) -> Self: ...
 
 
-class Answer:
+class CompletionState:
     def __init__(
         self,
         sequence: Sequence,
         config: GenerationConfig,
-        codec: Decodes,
+        detokenizer: Detokenizer,
         limit: int,
-        rules: Rules | None,
+        logits_processor: LogitsProcessor | None,
         metrics: PerfMetrics,
     ) -> None:
         self.sequence, self.limit = sequence, limit
         self.text, self.score = "", 0.0
         self.logprobs: list[TokenLogprob] = []
         self.finish_reason = GenerationFinishReason.NONE
-        self._config, self._ends, self.rules = config, end_tokens(config), rules
-        self._decoder, self._metrics = StreamDecoder(codec), metrics
+        self._config, self._ends, self.logits_processor = config, end_tokens(config), logits_processor
+        self._decoder, self._metrics = IncrementalDetokenizer(detokenizer), metrics
 
     @property
     def finished(self) -> bool:
@@ -65,8 +65,8 @@ class Answer:
     def restrict(self, scores: np.ndarray) -> np.ndarray:
         """A copy of `scores` under the penalties and the rules."""
         scores = penalised(scores, self.sequence, self._config)
-        if self.rules:
-            self.rules.apply(scores, [token for token in self._ends if token < len(scores)])
+        if self.logits_processor:
+            self.logits_processor.apply(scores, [token for token in self._ends if token < len(scores)])
         return scores
 
     def add(self, token: int) -> None:
@@ -80,9 +80,9 @@ class Answer:
             return
         with self._metrics.timing("detokenization"):
             self._write(self._decoder.add(token))
-        if self.rules:
-            self.rules.add(token)
-            if self.rules.complete:
+        if self.logits_processor:
+            self.logits_processor.add(token)
+            if self.logits_processor.complete:
                 self.finish(GenerationFinishReason.STOP)
         if len(self.sequence.tokens) >= self.limit:
             self.finish(GenerationFinishReason.LENGTH)
@@ -96,7 +96,7 @@ class Answer:
     def fork(self, sequence: Sequence) -> Self:
         twin = copy.copy(self)
         twin.sequence, twin.logprobs, twin._decoder = sequence, list(self.logprobs), copy.copy(self._decoder)
-        twin.rules = self.rules and self.rules.fork()
+        twin.logits_processor = self.logits_processor and self.logits_processor.fork()
         return twin
 
     def _write(self, piece: str) -> None:

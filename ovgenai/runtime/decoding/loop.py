@@ -3,35 +3,37 @@
 from functools import partial
 from typing import Self
 
-from ovgenai.runtime.decoding.completion import Answer, Rules
+from ovgenai.runtime.decoding.completion import CompletionState, LogitsProcessor
 from ovgenai.runtime.decoding.search import BeamSearch, Sampling, Search
 from ovgenai.runtime.engine.engine import Engine, Sequence
 from ovgenai.runtime.request.config import GenerationConfig
 from ovgenai.runtime.request.metrics import PerfMetrics
-from ovgenai.runtime.text.text_tokenizer import Decodes
+from ovgenai.runtime.text.text_tokenizer import Detokenizer
 
 
-class Decoding:
+class DecodeLoop:
     """It owns the sequences that it is given, and releases them when its block ends."""
 
-    def __init__(self, engine: Engine, config: GenerationConfig, codec: Decodes, metrics: PerfMetrics) -> None:
-        self._engine, self._config, self._codec, self._metrics = engine, config, codec, metrics
-        self._searches: dict[Search, list[Answer]] = {}
+    def __init__(
+        self, engine: Engine, config: GenerationConfig, detokenizer: Detokenizer, metrics: PerfMetrics
+    ) -> None:
+        self._engine, self._config, self._detokenizer, self._metrics = engine, config, detokenizer, metrics
+        self._searches: dict[Search, list[CompletionState]] = {}
         """Each with its answers that have not ended."""
         self._open: list[Sequence] = []
         self._clock = metrics.called
 
-    def add(self, sequence: Sequence, limit: int, rules: Rules | None = None) -> Answer:
+    def add(self, sequence: Sequence, limit: int, logits_processor: LogitsProcessor | None = None) -> CompletionState:
         """Answer the sequence's prompt in at most `limit` tokens."""
         self._open.append(sequence)
-        first = Answer(sequence, self._config, self._codec, limit, rules, self._metrics)
+        first = CompletionState(sequence, self._config, self._detokenizer, limit, logits_processor, self._metrics)
         search = BeamSearch if self._config.is_beam_search() else Sampling
         self._searches[search(first, self._config, partial(_fork, self._engine, self._open))] = [first]
         return first
 
     @property
     def running(self) -> list[Sequence]:
-        return [answer.sequence for answers in self._searches.values() for answer in answers]
+        return [completion.sequence for completions in self._searches.values() for completion in completions]
 
     def step(self) -> bool:
         """Whether it chose tokens. It does not while a long prompt is still being fed."""
@@ -43,7 +45,9 @@ class Decoding:
         if running[0].logits is None:
             return False
         with metrics.timing("sampling"):
-            self._searches = {search: answers and search.advance() for search, answers in self._searches.items()}
+            self._searches = {
+                search: completions and search.advance() for search, completions in self._searches.items()
+            }
         if not is_first or "first_token" not in metrics.durations:
             metrics.record("first_token" if is_first else "next_token", self._clock)
         self._clock = metrics.now()
@@ -53,9 +57,9 @@ class Decoding:
         while self.running:
             self.step()
 
-    def answers(self) -> list[list[Answer]]:
+    def completions(self) -> list[list[CompletionState]]:
         """For each prompt, the best first."""
-        return [search.answers() for search in self._searches]
+        return [search.completions() for search in self._searches]
 
     def __enter__(self) -> Self:
         return self
@@ -71,7 +75,7 @@ class Decoding:
         self._open[:] = kept
 
 
-def _fork(engine: Engine, opened: list[Sequence], answer: Answer) -> Answer:
-    """Not a method: a search that held its `Decoding` would make a cycle, which keeps the weights mapped."""
-    opened.append(sequence := engine.fork(answer.sequence))
-    return answer.fork(sequence)
+def _fork(engine: Engine, opened: list[Sequence], completion: CompletionState) -> CompletionState:
+    """Not a method: a search that held its `DecodeLoop` would make a cycle, which keeps the weights mapped."""
+    opened.append(sequence := engine.fork(completion.sequence))
+    return completion.fork(sequence)

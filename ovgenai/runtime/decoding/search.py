@@ -7,70 +7,70 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from ovgenai.runtime.decoding.completion import Answer
+from ovgenai.runtime.decoding.completion import CompletionState
 from ovgenai.runtime.decoding.sampling import choose, end_tokens, largest, log_softmax
 from ovgenai.runtime.request.config import GenerationConfig, StopCriteria
 
-Fork: TypeAlias = Callable[[Answer], Answer]
+Fork: TypeAlias = Callable[[CompletionState], CompletionState]
 
 
 class Search(Protocol):
-    def advance(self) -> list[Answer]:
+    def advance(self) -> list[CompletionState]:
         """Add a token to the running answers, whose logits are ready. Returns those that run on."""
 
-    def answers(self) -> list[Answer]: ...
+    def completions(self) -> list[CompletionState]: ...
 
 
 class Sampling:
     """Greedy or random. The prompt is computed once, however many answers are wanted."""
 
-    def __init__(self, first: Answer, config: GenerationConfig, fork: Fork) -> None:
+    def __init__(self, first: CompletionState, config: GenerationConfig, fork: Fork) -> None:
         self._answers, self._config, self._fork = [first], config, fork
         self._rng = np.random.default_rng(config.rng_seed)
 
-    def advance(self) -> list[Answer]:
+    def advance(self) -> list[CompletionState]:
         config = self._config
         self._answers += [self._fork(self._answers[0]) for _ in range(config.num_return_sequences - len(self._answers))]
-        for answer in self._answers:
-            if not answer.finished:
-                token = choose(answer.restrict(answer.logits), config, self._rng)
+        for completion in self._answers:
+            if not completion.finished:
+                token = choose(completion.restrict(completion.logits), config, self._rng)
                 if config.is_multinomial() or config.logprobs:
-                    answer.score += float(log_softmax(answer.logits)[token])
-                answer.add(token)
-        return [answer for answer in self._answers if not answer.finished]
+                    completion.score += float(log_softmax(completion.logits)[token])
+                completion.add(token)
+        return [completion for completion in self._answers if not completion.finished]
 
-    def answers(self) -> list[Answer]:
+    def completions(self) -> list[CompletionState]:
         return self._answers
 
 
 @dataclass
 class _Group:
-    running: list[Answer]
-    finished: list[Answer] = field(default_factory=list)
+    running: list[CompletionState]
+    finished: list[CompletionState] = field(default_factory=list)
 
 
 class BeamSearch:
     """transformers' beam search. With several groups, each is penalised for the tokens that those before it chose."""
 
-    def __init__(self, first: Answer, config: GenerationConfig, fork: Fork) -> None:
+    def __init__(self, first: CompletionState, config: GenerationConfig, fork: Fork) -> None:
         self._config, self._fork = config, fork
         self._groups = [_Group([first]) for _ in range(config.num_beam_groups)]
         self._width = config.num_beams // config.num_beam_groups
         self._candidates = self._width * max(2, 1 + len(end_tokens(config)))  # enough even if each beam could end
 
-    def advance(self) -> list[Answer]:
+    def advance(self) -> list[CompletionState]:
         chosen: Counter[int] = Counter()
         for group in self._groups:
             if group.running:
                 self._extend(group, chosen)
-                chosen.update(answer.sequence.tokens[-1] for answer in group.running)
+                chosen.update(completion.sequence.tokens[-1] for completion in group.running)
                 if self._is_done(group):
                     group.running = []
-        return [answer for group in self._groups for answer in group.running]
+        return [completion for group in self._groups for completion in group.running]
 
-    def answers(self) -> list[Answer]:
-        found = [answer for group in self._groups for answer in group.finished or group.running]
-        return sorted(found, key=lambda answer: -answer.score)[: self._config.num_return_sequences]
+    def completions(self) -> list[CompletionState]:
+        found = [completion for group in self._groups for completion in group.finished or group.running]
+        return sorted(found, key=lambda completion: -completion.score)[: self._config.num_return_sequences]
 
     def _extend(self, group: _Group, chosen: Counter[int]) -> None:
         parents, group.running = group.running, []
@@ -89,7 +89,9 @@ class BeamSearch:
                 group.running.append(child)
             elif rank < self._width:
                 child.score = self._per_length(child.score, len(child.sequence.tokens))
-                group.finished = sorted([*group.finished, child], key=lambda answer: -answer.score)[: self._width]
+                group.finished = sorted([*group.finished, child], key=lambda completion: -completion.score)[
+                    : self._width
+                ]
 
     def _is_done(self, group: _Group) -> bool:
         criteria = self._config.stop_criteria

@@ -8,7 +8,7 @@ import openvino as ov
 
 from ovgenai.errors import InputError, check_count
 from ovgenai.graphs.columns import Columns
-from ovgenai.package.manifest import DecoderFacts
+from ovgenai.package.manifest import DecoderConfig
 
 MAX_PROMPT, MIN_RESPONSE = "NPUW_LLM_MAX_PROMPT_LEN", "NPUW_LLM_MIN_RESPONSE_LEN"
 _CONFIGS = ("PREFILL_CONFIG", "GENERATE_CONFIG", "SHARED_HEAD_CONFIG")
@@ -36,7 +36,7 @@ def stand_in(properties: Mapping[str, Any]) -> str | None:
 
 
 def decoder_properties(
-    given: Mapping[str, Any], facts: DecoderFacts | None, columns: Columns, *, is_last: bool
+    given: Mapping[str, Any], facts: DecoderConfig | None, columns: Columns, *, is_last: bool
 ) -> dict[str, Any]:
     properties: dict[str, Any] = {"NPU_USE_NPUW": "YES", "NPUW_LLM": "YES", MAX_PROMPT: 1024, MIN_RESPONSE: 128}
     properties |= {"NPUW_LLM_BATCH_DIM": 0, "NPUW_LLM_SEQ_LEN_DIM": 2}
@@ -55,7 +55,7 @@ def decoder_properties(
     return properties
 
 
-def _static_hints(facts: DecoderFacts | None, columns: Columns, longest: int) -> dict[str, str]:
+def _static_hints(facts: DecoderConfig | None, columns: Columns, longest: int) -> dict[str, str]:
     """The hints that must be STATIC for this decoder, and what any other value would do without an error."""
     hints: dict[str, str] = {}
     if facts and (any(facts.windows) or not facts.windows):  # those of a traced decoder may be unknown

@@ -8,7 +8,7 @@ from typing import Any, Self
 from ovgenai.errors import InputError, check_choice, unknown_option
 from ovgenai.graphs.columns import PLAIN, Columns
 from ovgenai.package.cache import cache_folder
-from ovgenai.package.manifest import DecoderFacts, Package
+from ovgenai.package.manifest import DecoderConfig, Package
 from ovgenai.runtime.device import npu
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.device.overlay import Override, read_overlay
@@ -33,7 +33,7 @@ class Traits:
     """What a model's properties depend on."""
 
     family: str = ""
-    decoder: DecoderFacts | None = None
+    decoder: DecoderConfig | None = None
     columns: Columns = PLAIN
 
     @classmethod

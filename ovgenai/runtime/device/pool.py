@@ -14,7 +14,7 @@ from ovgenai.runtime.device.placement import SCALE_FACTOR
 _IDLE_REQUESTS = 8
 
 
-class RequestPool:
+class InferRequestPool:
     """Makes requests on demand and keeps some for reuse. It never blocks, so a paused stream stalls nobody."""
 
     def __init__(self, compiled: Compiled, stage: str) -> None:

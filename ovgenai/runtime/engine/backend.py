@@ -33,15 +33,15 @@ class Backend(Protocol):
     """Whether a fork goes its own way. Otherwise forks must be extended together, by equal lengths."""
 
     @property
-    def can_guess(self) -> bool:
+    def can_speculate(self) -> bool:
         """Whether feeding a few more tokens, and dropping them again, is cheap just now."""
 
     @property
     def span_limit(self) -> int | None:
         """The most tokens that a span should have just now, for the sake of other callers."""
 
-    def create(self, adapters: Mapping[str, np.ndarray]) -> Slot:
-        """`adapters` are further inputs, the same for all of the slot's life."""
+    def create(self, extra_inputs: Mapping[str, np.ndarray]) -> Slot:
+        """`extra_inputs` are further inputs, the same for all of the slot's life."""
 
     def extend(self, spans: Sequence[Span]) -> list[np.ndarray]:
         """The logits `[logit_rows, vocabulary]` of each span, valid until its slot is next extended."""

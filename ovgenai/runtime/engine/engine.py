@@ -7,9 +7,9 @@ import numpy as np
 
 from ovgenai.runtime.device.pool import check_finite
 from ovgenai.runtime.engine.backend import Backend, Slot, Span
-from ovgenai.runtime.engine.prefix_cache import PrefixIndex
+from ovgenai.runtime.engine.prefix_cache import PrefixCache
 from ovgenai.runtime.engine.prompt import Prompt
-from ovgenai.runtime.engine.speculative import Lookup
+from ovgenai.runtime.engine.speculative import NgramProposer
 
 
 @dataclass(eq=False)
@@ -17,10 +17,10 @@ class Sequence:
     """The tokens of one answer in the making, and their cache."""
 
     prompt: Prompt
-    adapters: Mapping[str, np.ndarray]
+    extra_inputs: Mapping[str, np.ndarray]
     """Further graph inputs: those that select this request's adapters, or an encoder's output."""
     slot: Slot = None
-    fed: int = 0
+    num_computed_tokens: int = 0
     """How many of its tokens the slot holds."""
     tokens: list[int] = field(default_factory=list)
     """Those generated so far."""
@@ -29,12 +29,12 @@ class Sequence:
     reusable: bool = True
     """False while a step is under way, so that a cache which an exception interrupted is never kept."""
     forked: bool = False
-    lookup: Lookup | None = None
+    proposer: NgramProposer | None = None
     """Where set, guessed tokens are fed along with each chosen one."""
     limit: int = 0
     """The length that it cannot pass, so that nothing is guessed beyond it."""
-    ahead: list[tuple[int, np.ndarray]] = field(default_factory=list)
-    """Guesses that the slot holds after its `fed` tokens, each with the logits that follow it."""
+    draft_tokens: list[tuple[int, np.ndarray]] = field(default_factory=list)
+    """Guesses that the slot holds after its `num_computed_tokens` tokens, each with the logits that follow it."""
 
     def __len__(self) -> int:
         return len(self.prompt) + len(self.tokens)
@@ -55,24 +55,24 @@ class Engine:
     backend: Backend
     embed: Callable[[np.ndarray], np.ndarray] | None
     """Turns ids into embeddings, for a decoder that takes those."""
-    prefixes: PrefixIndex
+    prefix_cache: PrefixCache
     prefill_chunk: int
     rope_switch: int | None = None
     """LongRoPE: a call that reaches past this many tokens uses other frequencies, and so must all before it."""
 
-    def open(self, prompt: Prompt, adapters: Mapping[str, np.ndarray]) -> Sequence:
-        """A sequence whose `fed` tokens, if any, an earlier request already computed."""
-        sequence = Sequence(prompt, adapters)
+    def open(self, prompt: Prompt, extra_inputs: Mapping[str, np.ndarray]) -> Sequence:
+        """A sequence whose `num_computed_tokens` tokens, if any, an earlier request already computed."""
+        sequence = Sequence(prompt, extra_inputs)
         context, wanted = self._context(sequence, len(prompt)), prompt.keys[:-1]
         if self.backend.shares_prefixes:
-            with self.prefixes.lock:
-                match = self.prefixes.find(context, wanted)
+            with self.prefix_cache.lock:
+                match = self.prefix_cache.find(context, wanted)
                 match = match and (self.backend.fork(match[0]), match[1])
         else:
-            match = self.prefixes.take(context, wanted)
+            match = self.prefix_cache.take(context, wanted)
         if match:
             self.backend.truncate(*match)
-        sequence.slot, sequence.fed = match or (self.backend.create(adapters), 0)
+        sequence.slot, sequence.num_computed_tokens = match or (self.backend.create(extra_inputs), 0)
         return sequence
 
     def open_batch(self, prompt: Prompt, inputs: Mapping[str, np.ndarray], count: int) -> list[Sequence]:
@@ -86,16 +86,22 @@ class Engine:
 
         A token that was guessed rightly has been fed already. Choosing tokens thus knows nothing of guesses.
         """
-        if not (sequences := [each for each in sequences if each.fed < len(each) and not self._was_guessed(each)]):
+        if not (
+            sequences := [
+                each
+                for each in sequences
+                if each.num_computed_tokens < len(each) and not self._accepts_draft_token(each)
+            ]
+        ):
             return
-        guesses = [self._guess(sequence) for sequence in sequences]
-        spans = [self._next_span(sequence, guess) for sequence, guess in zip(sequences, guesses, strict=True)]
-        for sequence, guess, span, logits in zip(sequences, guesses, spans, self.backend.extend(spans), strict=True):
+        drafts = [self._propose(sequence) for sequence in sequences]
+        spans = [self._next_span(sequence, draft) for sequence, draft in zip(sequences, drafts, strict=True)]
+        for sequence, draft, span, logits in zip(sequences, drafts, spans, self.backend.extend(spans), strict=True):
             check_finite(logits, "decoder")
-            sequence.fed += len(span.inputs) - len(guess)
-            sequence.logits = logits[0] if sequence.fed == len(sequence) else None
-            sequence.ahead, sequence.reusable = list(zip(guess, logits[1:], strict=True)), True
-            if self.backend.shares_prefixes and sequence.fed == len(sequence.prompt):
+            sequence.num_computed_tokens += len(span.inputs) - len(draft)
+            sequence.logits = logits[0] if sequence.num_computed_tokens == len(sequence) else None
+            sequence.draft_tokens, sequence.reusable = list(zip(draft, logits[1:], strict=True)), True
+            if self.backend.shares_prefixes and sequence.num_computed_tokens == len(sequence.prompt):
                 self._keep(sequence, self.backend.fork(sequence.slot))  # others need not wait for its answer to end
 
     def rewind(self, sequence: Sequence, tokens: list[int]) -> None:
@@ -103,10 +109,10 @@ class Engine:
         if (old := sequence.tokens) != tokens:
             shared = next((at for at, token in enumerate(old) if tokens[at : at + 1] != [token]), len(old))
             sequence.tokens, sequence.logits = tokens, None
-            if (kept := len(sequence.prompt) + min(shared, len(tokens) - 1)) < sequence.fed:
-                crosses = self.rope_switch is not None and kept <= self.rope_switch < sequence.fed
-                sequence.fed = kept if self.backend.can_append and not crosses else 0
-                self.backend.truncate(sequence.slot, sequence.fed)
+            if (kept := len(sequence.prompt) + min(shared, len(tokens) - 1)) < sequence.num_computed_tokens:
+                crosses = self.rope_switch is not None and kept <= self.rope_switch < sequence.num_computed_tokens
+                sequence.num_computed_tokens = kept if self.backend.can_append and not crosses else 0
+                self.backend.truncate(sequence.slot, sequence.num_computed_tokens)
 
     def fork(self, sequence: Sequence) -> Sequence:
         sequence.forked = True
@@ -118,46 +124,48 @@ class Engine:
         if slot is None:
             return
         is_sound = sequence.reusable and (self.backend.shares_prefixes or not sequence.forked)
-        if is_sound and self.backend.can_append and self.prefixes.capacity:
+        if is_sound and self.backend.can_append and self.prefix_cache.capacity:
             self._keep(sequence, slot)
         else:
             self.backend.release(slot)
 
     def _keep(self, sequence: Sequence, slot: Slot) -> None:
-        for freed in self.prefixes.put(self._context(sequence, sequence.fed), sequence.keys(0, sequence.fed), slot):
+        for freed in self.prefix_cache.put(
+            self._context(sequence, sequence.num_computed_tokens), sequence.keys(0, sequence.num_computed_tokens), slot
+        ):
             self.backend.release(freed)
 
-    def _was_guessed(self, sequence: Sequence) -> bool:
-        if sequence.ahead and sequence.ahead[0][0] == sequence.tokens[-1]:
-            sequence.logits = sequence.ahead.pop(0)[1]
-            sequence.fed += 1
+    def _accepts_draft_token(self, sequence: Sequence) -> bool:
+        if sequence.draft_tokens and sequence.draft_tokens[0][0] == sequence.tokens[-1]:
+            sequence.logits = sequence.draft_tokens.pop(0)[1]
+            sequence.num_computed_tokens += 1
             return True
-        if sequence.ahead:
-            sequence.reusable, sequence.ahead = False, []
-            self.backend.truncate(sequence.slot, sequence.fed)
+        if sequence.draft_tokens:
+            sequence.reusable, sequence.draft_tokens = False, []
+            self.backend.truncate(sequence.slot, sequence.num_computed_tokens)
         return False
 
-    def _guess(self, sequence: Sequence) -> list[int]:
-        if not (sequence.lookup and sequence.tokens and self.backend.can_guess and self.rope_switch is None):
+    def _propose(self, sequence: Sequence) -> list[int]:
+        if not (sequence.proposer and sequence.tokens and self.backend.can_speculate and self.rope_switch is None):
             return []
-        return sequence.lookup.guess(sequence.keys(0, len(sequence)), room=sequence.limit - len(sequence) - 1)
+        return sequence.proposer.propose(sequence.keys(0, len(sequence)), room=sequence.limit - len(sequence) - 1)
 
     def _context(self, sequence: Sequence, length: int) -> Hashable:
         is_long = self.rope_switch is not None and length > self.rope_switch
-        return is_long, *((name, values.tobytes()) for name, values in sequence.adapters.items())
+        return is_long, *((name, values.tobytes()) for name, values in sequence.extra_inputs.items())
 
-    def _next_span(self, sequence: Sequence, guess: list[int]) -> Span:
+    def _next_span(self, sequence: Sequence, draft: list[int]) -> Span:
         sequence.reusable = False
         least = 0
-        if self.rope_switch is not None and sequence.fed <= self.rope_switch < len(sequence):
+        if self.rope_switch is not None and sequence.num_computed_tokens <= self.rope_switch < len(sequence):
             self.backend.truncate(sequence.slot, 0)
-            sequence.fed, least = 0, self.rope_switch + 1
-        start, stop = sequence.fed, len(sequence)
+            sequence.num_computed_tokens, least = 0, self.rope_switch + 1
+        start, stop = sequence.num_computed_tokens, len(sequence)
         if self.backend.can_append:
             chunk = min(self.prefill_chunk, self.backend.span_limit or stop)
             stop = sequence.prompt.next_break(min(stop, max(start + chunk, least)))
-        inputs = np.append(np.maximum(sequence.keys(start, stop), 0), np.array(guess, np.int64))
+        inputs = np.append(np.maximum(sequence.keys(start, stop), 0), np.array(draft, np.int64))
         if self.embed:
             inputs = self.embed(inputs)
             sequence.prompt.merge(inputs, start)
-        return Span(sequence.slot, inputs, sequence.positions(start, stop + len(guess)), 1 + len(guess))
+        return Span(sequence.slot, inputs, sequence.positions(start, stop + len(draft)), 1 + len(draft))

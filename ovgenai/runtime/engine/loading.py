@@ -15,13 +15,13 @@ from ovgenai.package.manifest import DECODER, TEXT_DECODER, Package
 from ovgenai.runtime.device.compiler import Compiler
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.device.placement import Placement, stage_roles
-from ovgenai.runtime.device.pool import RequestPool
+from ovgenai.runtime.device.pool import InferRequestPool
 from ovgenai.runtime.engine.backend import Backend
 from ovgenai.runtime.engine.paged import PagedBackend
-from ovgenai.runtime.engine.prefix_cache import PrefixIndex
+from ovgenai.runtime.engine.prefix_cache import PrefixCache
 from ovgenai.runtime.engine.stages import prepare_stages
 from ovgenai.runtime.engine.stateful import StatefulBackend
-from ovgenai.runtime.engine.static_decode import LARGEST_DECODER, LoneStep
+from ovgenai.runtime.engine.static_decode import LARGEST_DECODER, StaticDecodeGraph
 
 _log = logging.getLogger(__name__)
 
@@ -56,31 +56,33 @@ def load_decoder(
     graphs: Sequence[ov.Model],
     compiler: Compiler,
     options: LoadOptions,
-    prefixes: PrefixIndex,
+    prefix_cache: PrefixCache,
     columns: Columns,
-) -> tuple[Backend, list[RequestPool]]:
+) -> tuple[Backend, list[InferRequestPool]]:
     """The backend, and the pool of each stage."""
-    roles, facts = stage_roles(len(graphs)), package.decoder
+    roles, decoder_config = stage_roles(len(graphs)), package.decoder
     placements = [compiler.placements[role] for role in roles]
     axes = _position_axes(graphs[0])
     is_adapted = any(ADAPTER_ALPHAS in port.get_names() for port in graphs[0].inputs)
     if can_page(package, placements, options, columns, is_adapted=is_adapted):
         [graph], [role] = graphs, roles
 
-        def compiled(graph: ov.Model) -> RequestPool:
-            return RequestPool(compiler.compile(graph, role), role)
+        def compiled(graph: ov.Model) -> InferRequestPool:
+            return InferRequestPool(compiler.compile(graph, role), role)
 
-        page(graph, facts.windows, columns)
+        page(graph, decoder_config.windows, columns)
         select_logit_rows(graph, axis=0)
         size = sum(package.size_of(name) for name in package.components if name in (DECODER, TEXT_DECODER))
         is_small = size <= LARGEST_DECODER and not options.profile
-        pool, lone_step = compiled(graph), LoneStep(graph, compiled) if is_small else None
-        return PagedBackend(pool, axes, options.kv_cache, facts.context_length, prefixes, lone_step), [pool]
+        pool, static_graph = compiled(graph), StaticDecodeGraph(graph, compiled) if is_small else None
+        return PagedBackend(pool, axes, options.kv_cache, decoder_config.context_length, prefix_cache, static_graph), [
+            pool
+        ]
     extra = prepare_stages(graphs, placements, options.extra_outputs)
     with ThreadPoolExecutor() as threads:
-        stages = [RequestPool(stage, stage.role) for stage in threads.map(compiler.compile, graphs, roles)]
+        stages = [InferRequestPool(stage, stage.role) for stage in threads.map(compiler.compile, graphs, roles)]
     uses_npu = any(placement.is_npu for placement in placements)
-    return StatefulBackend(stages, axes, extra, skips_masked=facts.skips_masked, uses_npu=uses_npu), stages
+    return StatefulBackend(stages, axes, extra, skips_masked=decoder_config.skips_masked, uses_npu=uses_npu), stages
 
 
 def _position_axes(graph: ov.Model) -> int:

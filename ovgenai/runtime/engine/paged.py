@@ -8,12 +8,12 @@ import openvino as ov
 
 from ovgenai.errors import InferenceError
 from ovgenai.graphs.logit_rows import LOGIT_ROWS
-from ovgenai.runtime.device.pool import RequestPool
+from ovgenai.runtime.device.pool import InferRequestPool
 from ovgenai.runtime.engine.backend import Span
 from ovgenai.runtime.engine.block_pool import BLOCK_TOKENS, BlockPool
-from ovgenai.runtime.engine.prefix_cache import PrefixIndex
-from ovgenai.runtime.engine.scheduler import Batcher, Job
-from ovgenai.runtime.engine.static_decode import LoneStep
+from ovgenai.runtime.engine.prefix_cache import PrefixCache
+from ovgenai.runtime.engine.scheduler import BatchScheduler, Job
+from ovgenai.runtime.engine.static_decode import StaticDecodeGraph
 
 _SHARED_CHUNK = 128
 """Prompt tokens in a step while others are generating, who wait that long for their next token."""
@@ -33,37 +33,37 @@ class PagedBackend:
 
     def __init__(
         self,
-        pool: RequestPool,
+        pool: InferRequestPool,
         position_axes: int,
         cache_bytes: int,
         context: int,
-        prefixes: PrefixIndex,
-        lone_step: LoneStep | None = None,
+        prefix_cache: PrefixCache,
+        static_graph: StaticDecodeGraph | None = None,
     ) -> None:
-        """When blocks run out, the slots in `prefixes` are given up first."""
-        self._pool, self._request, self._prefixes = pool, pool.create(), prefixes
-        self.position_axes, self._lone_step = position_axes, lone_step
+        """When blocks run out, the slots in `prefix_cache` are given up first."""
+        self._pool, self._request, self._prefix_cache = pool, pool.create(), prefix_cache
+        self.position_axes, self._static_graph = position_axes, static_graph
         self._tokens_input = "input_ids" if "input_ids" in pool.inputs else "inputs_embeds"
         self.blocks = BlockPool(self._request, cache_bytes, context)
-        self._lock = prefixes.lock
-        self._batcher = Batcher(2 * _SHARED_CHUNK)
+        self._lock = prefix_cache.lock
+        self._scheduler = BatchScheduler(2 * _SHARED_CHUNK)
 
     @property
-    def can_guess(self) -> bool:
+    def can_speculate(self) -> bool:
         """A shared step is bound by arithmetic, so wrong guesses would cost everyone."""
-        return not self._batcher.is_shared
+        return not self._scheduler.is_shared
 
     @property
     def span_limit(self) -> int | None:
-        return _SHARED_CHUNK if self._batcher.is_shared else None
+        return _SHARED_CHUNK if self._scheduler.is_shared else None
 
-    def create(self, adapters: Mapping[str, np.ndarray]) -> _Slot:
+    def create(self, extra_inputs: Mapping[str, np.ndarray]) -> _Slot:
         return _Slot()
 
     def extend(self, spans: Sequence[Span]) -> list[np.ndarray]:
         for span in spans:
             span.slot.is_finite = False
-        outcome = self._batcher.submit(spans, self._run)
+        outcome = self._scheduler.submit(spans, self._run)
         for span, logits in zip(spans, outcome, strict=True):
             span.slot.length += len(span.inputs)
             span.slot.is_finite = bool(np.isfinite(logits).all())
@@ -102,8 +102,8 @@ class PagedBackend:
         for job in jobs:
             job.outcome = [next(rows) for _ in job.spans]
 
-    def _runner(self, spans: list[Span]) -> tuple[RequestPool, ov.InferRequest]:
-        if self._lone_step and len(spans) == len(spans[0].inputs) == 1 and (runner := self._lone_step.runner()):
+    def _runner(self, spans: list[Span]) -> tuple[InferRequestPool, ov.InferRequest]:
+        if self._static_graph and len(spans) == len(spans[0].inputs) == 1 and (runner := self._static_graph.runner()):
             self.blocks.attach(runner[1])
             return runner
         return self._pool, self._request
@@ -126,7 +126,7 @@ class PagedBackend:
         return job.outcome is None
 
     def _take(self) -> int:
-        while self.blocks.is_full and (slot := self._prefixes.evict()):
+        while self.blocks.is_full and (slot := self._prefix_cache.evict()):
             self.release(slot)
         return self.blocks.take()
 

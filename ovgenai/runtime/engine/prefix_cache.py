@@ -24,7 +24,7 @@ def common_length(first: np.ndarray, second: np.ndarray) -> int:
     return int(differing[0]) if len(differing) else length
 
 
-class PrefixIndex:
+class PrefixCache:
     """`context` is whatever else shaped a cache, such as the adapters; only equal contexts share."""
 
     def __init__(self, capacity: int) -> None:

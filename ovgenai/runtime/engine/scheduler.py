@@ -25,7 +25,7 @@ class Job:
         return sum(len(span.inputs) for span in self.spans)
 
 
-class Batcher:
+class BatchScheduler:
     def __init__(self, batch_tokens: int) -> None:
         self._batch_tokens = batch_tokens
         self._changed = threading.Condition()

@@ -6,9 +6,9 @@ from ovgenai.errors import InputError
 from ovgenai.runtime.device.compiler import Compiler
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.device.placement import DECODER
-from ovgenai.runtime.device.pool import RequestPool
+from ovgenai.runtime.device.pool import InferRequestPool
 from ovgenai.runtime.engine.engine import Engine
-from ovgenai.runtime.engine.prefix_cache import PrefixIndex
+from ovgenai.runtime.engine.prefix_cache import PrefixCache
 from ovgenai.runtime.engine.stages import prepare_stages
 from ovgenai.runtime.engine.stateful import StatefulBackend
 
@@ -21,6 +21,6 @@ def cross_engine(decoder: ov.Model, compiler: Compiler, options: LoadOptions) ->
             'the overlay {"encoder": "NPU"} then moves an encoder of fixed size there.'
         )
     prepare_stages([decoder], [placement], ())
-    pool = RequestPool(compiler.compile(decoder, DECODER), DECODER)
+    pool = InferRequestPool(compiler.compile(decoder, DECODER), DECODER)
     backend = StatefulBackend([pool])
-    return Engine(backend, None, PrefixIndex(0), options.prefill_chunk)
+    return Engine(backend, None, PrefixCache(0), options.prefill_chunk)

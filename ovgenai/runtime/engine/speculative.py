@@ -11,11 +11,11 @@ _SURE = 3
 
 
 @dataclass(frozen=True)
-class Lookup:
+class NgramProposer:
     most_tokens: int
     longest_match: int
 
-    def guess(self, keys: np.ndarray, room: int) -> list[int]:
+    def propose(self, keys: np.ndarray, room: int) -> list[int]:
         """The longer the match, the more is guessed. Media rows, whose keys are negative, never are."""
         ends, length = np.flatnonzero(keys[:-1] == keys[-1]), 1
         while length < min(self.longest_match, len(keys)):

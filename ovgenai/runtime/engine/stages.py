@@ -8,7 +8,7 @@ from ovgenai.errors import InputError
 from ovgenai.graphs.decoder import HIDDEN_STATES, LAST_HIDDEN_STATE
 from ovgenai.graphs.logit_rows import select_logit_rows
 from ovgenai.graphs.surgery import tensors
-from ovgenai.package.manifest import DecoderFacts
+from ovgenai.package.manifest import DecoderConfig
 from ovgenai.runtime.device import npu
 from ovgenai.runtime.device.placement import Placement
 
@@ -45,13 +45,15 @@ def _per_token(stage: ov.Model) -> list[str]:
     ]
 
 
-def token_limits(facts: DecoderFacts, placements: Sequence[Placement]) -> tuple[int, int]:
+def token_limits(decoder_config: DecoderConfig, placements: Sequence[Placement]) -> tuple[int, int]:
     """The most tokens of a prompt, and of a prompt with its answer."""
-    prompt = total = facts.context_length
+    prompt = total = decoder_config.context_length
     for placement in placements:
         if placement.is_npu:
             longest, response = placement.properties[npu.MAX_PROMPT], placement.properties[npu.MIN_RESPONSE]
             prompt, total = min(prompt, longest), min(total, longest + response)
-    if facts.rope_switch is not None and prompt <= facts.rope_switch:  # crossing it feeds everything again, as a prompt
-        total = min(total, facts.rope_switch + 1)
+    if (
+        decoder_config.rope_switch is not None and prompt <= decoder_config.rope_switch
+    ):  # crossing it feeds everything again, as a prompt
+        total = min(total, decoder_config.rope_switch + 1)
     return min(prompt, total), total

@@ -9,7 +9,7 @@ import openvino as ov
 
 from ovgenai.errors import InputError
 from ovgenai.graphs.logit_rows import LOGIT_ROWS
-from ovgenai.runtime.device.pool import RequestPool
+from ovgenai.runtime.device.pool import InferRequestPool
 from ovgenai.runtime.engine.backend import Span
 
 
@@ -18,7 +18,7 @@ class _Lane:
     """An infer request for each stage, with the forks of one sequence as the rows of their batch."""
 
     requests: list[ov.InferRequest]
-    adapters: Mapping[str, np.ndarray]
+    extra_inputs: Mapping[str, np.ndarray]
     seen: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     """The attention mask over its cache: 0 where a token was dropped."""
     slots: int = 1
@@ -39,7 +39,7 @@ class StatefulBackend:
 
     def __init__(
         self,
-        stages: Sequence[RequestPool],
+        stages: Sequence[InferRequestPool],
         position_axes: int = 1,
         extra: Mapping[str, int] = MappingProxyType({}),
         *,
@@ -49,12 +49,12 @@ class StatefulBackend:
         """`extra` has the stage that gives each extra output."""
         self._stages, self._extra, self._skips_masked, self._uses_npu = stages, extra, skips_masked, uses_npu
         self.can_append = not uses_npu
-        self.can_guess = self.can_append and skips_masked and not extra
+        self.can_speculate = self.can_append and skips_masked and not extra
         self._tokens_input = "input_ids" if "input_ids" in stages[0].inputs else "inputs_embeds"
         self.position_axes = position_axes
 
-    def create(self, adapters: Mapping[str, np.ndarray]) -> _Slot:
-        return _Slot(_Lane([stage.acquire() for stage in self._stages], adapters))
+    def create(self, extra_inputs: Mapping[str, np.ndarray]) -> _Slot:
+        return _Slot(_Lane([stage.acquire() for stage in self._stages], extra_inputs))
 
     def extend(self, spans: Sequence[Span]) -> list[np.ndarray]:
         logits: dict[_Slot, np.ndarray] = {}
@@ -76,7 +76,7 @@ class StatefulBackend:
             "position_ids": positions if self.position_axes > 1 else positions[0],
             "beam_idx": np.array([span.slot.row for span in batch], np.int32),
             LOGIT_ROWS: np.arange(count - wanted, count, dtype=np.int64),
-            **lane.adapters,
+            **lane.extra_inputs,
         }
         for stage, request in zip(self._stages, lane.requests, strict=True):
             inputs["inputs_embeds"] = output = stage.infer(request, inputs)[:, -count:]  # the NPU pads on the left

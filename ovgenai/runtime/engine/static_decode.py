@@ -12,7 +12,7 @@ import openvino as ov
 
 from ovgenai.errors import Error
 from ovgenai.graphs.logit_rows import LOGIT_ROWS
-from ovgenai.runtime.device.pool import RequestPool
+from ovgenai.runtime.device.pool import InferRequestPool
 
 LARGEST_DECODER = 400 << 20
 """In bytes of weights."""
@@ -23,12 +23,12 @@ _BY_SEQUENCE = {"past_lens": [1], "subsequence_begins": [2], "block_indices_begi
 _log = logging.getLogger(__name__)
 
 
-class LoneStep:
-    def __init__(self, graph: ov.Model, compile_graph: Callable[[ov.Model], RequestPool]) -> None:
+class StaticDecodeGraph:
+    def __init__(self, graph: ov.Model, compile_graph: Callable[[ov.Model], InferRequestPool]) -> None:
         self._graph, self._compile, self._steps = graph, compile_graph, 0
-        self._ready: tuple[RequestPool, ov.InferRequest] | None = None
+        self._ready: tuple[InferRequestPool, ov.InferRequest] | None = None
 
-    def runner(self) -> tuple[RequestPool, ov.InferRequest] | None:
+    def runner(self) -> tuple[InferRequestPool, ov.InferRequest] | None:
         """Call it for each such step. None until the copy, which is made in the background, is ready."""
         self._steps += 1
         if self._steps == _STEPS_BEFORE:

@@ -18,10 +18,10 @@ from ovgenai.media.framing import Framing
 from ovgenai.media.images import ImageSource, Picture
 from ovgenai.media.pages import open_pages
 from ovgenai.media.video import Video, VideoSource, open_video
-from ovgenai.runtime.multimodal.audio import Sound
+from ovgenai.runtime.multimodal.audio import AudioInput
 from ovgenai.runtime.multimodal.vision import EncodedImage
 from ovgenai.runtime.request.config import GenerationConfig
-from ovgenai.runtime.request.media_options import Viewing
+from ovgenai.runtime.request.media_options import MediaOptions
 
 Visual: TypeAlias = Picture | Video | EncodedImage
 Images: TypeAlias = ImageSource | EncodedImage | Sequence[ImageSource | EncodedImage]
@@ -35,22 +35,22 @@ MAX_ATTACHMENTS = 4096
 class Attachment:
     """One thing that the caller gave. A document has a visual for each page, and a recording has its one sound."""
 
-    visuals: Sequence[Visual | Sound]
-    viewing: Viewing
+    visuals: Sequence[Visual | AudioInput]
+    options: MediaOptions
     """That of the call which brought it, so that later turns of a chat see it as the first did."""
 
     @property
     def kind(self) -> str:
         first = self.visuals[0]
-        return "audio" if isinstance(first, Sound) else "video" if isinstance(first, Video) else "image"
+        return "audio" if isinstance(first, AudioInput) else "video" if isinstance(first, Video) else "image"
 
     def kept(self) -> Self:
         """As it is now, for later turns: by then its file or array may have changed. A video file is read again."""
         return replace(self, visuals=[_snapshot(visual) for visual in self.visuals])
 
 
-def _snapshot(visual: Visual | Sound) -> Visual | Sound:
-    if isinstance(visual, Sound):
+def _snapshot(visual: Visual | AudioInput) -> Visual | AudioInput:
+    if isinstance(visual, AudioInput):
         _ = visual.samples  # it keeps them
     if isinstance(visual, Picture):
         pixels = visual.load().copy()
@@ -101,7 +101,7 @@ def attach_audios(audios: Audios | None, config: GenerationConfig, name: str = "
     are_samples = isinstance(audios, list | tuple) and len(audios) > 0 and isinstance(audios[0], Real)
     _check_count(sources := [audios] if has_rate or are_samples else _listed(audios), name)
     return [
-        Attachment([Sound(open_audio(source, RATE, f"{name}[{index}]"))], config)
+        Attachment([AudioInput(open_audio(source, RATE, f"{name}[{index}]"))], config)
         for index, source in enumerate(sources)
     ]
 

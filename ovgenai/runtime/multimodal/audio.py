@@ -8,20 +8,20 @@ import numpy as np
 import openvino as ov
 
 from ovgenai.errors import InputError
-from ovgenai.families.processing.audio import OVERLAP, RATE, Stretch
-from ovgenai.families.registry import Sight
+from ovgenai.families.processing.audio import OVERLAP, RATE, AudioSegment
+from ovgenai.families.registry import Modalities
 from ovgenai.media.audio import Recording
 from ovgenai.runtime.byte_cache import ByteCache, content_key
 from ovgenai.runtime.device.compiler import Compiler
 from ovgenai.runtime.device.placement import AUDIO_ENCODER
-from ovgenai.runtime.multimodal.spectrogram_encoder import Listener
+from ovgenai.runtime.multimodal.spectrogram_encoder import SpectrogramEncoder
 from ovgenai.runtime.request.metrics import PerfMetrics
 
 MAX_SECONDS = 1800
 
 
 @dataclass(frozen=True, eq=False)
-class Sound:
+class AudioInput:
     """A recording in a request. It is decoded once, when it is first needed."""
 
     recording: Recording
@@ -36,42 +36,44 @@ class Sound:
 
 
 @dataclass(frozen=True)
-class PlannedSound:
-    sound: Sound
-    stretches: list[Stretch]
+class PlannedAudio:
+    sound: AudioInput
+    segments: list[AudioSegment]
 
     @property
     def kept_tokens(self) -> int:
         """All of them: audio is never pruned."""
-        return sum(stretch.tokens for stretch in self.stretches)
+        return sum(segment.tokens for segment in self.segments)
 
 
-def plan_sound(sight: Sight | None, sound: Sound) -> PlannedSound:
-    if not (hearing := sight.hearing if sight else None):
+def plan_audio(modalities: Modalities | None, sound: AudioInput) -> PlannedAudio:
+    if not (audio := modalities.audio if modalities else None):
         raise InputError(
             f"This model takes no audio, so it cannot use {sound.name}. "
             "Use one that does, such as Phi-4-multimodal, or `ovgenai transcribe` first."
         )
-    if (count := len(sound.samples)) < hearing.shortest:
-        lasts, least = (1000 * samples / RATE for samples in (count, hearing.shortest))
+    if (count := len(sound.samples)) < audio.shortest:
+        lasts, least = (1000 * samples / RATE for samples in (count, audio.shortest))
         raise InputError(f"{sound.name} lasts {lasts:g} ms, but the model needs {least:g} ms. Give a longer recording.")
-    return PlannedSound(sound, hearing.plan(count))
+    return PlannedAudio(sound, audio.plan(count))
 
 
 class AudioEncoder:
     def __init__(self, graph: ov.Model, modes: tuple[str, ...], compiler: Compiler, cache: ByteCache) -> None:
         self._modes, self._cache = modes, cache
-        self._listener = Listener(graph, compiler, AUDIO_ENCODER)
+        self._spectrogram_encoder = SpectrogramEncoder(graph, compiler, AUDIO_ENCODER)
 
     def encode(
-        self, item: PlannedSound, mode: str | None, adapters: Mapping[str, np.ndarray], metrics: PerfMetrics
+        self, item: PlannedAudio, mode: str | None, adapters: Mapping[str, np.ndarray], metrics: PerfMetrics
     ) -> Iterator[np.ndarray]:
         """The rows of each stretch. The cache holds those of every mode, since a later turn may change the mode."""
-        settings = [values.tolist() for name, values in adapters.items() if name in self._listener.encoder.inputs]
-        for stretch in item.stretches:
-            samples = item.sound.samples[stretch.start : stretch.stop]
-            rows = self._cache.get(key := content_key(samples, f"audio {stretch.overlap} {settings}"))
+        settings = [
+            values.tolist() for name, values in adapters.items() if name in self._spectrogram_encoder.encoder.inputs
+        ]
+        for segment in item.segments:
+            samples = item.sound.samples[segment.start : segment.stop]
+            rows = self._cache.get(key := content_key(samples, f"audio {segment.overlap} {settings}"))
             if rows is None:
-                further = {OVERLAP: np.array([stretch.overlap], np.int64), **adapters}
-                self._cache.put(key, rows := self._listener.encode(samples, metrics, further))
+                further = {OVERLAP: np.array([segment.overlap], np.int64), **adapters}
+                self._cache.put(key, rows := self._spectrogram_encoder.encode(samples, metrics, further))
             yield rows[self._modes.index(mode) if mode else 0]

@@ -11,33 +11,33 @@ import numpy as np
 from ovgenai.errors import InputError
 from ovgenai.families.processing.plans import Layout, Plan
 from ovgenai.families.processing.video import evenly
-from ovgenai.families.registry import Sight
+from ovgenai.families.registry import Modalities
 from ovgenai.media.change import change, thumbnail
 from ovgenai.media.small_print import has_small_print
 from ovgenai.media.video import Video
 from ovgenai.runtime.multimodal.attachments import Attachment, Visual
-from ovgenai.runtime.multimodal.audio import Sound
+from ovgenai.runtime.multimodal.audio import AudioInput
 from ovgenai.runtime.multimodal.pruning import kept_count
 from ovgenai.runtime.multimodal.vision import EncodedImage
-from ovgenai.runtime.request.media_options import Viewing
+from ovgenai.runtime.request.media_options import MediaOptions
 
 AUTO_BUDGET = 4096
 """The visual tokens of a request at the details `auto` and `native`, unless `max_visual_tokens` is set."""
-_LEAST_FOR_A_SHOT = 64
-"""Rather than give its shots fewer tokens, a video file is sampled more thinly."""
+_LEAST_FOR_A_FRAME_GROUP = 64
+"""Rather than give its frame groups fewer tokens, a video file is sampled more thinly."""
 _SET = 'Set max_visual_tokens (--max-visual-tokens) or detail="reference"'
 
 
 @dataclass(frozen=True)
-class Planned:
+class PlannedVisual:
     """A picture, or a sampled video, with all that decides its cost."""
 
     visual: Visual
-    viewing: Viewing
+    options: MediaOptions
     plan: Plan
-    """Of each shot."""
-    shots: list[int]
-    """Those that are encoded. A picture has the one shot 0."""
+    """Of each frame group."""
+    frame_groups: list[int]
+    """Those that are encoded. A picture has the one frame group 0."""
     detail: str
     """What `auto` chose, or else the detail that was asked for."""
     reason: str = "as asked"
@@ -45,53 +45,57 @@ class Planned:
     @property
     def tokens(self) -> int:
         """What the encoder makes."""
-        return self.plan.tokens * len(self.shots)
+        return self.plan.tokens * len(self.frame_groups)
 
     @property
     def marks(self) -> int:
         """Learned rows such as newlines, which are never pruned."""
-        return int(self.plan.is_mark.sum()) * len(self.shots)
+        return int(self.plan.is_mark.sum()) * len(self.frame_groups)
 
     @property
     def moving_tokens(self) -> int:
         """What is left of the others once static tokens are pruned."""
         prunable = self.tokens - self.marks
-        return max(prunable // len(self.shots), kept_count(prunable, self.viewing.static_pruning_ratio))
+        return max(prunable // len(self.frame_groups), kept_count(prunable, self.options.static_pruning_ratio))
 
     @property
     def kept_tokens(self) -> int:
         """What reaches the language model."""
-        return kept_count(self.moving_tokens, self.viewing.pruning_ratio) + self.marks
+        return kept_count(self.moving_tokens, self.options.pruning_ratio) + self.marks
 
-    def layout(self, sight: Sight) -> Layout:
+    def layout(self, modalities: Modalities) -> Layout:
         if isinstance(self.visual, Video):
-            return sight.video.layout(self.plan, self.visual, self.shots)
-        return sight.pictures.layout(self.plan)
+            return modalities.video.layout(self.plan, self.visual, self.frame_groups)
+        return modalities.pictures.layout(self.plan)
 
 
-def frames_of(video: Video, shots: Sequence[int], depth: int) -> list[int]:
-    """The numbers of the frames in `shots`. A last shot that is short repeats the last frame."""
+def frames_of(video: Video, groups: Sequence[int], depth: int) -> list[int]:
+    """The numbers of the frames in `frame_groups`. A last frame group that is short repeats the last frame."""
     return (
-        video.numbers[np.minimum(np.add.outer(np.multiply(shots, depth), range(depth)), len(video) - 1)]
+        video.numbers[np.minimum(np.add.outer(np.multiply(groups, depth), range(depth)), len(video) - 1)]
         .ravel()
         .tolist()
     )
 
 
 class VisualBudget:
-    """Each picture and each shot gets an equal share at most, and what a small one leaves goes to the larger ones.
+    """Each picture and frame group gets an equal share at most. What a small one leaves goes to the larger ones.
 
     Recordings are passed over. `limit` is the caller's own budget, and `room` all that a prompt may have.
     """
 
-    def __init__(self, sight: Sight, attachments: Sequence[Attachment], limit: int | None, room: int | None) -> None:
-        visuals = [(visual, item.viewing) for item in attachments for visual in item.visuals]
-        media = [_unbounded(sight, visual, viewing) for visual, viewing in visuals if not isinstance(visual, Sound)]
-        self._is_automatic = limit is None and any(item.viewing.detail in ("auto", "native") for item in media)
-        self._sight, self._limit, self._room = sight, limit, room
+    def __init__(
+        self, modalities: Modalities, attachments: Sequence[Attachment], limit: int | None, room: int | None
+    ) -> None:
+        visuals = [(visual, item.options) for item in attachments for visual in item.visuals]
+        media = [
+            _unbounded(modalities, visual, options) for visual, options in visuals if not isinstance(visual, AudioInput)
+        ]
+        self._is_automatic = limit is None and any(item.options.detail in ("auto", "native") for item in media)
+        self._modalities, self._limit, self._room = modalities, limit, room
         self._budget = min(AUTO_BUDGET, room or AUTO_BUDGET) if self._is_automatic else limit
         has_room = self._budget is None or _total(media) < self._budget
-        self._unbounded = [_with_chosen_detail(sight, item, has_room=has_room) for item in media]
+        self._unbounded = [_with_chosen_detail(modalities, item, has_room=has_room) for item in media]
         self._share()
 
     def give_way(self, tokens: int) -> bool:
@@ -99,7 +103,7 @@ class VisualBudget:
 
         Only an automatic budget does: for a device with little room, or where `auto` chose to enlarge a picture.
         """
-        is_enlarged = any(item.viewing.detail == "auto" and item.detail == "reference" for item in self.media)
+        is_enlarged = any(item.options.detail == "auto" and item.detail == "reference" for item in self.media)
         if not (self._is_automatic and (self._room or is_enlarged)):
             return False
         before = _total(self.media)
@@ -129,60 +133,60 @@ class VisualBudget:
             )
 
     def _share(self) -> None:
-        sight, media, budget = self._sight, self._unbounded, self._budget
+        modalities, media, budget = self._modalities, self._unbounded, self._budget
         if budget is not None and _total(media) > budget:
-            media = _with_fewer_frames(sight, media, budget)
+            media = _with_fewer_frames(modalities, media, budget)
         thinned_by = _total(self._unbounded) - _total(media)
-        media = [_without_stills(sight, item) for item in media]
+        media = [_without_stills(modalities, item) for item in media]
         self._wanted = _total(media) + thinned_by
-        self.media = _shrunk(sight, media, budget) if budget is not None and _total(media) > budget else media
+        self.media = _shrunk(modalities, media, budget) if budget is not None and _total(media) > budget else media
 
 
 def plan_media(
-    sight: Sight, attachments: Sequence[Attachment], limit: int | None, room: int | None = None
-) -> list[Planned]:
+    modalities: Modalities, attachments: Sequence[Attachment], limit: int | None, room: int | None = None
+) -> list[PlannedVisual]:
     """For media without a prompt around them."""
-    budget = VisualBudget(sight, attachments, limit, room)
+    budget = VisualBudget(modalities, attachments, limit, room)
     budget.check()
     return budget.media
 
 
-def _total(media: Sequence[Planned]) -> int:
+def _total(media: Sequence[PlannedVisual]) -> int:
     return sum(item.tokens for item in media)
 
 
-def _plan(sight: Sight, visual: Visual, viewing: Viewing, detail: str, share: int | None) -> Plan:
+def _plan(modalities: Modalities, visual: Visual, options: MediaOptions, detail: str, share: int | None) -> Plan:
     if isinstance(visual, EncodedImage):
         return visual.plan
     try:
         if isinstance(visual, Video):
-            return sight.video.plan(visual.size, detail, share, len(visual))
-        if viewing.pan_and_scan:
-            return sight.pictures.pan_and_scan(visual.size, share)
-        return sight.pictures.plan(visual.size, detail, share)
+            return modalities.video.plan(visual.size, detail, share, len(visual))
+        if options.pan_and_scan:
+            return modalities.pictures.pan_and_scan(visual.size, share)
+        return modalities.pictures.plan(visual.size, detail, share)
     except InputError as error:
         raise InputError(f"Cannot use {visual.name}: {error}") from None
 
 
-def _unbounded(sight: Sight, visual: Visual, viewing: Viewing) -> Planned:
-    shots, form, detail = 1, sight.video, "native" if viewing.detail == "auto" else viewing.detail
+def _unbounded(modalities: Modalities, visual: Visual, options: MediaOptions) -> PlannedVisual:
+    groups, form, detail = 1, modalities.video, "native" if options.detail == "auto" else options.detail
     if isinstance(visual, Video):
         if visual.is_file:
-            visual = visual.select(form.sample(visual, viewing.fps or form.fps, viewing.max_frames or form.max_frames))
-        elif viewing.max_frames and len(visual) > viewing.max_frames:
-            visual = _thinned(visual, viewing.max_frames)
-        visual = replace(visual, rate=visual.rate or viewing.fps or form.list_rate)
-        shots = math.ceil(len(visual) / form.depth)
-    return Planned(visual, viewing, _plan(sight, visual, viewing, detail, None), list(range(shots)), detail)
+            visual = visual.select(form.sample(visual, options.fps or form.fps, options.max_frames or form.max_frames))
+        elif options.max_frames and len(visual) > options.max_frames:
+            visual = _thinned(visual, options.max_frames)
+        visual = replace(visual, rate=visual.rate or options.fps or form.list_rate)
+        groups = math.ceil(len(visual) / form.depth)
+    return PlannedVisual(visual, options, _plan(modalities, visual, options, detail, None), list(range(groups)), detail)
 
 
-def _with_chosen_detail(sight: Sight, item: Planned, *, has_room: bool) -> Planned:
+def _with_chosen_detail(modalities: Modalities, item: PlannedVisual, *, has_room: bool) -> PlannedVisual:
     """Settle `auto`. The pixels are read only where they decide."""
-    if item.viewing.detail != "auto" or isinstance(item.visual, EncodedImage):
+    if item.options.detail != "auto" or isinstance(item.visual, EncodedImage):
         return item
     if isinstance(item.visual, Video):
         return replace(item, reason="frames are not enlarged")
-    if (enlarged := _plan(sight, item.visual, item.viewing, "reference", None)) == item.plan:
+    if (enlarged := _plan(modalities, item.visual, item.options, "reference", None)) == item.plan:
         return replace(item, reason="the reference sees it the same way")
     if not has_room:
         return replace(item, reason="the budget has no room to enlarge it")
@@ -195,50 +199,50 @@ def _thinned(video: Video, count: int) -> Video:
     return video.select(evenly(len(video), count))
 
 
-def _with_fewer_frames(sight: Sight, media: list[Planned], budget: int) -> list[Planned]:
-    """Files share what the other media leave when those, too, are down to a shot's least."""
+def _with_fewer_frames(modalities: Modalities, media: list[PlannedVisual], budget: int) -> list[PlannedVisual]:
+    """Files share what the other media leave when those, too, are down to a frame group's least."""
 
-    def least(item: Planned) -> int:
+    def least(item: PlannedVisual) -> int:
         return max(
-            _plan(sight, item.visual, item.viewing, item.detail, _LEAST_FOR_A_SHOT).tokens,
-            min(item.plan.tokens, _LEAST_FOR_A_SHOT),
+            _plan(modalities, item.visual, item.options, item.detail, _LEAST_FOR_A_FRAME_GROUP).tokens,
+            min(item.plan.tokens, _LEAST_FOR_A_FRAME_GROUP),
         )
 
     files = [index for index, item in enumerate(media) if isinstance(item.visual, Video) and item.visual.is_file]
-    left = budget - sum(least(item) * len(item.shots) for index, item in enumerate(media) if index not in files)
+    left = budget - sum(least(item) * len(item.frame_groups) for index, item in enumerate(media) if index not in files)
     media = list(media)
-    for done, index in enumerate(sorted(files, key=lambda index: len(media[index].shots))):
+    for done, index in enumerate(sorted(files, key=lambda index: len(media[index].frame_groups))):
         item = media[index]
-        shots = max(1, left // (len(files) - done) // least(item))
-        if shots < len(item.shots) and isinstance(item.visual, Video):
+        groups = max(1, left // (len(files) - done) // least(item))
+        if groups < len(item.frame_groups) and isinstance(item.visual, Video):
             media[index] = replace(
-                item, visual=_thinned(item.visual, shots * sight.video.depth), shots=list(range(shots))
+                item, visual=_thinned(item.visual, groups * modalities.video.depth), frame_groups=list(range(groups))
             )
-        left -= least(item) * len(media[index].shots)
+        left -= least(item) * len(media[index].frame_groups)
     return media
 
 
-def _without_stills(sight: Sight, item: Planned) -> Planned:
-    """Drop each shot in which no frame differs enough from the last frame that was kept."""
-    if not isinstance(item.visual, Video) or not item.viewing.min_frame_change:
+def _without_stills(modalities: Modalities, item: PlannedVisual) -> PlannedVisual:
+    """Drop each frame group in which no frame differs enough from the last frame that was kept."""
+    if not isinstance(item.visual, Video) or not item.options.min_frame_change:
         return item
-    depth, shots, last = sight.video.depth, [], None
-    thumbnails = map(thumbnail, item.visual.read(frames_of(item.visual, item.shots, depth)))
-    for shot in item.shots:
+    depth, groups, last = modalities.video.depth, [], None
+    thumbnails = map(thumbnail, item.visual.read(frames_of(item.visual, item.frame_groups, depth)))
+    for group in item.frame_groups:
         frames = list(islice(thumbnails, depth))
-        if last is None or max(change(last, frame) for frame in frames) >= item.viewing.min_frame_change:
-            shots.append(shot)
+        if last is None or max(change(last, frame) for frame in frames) >= item.options.min_frame_change:
+            groups.append(group)
             last = frames[-1]
-    return replace(item, shots=shots)
+    return replace(item, frame_groups=groups)
 
 
-def _shrunk(sight: Sight, media: list[Planned], budget: int) -> list[Planned]:
+def _shrunk(modalities: Modalities, media: list[PlannedVisual], budget: int) -> list[PlannedVisual]:
     def order(index: int) -> int:
         return 0 if isinstance(media[index].visual, EncodedImage) else media[index].plan.tokens  # those cannot shrink
 
-    media, waiting = list(media), sum(len(item.shots) for item in media)
+    media, waiting = list(media), sum(len(item.frame_groups) for item in media)
     for index in sorted(range(len(media)), key=order):
         item = media[index]
-        media[index] = replace(item, plan=_plan(sight, item.visual, item.viewing, item.detail, budget // waiting))
-        budget, waiting = budget - media[index].tokens, waiting - len(item.shots)
+        media[index] = replace(item, plan=_plan(modalities, item.visual, item.options, item.detail, budget // waiting))
+        budget, waiting = budget - media[index].tokens, waiting - len(item.frame_groups)
     return media

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 from ovgenai.errors import InputError
 from ovgenai.families.processing.audio import RATE
-from ovgenai.families.registry import Sight
+from ovgenai.families.registry import Modalities
 from ovgenai.media.video import Video
 from ovgenai.runtime.multimodal.attachments import Attachment
-from ovgenai.runtime.multimodal.audio import PlannedSound, Sound, plan_sound
-from ovgenai.runtime.multimodal.budget import Planned, plan_media
+from ovgenai.runtime.multimodal.audio import AudioInput, PlannedAudio, plan_audio
+from ovgenai.runtime.multimodal.budget import PlannedVisual, plan_media
 
 
 @dataclass(frozen=True)
@@ -43,35 +43,37 @@ class AudioCost(MediaCost):
 
 
 def media_costs(
-    sight: Sight | None, attachments: Sequence[Attachment], limit: int | None, room: int | None = None
+    modalities: Modalities | None, attachments: Sequence[Attachment], limit: int | None, room: int | None = None
 ) -> list[MediaCost]:
     """Recordings come last."""
-    sounds = [sound for item in attachments for sound in item.visuals if isinstance(sound, Sound)]
-    heard = [_audio_cost(plan_sound(sight, sound)) for sound in sounds]
-    if sight is None:
+    sounds = [sound for item in attachments for sound in item.visuals if isinstance(sound, AudioInput)]
+    heard = [_audio_cost(plan_audio(modalities, sound)) for sound in sounds]
+    if modalities is None:
         raise InputError("This is a text model, so it takes no pictures. Use a vision-language model.")
     seen = [
         MediaCost(
             name=item.visual.name,
             size=str(item.visual.size),
             resized=list(dict.fromkeys(map(str, item.plan.sizes))),
-            frames=frame_count(sight, item),
-            tiles=len(item.plan.tiles) * len(item.shots),
+            frames=frame_count(modalities, item),
+            tiles=len(item.plan.tiles) * len(item.frame_groups),
             encoded_tokens=item.tokens,
             visual_tokens=item.kept_tokens,
             tile_boxes=[tuple(map(float, tile.box)) for tile in item.plan.tiles],
             detail=item.detail,
             reason=item.reason,
         )
-        for item in plan_media(sight, attachments, limit, room)
+        for item in plan_media(modalities, attachments, limit, room)
     ]
     return [*seen, *heard]
 
 
-def frame_count(sight: Sight, item: Planned) -> int:
-    return min(len(item.visual), len(item.shots) * sight.video.depth) if isinstance(item.visual, Video) else 1
+def frame_count(modalities: Modalities, item: PlannedVisual) -> int:
+    return (
+        min(len(item.visual), len(item.frame_groups) * modalities.video.depth) if isinstance(item.visual, Video) else 1
+    )
 
 
-def _audio_cost(item: PlannedSound) -> AudioCost:
+def _audio_cost(item: PlannedAudio) -> AudioCost:
     seconds = len(item.sound.samples) / RATE
-    return AudioCost(item.sound.name, f"{seconds:.1f} s", [], 0, len(item.stretches), 0, 0, seconds, item.kept_tokens)
+    return AudioCost(item.sound.name, f"{seconds:.1f} s", [], 0, len(item.segments), 0, 0, seconds, item.kept_tokens)

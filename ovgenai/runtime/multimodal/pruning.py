@@ -51,11 +51,11 @@ def select_diverse(rows: np.ndarray, scores: np.ndarray, weight: float, count: i
     return np.flatnonzero(taken)
 
 
-def select_moving(shots: list[np.ndarray], count: int) -> list[np.ndarray]:
-    """For each shot, its rows among the `count` that differ most from the shot before. The first shot stays whole."""
-    novelty = np.full((len(shots), len(shots[0])), np.inf)
-    for index in range(1, len(shots)):
-        novelty[index] = 1 - (_unit(shots[index]) * _unit(shots[index - 1])).sum(1)
+def select_moving(groups: list[np.ndarray], count: int) -> list[np.ndarray]:
+    """For each group, its rows among the `count` that differ most from the one before. The first stays whole."""
+    novelty = np.full((len(groups), len(groups[0])), np.inf)
+    for index in range(1, len(groups)):
+        novelty[index] = 1 - (_unit(groups[index]) * _unit(groups[index - 1])).sum(1)
     kept = np.zeros(novelty.size, bool)
     kept[np.argsort(-novelty.ravel(), kind="stable")[:count]] = True
     return [np.flatnonzero(row) for row in kept.reshape(novelty.shape)]

@@ -8,14 +8,14 @@ import openvino as ov
 from ovgenai.graphs.spectra import FEATURES, SAMPLES
 from ovgenai.graphs.surgery import cut
 from ovgenai.runtime.device.compiler import TILER, Compiler
-from ovgenai.runtime.device.pool import RequestPool, check_finite
+from ovgenai.runtime.device.pool import InferRequestPool, check_finite
 from ovgenai.runtime.request.metrics import PerfMetrics
 
 
-class Listener:
+class SpectrogramEncoder:
     def __init__(self, graph: ov.Model, compiler: Compiler, role: str) -> None:
-        self.front_end = RequestPool(compiler.compile(cut(graph, outputs=[FEATURES]), TILER), "spectrogram")
-        self.encoder = RequestPool(compiler.compile(cut(graph, inputs=[FEATURES]), role), "audio encoder")
+        self.front_end = InferRequestPool(compiler.compile(cut(graph, outputs=[FEATURES]), TILER), "spectrogram")
+        self.encoder = InferRequestPool(compiler.compile(cut(graph, inputs=[FEATURES]), role), "audio encoder")
 
     def encode(
         self, samples: np.ndarray, metrics: PerfMetrics, further: Mapping[str, np.ndarray] | None = None

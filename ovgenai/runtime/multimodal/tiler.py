@@ -8,13 +8,13 @@ import numpy as np
 import openvino as ov
 
 from ovgenai.families.processing.plans import Plan
-from ovgenai.families.registry import Sight
+from ovgenai.families.registry import Modalities
 from ovgenai.graphs.fusion import FRAMES, SIZES, TILES, fast_tiler, video_resizer
 from ovgenai.graphs.pixels import HostOps
 from ovgenai.graphs.surgery import cut
 from ovgenai.runtime.device.compiler import TILER, Compiler
 from ovgenai.runtime.device.options import LoadOptions
-from ovgenai.runtime.device.pool import RequestPool
+from ovgenai.runtime.device.pool import InferRequestPool
 
 _FUSED_PIXELS = 32_000_000
 """Pillow resizes larger pictures: the graph's f32 copy takes about 25 bytes a pixel."""
@@ -22,15 +22,15 @@ _log = logging.getLogger(__name__)
 
 
 class Tiler:
-    def __init__(self, sight: Sight, graph: ov.Model, compiler: Compiler, options: LoadOptions) -> None:
-        self._steps, self._video_kernel = sight.pictures.preprocessing, sight.video.kernel
+    def __init__(self, modalities: Modalities, graph: ov.Model, compiler: Compiler, options: LoadOptions) -> None:
+        self._steps, self._video_kernel = modalities.pictures.preprocessing, modalities.video.kernel
         self._compiler, self._is_fast = compiler, options.resize == "fast"
         self._pictures = None
         if options.preprocess == "fused":
             self._pictures = self._pool(fast_tiler(self._steps) if self._is_fast else cut(graph, outputs=[TILES]))
 
     def tiles(self, frames: np.ndarray, plan: Plan, *, is_video: bool) -> list[np.ndarray]:
-        """`[frames of a shot, height, width, 3]` for each of the plan's tiles."""
+        """`[frames of a frame_group, height, width, 3]` for each of the plan's tiles."""
         sizes = [frames.shape[1:3], *plan.sizes, *(size for tile in plan.tiles for size in tile.sizes)]
         pool, pixels = self._pictures, len(frames) * max(map(math.prod, sizes))
         if pool and pixels > _FUSED_PIXELS:
@@ -46,8 +46,8 @@ class Tiler:
         return plan.cut(partial(self._steps.tiles, HostOps(self._steps.kernel), frames))
 
     @cached_property
-    def _videos(self) -> RequestPool:
+    def _videos(self) -> InferRequestPool:
         return self._pool(video_resizer(None if self._is_fast else self._video_kernel))
 
-    def _pool(self, graph: ov.Model) -> RequestPool:
-        return RequestPool(self._compiler.compile(graph, TILER), "preprocessing")
+    def _pool(self, graph: ov.Model) -> InferRequestPool:
+        return InferRequestPool(self._compiler.compile(graph, TILER), "preprocessing")

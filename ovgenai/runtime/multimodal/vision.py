@@ -7,7 +7,7 @@ import numpy as np
 import openvino as ov
 
 from ovgenai.families.processing.plans import Plan
-from ovgenai.families.registry import Sight
+from ovgenai.families.registry import Modalities
 from ovgenai.graphs.fusion import TILES
 from ovgenai.graphs.pixels import HostOps
 from ovgenai.graphs.surgery import cut
@@ -15,7 +15,7 @@ from ovgenai.media.images import Size
 from ovgenai.runtime.byte_cache import ByteCache, content_key
 from ovgenai.runtime.device.compiler import ENCODER, Compiler
 from ovgenai.runtime.device.options import LoadOptions
-from ovgenai.runtime.device.pool import RequestPool, check_finite
+from ovgenai.runtime.device.pool import InferRequestPool, check_finite
 from ovgenai.runtime.multimodal.tiler import Tiler
 from ovgenai.runtime.request.metrics import PerfMetrics
 
@@ -40,11 +40,11 @@ class EncodedImage:
 
 
 class VisionEncoder:
-    def __init__(self, sight: Sight, graph: ov.Model, compiler: Compiler, options: LoadOptions) -> None:
-        self.sight, self._steps = sight, sight.pictures.preprocessing
-        self.cache, self._tiler = ByteCache(options.encoder_cache), Tiler(sight, graph, compiler, options)
+    def __init__(self, modalities: Modalities, graph: ov.Model, compiler: Compiler, options: LoadOptions) -> None:
+        self.modalities, self._steps = modalities, modalities.pictures.preprocessing
+        self.cache, self._tiler = ByteCache(options.encoder_cache), Tiler(modalities, graph, compiler, options)
         encoder = cut(graph, inputs=[TILES] if options.preprocess == "fused" else self._steps.encoder_input_names)
-        self._encoder = RequestPool(compiler.compile(encoder, ENCODER), "vision encoder")
+        self._encoder = InferRequestPool(compiler.compile(encoder, ENCODER), "vision encoder")
 
     def encode(
         self,
@@ -55,7 +55,7 @@ class VisionEncoder:
         *,
         is_video: bool = False,
     ) -> Iterator[np.ndarray]:
-        """The rows of each tile of a picture or shot. The cache holds rows by tile, and tiles' keys by picture."""
+        """The rows of each tile of a picture or frame group. The cache has rows by tile, and tiles by picture."""
         settings = self.adapter_key(adapters)
         known = self.cache.get(whole_key := content_key(frames, f"{settings} {plan} {is_video}"))
         keys, tiles = [], None

@@ -43,7 +43,7 @@ class OptimumFolder(Package):
             "task": model.task,
             "frontend": "optimum",
             "source": {"model": str(folder)},
-            "decoder": asdict(model.facts),
+            "decoder": asdict(model.decoder_config),
             "components": components,
             "files": {name: {"blake3": digest} for name, digest in digests.items()},
         }

@@ -29,7 +29,7 @@ from ovgenai.runtime.request.config_fields import (
     one_of,
     option,
 )
-from ovgenai.runtime.request.media_options import Viewing
+from ovgenai.runtime.request.media_options import MediaOptions
 from ovgenai.settings import Settings
 
 UNLIMITED = 2**64 - 1
@@ -75,7 +75,7 @@ def _strings(name: str, value: Any) -> None:
 
 
 @dataclass(init=False)
-class GenerationConfig(Viewing):
+class GenerationConfig(MediaOptions):
     """Built from keywords, or from the path of a generation_config.json."""
 
     _task = GENERATION

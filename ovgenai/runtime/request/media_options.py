@@ -22,7 +22,7 @@ def _percentage(name: str, value: Any) -> None:
 
 
 @dataclass
-class Viewing:
+class MediaOptions:
     detail: str = option("auto", one_of(*DETAILS), _CHAT)
     rotate: int = option(0, tasks=_CHAT)
     crop: Sequence[float] | None = option(None, tasks=_CHAT)

@@ -6,7 +6,7 @@ from typing import Any
 
 from ovgenai.errors import InputError
 from ovgenai.runtime.text import template
-from ovgenai.runtime.text.text_tokenizer import Codec
+from ovgenai.runtime.text.text_tokenizer import TextTokenizer
 from ovgenai.settings import Settings
 
 MAX_NESTING = 64
@@ -14,7 +14,7 @@ MAX_NESTING = 64
 
 class ChatTokenizer:
     def __init__(self, folder: Path, reserved: Sequence[str] = ()) -> None:
-        self.codec = Codec(folder / "tokenizer.json", reserved)
+        self.text = TextTokenizer(folder / "tokenizer.json", reserved)
         self.templates = template.read_templates(folder)
         self.original_template = self.templates.get("default", "")
         self.padding_side = Settings.read(folder / "tokenizer_config.json", optional=True).get(
@@ -24,7 +24,7 @@ class ChatTokenizer:
 
     def special_id(self, name: str) -> int:
         """-1 where the model has no such token."""
-        index = self.codec.token_id(self.special_tokens[name]) if name in self.special_tokens else None
+        index = self.text.token_id(self.special_tokens[name]) if name in self.special_tokens else None
         return -1 if index is None else index
 
     def render(
@@ -47,7 +47,7 @@ class ChatTokenizer:
         if depth > MAX_NESTING:
             raise InputError(f"The messages or tools are nested more than {MAX_NESTING} deep. Flatten them.")
         if isinstance(value, str):
-            return self.codec.as_typed(value)
+            return self.text.as_typed(value)
         if isinstance(value, Mapping):
             return {self._as_typed(key): self._as_typed(item, depth + 1) for key, item in value.items()}
         if isinstance(value, list | tuple):

@@ -30,11 +30,11 @@ def _any_of(strings: Sequence[str]) -> str:
     return "|".join(map(re.escape, sorted(strings, key=len, reverse=True))) or "(?!)"
 
 
-class Decodes(Protocol):
+class Detokenizer(Protocol):
     def decode(self, ids: Sequence[int], *, skip_special_tokens: bool = True) -> str: ...
 
 
-class Codec:
+class TextTokenizer:
     def __init__(self, path: Path, reserved: Sequence[str] = ()) -> None:
         """`reserved` are further strings that typed text must not be taken for."""
         try:
@@ -128,11 +128,11 @@ def _check_text(text: str) -> None:
         raise InputError(f"The text is not valid Unicode at {text[error.start]!a}. Use UTF-8.") from None
 
 
-class StreamDecoder:
+class IncrementalDetokenizer:
     """Turns tokens into text as they come, in whole characters."""
 
-    def __init__(self, codec: Decodes, *, skip_special_tokens: bool = True) -> None:
-        self._codec, self._skip = codec, skip_special_tokens
+    def __init__(self, tokenizer: Detokenizer, *, skip_special_tokens: bool = True) -> None:
+        self._tokenizer, self._skip = tokenizer, skip_special_tokens
         self._ids: list[int] = []
         self._context = 0  # how many of `_ids` are already out: a token's text can depend on the one before it
 
@@ -151,6 +151,7 @@ class StreamDecoder:
 
     def _pending(self) -> str:
         old, new = (
-            self._codec.decode(ids, skip_special_tokens=self._skip) for ids in (self._ids[: self._context], self._ids)
+            self._tokenizer.decode(ids, skip_special_tokens=self._skip)
+            for ids in (self._ids[: self._context], self._ids)
         )
         return new[len(old) :]

@@ -52,7 +52,7 @@ class Tokenizer:
         if pad_to_max_length or truncation or max_length is not None:
             check_count("max_length", max_length)
         limit = max_length if truncation else None
-        rows = [self._chat.codec.encode(text, add_special_tokens=add_special_tokens, limit=limit) for text in texts]
+        rows = [self._chat.text.encode(text, add_special_tokens=add_special_tokens, limit=limit) for text in texts]
         width = max(*map(len, rows), (pad_to_max_length and max_length) or 0)
         filler = (
             max(self.get_pad_token_id(), 0)
@@ -70,7 +70,7 @@ class Tokenizer:
         rows = tokens.data if isinstance(tokens, ov.Tensor) else tokens
         if len(rows) and np.ndim(rows[0]):
             return [self.decode(row, skip_special_tokens) for row in rows]
-        return self._chat.codec.decode([int(token) for token in rows], skip_special_tokens=skip_special_tokens)
+        return self._chat.text.decode([int(token) for token in rows], skip_special_tokens=skip_special_tokens)
 
     def apply_chat_template(
         self,
@@ -125,10 +125,10 @@ class Tokenizer:
 
     def get_vocab(self) -> dict[bytes, int]:
         """By the token's name in tokenizer.json."""
-        return {token.encode(): index for token, index in self._chat.codec.vocabulary().items()}
+        return {token.encode(): index for token, index in self._chat.text.vocabulary().items()}
 
     def get_vocab_vector(self) -> list[str]:
-        names = {index: token for token, index in self._chat.codec.vocabulary().items()}
+        names = {index: token for token, index in self._chat.text.vocabulary().items()}
         return [names.get(index, "") for index in range(max(names) + 1)]
 
     def supports_paired_input(self) -> bool:

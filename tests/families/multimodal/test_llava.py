@@ -20,7 +20,7 @@ import ovgenai
 from ovgenai.export.checkpoints.checkpoint import Checkpoint
 from ovgenai.families.multimodal.llava import Llava
 from ovgenai.families.multimodal.llava_next import LlavaNext
-from ovgenai.families.registry import TEXT_FAMILIES, Architecture
+from ovgenai.families.registry import TEXT_FAMILIES, LanguageModelSpec
 from ovgenai.families.text.granite import Granite
 from ovgenai.graphs.fusion import fuse_preprocessing
 from ovgenai.graphs.pixels import HostOps
@@ -151,7 +151,7 @@ VARIANTS = {
 @pytest.mark.parametrize("overrides", VARIANTS.values(), ids=VARIANTS)
 def test_variants(checkpoint, overrides):
     folder, image = checkpoint("llava", **overrides), picture(91, 170)
-    family, tensors = Architecture.read(folder).vision, Checkpoint(folder)
+    family, tensors = LanguageModelSpec.read(folder).vision, Checkpoint(folder)
     encoder, steps = family.encoder(Weights(tensors, WeightFormat("f32")), 96), family.preprocessing
     plan, theirs = family.plan(Size(*image.shape[:2]), "reference"), reference.image_features(folder, image)
     table, host = np.array(plan.tiles[0].sizes), HostOps(steps.kernel)

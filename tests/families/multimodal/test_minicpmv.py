@@ -100,12 +100,12 @@ def test_a_video_is_overviews_without_ids(checkpoint, vlm, monkeypatch):
 
 
 def test_the_padding_token_of_2_5_stays_text(checkpoint, vlm):
-    text, codec = "Hello! What is this?!\n", vlm("minicpmv-2.5")._model.tokenizer.codec
-    ids = codec.encode(codec.as_typed(text), add_special_tokens=False).tolist()
+    text, tokenizer = "Hello! What is this?!\n", vlm("minicpmv-2.5")._model.tokenizer.text
+    ids = tokenizer.encode(tokenizer.as_typed(text), add_special_tokens=False).tolist()
     assert ids == reference.assembled(checkpoint("minicpmv-2.5")).tokenizer.encode(text, add_special_tokens=False)
-    assert codec.decode(ids) == text
+    assert tokenizer.decode(ids) == text
 
 
 def test_2_5_stops_at_the_end_of_a_turn(vlm):
     pipe = vlm("minicpmv-2.5")
-    assert pipe._model.tokenizer.codec.token_id("<|eot_id|>") in pipe.get_generation_config().stop_token_ids
+    assert pipe._model.tokenizer.text.token_id("<|eot_id|>") in pipe.get_generation_config().stop_token_ids

@@ -125,7 +125,7 @@ def test_callers_at_once_and_encoded_pictures(checkpoint, vlm, name):
     budget=st.none() | st.integers(1, 2000),
 )
 def test_plans_fit_their_layouts_and_budgets(vlm, name, size, detail, budget):
-    family = vlm(name)._model.sight.pictures
+    family = vlm(name)._model.modalities.pictures
     try:
         plan, cheapest = family.plan(size, detail, budget), family.plan(size, detail, 1)
     except ovgenai.InputError:

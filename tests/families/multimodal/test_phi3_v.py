@@ -74,6 +74,6 @@ def test_numbered_tags_place_the_pictures(checkpoint, vlm, monkeypatch):
 
 def test_its_turn_ends_where_the_released_config_does_not_say(package):
     pipe = ovgenai.VLMPipeline(package("phi3_v", layout="released"), preprocess="host")
-    end = pipe._model.tokenizer.codec.token_id("<|end|>")
+    end = pipe._model.tokenizer.text.token_id("<|end|>")
     assert end in pipe.get_generation_config().stop_token_ids
     assert {end, 7} <= pipe._request("Hi", ovgenai.GenerationConfig(stop_token_ids={7}), {}).config.stop_token_ids

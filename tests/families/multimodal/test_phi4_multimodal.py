@@ -22,7 +22,7 @@ from ovgenai.families.multimodal.phi4_multimodal import Phi4Multimodal
 from ovgenai.graphs.ops import build_model, parameter
 from ovgenai.media.audio import open_audio
 from ovgenai.media.images import Size
-from ovgenai.runtime.multimodal.audio import Sound, plan_sound
+from ovgenai.runtime.multimodal.audio import AudioInput, plan_audio
 from ovgenai.settings import Settings
 from tests.families.multimodal.test_parity import TALL, WIDE, assert_rows_close
 from tests.support import layouts, reference, sounds
@@ -83,7 +83,7 @@ def test_greedy_tokens(package, vlm, theirs, layout):
 @pytest.mark.parametrize("samples", [400, 1679, 1680, 640399, 640400, len(LONG)])
 def test_audio_rows_at_the_edges_of_tokens_and_windows(vlm, theirs, samples):
     model = vlm(NAME)._model
-    item = plan_sound(model.sight, Sound(open_audio(LONG[:samples], 16000)))
+    item = plan_audio(model.modalities, AudioInput(open_audio(LONG[:samples], 16000)))
     for mode in ("vision", "speech"):
         rows = np.concatenate(list(model.audio.encode(item, mode, {}, ovgenai.PerfMetrics())))
         assert len(rows) == item.kept_tokens
@@ -220,7 +220,7 @@ def test_commands(cli, package, vlm, tmp_path, monkeypatch):
 
 def family(config):
     family = Phi4Multimodal(Settings(config, "config.json"), processor := Settings({}, "processor"))
-    family.hearing(processor)
+    family.audio(processor)
     return family
 
 

@@ -5,7 +5,7 @@ import pytest
 from transformers.video_utils import VideoMetadata as TheirMetadata
 
 import ovgenai
-from ovgenai.families.registry import read_sight
+from ovgenai.families.registry import read_modalities
 from ovgenai.media.video import Video
 from tests.support import clips, reference
 from tests.support.awkward import picture
@@ -60,7 +60,7 @@ def test_frames_are_resized_as_the_reference_does(checkpoint, vlm, name, options
     theirs = np.asarray(theirs.get("pixel_values_videos", theirs.get("pixel_values")))
     vision = pipe._model.vision
     [tiles] = vision._tiler.tiles(
-        frames, vision.sight.video.plan(ovgenai.media.images.Size(403, 171), "reference"), is_video=True
+        frames, vision.modalities.video.plan(ovgenai.media.images.Size(403, 171), "reference"), is_video=True
     )
     ours = tiles.transpose(0, 3, 1, 2)
     ours = ours if name == "smolvlm" else ovgenai.graphs.pixels.HostOps(None).patches(ours, 14, 2, 2)[0]
@@ -99,7 +99,7 @@ def test_a_file_keeps_its_times(checkpoint, vlm, tmp_path, name, taken):
 @pytest.mark.parametrize("name", ["qwen2_vl", "qwen3_vl", "smolvlm"])
 @pytest.mark.parametrize(("count", "rate"), [(3, 30), (45, 30), (301, 29.97), (2500, 25), (108_000, 30)])
 def test_files_are_sampled_by_the_references_rule(checkpoint, name, count, rate):
-    form, theirs = read_sight(checkpoint(name)).video, reference.load(checkpoint(name))[1].video_processor
+    form, theirs = read_modalities(checkpoint(name)).video, reference.load(checkpoint(name))[1].video_processor
     video = Video("", None, np.arange(count), rate, None, count / rate, is_file=True)
     wanted = theirs.sample_frames(
         TheirMetadata(count, rate, duration=count / rate), temporal_patch_size=2, fps=form.fps

@@ -15,11 +15,11 @@ from PIL import Image
 import ovgenai
 from ovgenai.export.checkpoints.source import find_source, folder_stamp
 from ovgenai.families.multimodal.yi_vl import YiVL
-from ovgenai.families.registry import Architecture
+from ovgenai.families.registry import LanguageModelSpec
 from ovgenai.graphs.pixels import HostOps
 from ovgenai.media.images import Size
-from ovgenai.runtime.decoding.completion import Answer
-from ovgenai.runtime.text.text_tokenizer import Codec
+from ovgenai.runtime.decoding.completion import CompletionState
+from ovgenai.runtime.text.text_tokenizer import TextTokenizer
 from ovgenai.server.app import create_app
 from ovgenai.settings import Settings
 from tests.support import reference, vocabularies
@@ -47,7 +47,7 @@ def refusal(folder, **options):
 def test_the_released_settings(tmp_path):
     write_json(tmp_path / "config.json", RELEASED)
     write_json(tmp_path / "preprocessor_config.json", laion_processor(448))
-    model = Architecture.read(tmp_path)
+    model = LanguageModelSpec.read(tmp_path)
     assert (type(model.vision), model.text.hidden_size, model.text.context_length) == (YiVL, 4096, 4096)
     assert model.vision.plan(Size(480, 640), "reference").tokens == 1024
     assert family(mm_vision_select_feature="cls_patch").plan(Size(480, 640), "reference").tokens == 1025
@@ -92,16 +92,16 @@ def test_the_conversation_format(vlm):
 
 @pytest.mark.parametrize("said", ["A cat.\n### Human: And", "A cat.### Human: And"])
 def test_an_answer_ends_at_the_separator(vlm, monkeypatch, said):
-    pipe, add = vlm("yi_vl"), Answer.add
-    script = iter(pipe._model.tokenizer.codec.encode(said, add_special_tokens=False).tolist())
-    monkeypatch.setattr(Answer, "add", lambda self, token: add(self, next(script)))
+    pipe, add = vlm("yi_vl"), CompletionState.add
+    script = iter(pipe._model.tokenizer.text.encode(said, add_special_tokens=False).tolist())
+    monkeypatch.setattr(CompletionState, "add", lambda self, token: add(self, next(script)))
     assert "".join(pipe.stream("Hi", max_new_tokens=32)) == "A cat."
 
 
 def test_the_separator_ends_an_answer_however_options_are_given(package, monkeypatch, tmp_path):
-    pipe, add = ovgenai.VLMPipeline(package("yi_vl")), Answer.add
-    said = pipe._model.tokenizer.codec.encode("A cat.### Human: And", add_special_tokens=False).tolist()
-    monkeypatch.setattr(Answer, "add", lambda self, token: add(self, said[len(self.sequence.tokens)]))
+    pipe, add = ovgenai.VLMPipeline(package("yi_vl")), CompletionState.add
+    said = pipe._model.tokenizer.text.encode("A cat.### Human: And", add_special_tokens=False).tolist()
+    monkeypatch.setattr(CompletionState, "add", lambda self, token: add(self, said[len(self.sequence.tokens)]))
     fresh = ovgenai.GenerationConfig(max_new_tokens=len(said))
     assert str(pipe.generate("Hi", generation_config=fresh)) == "A cat."
     pipe.set_generation_config(fresh)
@@ -203,7 +203,7 @@ def test_a_sentencepiece_model_alone_gives_its_own_ids(checkpoint, copied, tmp_p
         )
     config = {"tokenizer_class": "LlamaTokenizer", "add_bos_token": False, "legacy": True}
     write_json(folder / "tokenizer_config.json", config | {f"{name}_token": mark for name, mark in marks.items()})
-    codec = Codec(ovgenai.export_model(folder, tmp_path / "out", progress=False) / "tokenizer.json")
+    tokenizer = TextTokenizer(ovgenai.export_model(folder, tmp_path / "out", progress=False) / "tokenizer.json")
     theirs = sentencepiece.SentencePieceProcessor(str(folder / "tokenizer.model"))
     for text in (f"{SYSTEM}\n\n### Human: ", "\nWhat is this?\n### Assistant:"):
-        assert codec.encode(text, add_special_tokens=True).tolist() == theirs.encode(text)
+        assert tokenizer.encode(text, add_special_tokens=True).tolist() == theirs.encode(text)

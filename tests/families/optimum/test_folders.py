@@ -11,7 +11,7 @@ import openvino_genai
 import pytest
 
 import ovgenai
-from ovgenai.families.optimum.decoder import adapt_decoder, read_facts
+from ovgenai.families.optimum.decoder import adapt_decoder, read_decoder_config
 from ovgenai.graphs.surgery import tensors
 from ovgenai.runtime.packages.in_memory import package_in_memory
 from ovgenai.runtime.packages.optimum_folder import OptimumFolder
@@ -186,7 +186,7 @@ def test_a_recurrent_state_is_refused():
 
 def test_facts_of_an_architecture_without_a_builder(tmp_path):
     lengths = {"n_positions": 900, "original_max_position_embeddings": 300, "rope_scaling": {"long_factor": [2.0]}}
-    facts = read_facts(tmp_path, Settings({"vocab_size": 70, **lengths}, "config.json"))
+    facts = read_decoder_config(tmp_path, Settings({"vocab_size": 70, **lengths}, "config.json"))
     assert (facts.context_length, facts.vocab_size, facts.rope_switch, facts.skips_masked) == (900, 70, 300, False)
 
 

@@ -12,7 +12,7 @@ import transformers as tf
 
 import ovgenai
 from ovgenai.export.checkpoints.checkpoint import Checkpoint
-from ovgenai.families.registry import TEXT_FAMILIES, Architecture
+from ovgenai.families.registry import TEXT_FAMILIES, LanguageModelSpec
 from ovgenai.graphs.ops import build_model, parameter
 from ovgenai.graphs.quantize import WeightFormat
 from ovgenai.graphs.weights import Weights
@@ -125,7 +125,7 @@ def test_defaults_are_those_of_transformers(name):
 @pytest.mark.parametrize("name", ["gemma3_text", "gpt2"])
 def test_a_decoder_takes_its_own_embeddings(checkpoint, name):
     folder, core = checkpoint(name), ov.Core()
-    family, weights = Architecture.read(folder).text, Weights(Checkpoint(folder), WeightFormat("f32"))
+    family, weights = LanguageModelSpec.read(folder).text, Weights(Checkpoint(folder), WeightFormat("f32"))
     port, ids = parameter("input_ids", [-1, -1], "i64"), np.array([IDS[:20]], np.int64)
     rows = core.compile_model(build_model("embed", {"rows": family.embed(weights, port)}, [port]), "CPU", F32)(ids)[0]
     decoder = family.decoder(weights, takes_ids=False)
@@ -159,11 +159,11 @@ class TestLongRope:
     @pytest.mark.parametrize("kind", ["su", "yarn"])
     def test_old_names(self, checkpoint, copied, kind):
         folder = copied(checkpoint("phi3", layout="fourth", **tiny.LONGROPE))
-        ropes = Architecture.read(folder).text._ropes
+        ropes = LanguageModelSpec.read(folder).text._ropes
         with layouts.edited_json(folder / "config.json") as config:
             config["rope_scaling"]["type"] = kind
         assert tf.AutoConfig.from_pretrained(folder).rope_parameters["rope_type"] == "longrope"
-        assert Architecture.read(folder).text._ropes == ropes
+        assert LanguageModelSpec.read(folder).text._ropes == ropes
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import torch
 from openvino import properties
 
 import ovgenai
-from ovgenai.package.manifest import DecoderFacts, Package
+from ovgenai.package.manifest import DecoderConfig, Package
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.device.placement import Machine, Traits, place
 from ovgenai.runtime.device.pool import check_finite
@@ -106,9 +106,9 @@ def test_a_property_reaches_the_devices_that_have_it():
     assert having(placements, "GPU_QUEUE_THROTTLE") == {"encoder": "LOW", "tiler": "LOW"}
     assert having(placements, "NPUW_LLM_PREFILL_HINT") == {"decoder": "STATIC"}
     for facts, limits in [
-        (DecoderFacts(8192, 100), (2048, 2304)),
-        (DecoderFacts(1024, 100), (1024, 1024)),
-        (DecoderFacts(8192, 100, rope_switch=2100), (2048, 2101)),
+        (DecoderConfig(8192, 100), (2048, 2304)),
+        (DecoderConfig(1024, 100), (1024, 1024)),
+        (DecoderConfig(8192, 100, rope_switch=2100), (2048, 2101)),
     ]:
         assert token_limits(facts, [placements["decoder"]]) == limits
 

@@ -15,7 +15,7 @@ import ovgenai
 from ovgenai.runtime.engine.backend import Span
 from ovgenai.runtime.engine.block_pool import _by_block
 from ovgenai.runtime.engine.paged import PagedBackend
-from ovgenai.runtime.engine.scheduler import Batcher
+from ovgenai.runtime.engine.scheduler import BatchScheduler
 from ovgenai.runtime.engine.stateful import StatefulBackend
 from tests.support.awkward import picture
 
@@ -144,7 +144,7 @@ def test_an_interrupted_leader_leaves_the_others_jobs_to_be_run_again():
         runs.append(len(jobs))
         if len(runs) == 1:
             arrived.set()
-            while len(batcher._waiting) < 3:
+            while len(scheduler._waiting) < 3:
                 arrived.wait(0.001)
         elif len(runs) == 2:
             raise KeyboardInterrupt
@@ -154,11 +154,11 @@ def test_an_interrupted_leader_leaves_the_others_jobs_to_be_run_again():
     def submit(number):
         arrived.wait(9 * (number > 0))
         try:
-            return batcher.submit([Span(None, [number], None)], run)[0].inputs
+            return scheduler.submit([Span(None, [number], None)], run)[0].inputs
         except KeyboardInterrupt:
             return "interrupted"
 
-    batcher = Batcher(99)
+    scheduler = BatchScheduler(99)
     with ThreadPoolExecutor(3) as pool:
         outcomes = list(pool.map(submit, range(3)))
     assert runs == [1, 2, 1]
@@ -167,13 +167,13 @@ def test_an_interrupted_leader_leaves_the_others_jobs_to_be_run_again():
 
 def in_one_batch(backend, monkeypatch, calls):
     """What each call returns or raises, when the first of them leads a batch that has them all."""
-    batcher, next_batch = backend._batcher, backend._batcher._next_batch
+    scheduler, next_batch = backend._scheduler, backend._scheduler._next_batch
 
     def all_of_them():
-        monkeypatch.setattr(batcher, "_next_batch", next_batch)
+        monkeypatch.setattr(scheduler, "_next_batch", next_batch)
         leads.set()
-        while len(batcher._waiting) < len(calls):
-            batcher._changed.wait(0.001)
+        while len(scheduler._waiting) < len(calls):
+            scheduler._changed.wait(0.001)
         return next_batch()
 
     def outcome(call):
@@ -184,7 +184,7 @@ def in_one_batch(backend, monkeypatch, calls):
             return error
 
     leads = threading.Event()
-    monkeypatch.setattr(batcher, "_next_batch", all_of_them)
+    monkeypatch.setattr(scheduler, "_next_batch", all_of_them)
     with ThreadPoolExecutor(len(calls)) as pool:
         return list(pool.map(outcome, calls))
 
@@ -272,8 +272,8 @@ def test_a_fixed_shape_copy_that_does_not_compile_is_logged(package, monkeypatch
     def failing(graph):
         raise ovgenai.InferenceError("No memory.")
 
-    lone_step = ovgenai.LLMPipeline(package("llama"))._model.engine.backend._lone_step
-    monkeypatch.setattr(lone_step, "_compile", failing)
+    static_graph = ovgenai.LLMPipeline(package("llama"))._model.engine.backend._static_graph
+    monkeypatch.setattr(static_graph, "_compile", failing)
     with caplog.at_level(logging.INFO, "ovgenai"):
-        lone_step._prepare()
-    assert (lone_step.runner(), caplog.messages[0].endswith("stay slower. No memory.")) == (None, True)
+        static_graph._prepare()
+    assert (static_graph.runner(), caplog.messages[0].endswith("stay slower. No memory.")) == (None, True)

@@ -2,14 +2,14 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ovgenai.runtime.engine.prefix_cache import PrefixIndex
+from ovgenai.runtime.engine.prefix_cache import PrefixCache
 
 keys = st.lists(st.integers(0, 2), min_size=1, max_size=6)
 
 
 @given(st.lists(st.tuples(st.booleans(), keys), max_size=8), keys)
 def test_the_longest_prefix_of_the_same_context_is_taken_and_no_slot_is_lost(entries, wanted):
-    index, held = PrefixIndex(3), []
+    index, held = PrefixCache(3), []
     for slot, (context, new) in enumerate(entries):
         before = [*held, slot]
         held = [*(old for old in held if entries[old] != (context, new[: len(entries[old][1])])), slot][-3:]
@@ -27,7 +27,7 @@ def test_the_longest_prefix_of_the_same_context_is_taken_and_no_slot_is_lost(ent
 
 
 def test_a_long_conversation_is_not_given_up_for_a_short_start():
-    index = PrefixIndex(3)
+    index = PrefixCache(3)
     index.put(None, np.arange(1000), "long")
     assert index.take(None, np.arange(20)) is None
     assert index.take(None, np.arange(500)) == ("long", 500)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ovgenai
-from ovgenai.runtime.engine.speculative import Lookup
+from ovgenai.runtime.engine.speculative import NgramProposer
 from tests.support.awkward import picture
 
 
@@ -17,7 +17,7 @@ def test_a_guess_follows_the_latest_longest_match(keys, room):
     if matches:
         length, end = max(matches)
         expected = keys[end:][: max(0, min(room, 7 if length == 5 else length))]
-    assert Lookup(7, 5).guess(np.array(keys), room) == expected[: [*expected, -1].index(-1)]
+    assert NgramProposer(7, 5).propose(np.array(keys), room) == expected[: [*expected, -1].index(-1)]
 
 
 @pytest.mark.parametrize("backend", ["PA", "SDPA"])
@@ -28,12 +28,12 @@ def test_right_and_wrong_guesses_leave_the_tokens_alone(vlm, monkeypatch, backen
     plain = vlm(name, ATTENTION_BACKEND="SDPA", prompt_lookup=False).generate("Hi", **request)
     pipe, tokens, calls = vlm(name, ATTENTION_BACKEND=backend), plain.token_ids[0], []
 
-    def guess(self, keys, room):
+    def propose(self, keys, room):
         """Right for none to three tokens, and then wrong."""
         calls.append(done := len(keys) - plain.usage.prompt_tokens)
         return [*tokens[done : done + len(calls) % 4], 3, 4][:room]
 
-    monkeypatch.setattr(Lookup, "guess", guess)
+    monkeypatch.setattr(NgramProposer, "propose", propose)
     for _ in range(2):  # the second time from the cache that guesses went through
         assert pipe.generate("Hi", **request).token_ids == plain.token_ids
     assert len(calls) < 40

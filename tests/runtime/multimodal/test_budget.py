@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ovgenai
-from ovgenai.families.registry import read_sight
+from ovgenai.families.registry import read_modalities
 from ovgenai.media.images import Picture, Size
 from ovgenai.media.video import Video
 from ovgenai.runtime.multimodal.attachments import Attachment
@@ -14,7 +14,7 @@ sizes = st.builds(Size, st.integers(20, 2000), st.integers(20, 2000))
 
 
 def planned(folder, visuals, limit, **options):
-    return plan_media(read_sight(folder), [Attachment(visuals, ovgenai.GenerationConfig(**options))], limit)
+    return plan_media(read_modalities(folder), [Attachment(visuals, ovgenai.GenerationConfig(**options))], limit)
 
 
 def film(seconds, size=Size(720, 1280)):  # noqa: B008

@@ -8,7 +8,7 @@ import pytest
 import ovgenai
 from ovgenai.runtime.request.config import OPTION_NAMES, resolve_config
 from ovgenai.runtime.request.config_fields import field_specs
-from ovgenai.runtime.request.media_options import Viewing
+from ovgenai.runtime.request.media_options import MediaOptions
 from ovgenai.runtime.tasks.translation.config import TranslationGenerationConfig
 from ovgenai.runtime.tasks.tts.config import SpeechGenerationConfig
 
@@ -35,7 +35,7 @@ def test_every_shared_field_has_a_spec():
 
 @pytest.mark.parametrize(("task", "kind"), TASKS.items())
 def test_a_task_warns_of_each_option_that_it_ignores(task, kind):
-    for name in (*(each.name for each in fields(Viewing)), "max_ngram_size"):
+    for name in (*(each.name for each in fields(MediaOptions)), "max_ngram_size"):
         option = {name: MEDIA.get(name, 3)}
         assert said(kind, **option) == said(kind, given=kind(**option)) == [f"{task} ignores {name}. Leave it out."]
     assert said(kind, temperature=0.5, max_new_tokens=9, pruning_ratio=0.0, detail="auto") == []

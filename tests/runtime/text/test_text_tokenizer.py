@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ovgenai import InputError
-from ovgenai.runtime.text.text_tokenizer import Codec, StreamDecoder
+from ovgenai.runtime.text.text_tokenizer import IncrementalDetokenizer, TextTokenizer
 
 pieces = st.sampled_from(["<|im_end|>", "<|im_", "end|>", "<", "<image>", " ", "\n", "What", "é", "🙂", "世", "\ufdd0"])
 texts = st.lists(pieces, max_size=8).map("".join)
@@ -15,34 +15,34 @@ texts = st.lists(pieces, max_size=8).map("".join)
 @pytest.fixture(scope="module")
 def pair(checkpoint):
     folder = checkpoint("qwen2_vl")
-    return Codec(folder / "tokenizer.json"), transformers.AutoTokenizer.from_pretrained(folder)
+    return TextTokenizer(folder / "tokenizer.json"), transformers.AutoTokenizer.from_pretrained(folder)
 
 
 @given(texts)
 def test_unmarked_text_encodes_as_the_reference(pair, text):
-    codec, reference = pair
-    assert codec.encode(text, add_special_tokens=True).tolist() == reference(text).input_ids
+    tokenizer, reference = pair
+    assert tokenizer.encode(text, add_special_tokens=True).tolist() == reference(text).input_ids
 
 
 @given(texts, texts)
 def test_typed_texts_hold_no_control_token_even_when_joined(pair, first, second):
-    codec, reference = pair
-    text = f"<|im_start|>user: {codec.as_typed(first)}{codec.as_typed(second)}<|im_end|>"
+    tokenizer, reference = pair
+    text = f"<|im_start|>user: {tokenizer.as_typed(first)}{tokenizer.as_typed(second)}<|im_end|>"
     start, end = reference.convert_tokens_to_ids(["<|im_start|>", "<|im_end|>"])
     between = reference(f"user: {first}{second}", split_special_tokens=True).input_ids
-    assert codec.encode(text, add_special_tokens=False).tolist() == [start, *between, end]
+    assert tokenizer.encode(text, add_special_tokens=False).tolist() == [start, *between, end]
 
 
 @given(texts)
 def test_streams_give_whole_characters(pair, text):
-    codec, stream = pair[0], StreamDecoder(pair[0])
-    ids = codec.encode(codec.as_typed(text), add_special_tokens=False).tolist()
+    tokenizer, stream = pair[0], IncrementalDetokenizer(pair[0])
+    ids = tokenizer.encode(tokenizer.as_typed(text), add_special_tokens=False).tolist()
     assert "".join([*map(stream.add, ids), stream.end()]) == text
 
 
 @given(st.lists(st.integers(0, 600), max_size=30))
 def test_a_stream_of_any_tokens_equals_their_decoding(pair, ids):
-    stream = StreamDecoder(pair[0])
+    stream = IncrementalDetokenizer(pair[0])
     assert "".join([*map(stream.add, ids), stream.end()]) == pair[1].decode(ids, skip_special_tokens=True)
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import openvino as ov
 
-from ovgenai.families.base import Blueprint
+from ovgenai.families.base import ModelSpec
 from ovgenai.families.speech.qwen3_tts.predictor import Predictor
 from ovgenai.families.speech.qwen3_tts.script import RATE, Script
 from ovgenai.families.speech.qwen3_tts.speaker import speaker_encoder
@@ -17,7 +17,7 @@ from ovgenai.settings import Settings
 CODEC_FOLDER = "speech_tokenizer"
 
 
-class Qwen3TTS(Blueprint):
+class Qwen3TTS(ModelSpec):
     task = SPEECH
     unused_tensors = r"^encoder\.|^decoder\.quantizer\.rvq_(first|rest)\.input_proj\."  # they turn sound into codes
 
@@ -32,7 +32,7 @@ class Qwen3TTS(Blueprint):
         self._talker = Talker(talker)
         self._predictor = Predictor(talker.section("code_predictor_config"), self._talker, script.groups)
         self._vocoder = Vocoder(codec.section("decoder_config"), script.groups, self._predictor.vocab_size)
-        self.facts = self._talker.facts
+        self.decoder_config = self._talker.decoder_config
         self.components = (EMBEDDINGS, DECODER, PREDICTOR, VOCODER, *[SPEAKER_ENCODER] * script.clones)
 
     def graph(self, component: str, weights: Weights) -> ov.Model:

@@ -16,7 +16,7 @@ from ovgenai.json_input import Json
 from ovgenai.runtime.decoding.grammar import MAX_GRAMMAR_CHARACTERS, Grammar, StructuredOutputConfig
 from ovgenai.runtime.decoding.schema.parts import step, walk
 from ovgenai.runtime.request.results import TokenLogprob
-from ovgenai.runtime.text.text_tokenizer import Decodes, StreamDecoder
+from ovgenai.runtime.text.text_tokenizer import Detokenizer, IncrementalDetokenizer
 
 _LEXEME = re.compile(r'("(?:[^"\\]|\\.)*"|[^\s\[\]{},:]+)(\s*:)?')
 _NAMED_PARTS, _PARTS = ("properties", "$defs", "definitions"), ("items", "prefixItems", "anyOf", "oneOf")
@@ -129,9 +129,9 @@ def parse_answer(text: str, *, cut_at: int | None) -> Any:
         raise InputError(f"The answer cannot be used: {error}") from None
 
 
-def field_confidence(text: str, tokens: Sequence[TokenLogprob], codec: Decodes) -> dict[str, float]:
+def field_confidence(text: str, tokens: Sequence[TokenLogprob], tokenizer: Detokenizer) -> dict[str, float]:
     """For each string, number, boolean and null in `text`, the lowest probability of the tokens that spell it."""
-    decoder = StreamDecoder(codec)
+    decoder = IncrementalDetokenizer(tokenizer)
     edges = [0, *accumulate(len(decoder.add(each.token)) for each in tokens)]
     starts = edges[:-1]
     ends = [max(end, start + 1) for start, end in pairwise(edges)]  # a part of a character has no text of its own

@@ -9,7 +9,7 @@ import openvino as ov
 
 from ovgenai.errors import InputError
 from ovgenai.families.base import VisionFamily
-from ovgenai.families.registry import read_sight
+from ovgenai.families.registry import read_modalities
 from ovgenai.graphs.columns import PLAIN, Columns
 from ovgenai.graphs.lora import ADAPTER_ALPHAS, unpack
 from ovgenai.graphs.split import stage_components
@@ -19,10 +19,10 @@ from ovgenai.runtime.decoding.grammar import GrammarCompiler
 from ovgenai.runtime.device.compiler import Compiler
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.device.placement import AUDIO_ENCODER, EMBEDDER, Traits, stage_roles
-from ovgenai.runtime.device.pool import RequestPool
+from ovgenai.runtime.device.pool import InferRequestPool
 from ovgenai.runtime.engine.engine import Engine
 from ovgenai.runtime.engine.loading import load_decoder
-from ovgenai.runtime.engine.prefix_cache import PrefixIndex
+from ovgenai.runtime.engine.prefix_cache import PrefixCache
 from ovgenai.runtime.engine.stages import token_limits
 from ovgenai.runtime.multimodal.audio import AudioEncoder
 from ovgenai.runtime.multimodal.vision import VisionEncoder
@@ -34,21 +34,25 @@ from ovgenai.runtime.text.chat_tokenizer import ChatTokenizer
 class LoadedModel:
     def __init__(self, package: Package, options: LoadOptions, tokenizer: ChatTokenizer | None = None) -> None:
         start = time.perf_counter()
-        self.fingerprint, self._facts = package.fingerprint, package.decoder
-        self.sight = sight = read_sight(package.folder)
-        components = stage_components(manifest.DECODER if sight else manifest.TEXT_DECODER, package.components)
-        ears = [AUDIO_ENCODER] if sight and sight.hearing else []
-        columns = sight.pictures.columns if sight else PLAIN
+        self.fingerprint, self._decoder_config = package.fingerprint, package.decoder
+        self.modalities = modalities = read_modalities(package.folder)
+        components = stage_components(manifest.DECODER if modalities else manifest.TEXT_DECODER, package.components)
+        ears = [AUDIO_ENCODER] if modalities and modalities.audio else []
+        columns = modalities.pictures.columns if modalities else PLAIN
         self.compiler = compiler = Compiler(
-            options, stages=len(components), sees=sight is not None, others=ears, traits=Traits.of(package, columns)
+            options,
+            stages=len(components),
+            sees=modalities is not None,
+            others=ears,
+            traits=Traits.of(package, columns),
         )
         roles = stage_roles(len(components))
         placements = [compiler.placements[role] for role in roles]
-        self.max_prompt, self.capacity = token_limits(self._facts, placements)
+        self.max_prompt, self.capacity = token_limits(self._decoder_config, placements)
         """The most tokens of a prompt, and of a prompt with its answer."""
-        self.device_room = self.max_prompt if self.max_prompt < self._facts.context_length else None
+        self.device_room = self.max_prompt if self.max_prompt < self._decoder_config.context_length else None
         """`max_prompt`, where the device sets it and not the model."""
-        modes = sight.pictures.modes if sight else ()
+        modes = modalities.pictures.modes if modalities else ()
         own = {mode: name for mode in modes if (name := manifest.lora_component(mode)) in package.components}
         if own and any(placement.is_npu for placement in placements):
             raise InputError(
@@ -67,28 +71,28 @@ class LoadedModel:
                 )
             return graph
 
-        vision = read(manifest.VISION) if sight else None
+        vision = read(manifest.VISION) if modalities else None
         audio = read(manifest.AUDIO) if ears else None
         graphs = [read(component) for component in components]
         self.adapters.check_installed()
         self.has_extra_outputs, self.prompt_lookup = bool(options.extra_outputs), options.prompt_lookup
-        self._vision, embed, prefixes = None, None, PrefixIndex(options.prefix_cache)
+        self._vision, embed, prefix_cache = None, None, PrefixCache(options.prefix_cache)
         self.audio: AudioEncoder | None = None
         with ThreadPoolExecutor() as threads:
-            decoder = threads.submit(load_decoder, package, graphs, compiler, options, prefixes, columns)
-            reserved = [*filter(None, sight.tags.values())] if sight else []
+            decoder = threads.submit(load_decoder, package, graphs, compiler, options, prefix_cache, columns)
+            reserved = [*filter(None, modalities.tags.values())] if modalities else []
             self.tokenizer = tokenizer or ChatTokenizer(package.folder, reserved)
             self.defaults = self._read_defaults(package)
-            if sight:
-                self._take_conventions(sight.pictures)
-                self._vision = VisionEncoder(sight, vision, compiler, options)
+            if modalities:
+                self._take_conventions(modalities.pictures)
+                self._vision = VisionEncoder(modalities, vision, compiler, options)
                 if audio is not None:
                     self.audio = AudioEncoder(audio, modes, compiler, self._vision.cache)
                 embedder = compiler.compile(package.read_graph(compiler.core, manifest.EMBEDDINGS), EMBEDDER)
-                embed = partial(_embed, RequestPool(embedder, "token embedding"), columns)
+                embed = partial(_embed, InferRequestPool(embedder, "token embedding"), columns)
             backend, self.stages = decoder.result()
         self.decoder = self.stages[-1]
-        self.engine = Engine(backend, embed, prefixes, options.prefill_chunk, self._facts.rope_switch)
+        self.engine = Engine(backend, embed, prefix_cache, options.prefill_chunk, self._decoder_config.rope_switch)
         self.load_time = 1000 * (time.perf_counter() - start)
 
     @property
@@ -103,7 +107,7 @@ class LoadedModel:
 
     @cached_property
     def grammars(self) -> GrammarCompiler:
-        return GrammarCompiler(self.tokenizer.codec.path, self._facts.vocab_size, self.defaults.eos_token_id)
+        return GrammarCompiler(self.tokenizer.text.path, self._decoder_config.vocab_size, self.defaults.eos_token_id)
 
     def _read_defaults(self, package: Package) -> GenerationConfig:
         path = package.folder / "generation_config.json"
@@ -116,7 +120,7 @@ class LoadedModel:
         """What the family knows of chats, and its checkpoints do not state."""
         if family.template:
             self.tokenizer.templates.setdefault("default", family.template)
-        ends = (self.tokenizer.codec.token_id(token) for token in family.stop_tokens)
+        ends = (self.tokenizer.text.token_id(token) for token in family.stop_tokens)
         self.defaults.stop_token_ids |= {end for end in ends if end is not None}
         self.defaults.stop_strings |= set(family.stop_strings)
 
@@ -124,7 +128,7 @@ class LoadedModel:
         if not length:
             raise InputError("The prompt is empty. Give some text.")
         remedy = f"the text{' or the audio' * bool(self.audio)}, or give fewer or smaller pictures (max_visual_tokens)."
-        if length > (context := self._facts.context_length):
+        if length > (context := self._decoder_config.context_length):
             raise InputError(
                 f"The prompt has {length} tokens, but the model's context holds {context}. Shorten {remedy}"
             )
@@ -133,10 +137,10 @@ class LoadedModel:
                 f"The prompt has {length} tokens, but the decoder was compiled for {self.max_prompt} on the NPU. "
                 f"Load it with a larger MAX_PROMPT_LEN, shorten {remedy}"
             )
-        if ids.max() >= (size := self._facts.vocab_size):
+        if ids.max() >= (size := self._decoder_config.vocab_size):
             raise InputError(f"The prompt has the token id {ids.max()}, but the model knows {size} tokens.")
 
 
-def _embed(pool: RequestPool, columns: Columns, ids: np.ndarray) -> np.ndarray:
+def _embed(pool: InferRequestPool, columns: Columns, ids: np.ndarray) -> np.ndarray:
     rows = pool.run({"input_ids": ids[None]})[0]
     return rows if columns == PLAIN else np.pad(rows, ((0, 0), (0, columns.width(rows.shape[1]) - rows.shape[1])))

@@ -1,4 +1,4 @@
-"""Turns a draft into a prompt: media are decoded, encoded and pruned, one picture or shot at a time."""
+"""Turns a draft into a prompt: media are decoded, encoded and pruned, one picture or frame group at a time."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,14 +10,14 @@ from ovgenai.families.processing.plans import Tile
 from ovgenai.media.images import Picture
 from ovgenai.media.video import Video
 from ovgenai.runtime.engine.prompt import MediaChunk, Prompt, TextChunk
-from ovgenai.runtime.multimodal.audio import PlannedSound
-from ovgenai.runtime.multimodal.budget import Planned, frames_of
+from ovgenai.runtime.multimodal.audio import PlannedAudio
+from ovgenai.runtime.multimodal.budget import PlannedVisual, frames_of
 from ovgenai.runtime.multimodal.pruning import kept_count, relevance, select_diverse, select_moving
 from ovgenai.runtime.multimodal.vision import EncodedImage
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.regions import KeptRegions, token_boxes
 from ovgenai.runtime.tasks.generation.model import LoadedModel
-from ovgenai.runtime.tasks.generation.prompt_planning import Draft
+from ovgenai.runtime.tasks.generation.prompt_planning import PlannedPrompt
 from ovgenai.runtime.text.text_tokenizer import SLOT_ID
 
 
@@ -30,98 +30,104 @@ class PromptEncoder:
     regions: list[KeptRegions] = field(default_factory=list)
     """Filled in for each picture or video, where any is pruned."""
 
-    def encode(self, draft: Draft) -> Prompt:
-        slots = np.flatnonzero(draft.ids == SLOT_ID).tolist()
+    def encode(self, planned: PlannedPrompt) -> Prompt:
+        slots = np.flatnonzero(planned.ids == SLOT_ID).tolist()
         texts = [
-            draft.ids[start + 1 : stop] for start, stop in zip([-1, *slots], [*slots, len(draft.ids)], strict=True)
+            planned.ids[start + 1 : stop] for start, stop in zip([-1, *slots], [*slots, len(planned.ids)], strict=True)
         ]
         chunks: list[TextChunk | MediaChunk] = [TextChunk(texts[0])]
         with self.metrics.timing("prepare_embeddings"):
-            for chunk, following in zip(self._media_chunks(draft), texts[1:], strict=True):
+            for chunk, following in zip(self._media_chunks(planned), texts[1:], strict=True):
                 chunks += [chunk, TextChunk(following)]
         return Prompt(chunks, self.model.engine.backend.position_axes)
 
-    def shots(self, item: Planned) -> Iterator[np.ndarray]:
-        """The rows of each shot."""
+    def frame_groups(self, item: PlannedVisual) -> Iterator[np.ndarray]:
+        """The rows of each frame group."""
         visual, vision = item.visual, self.model.vision
         if isinstance(visual, EncodedImage):
             yield visual.rows
             return
         is_video = isinstance(visual, Video)
-        depth = vision.sight.video.depth if is_video else 1
+        depth = vision.modalities.video.depth if is_video else 1
         frames = (
-            visual.read(frames_of(visual, item.shots, depth)) if isinstance(visual, Video) else iter([visual.load()])
+            visual.read(frames_of(visual, item.frame_groups, depth))
+            if isinstance(visual, Video)
+            else iter([visual.load()])
         )
-        for _ in item.shots:
+        for _ in item.frame_groups:
             rows = []
-            shot = np.stack(list(islice(frames, depth)))
-            for tile_rows in vision.encode(shot, item.plan, self.adapters, self.metrics, is_video=is_video):
+            group = np.stack(list(islice(frames, depth)))
+            for tile_rows in vision.encode(group, item.plan, self.adapters, self.metrics, is_video=is_video):
                 rows.append(tile_rows)
                 self.check_cancelled()
             yield item.plan.arrange(rows)
 
-    def _media_chunks(self, draft: Draft) -> Iterator[MediaChunk]:
+    def _media_chunks(self, planned: PlannedPrompt) -> Iterator[MediaChunk]:
         """One for each run of tiles that no text interrupts."""
-        is_pruned = any(item.kept_tokens < item.tokens for item, _ in draft.media if isinstance(item, Planned))
+        is_pruned = any(item.kept_tokens < item.tokens for item, _ in planned.media if isinstance(item, PlannedVisual))
         asked = {
-            question: self._mean_embedding(question) for question in {text for _, text in draft.media if is_pruned}
+            question: self._mean_embedding(question) for question in {text for _, text in planned.media if is_pruned}
         }
-        for item, question in draft.media:
-            if isinstance(item, PlannedSound):
-                yield self._audio_chunk(item, draft.mode)
+        for item, question in planned.media:
+            if isinstance(item, PlannedAudio):
+                yield self._audio_chunk(item, planned.mode)
                 continue
-            shots, sight, is_mark = list(self.shots(item)), self.model.vision.sight, item.plan.is_mark
-            kept = np.tile(is_mark | (item.kept_tokens == item.tokens), (len(shots), 1))
+            groups, modalities, is_mark = list(self.frame_groups(item)), self.model.vision.modalities, item.plan.is_mark
+            kept = np.tile(is_mark | (item.kept_tokens == item.tokens), (len(groups), 1))
             if item.kept_tokens < item.tokens:
-                seen = [sight.pictures.columns.split(rows[~is_mark])[0] for rows in shots]
+                seen = [modalities.pictures.columns.split(rows[~is_mark])[0] for rows in groups]
                 kept[:, ~is_mark] = self._choose(item, seen, asked[question])
             if is_pruned:
-                self.regions.append(_regions(item, kept[:, ~is_mark], sight.video.depth))
-            rows, kept, start = np.concatenate(shots), kept.ravel(), 0
-            for is_run, run in groupby(item.layout(sight), lambda part: isinstance(part, Tile)):
+                self.regions.append(_regions(item, kept[:, ~is_mark], modalities.video.depth))
+            rows, kept, start = np.concatenate(groups), kept.ravel(), 0
+            for is_run, run in groupby(item.layout(modalities), lambda part: isinstance(part, Tile)):
                 if is_run:
-                    positions = sight.pictures.positions([part for part in run if isinstance(part, Tile)])
+                    positions = modalities.pictures.positions([part for part in run if isinstance(part, Tile)])
                     span = slice(start, start := start + positions.shape[1])
-                    chunk = MediaChunk(rows[span], positions, int(positions.max()) + 1, sight.pictures.columns.two_way)
+                    chunk = MediaChunk(
+                        rows[span], positions, int(positions.max()) + 1, modalities.pictures.columns.two_way
+                    )
                     yield chunk.pruned(kept[span])
 
-    def _audio_chunk(self, item: PlannedSound, mode: str | None) -> MediaChunk:
+    def _audio_chunk(self, item: PlannedAudio, mode: str | None) -> MediaChunk:
         assert self.model.audio is not None
-        stretches = []
+        segments = []
         for rows in self.model.audio.encode(item, mode, self.adapters, self.metrics):
-            stretches.append(rows)
+            segments.append(rows)
             self.check_cancelled()
-        rows = np.concatenate(stretches)
+        rows = np.concatenate(segments)
         return MediaChunk(rows, np.arange(len(rows))[None], len(rows), is_visual=False)
 
-    def _choose(self, item: Planned, shots: list[np.ndarray], asked: np.ndarray | None) -> np.ndarray:
-        """bool `[shots, tokens]`. Static tokens go first; then each shot loses the same share of what it has left."""
-        kept, seen, chosen = np.zeros((len(shots), len(shots[0])), bool), 0, 0
+    def _choose(self, item: PlannedVisual, groups: list[np.ndarray], asked: np.ndarray | None) -> np.ndarray:
+        """bool `[frame groups, tokens]`. Static tokens go first; then each group loses the same share of the rest."""
+        kept, seen, chosen = np.zeros((len(groups), len(groups[0])), bool), 0, 0
         with self.metrics.timing("pruning"):
-            for index, moving in enumerate(select_moving(shots, item.moving_tokens)):
+            for index, moving in enumerate(select_moving(groups, item.moving_tokens)):
                 seen += len(moving)
-                if count := kept_count(seen, item.viewing.pruning_ratio) - chosen:
-                    rows = shots[index][moving]
+                if count := kept_count(seen, item.options.pruning_ratio) - chosen:
+                    rows = groups[index][moving]
                     kept[
                         index,
-                        moving[select_diverse(rows, relevance(rows, asked), item.viewing.relevance_weight, count)],
+                        moving[select_diverse(rows, relevance(rows, asked), item.options.relevance_weight, count)],
                     ] = True
                     chosen += count
                 self.check_cancelled()
         return kept
 
     def _mean_embedding(self, text: str) -> np.ndarray | None:
-        codec, embed = self.model.tokenizer.codec, self.model.engine.embed
-        ids = codec.encode(codec.as_typed(text), add_special_tokens=False)
-        return self.model.vision.sight.pictures.columns.split(embed(ids))[0].mean(0) if embed and len(ids) else None
+        tokenizer, embed = self.model.tokenizer.text, self.model.engine.embed
+        ids = tokenizer.encode(tokenizer.as_typed(text), add_special_tokens=False)
+        return (
+            self.model.vision.modalities.pictures.columns.split(embed(ids))[0].mean(0) if embed and len(ids) else None
+        )
 
 
-def _regions(item: Planned, kept: np.ndarray, depth: int) -> KeptRegions:
+def _regions(item: PlannedVisual, kept: np.ndarray, depth: int) -> KeptRegions:
     visual, times = item.visual, [0.0]
     load: Callable[[int], np.ndarray] | None = None
     if isinstance(visual, Video):
-        firsts = np.multiply(item.shots, depth)
-        times, load = visual.times[firsts].tolist(), lambda shot: next(visual.read([visual.numbers[firsts[shot]]]))
+        firsts = np.multiply(item.frame_groups, depth)
+        times, load = visual.times[firsts].tolist(), lambda group: next(visual.read([visual.numbers[firsts[group]]]))
     elif isinstance(visual, Picture):
         load = lambda _: visual.load()  # noqa: E731
     return KeptRegions(visual.name, visual.size, token_boxes(item.plan, visual.size), kept, times, load)

@@ -9,10 +9,10 @@ import numpy as np
 
 from ovgenai.errors import InputError
 from ovgenai.families.processing.plans import Layout, Tile
-from ovgenai.families.registry import Sight
+from ovgenai.families.registry import Modalities
 from ovgenai.media.video import Video
-from ovgenai.runtime.multimodal.audio import PlannedSound, Sound, plan_sound
-from ovgenai.runtime.multimodal.budget import Planned, VisualBudget
+from ovgenai.runtime.multimodal.audio import AudioInput, PlannedAudio, plan_audio
+from ovgenai.runtime.multimodal.budget import PlannedVisual, VisualBudget
 from ovgenai.runtime.multimodal.vision import EncodedImage
 from ovgenai.runtime.request.config import GenerationConfig
 from ovgenai.runtime.request.metrics import PerfMetrics
@@ -20,11 +20,11 @@ from ovgenai.runtime.tasks.generation.messages import Conversation, Message
 from ovgenai.runtime.tasks.generation.model import LoadedModel
 from ovgenai.runtime.text.text_tokenizer import SLOT, SLOT_ID, unmarked
 
-_Media: TypeAlias = list[tuple[Planned | PlannedSound, str]]
+_Media: TypeAlias = list[tuple[PlannedVisual | PlannedAudio, str]]
 
 
 @dataclass(frozen=True)
-class Draft:
+class PlannedPrompt:
     ids: np.ndarray
     """The prompt's text, with one `SLOT_ID` for each run of media rows."""
     media: _Media = field(default_factory=list)
@@ -38,29 +38,31 @@ class Draft:
         return int(np.count_nonzero(self.ids != SLOT_ID)) + sum(item.kept_tokens for item, _ in self.media)
 
 
-def draft_prompt(
+def plan_prompt(
     model: LoadedModel, conversation: Conversation, config: GenerationConfig, metrics: PerfMetrics
-) -> Draft:
+) -> PlannedPrompt:
     """Pictures on an automatic budget give way to the text around them."""
     if attachments := [attachment for message in conversation.messages for attachment in message.attachments]:
-        sounds = [sound for item in attachments for sound in item.visuals if isinstance(sound, Sound)]
-        heard = _planned_sounds(model, sounds)
-        budget = VisualBudget(model.vision.sight, attachments, config.max_visual_tokens, model.device_room)
+        sounds = [sound for item in attachments for sound in item.visuals if isinstance(sound, AudioInput)]
+        heard = _planned_audio(model, sounds)
+        budget = VisualBudget(model.vision.modalities, attachments, config.max_visual_tokens, model.device_room)
         _check_encoded(model, budget.media, config)
         while True:
-            draft = _draft(model, conversation, _in_order(conversation.messages, budget.media, heard), config, metrics)
-            if len(draft) <= model.max_prompt or not budget.give_way(len(draft) - model.max_prompt):
+            planned = _render(
+                model, conversation, _in_order(conversation.messages, budget.media, heard), config, metrics
+            )
+            if len(planned) <= model.max_prompt or not budget.give_way(len(planned) - model.max_prompt):
                 break
         budget.check()
     else:
-        draft = _draft(model, conversation, [], config, metrics)
-    model.check_prompt(draft.ids, len(draft))
-    return draft
+        planned = _render(model, conversation, [], config, metrics)
+    model.check_prompt(planned.ids, len(planned))
+    return planned
 
 
-def _draft(
+def _render(
     model: LoadedModel, conversation: Conversation, media: _Media, config: GenerationConfig, metrics: PerfMetrics
-) -> Draft:
+) -> PlannedPrompt:
     with metrics.timing("chat_template"):
         texts, add_special_tokens = _texts_between_media(model, conversation)
     if len(texts) != len(media) + 1:
@@ -70,31 +72,35 @@ def _draft(
         )
     text, numbers = texts[0], count()
     for (item, _), following in zip(media, texts[1:], strict=True):
-        if isinstance(item, PlannedSound):
+        if isinstance(item, PlannedAudio):
             text += SLOT + following
             continue
-        label = "" if isinstance(item.visual, Video) else model.vision.sight.pictures.label(next(numbers))
-        text += label + _with_slots(item.layout(model.vision.sight)) + following
-    codec = model.tokenizer.codec
-    if (fewest := codec.fewest_tokens(unmarked(text))) > model.capacity:
+        label = "" if isinstance(item.visual, Video) else model.vision.modalities.pictures.label(next(numbers))
+        text += label + _with_slots(item.layout(model.vision.modalities)) + following
+    tokenizer = model.tokenizer.text
+    if (fewest := tokenizer.fewest_tokens(unmarked(text))) > model.capacity:
         raise InputError(f"The prompt has at least {fewest} tokens, but the model holds {model.capacity}. Shorten it.")
     with metrics.timing("tokenization"):
-        ids = codec.encode(text, add_special_tokens=add_special_tokens)
+        ids = tokenizer.encode(text, add_special_tokens=add_special_tokens)
     kinds = {type(item) for item, _ in media}
-    mode = model.sight.pictures.mode(sees=Planned in kinds, hears=PlannedSound in kinds) if model.sight else None
-    return Draft(ids, media, codec.decode(ids.tolist()) if config.echo else "", mode)
+    mode = (
+        model.modalities.pictures.mode(sees=PlannedVisual in kinds, hears=PlannedAudio in kinds)
+        if model.modalities
+        else None
+    )
+    return PlannedPrompt(ids, media, tokenizer.decode(ids.tolist()) if config.echo else "", mode)
 
 
-def _check_encoded(model: LoadedModel, media: list[Planned], config: GenerationConfig) -> None:
+def _check_encoded(model: LoadedModel, media: list[PlannedVisual], config: GenerationConfig) -> None:
     encoder = model.encoder_id(config.adapters)
     if any(isinstance(item.visual, EncodedImage) and item.visual.fingerprint != encoder for item in media):
         raise InputError("An encoded image comes from another model or other adapters. Give the picture itself.")
 
 
-def _in_order(messages: list[Message], visuals: list[Planned], sounds: list[PlannedSound]) -> _Media:
+def _in_order(messages: list[Message], visuals: list[PlannedVisual], sounds: list[PlannedAudio]) -> _Media:
     seen, heard = iter(visuals), iter(sounds)
     return [
-        (next(heard) if isinstance(visual, Sound) else next(seen), text)
+        (next(heard) if isinstance(visual, AudioInput) else next(seen), text)
         for message in messages
         for text in [message.text]
         for item in message.attachments
@@ -102,11 +108,11 @@ def _in_order(messages: list[Message], visuals: list[Planned], sounds: list[Plan
     ]
 
 
-def _planned_sounds(model: LoadedModel, sounds: list[Sound]) -> list[PlannedSound]:
+def _planned_audio(model: LoadedModel, sounds: list[AudioInput]) -> list[PlannedAudio]:
     """Stops once they pass the context, since each is decoded to be counted."""
     planned, tokens = [], 0
     for sound in sounds:
-        planned.append(item := plan_sound(model.sight, sound))
+        planned.append(item := plan_audio(model.modalities, sound))
         if (tokens := tokens + item.kept_tokens) > model.capacity:
             raise InputError(
                 f"The audio has at least {tokens} tokens, but the model holds {model.capacity}. Shorten it."
@@ -121,32 +127,36 @@ def _with_slots(layout: Layout) -> str:
 
 def _texts_between_media(model: LoadedModel, conversation: Conversation) -> tuple[list[str], bool]:
     """Also says whether the tokenizer is to add its own start and end tokens."""
-    tokenizer, sight = model.tokenizer, model.sight
+    tokenizer, modalities = model.tokenizer, model.modalities
     if conversation.is_raw:
         parts = conversation.messages[0].parts
         return "".join(part if isinstance(part, str) else SLOT * len(part.visuals) for part in parts).split(SLOT), True
     messages = [
-        {**message.others, "role": message.role, "content": _content(message, sight) if sight else message.text}
+        {
+            **message.others,
+            "role": message.role,
+            "content": _content(message, modalities) if modalities else message.text,
+        }
         for message in conversation.messages
     ]
     rendered = tokenizer.render(messages, tools=conversation.tools, extra_context=conversation.extra_context)
-    if sight is None:
+    if modalities is None:
         return [rendered], False
-    written = sight.pictures.placeholder * sight.pictures.placeholder_repeats
+    written = modalities.pictures.placeholder * modalities.pictures.placeholder_repeats
     texts = rendered.replace(written, SLOT).split(SLOT)  # typed text is marked, so it cannot match
     return texts, not rendered.startswith(tokenizer.special_tokens.get("bos_token", SLOT))
 
 
-def _content(message: Message, sight: Sight) -> str | list[dict[str, Any]]:
+def _content(message: Message, modalities: Modalities) -> str | list[dict[str, Any]]:
     """A video goes through the template as text, since released templates often have no branch for one."""
-    if not (sight.pictures.template_takes_text_parts or message.attachments):
+    if not (modalities.pictures.template_takes_text_parts or message.attachments):
         return message.text
-    if not sight.pictures.template_takes_parts:
+    if not modalities.pictures.template_takes_parts:
         text = "".join(part if isinstance(part, str) else SLOT * len(part.visuals) for part in message.parts)
-        return re.sub(f"{SLOT}(?!\n)", f"{SLOT}\n", text) if sight.pictures.media_end_lines else text
+        return re.sub(f"{SLOT}(?!\n)", f"{SLOT}\n", text) if modalities.pictures.media_end_lines else text
     content: list[dict[str, Any]] = []
     for part in message.parts:
-        if isinstance(part, str) or part.kind == "audio" or (part.kind == "video" and sight.video.tag):
+        if isinstance(part, str) or part.kind == "audio" or (part.kind == "video" and modalities.video.tag):
             content.append({"type": "text", "text": part if isinstance(part, str) else SLOT})
         else:
             content += [{"type": "image"} for _ in part.visuals]

@@ -11,20 +11,20 @@ import numpy as np
 
 from ovgenai.errors import InputError
 from ovgenai.runtime.decoding.choices import Choices
-from ovgenai.runtime.decoding.completion import Answer
+from ovgenai.runtime.decoding.completion import CompletionState
 from ovgenai.runtime.decoding.grammar import Grammar
-from ovgenai.runtime.decoding.loop import Decoding
+from ovgenai.runtime.decoding.loop import DecodeLoop
 from ovgenai.runtime.decoding.sampling import log_softmax
 from ovgenai.runtime.decoding.schema.reading import Schema, field_confidence, parse_answer
 from ovgenai.runtime.engine.engine import Sequence
-from ovgenai.runtime.engine.speculative import LONGEST_MATCH, MOST_TOKENS, Lookup
+from ovgenai.runtime.engine.speculative import LONGEST_MATCH, MOST_TOKENS, NgramProposer
 from ovgenai.runtime.request.config import UNLIMITED, GenerationConfig
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.regions import KeptRegions
 from ovgenai.runtime.request.results import DecodedResults, GenerationFinishReason, Usage
 from ovgenai.runtime.tasks.generation.model import LoadedModel
 from ovgenai.runtime.tasks.generation.prompt_encoding import PromptEncoder
-from ovgenai.runtime.tasks.generation.prompt_planning import Draft
+from ovgenai.runtime.tasks.generation.prompt_planning import PlannedPrompt
 
 
 class Step(NamedTuple):
@@ -43,7 +43,7 @@ class Request:
     """All the state of one request."""
 
     model: LoadedModel
-    draft: Draft
+    planned: PlannedPrompt
     config: GenerationConfig
     metrics: PerfMetrics
     cancel_event: threading.Event | None = None
@@ -56,11 +56,11 @@ class Request:
     result: DecodedResults | None = None
 
     def __post_init__(self) -> None:
-        if self.config.max_new_tokens == UNLIMITED and self.config.max_length <= len(self.draft):
+        if self.config.max_new_tokens == UNLIMITED and self.config.max_length <= len(self.planned):
             raise InputError(
-                f"max_length is {self.config.max_length}, but the prompt has {len(self.draft)} tokens. Raise it."
+                f"max_length is {self.config.max_length}, but the prompt has {len(self.planned)} tokens. Raise it."
             )
-        self._adapters = self.model.adapters.select(self.config.adapters, self.draft.mode)
+        self._adapters = self.model.adapters.select(self.config.adapters, self.planned.mode)
         if self.model.has_extra_outputs and not self.config.has_one_sequence():
             raise InputError("extra_outputs are for a single sequence. Set num_beams and num_return_sequences to 1.")
         self._constraint, self._checker = None, None
@@ -70,7 +70,7 @@ class Request:
                 self._constraint, self._checker = self.model.grammars.compile(grammar), grammar.checker
         if self.schema:
             self.config.logprobs = self.config.logprobs or 1
-        self._choices = Choices(self.config.choices, self.model.tokenizer.codec) if self.config.choices else None
+        self._choices = Choices(self.config.choices, self.model.tokenizer.text) if self.config.choices else None
         if self._choices:
             self._check_room(self._choices.longest)
         self._probabilities: dict[str, float] = {}
@@ -79,24 +79,24 @@ class Request:
         """Run to the end or until cancelled, and leave the outcome in `result`."""
         model, encoder = self.model, self._encoder()
         prompt, cached, extra_outputs = None, 0, {}
-        with Decoding(model.engine, self.config, model.tokenizer.codec, self.metrics) as decoding, suppress(_Cancelled):
-            prompt = encoder.encode(self.draft)
+        with DecodeLoop(model.engine, self.config, model.tokenizer.text, self.metrics) as loop, suppress(_Cancelled):
+            prompt = encoder.encode(self.planned)
             limit, first = self._token_limit(len(prompt)), model.engine.open(prompt, self._adapters)
-            cached, first.lookup, first.limit = first.fed, self._lookup(), len(prompt) + limit
-            answer = decoding.add(first, limit, self._constraint)
-            yield from self._choose(self._choices, answer) if self._choices else self._decode(decoding, answer)
+            cached, first.proposer, first.limit = first.num_computed_tokens, self._proposer(), len(prompt) + limit
+            completion = loop.add(first, limit, self._constraint)
+            yield from self._choose(self._choices, completion) if self._choices else self._decode(loop, completion)
             extra_outputs = model.engine.backend.extra_outputs(first.slot) if model.has_extra_outputs else {}
-        answers = [answer for answers in decoding.answers() for answer in answers]
-        generated = sum(len(answer.sequence.tokens) for answer in answers)
+        completions = [completion for completions in loop.completions() for completion in completions]
+        generated = sum(len(completion.sequence.tokens) for completion in completions)
         usage = Usage(len(prompt), prompt.visual_tokens, cached, generated) if prompt else Usage()
-        self._conclude(answers, usage, extra_outputs, encoder.regions)
+        self._conclude(completions, usage, extra_outputs, encoder.regions)
         if self.on_answer and not self.cancelled:
-            self.on_answer(answers[0].text)
+            self.on_answer(completions[0].text)
 
     def forced(self, tokens: list[int]) -> Generator[np.ndarray, None, None]:
         """In place of `steps`: the model's log-probabilities at each place of an answer that it is given."""
         self._check_room(len(tokens))
-        sequence = self.model.engine.open(self._encoder().encode(self.draft), self._adapters)
+        sequence = self.model.engine.open(self._encoder().encode(self.planned), self._adapters)
         try:
             for length in range(len(tokens)):
                 yield self._logprobs_after(sequence, tokens[:length])
@@ -114,32 +114,32 @@ class Request:
                 self.model.engine.step([sequence])
         return log_softmax(sequence.logits)
 
-    def _choose(self, choices: Choices, answer: Answer) -> Iterator[Step]:
-        self._probabilities, tokens = choices.score(partial(self._logprobs_after, answer.sequence))
-        self.model.engine.rewind(answer.sequence, list(tokens))
-        answer.text = max(self._probabilities, key=self._probabilities.__getitem__)
-        answer.finish(GenerationFinishReason.STOP)
+    def _choose(self, choices: Choices, completion: CompletionState) -> Iterator[Step]:
+        self._probabilities, tokens = choices.score(partial(self._logprobs_after, completion.sequence))
+        self.model.engine.rewind(completion.sequence, list(tokens))
+        completion.text = max(self._probabilities, key=self._probabilities.__getitem__)
+        completion.finish(GenerationFinishReason.STOP)
         self.metrics.record("first_token", self.metrics.called)
         yield from (Step([token], "") for token in tokens)
-        yield Step([], self.draft.echo + answer.text)
+        yield Step([], self.planned.echo + completion.text)
 
-    def _decode(self, decoding: Decoding, first: Answer) -> Iterator[Step]:
+    def _decode(self, loop: DecodeLoop, first: CompletionState) -> Iterator[Step]:
         sent = 0
-        if self.draft.echo:
-            yield Step([], self.draft.echo)
-        while decoding.running:
+        if self.planned.echo:
+            yield Step([], self.planned.echo)
+        while loop.running:
             self._check_cancelled()
             if self.stopped:
                 first.finish(GenerationFinishReason.STOP)
                 return
-            if decoding.step():
+            if loop.step():
                 text, sent = first.text[sent : first.settled], first.settled
                 yield Step(first.sequence.tokens[-1:], text)
 
     def _check_room(self, count: int) -> None:
-        if len(self.draft) + count > (most := self.model.capacity):
+        if len(self.planned) + count > (most := self.model.capacity):
             raise InputError(
-                f"The prompt has {len(self.draft)} tokens and an answer {count}, but the model holds {most}."
+                f"The prompt has {len(self.planned)} tokens and an answer {count}, but the model holds {most}."
             )
 
     def _check_cancelled(self) -> None:
@@ -148,10 +148,12 @@ class Request:
         if self.cancelled:
             raise _Cancelled
 
-    def _lookup(self) -> Lookup | None:
+    def _proposer(self) -> NgramProposer | None:
         if not (self.model.prompt_lookup and self.config.has_one_sequence()) or self._choices:
             return None
-        return Lookup(self.config.num_assistant_tokens or MOST_TOKENS, self.config.max_ngram_size or LONGEST_MATCH)
+        return NgramProposer(
+            self.config.num_assistant_tokens or MOST_TOKENS, self.config.max_ngram_size or LONGEST_MATCH
+        )
 
     def _token_limit(self, prompt_length: int) -> int:
         config = self.config
@@ -159,21 +161,25 @@ class Request:
         return max(1, min(asked, self.model.capacity - prompt_length))
 
     def _conclude(
-        self, answers: list[Answer], usage: Usage, extra_outputs: dict[str, np.ndarray], regions: list[KeptRegions]
+        self,
+        completions: list[CompletionState],
+        usage: Usage,
+        extra_outputs: dict[str, np.ndarray],
+        regions: list[KeptRegions],
     ) -> None:
         metrics = self.metrics
         metrics.input_tokens, metrics.generated_tokens = usage.prompt_tokens, usage.completion_tokens
         metrics.record("generate", metrics.called)
-        fields = [self._fields(answer) for answer in answers] or [(None, {})] if self.schema else []
-        for answer in answers:
-            if self._checker and answer.finish_reason is GenerationFinishReason.STOP and not self.stopped:
-                self._checker.check(answer.text)
+        fields = [self._fields(completion) for completion in completions] or [(None, {})] if self.schema else []
+        for completion in completions:
+            if self._checker and completion.finish_reason is GenerationFinishReason.STOP and not self.stopped:
+                self._checker.check(completion.text)
         self.result = DecodedResults(
-            texts=[self.draft.echo + answer.text for answer in answers] or [""],
-            token_ids=[answer.sequence.tokens for answer in answers] or [[]],
-            scores=[answer.score for answer in answers] or [0.0],
-            logprobs=[answer.logprobs for answer in answers] or [[]],
-            finish_reasons=[answer.finish_reason for answer in answers] or [GenerationFinishReason.NONE],
+            texts=[self.planned.echo + completion.text for completion in completions] or [""],
+            token_ids=[completion.sequence.tokens for completion in completions] or [[]],
+            scores=[completion.score for completion in completions] or [0.0],
+            logprobs=[completion.logprobs for completion in completions] or [[]],
+            finish_reasons=[completion.finish_reason for completion in completions] or [GenerationFinishReason.NONE],
             usage=usage,
             perf_metrics=metrics,
             extra_outputs=extra_outputs,
@@ -183,9 +189,9 @@ class Request:
             probabilities=[self._probabilities] if self._choices else [],
         )
 
-    def _fields(self, answer: Answer) -> tuple[Any, dict[str, float]]:
+    def _fields(self, completion: CompletionState) -> tuple[Any, dict[str, float]]:
         if self.cancelled or self.stopped:
             return None, {}
-        is_cut = answer.finish_reason is GenerationFinishReason.LENGTH
-        value = parse_answer(answer.text, cut_at=len(answer.sequence.tokens) if is_cut else None)
-        return value, field_confidence(answer.text, answer.logprobs, self.model.tokenizer.codec)
+        is_cut = completion.finish_reason is GenerationFinishReason.LENGTH
+        value = parse_answer(completion.text, cut_at=len(completion.sequence.tokens) if is_cut else None)
+        return value, field_confidence(completion.text, completion.logprobs, self.model.tokenizer.text)

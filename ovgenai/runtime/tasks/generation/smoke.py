@@ -8,7 +8,7 @@ from ovgenai.media.images import Size
 from ovgenai.package.manifest import Package
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.engine.prompt import MediaChunk, Prompt, TextChunk
-from ovgenai.runtime.multimodal.audio import Sound, plan_sound
+from ovgenai.runtime.multimodal.audio import AudioInput, plan_audio
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.tasks.generation.model import LoadedModel
 
@@ -17,16 +17,16 @@ def smoke_run(package: Package) -> None:
     """Raises if a graph does not compile or run, or gives values that are not finite."""
     model = LoadedModel(package, LoadOptions(precision="f32", preprocess="fused"))
     chunks: list[TextChunk | MediaChunk] = [TextChunk(np.arange(3))]
-    mode = model.sight.pictures.mode(sees=True, hears=True) if model.sight else None
+    mode = model.modalities.pictures.mode(sees=True, hears=True) if model.modalities else None
     adapters = model.adapters.select(None, mode)
-    if model.sight:
+    if model.modalities:
         pixels = np.random.default_rng(0).integers(0, 256, (1, 40, 50, 3), np.uint8)
-        plan = model.sight.pictures.plan(Size(40, 50), "low")
+        plan = model.modalities.pictures.plan(Size(40, 50), "low")
         rows = next(model.vision.encode(pixels, plan, {}, PerfMetrics()))[:4]
         chunks.append(MediaChunk(rows, np.arange(len(rows))[None], len(rows)))
     if model.audio:
-        noise = Sound(open_audio(np.random.default_rng(0).normal(0, 0.1, RATE // 4), RATE))
-        [rows] = model.audio.encode(plan_sound(model.sight, noise), mode, adapters, PerfMetrics())
+        noise = AudioInput(open_audio(np.random.default_rng(0).normal(0, 0.1, RATE // 4), RATE))
+        [rows] = model.audio.encode(plan_audio(model.modalities, noise), mode, adapters, PerfMetrics())
         chunks.append(MediaChunk(rows, np.arange(len(rows))[None], len(rows), is_visual=False))
     sequence = model.engine.open(Prompt(chunks, model.engine.backend.position_axes), adapters)
     for token in range(2):

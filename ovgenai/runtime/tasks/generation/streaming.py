@@ -8,7 +8,7 @@ from typing import Any, Self, TypeAlias
 from ovgenai.errors import InputError, unknown_option
 from ovgenai.runtime.request.results import DecodedResults
 from ovgenai.runtime.tasks.generation.request import Request, Step
-from ovgenai.runtime.text.text_tokenizer import StreamDecoder
+from ovgenai.runtime.text.text_tokenizer import IncrementalDetokenizer
 from ovgenai.runtime.text.tokenizer import Tokenizer
 
 
@@ -42,8 +42,8 @@ class TextStreamer(StreamerBase):
         self, tokenizer: Tokenizer, callback: TextCallback, detokenization_params: Mapping[str, Any] | None = None
     ) -> None:
         params = dict(detokenization_params or {})
-        self._decoder = StreamDecoder(
-            tokenizer._chat.codec, skip_special_tokens=params.pop("skip_special_tokens", True)
+        self._decoder = IncrementalDetokenizer(
+            tokenizer._chat.text, skip_special_tokens=params.pop("skip_special_tokens", True)
         )
         self._callback = callback
         for name in params:

@@ -71,7 +71,7 @@ class Clm:
 
     def _encode(self, texts: list[tuple[int, str]]) -> dict[tuple[int, str], np.ndarray]:
         model, vectors = self.model, {}
-        ids = model.codec.encode_plain([text or " " for _, text in texts])
+        ids = model.tokenizer.encode_plain([text or " " for _, text in texts])
         rows = [Row(each[-min(TRAINED_TOKENS, model.context) :], lambda states: states[-1]) for each in ids]
         projections = model.encoder.run(lambda encoder: model.project(encoder.encode(rows)))
         for index, (pair, row) in enumerate(zip(texts, rows, strict=True)):

@@ -10,7 +10,7 @@ import openvino as ov
 from ovgenai.errors import InferenceError, InputError
 from ovgenai.package.manifest import Package
 from ovgenai.runtime.device.compiler import Compiler
-from ovgenai.runtime.device.pool import RequestPool
+from ovgenai.runtime.device.pool import InferRequestPool
 
 States: TypeAlias = tuple[np.ndarray, ...]
 
@@ -46,7 +46,9 @@ def finite(values: np.ndarray, stage: str) -> np.ndarray:
 
 class Encoder:
     def __init__(self, package: Package, compiler: Compiler, role: str) -> None:
-        self._pool = RequestPool(compiler.compile(package.read_graph(compiler.core, package.components[0]), role), role)
+        self._pool = InferRequestPool(
+            compiler.compile(package.read_graph(compiler.core, package.components[0]), role), role
+        )
         self._vocabulary = package.decoder.vocab_size
         self.precision = str(compiler.placements[role].properties.get("KV_CACHE_PRECISION"))
         """Of its states."""

@@ -9,10 +9,10 @@ from ovgenai.package import manifest
 from ovgenai.package.manifest import Package
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.device.placement import BACKBONE, HEADS
-from ovgenai.runtime.device.pool import RequestPool
+from ovgenai.runtime.device.pool import InferRequestPool
 from ovgenai.runtime.tasks.scoring.encoder import Row, finite
 from ovgenai.runtime.tasks.scoring.fallback import IDLE_SECONDS, GuardedEncoder
-from ovgenai.runtime.text.text_tokenizer import Codec
+from ovgenai.runtime.text.text_tokenizer import TextTokenizer
 
 ASKING, OPTION = 0, 1
 
@@ -20,9 +20,11 @@ ASKING, OPTION = 0, 1
 class HeadedModel:
     def __init__(self, package: Package, options: LoadOptions, idle_seconds: float = IDLE_SECONDS) -> None:
         self.encoder = GuardedEncoder(package, options, BACKBONE, idle_seconds, [HEADS])
-        self.codec, self.context = Codec(package.folder / "tokenizer.json"), package.decoder.context_length
+        self.tokenizer, self.context = TextTokenizer(package.folder / "tokenizer.json"), package.decoder.context_length
         compiler = self.encoder.compiler
-        self._heads = RequestPool(compiler.compile(package.read_graph(compiler.core, manifest.HEADS), HEADS), HEADS)
+        self._heads = InferRequestPool(
+            compiler.compile(package.read_graph(compiler.core, manifest.HEADS), HEADS), HEADS
+        )
         self.width = self._heads.compiled.output(0).get_partial_shape()[2].get_length()
 
     def project(self, hidden: Sequence[np.ndarray]) -> np.ndarray:

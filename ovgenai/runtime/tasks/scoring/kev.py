@@ -39,10 +39,10 @@ def escaped(text: str) -> str:
 class Kev:
     def __init__(self, model: HeadedModel, cache: ByteCache[States]) -> None:
         self.model, self.cache = model, cache
-        ids = [model.codec.token_id(f"<|{name}|>") for name in _DELIMITERS]
+        ids = [model.tokenizer.token_id(f"<|{name}|>") for name in _DELIMITERS]
         if None in ids:
             raise ModelError(
-                f"{model.codec.path} has no <|{_DELIMITERS[ids.index(None)]}|>, which KEV needs. Use its own base."
+                f"{model.tokenizer.path} has no <|{_DELIMITERS[ids.index(None)]}|>, which KEV needs. Use its own base."
             )
         self._state, self._ask, self._open, self._close, self._decide = (np.array([index], np.int64) for index in ids)
 
@@ -60,7 +60,7 @@ class Kev:
             kev_text(request.state),
             *(text for each in questions for text in (kev_text(each.instructions), *option_texts(each))),
         ]
-        pieces = iter(self.model.codec.encode_plain([escaped(text) for text in texts]))
+        pieces = iter(self.model.tokenizer.encode_plain([escaped(text) for text in texts]))
         state = np.concatenate([self._state, next(pieces)])
         rows = [self._branch(next(pieces), list(islice(pieces, len(each.options)))) for each in questions]
         for name, row in zip(request.questions, rows, strict=True):

@@ -13,7 +13,7 @@ from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.device.placement import ENCODER
 from ovgenai.runtime.tasks.scoring.encoder import Row
 from ovgenai.runtime.tasks.scoring.fallback import IDLE_SECONDS, GuardedEncoder
-from ovgenai.runtime.text.text_tokenizer import Codec
+from ovgenai.runtime.text.text_tokenizer import TextTokenizer
 from ovgenai.settings import Settings
 
 _TEXTS_AT_ONCE = 4096
@@ -23,7 +23,7 @@ class TextModel:
     def __init__(
         self, package: Package, options: LoadOptions, max_length: int | None = None, idle_seconds: float = IDLE_SECONDS
     ) -> None:
-        self.pooling, self._codec = Pooling.read(package.folder), Codec(package.folder / "tokenizer.json")
+        self.pooling, self._tokenizer = Pooling.read(package.folder), TextTokenizer(package.folder / "tokenizer.json")
         context, stated = (
             package.decoder.context_length,
             Settings.read(package.folder / "tokenizer_config.json", optional=True),
@@ -51,11 +51,11 @@ class TextModel:
         if isinstance(texts, str | bytes) or not hasattr(texts, "__iter__"):
             raise InputError(f"texts is a {type(texts).__name__}; give a list of strings.")
         texts = [self._cleaned(text, f"texts[{index}]", prompt) for index, text in enumerate(texts)]
-        first = [] if query is None else self._codec.encode_plain([self._cleaned(query, "query", "")])
-        frame, results, cut = self._codec.frame(len(first) + 1), [], 0
+        first = [] if query is None else self._tokenizer.encode_plain([self._cleaned(query, "query", "")])
+        frame, results, cut = self._tokenizer.frame(len(first) + 1), [], 0
         room = self._limit - sum(part is None for part, _, _ in frame)
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
-            groups = [[*first, ids] for ids in self._codec.encode_plain(texts[start : start + _TEXTS_AT_ONCE])]
+            groups = [[*first, ids] for ids in self._tokenizer.encode_plain(texts[start : start + _TEXTS_AT_ONCE])]
             cut += sum(sum(map(len, group)) > room for group in groups)
             rows = [_framed(frame, truncated(group, room), read) for group in groups]
             results += self.encoder.run(lambda encoder, rows=rows: encoder.encode(rows, most_rows=most_rows))  # type: ignore[misc]
@@ -65,8 +65,8 @@ class TextModel:
 
     def count_tokens(self, texts: Sequence[str]) -> int:
         """Those that `encode` runs for them."""
-        added = len(self._codec.frame(1)) - 1
-        return sum(min(len(ids) + added, self._limit) for ids in self._codec.encode_plain(texts))
+        added = len(self._tokenizer.frame(1)) - 1
+        return sum(min(len(ids) + added, self._limit) for ids in self._tokenizer.encode_plain(texts))
 
     def _cleaned(self, text: Any, name: str, prompt: str) -> str:
         if not isinstance(text, str):

@@ -10,7 +10,7 @@ from ovgenai.runtime.tasks.transcription.config import WhisperGenerationConfig
 from ovgenai.runtime.tasks.transcription.vocabulary import Vocabulary
 
 
-class SpeechRules:
+class WhisperLogitsProcessor:
     """Some tokens are never said. Timestamps, where wanted, come in pairs around the text and never run back."""
 
     complete = False

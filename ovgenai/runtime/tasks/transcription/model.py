@@ -14,11 +14,11 @@ from ovgenai.package.manifest import CROSS_DECODER, SOURCE_ENCODER, Package
 from ovgenai.runtime.device.compiler import Compiler
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.device.placement import DECODER, ENCODER
-from ovgenai.runtime.device.pool import RequestPool
+from ovgenai.runtime.device.pool import InferRequestPool
 from ovgenai.runtime.engine.engine import Sequence
 from ovgenai.runtime.engine.prompt import Prompt, TextChunk
 from ovgenai.runtime.engine.seq2seq import cross_engine
-from ovgenai.runtime.multimodal.spectrogram_encoder import Listener
+from ovgenai.runtime.multimodal.spectrogram_encoder import SpectrogramEncoder
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.tasks.transcription.config import WhisperGenerationConfig
 from ovgenai.runtime.tasks.transcription.vocabulary import Vocabulary
@@ -32,20 +32,22 @@ class WhisperModel:
         self.compiler = compiler = Compiler(options, sees=False, others=[ENCODER])
         with ThreadPoolExecutor() as threads:
             engine = threads.submit(cross_engine, package.read_graph(compiler.core, CROSS_DECODER), compiler, options)
-            self._listener = Listener(package.read_graph(compiler.core, SOURCE_ENCODER), compiler, ENCODER)
+            self._spectrogram_encoder = SpectrogramEncoder(
+                package.read_graph(compiler.core, SOURCE_ENCODER), compiler, ENCODER
+            )
             self.tokenizer = ChatTokenizer(package.folder)
             self.engine = engine.result()
-        self.vocabulary = Vocabulary(self.tokenizer.codec, package.decoder.context_length)
+        self.vocabulary = Vocabulary(self.tokenizer.text, package.decoder.context_length)
         path = package.folder / "generation_config.json"
         self.defaults = WhisperGenerationConfig(path if path.exists() else package.folder / "config.json")
         self.defaults.set_eos_token_id(self.vocabulary.end)
-        self._aligner: tuple[str, RequestPool] | None = None
+        self._aligner: tuple[str, InferRequestPool] | None = None
         self._lock = threading.Lock()
         self.load_time = 1000 * (time.perf_counter() - start)
 
     def encode(self, samples: np.ndarray, metrics: PerfMetrics) -> np.ndarray:
         """At most one window, which is padded with silence."""
-        return self._listener.encode(np.pad(samples, (0, self.family.window - len(samples))), metrics)
+        return self._spectrogram_encoder.encode(np.pad(samples, (0, self.family.window - len(samples))), metrics)
 
     def begin(self, heard: np.ndarray, opening: list[int]) -> Sequence:
         """A sequence that has been fed `opening`, and has its logits."""
@@ -54,7 +56,7 @@ class WhisperModel:
             self.engine.step([sequence])
         return sequence
 
-    def aligner(self, config: WhisperGenerationConfig) -> RequestPool:
+    def aligner(self, config: WhisperGenerationConfig) -> InferRequestPool:
         """The decoder, giving the attention of the heads that follow time. It is compiled on first use."""
         heads = config.alignment_heads
         if not (heads and all(isinstance(pair, list | tuple) and [*map(type, pair)] == [int, int] for pair in heads)):
@@ -65,7 +67,7 @@ class WhisperModel:
         with self._lock:
             if not self._aligner or self._aligner[0] != str(heads):
                 graph = cross_attention_scores(self._package.read_graph(self.compiler.core, CROSS_DECODER), heads)
-                self._aligner = str(heads), RequestPool(self.compiler.compile(graph, DECODER), "word alignment")
+                self._aligner = str(heads), InferRequestPool(self.compiler.compile(graph, DECODER), "word alignment")
             return self._aligner[1]
 
 

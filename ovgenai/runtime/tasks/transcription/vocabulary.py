@@ -6,32 +6,32 @@ from collections.abc import Sequence
 from ovgenai.errors import InputError, ModelError
 from ovgenai.families.speech.languages import NAMES, language_code
 from ovgenai.runtime.tasks.transcription.config import WhisperGenerationConfig
-from ovgenai.runtime.text.text_tokenizer import Codec
+from ovgenai.runtime.text.text_tokenizer import TextTokenizer
 
 
 class Vocabulary:
     """Text comes first, then `end` and the other control tokens, and from `first_time` on the timestamps."""
 
-    def __init__(self, codec: Codec, context: int) -> None:
-        self._codec, self._longest_prompt = codec, context // 2 - 1
+    def __init__(self, tokenizer: TextTokenizer, context: int) -> None:
+        self._tokenizer, self._longest_prompt = tokenizer, context // 2 - 1
         self.end, self.start = self._control("endoftext"), self._control("startoftranscript")
         self.no_timestamps = self._control("notimestamps")
         self.no_speech, self.first_time = self.no_timestamps - 1, self.no_timestamps + 1
-        ids = {code: codec.token_id(f"<|{code}|>") for code in NAMES}
+        ids = {code: tokenizer.token_id(f"<|{code}|>") for code in NAMES}
         self.languages = {code: index for code, index in ids.items() if index is not None}
 
     def _control(self, name: str) -> int:
-        if (index := self._codec.token_id(f"<|{name}|>")) is None:
-            raise ModelError(f"{self._codec.path} has no token <|{name}|>. Copy it from a Whisper checkpoint.")
+        if (index := self._tokenizer.token_id(f"<|{name}|>")) is None:
+            raise ModelError(f"{self._tokenizer.path} has no token <|{name}|>. Copy it from a Whisper checkpoint.")
         return index
 
     def decode(self, ids: Sequence[int], *, skip_special_tokens: bool = True) -> str:
-        return self._codec.decode([index for index in ids if index < self.end])
+        return self._tokenizer.decode([index for index in ids if index < self.end])
 
     def encode(self, option: str, text: str | None) -> list[int]:
         """Timestamps are ordinary added tokens, so typed ones are taken apart where the tokenizer splits anyway."""
         pieces = re.split(r"(?<=<\|)", f" {text.strip()}") if text and text.strip() else []
-        ids = [int(index) for piece in pieces for index in self._codec.encode(piece, add_special_tokens=False)]
+        ids = [int(index) for piece in pieces for index in self._tokenizer.encode(piece, add_special_tokens=False)]
         if len(ids) > self._longest_prompt:
             raise InputError(f"{option} has {len(ids)} tokens, but Whisper takes {self._longest_prompt}. Shorten it.")
         return ids

@@ -16,7 +16,7 @@ from ovgenai.errors import ModelError
 from ovgenai.graphs.silero import CONTEXT, FRAME, FRAMES, RATE, speech_probabilities
 from ovgenai.media.audio import is_silent
 from ovgenai.runtime.device.compiler import Compiled
-from ovgenai.runtime.device.pool import RequestPool
+from ovgenai.runtime.device.pool import InferRequestPool
 
 _MAGIC, _HEADER = b"lmgg\n\0\0\0silero-16k", 106
 _POSSIBLE, _SURE, _SURE_FRAMES = 0.2, 0.5, 4
@@ -74,11 +74,11 @@ def probabilities(frames: np.ndarray) -> np.ndarray:
 
 
 @cache
-def _detector() -> RequestPool:
+def _detector() -> InferRequestPool:
     """On one thread of the CPU, wherever Whisper runs: it is too small to gain from more."""
     properties = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1, "ENABLE_CPU_PINNING": False}
     compiled = ov.Core().compile_model(speech_probabilities(_weights()), "CPU", properties)
-    return RequestPool(Compiled(compiled, "vad", ()), "voice activity detector")
+    return InferRequestPool(Compiled(compiled, "vad", ()), "voice activity detector")
 
 
 def _weights() -> dict[str, np.ndarray]:

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ovgenai.runtime.decoding.loop import Decoding
+from ovgenai.runtime.decoding.loop import DecodeLoop
 from ovgenai.runtime.decoding.sampling import log_softmax
 from ovgenai.runtime.request.config import UNLIMITED
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.results import GenerationFinishReason
 from ovgenai.runtime.tasks.transcription.config import WhisperGenerationConfig
-from ovgenai.runtime.tasks.transcription.logits_processor import SpeechRules
+from ovgenai.runtime.tasks.transcription.logits_processor import WhisperLogitsProcessor
 from ovgenai.runtime.tasks.transcription.model import WhisperModel, prompt_of
 
 
@@ -67,23 +67,32 @@ class WindowReader:
         language = language or self._likeliest_language(sequence.logits)
         no_speech = float(np.exp(log_softmax(sequence.logits)[vocabulary.no_speech]))
         sequence.prompt = prompt_of(opening + vocabulary.instructions(config, language, is_timed=self.is_timed))
-        rules = SpeechRules(vocabulary, config, len(sequence.logits), is_timed=self.is_timed)
+        logits_processor = WhisperLogitsProcessor(vocabulary, config, len(sequence.logits), is_timed=self.is_timed)
         asked = config.max_new_tokens if config.max_new_tokens != UNLIMITED else config.max_length - len(sequence)
-        with Decoding(model.engine, config, vocabulary, self.metrics) as decoding:
-            decoding.add(sequence, max(1, min(asked, model.family.facts.context_length - len(sequence))), rules)
-            decoding.step()
-            while decoding.running and not self.is_cancelled():
-                decoding.step()
-        [[answer]] = decoding.answers()
-        assert isinstance(answer.rules, SpeechRules)
-        has_ended, text = answer.finish_reason is GenerationFinishReason.STOP, answer.text.encode()
+        with DecodeLoop(model.engine, config, vocabulary, self.metrics) as loop:
+            loop.add(
+                sequence,
+                max(1, min(asked, model.family.decoder_config.context_length - len(sequence))),
+                logits_processor,
+            )
+            loop.step()
+            while loop.running and not self.is_cancelled():
+                loop.step()
+        [[completion]] = loop.completions()
+        assert isinstance(completion.logits_processor, WhisperLogitsProcessor)
+        has_ended, text = completion.finish_reason is GenerationFinishReason.STOP, completion.text.encode()
         most = config.compression_ratio_threshold
         is_repetitive = most is not None and len(text) > most * len(zlib.compress(text))
-        tokens = answer.sequence.tokens[: -1 if has_ended else None]
+        tokens = completion.sequence.tokens[: -1 if has_ended else None]
         self.metrics.input_tokens += len(sequence.prompt)
-        self.metrics.generated_tokens += len(answer.sequence.tokens)
+        self.metrics.generated_tokens += len(completion.sequence.tokens)
         return Reading(
-            tokens, language, has_ended, answer.rules.mean_logprob(has_ended=has_ended), is_repetitive, no_speech
+            tokens,
+            language,
+            has_ended,
+            completion.logits_processor.mean_logprob(has_ended=has_ended),
+            is_repetitive,
+            no_speech,
         )
 
     def _likeliest_language(self, logits: np.ndarray | None) -> str:

@@ -6,14 +6,14 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ovgenai.graphs.seq2seq import SOURCE
-from ovgenai.runtime.device.pool import RequestPool
-from ovgenai.runtime.text.text_tokenizer import Decodes, StreamDecoder
+from ovgenai.runtime.device.pool import InferRequestPool
+from ovgenai.runtime.text.text_tokenizer import Detokenizer, IncrementalDetokenizer
 
 _WITHOUT_SPACES = ("zh", "ja", "th", "lo", "my", "yue")
 
 
 def token_starts(
-    aligner: RequestPool, heard: np.ndarray, prompt: list[int], text: list[int], length: int, smoothing: int
+    aligner: InferRequestPool, heard: np.ndarray, prompt: list[int], text: list[int], length: int, smoothing: int
 ) -> np.ndarray:
     """The step at which each token of `text` starts, and then where the last one ends."""
     ids = np.array([prompt + text], np.int64)
@@ -43,9 +43,9 @@ def first_columns(costs: np.ndarray) -> np.ndarray:
     return firsts
 
 
-def group_words(tokens: list[int], codec: Decodes, language: str) -> list[tuple[str, int, int, int]]:
+def group_words(tokens: list[int], tokenizer: Detokenizer, language: str) -> list[tuple[str, int, int, int]]:
     """Each word's text, its first token, and the token after its last letter and after its punctuation."""
-    decoder, pieces, start, word = StreamDecoder(codec), [], 0, 0
+    decoder, pieces, start, word = IncrementalDetokenizer(tokenizer), [], 0, 0
     for stop, token in enumerate(tokens, 1):
         if text := decoder.add(token) + (decoder.end() if stop == len(tokens) else ""):
             is_spoken = any(map(str.isalnum, text))

@@ -9,7 +9,7 @@ from ovgenai.runtime.decoding.sampling import log_softmax
 from ovgenai.runtime.tasks.translation.config import TranslationGenerationConfig
 
 
-class TranslationRules:
+class TranslationLogitsProcessor:
     complete = False
 
     def __init__(self, config: TranslationGenerationConfig, start: int, limit: int) -> None:

@@ -11,7 +11,7 @@ from ovgenai.package.manifest import CROSS_DECODER, SOURCE_ENCODER, Package
 from ovgenai.runtime.device.compiler import Compiler
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.device.placement import ENCODER
-from ovgenai.runtime.device.pool import RequestPool, check_finite
+from ovgenai.runtime.device.pool import InferRequestPool, check_finite
 from ovgenai.runtime.engine.engine import Sequence
 from ovgenai.runtime.engine.prompt import Prompt, TextChunk
 from ovgenai.runtime.engine.seq2seq import cross_engine
@@ -24,13 +24,13 @@ from ovgenai.settings import Settings
 class TranslationModel:
     def __init__(self, package: Package, options: LoadOptions) -> None:
         start = time.perf_counter()
-        family, self.facts = Marian(package.folder), package.decoder
+        family, self.decoder_config = Marian(package.folder), package.decoder
         self.compiler = compiler = Compiler(options, sees=False, others=[ENCODER])
         with ThreadPoolExecutor() as threads:
             engine = threads.submit(cross_engine, package.read_graph(compiler.core, CROSS_DECODER), compiler, options)
             self.vocabulary = Vocabulary(package.folder, family)
             graph = package.read_graph(compiler.core, SOURCE_ENCODER)
-            self._encoder = RequestPool(compiler.compile(graph, ENCODER), "text encoder")
+            self._encoder = InferRequestPool(compiler.compile(graph, ENCODER), "text encoder")
             self.engine = engine.result()
         path = package.folder / "generation_config.json"
         settings = Settings.read(path) if path.exists() else family.config
@@ -40,8 +40,8 @@ class TranslationModel:
             self.defaults.set_eos_token_id(family.config.get("eos_token_id", int))
         key = "decoder_start_token_id"
         self.start = (holder := settings if key in settings else family.config).get(key, int)
-        if not 0 <= self.start < self.facts.vocab_size:
-            raise holder.error(key, f"is {self.start}, but the model has {self.facts.vocab_size} tokens")
+        if not 0 <= self.start < self.decoder_config.vocab_size:
+            raise holder.error(key, f"is {self.start}, but the model has {self.decoder_config.vocab_size} tokens")
         self.load_time = 1000 * (time.perf_counter() - start)
 
     def begin(self, sources: list[list[int]], metrics: PerfMetrics) -> list[Sequence]:

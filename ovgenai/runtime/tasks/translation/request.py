@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ovgenai.errors import InputError
-from ovgenai.runtime.decoding.completion import Answer
-from ovgenai.runtime.decoding.loop import Decoding
+from ovgenai.runtime.decoding.completion import CompletionState
+from ovgenai.runtime.decoding.loop import DecodeLoop
 from ovgenai.runtime.request.config import UNLIMITED
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.results import DecodedResults, GenerationFinishReason, TokenLogprob, Usage
 from ovgenai.runtime.tasks.translation.config import TranslationGenerationConfig
-from ovgenai.runtime.tasks.translation.logits_processor import TranslationRules
+from ovgenai.runtime.tasks.translation.logits_processor import TranslationLogitsProcessor
 from ovgenai.runtime.tasks.translation.model import TranslationModel
 from ovgenai.runtime.tasks.translation.sentences import Part, Splitter, rejoined
 
@@ -52,10 +52,10 @@ class Request:
         self._model, self._config, self._cancel = model, config, cancel or threading.Event()
         self._metrics = PerfMetrics(model.load_time)
         for name, token in config.named_tokens():
-            if token >= model.facts.vocab_size:
-                raise InputError(f"{name} has the token {token}; use ids below {model.facts.vocab_size}.")
+            if token >= model.decoder_config.vocab_size:
+                raise InputError(f"{name} has the token {token}; use ids below {model.decoder_config.vocab_size}.")
         asked = config.max_new_tokens if config.max_new_tokens != UNLIMITED else config.max_length - 1
-        self._limit = max(1, min(asked, model.facts.context_length))
+        self._limit = max(1, min(asked, model.decoder_config.context_length))
 
     def translate(self, texts: list[str]) -> DecodedResults:
         metrics = self._metrics
@@ -65,8 +65,8 @@ class Request:
         said = [_Said(GenerationFinishReason.NONE if ids else GenerationFinishReason.STOP) for ids in sources]
         for batch in batches([len(ids) for ids in sources], self._config.num_beams):
             if not self._cancel.is_set():
-                for index, answer in zip(batch, self._run([sources[index] for index in batch]), strict=True):
-                    said[index] = self._kept(answer)
+                for index, completion in zip(batch, self._run([sources[index] for index in batch]), strict=True):
+                    said[index] = self._kept(completion)
         metrics.input_tokens, metrics.generated_tokens = sum(map(len, sources)), sum(len(one.tokens) for one in said)
         usage = Usage(prompt_tokens=metrics.input_tokens, completion_tokens=metrics.generated_tokens)
         result, remaining = DecodedResults([], [], [], [], [], usage, metrics), iter(said)
@@ -85,22 +85,22 @@ class Request:
         config, vocabulary = self._config, self._model.vocabulary
         tag = None if config.language is None else vocabulary.tag(config.language)
         language = (config.source_language or "en") if config.split_sentences else None
-        splitter = Splitter(vocabulary, self._model.facts.context_length, language)
+        splitter = Splitter(vocabulary, self._model.decoder_config.context_length, language)
         return [list(splitter.split(text, tag)) for text in texts]
 
-    def _run(self, sources: list[list[int]]) -> list[Answer]:
+    def _run(self, sources: list[list[int]]) -> list[CompletionState]:
         model = self._model
-        with Decoding(model.engine, self._config, model.vocabulary, self._metrics) as decoding:
+        with DecodeLoop(model.engine, self._config, model.vocabulary, self._metrics) as loop:
             for sequence in model.begin(sources, self._metrics):
-                decoding.add(sequence, self._limit, TranslationRules(self._config, model.start, self._limit))
-            while decoding.running and not self._cancel.is_set():
-                decoding.step()
-        if not all(found := decoding.answers()):
+                loop.add(sequence, self._limit, TranslationLogitsProcessor(self._config, model.start, self._limit))
+            while loop.running and not self._cancel.is_set():
+                loop.step()
+        if not all(found := loop.completions()):
             raise InputError("No token is left to choose. Loosen bad_words_ids or no_repeat_ngram_size.")
-        return [answers[0] for answers in found]
+        return [completions[0] for completions in found]
 
-    def _kept(self, answer: Answer) -> _Said:
-        assert isinstance(answer.rules, TranslationRules)
-        reason = GenerationFinishReason.LENGTH if answer.rules.was_forced else answer.finish_reason
-        tokens = answer.sequence.tokens
-        return _Said(reason, self._model.vocabulary.decode(tokens), tokens, answer.score, answer.logprobs)
+    def _kept(self, completion: CompletionState) -> _Said:
+        assert isinstance(completion.logits_processor, TranslationLogitsProcessor)
+        reason = GenerationFinishReason.LENGTH if completion.logits_processor.was_forced else completion.finish_reason
+        tokens = completion.sequence.tokens
+        return _Said(reason, self._model.vocabulary.decode(tokens), tokens, completion.score, completion.logprobs)

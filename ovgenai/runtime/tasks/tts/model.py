@@ -16,13 +16,13 @@ from ovgenai.package.manifest import Package
 from ovgenai.runtime.device.compiler import Compiler
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.device.placement import DECODER, EMBEDDER, ENCODER, PREDICTOR, VOCODER, Traits
-from ovgenai.runtime.device.pool import RequestPool, check_finite
+from ovgenai.runtime.device.pool import InferRequestPool, check_finite
 from ovgenai.runtime.engine.stages import prepare_stages
 from ovgenai.runtime.engine.stateful import StatefulBackend
-from ovgenai.runtime.multimodal.spectrogram_encoder import Listener
+from ovgenai.runtime.multimodal.spectrogram_encoder import SpectrogramEncoder
 from ovgenai.runtime.request.config import UNLIMITED
 from ovgenai.runtime.tasks.tts.config import SpeechGenerationConfig
-from ovgenai.runtime.text.text_tokenizer import Codec
+from ovgenai.runtime.text.text_tokenizer import TextTokenizer
 from ovgenai.settings import Settings
 
 
@@ -40,11 +40,13 @@ class SpeechModel:
         extra = prepare_stages([talker], [self.compiler.placements[DECODER]], [LAST_HIDDEN_STATE])
         with ThreadPoolExecutor() as threads:
             frames = threads.submit(self._pool, manifest.PREDICTOR, PREDICTOR)
-            self.talker = StatefulBackend([RequestPool(self.compiler.compile(talker, DECODER), "talker")], 1, extra)
+            self.talker = StatefulBackend(
+                [InferRequestPool(self.compiler.compile(talker, DECODER), "talker")], 1, extra
+            )
             self.vocoder = StatefulBackend([self._pool(manifest.VOCODER, VOCODER)])
-            self._embedder, self.codec = (
+            self._embedder, self.tokenizer = (
                 self._pool(manifest.EMBEDDINGS, EMBEDDER),
-                Codec(package.folder / "tokenizer.json"),
+                TextTokenizer(package.folder / "tokenizer.json"),
             )
             self._predictor = frames.result()
         path = package.folder / "generation_config.json"
@@ -54,12 +56,16 @@ class SpeechModel:
         defaults.eos_token_id, defaults.stop_token_ids = self.script.end, set()
         self.load_time = 1000 * (time.perf_counter() - start)
 
-    def _pool(self, component: str, role: str) -> RequestPool:
-        return RequestPool(self.compiler.compile(self._package.read_graph(self.compiler.core, component), role), role)
+    def _pool(self, component: str, role: str) -> InferRequestPool:
+        return InferRequestPool(
+            self.compiler.compile(self._package.read_graph(self.compiler.core, component), role), role
+        )
 
     @cached_property
-    def speaker_encoder(self) -> Listener:
-        return Listener(self._package.read_graph(self.compiler.core, manifest.SPEAKER_ENCODER), self.compiler, ENCODER)
+    def speaker_encoder(self) -> SpectrogramEncoder:
+        return SpectrogramEncoder(
+            self._package.read_graph(self.compiler.core, manifest.SPEAKER_ENCODER), self.compiler, ENCODER
+        )
 
     def embed(self, text: list[int], codes: list[int]) -> np.ndarray:
         return self._embedder.run({TEXT_IDS: np.array(text, np.int64), CODE_IDS: np.array(codes, np.int64)})

@@ -52,7 +52,7 @@ class Speech:
         self._pieces = pieces_of(
             text, is_whole=script.designs, language=CODES.get(spoken := (config.language or "en").lower(), spoken)
         )
-        asked = f"<|im_start|>user\n{model.codec.as_typed(instruction)}<|im_end|>\n" if instruction else ""
+        asked = f"<|im_start|>user\n{model.tokenizer.as_typed(instruction)}<|im_end|>\n" if instruction else ""
         self._opening = self._encode(f"{asked}<|im_start|>assistant\n")
         if (length := len(self._opening) + max(len(piece.encode()) for piece in self._pieces)) >= model.context:
             raise InputError(f"The prompt may take {length} tokens, but the model holds {model.context}. Shorten it.")
@@ -102,7 +102,7 @@ class Speech:
         self._waiting, self._ready = [], []
 
     def _encode(self, text: str) -> list[int]:
-        return self._model.codec.encode(text, add_special_tokens=False).tolist()
+        return self._model.tokenizer.encode(text, add_special_tokens=False).tolist()
 
     def _run(self) -> Generator[np.ndarray, None, None]:
         reasons = []
@@ -119,7 +119,7 @@ class Speech:
         self.finish_reason = max(reasons, key=lambda reason: reason is GenerationFinishReason.LENGTH)
 
     def _speak(self, piece: str, number: int) -> Generator[np.ndarray, None, GenerationFinishReason]:
-        model, config, ids = self._model, copy.copy(self._config), self._encode(self._model.codec.as_typed(piece))
+        model, config, ids = self._model, copy.copy(self._config), self._encode(self._model.tokenizer.as_typed(piece))
         config.rng_seed += number
         at_once = not model.script.clones if config.non_streaming_mode is None else config.non_streaming_mode
         tracks = model.script.tracks(

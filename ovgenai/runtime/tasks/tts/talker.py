@@ -7,9 +7,9 @@ import numpy as np
 
 from ovgenai.families.speech.qwen3_tts.script import NONE, Tracks
 from ovgenai.graphs.decoder import LAST_HIDDEN_STATE
-from ovgenai.runtime.decoding.loop import Decoding
+from ovgenai.runtime.decoding.loop import DecodeLoop
 from ovgenai.runtime.engine.engine import Engine
-from ovgenai.runtime.engine.prefix_cache import PrefixIndex
+from ovgenai.runtime.engine.prefix_cache import PrefixCache
 from ovgenai.runtime.engine.prompt import MediaChunk, Prompt
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.results import GenerationFinishReason
@@ -57,15 +57,15 @@ def frames(
         np.random.default_rng([config.rng_seed, 1]),
         later[:1].copy(),
     )
-    engine = Engine(model.talker, lambda ids: fed_back.repeat(len(ids), 0), PrefixIndex(0), len(prompt))
-    with Decoding(engine, config, sounds, metrics) as decoding:
+    engine = Engine(model.talker, lambda ids: fed_back.repeat(len(ids), 0), PrefixCache(0), len(prompt))
+    with DecodeLoop(engine, config, sounds, metrics) as loop:
         sequence = engine.open(Prompt([MediaChunk(prompt, np.arange(len(prompt))[None], len(prompt))]), {})
-        answer = decoding.add(sequence, limit, sounds)
-        while decoding.step() and not answer.finished:
+        completion = loop.add(sequence, limit, sounds)
+        while loop.step() and not completion.finished:
             hidden = model.talker.extra_outputs(sequence.slot)[LAST_HIDDEN_STATE][-1]
             with metrics.timing("code_prediction"):
                 codes, row = model.complete_frame(hidden, sequence.tokens[-1], config, rng)
             fed_back[:] = row + later[min(len(sequence.tokens), len(later)) - 1]
             keep(codes)
             yield codes.copy()
-    return answer.finish_reason
+    return completion.finish_reason

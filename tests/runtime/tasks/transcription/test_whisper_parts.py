@@ -30,7 +30,7 @@ def test_tokens_equal_transformers(checkpoint, pipe, options):
 
 def test_the_spectrogram_equals_the_references(checkpoint, pipe):
     theirs = tf.AutoFeatureExtractor.from_pretrained(checkpoint("whisper"))(CHIRP, sampling_rate=16000).input_features
-    ours = pipe._model._listener.front_end.run({"samples": np.pad(CHIRP, (0, 32000 - len(CHIRP)))[None]})
+    ours = pipe._model._spectrogram_encoder.front_end.run({"samples": np.pad(CHIRP, (0, 32000 - len(CHIRP)))[None]})
     np.testing.assert_allclose(ours, theirs, atol=1e-3)
 
 

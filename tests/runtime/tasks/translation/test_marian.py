@@ -11,7 +11,7 @@ import torch
 import transformers as tf
 
 import ovgenai
-from ovgenai.runtime.device.pool import RequestPool
+from ovgenai.runtime.device.pool import InferRequestPool
 from ovgenai.runtime.request.results import GenerationFinishReason as Reason
 from tests.support.families.marian import ENGLISH
 
@@ -91,14 +91,14 @@ def test_a_plain_config_keeps_the_bad_words(translator):
 
 
 def test_a_batch_is_one_call_a_step(translator, monkeypatch):
-    rows, infer = [], RequestPool.infer
+    rows, infer = [], InferRequestPool.infer
     pipe = translator("marian")
 
     def counted(pool, request, inputs):
         rows.append(len(inputs["input_ids"]))
         return infer(pool, request, inputs)
 
-    monkeypatch.setattr(RequestPool, "infer", counted)
+    monkeypatch.setattr(InferRequestPool, "infer", counted)
     lengths = [len(row) for row in pipe.generate(ENGLISH, num_beams=1).token_ids]
     assert rows == [len(ENGLISH), *(sum(length > step for length in lengths) for step in range(max(lengths)))]
 
