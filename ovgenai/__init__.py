@@ -14,12 +14,12 @@ from ovgenai.pipelines.translation import TranslationPipeline
 from ovgenai.pipelines.tts import Text2SpeechPipeline
 from ovgenai.pipelines.vlm import VLMPipeline
 from ovgenai.pipelines.whisper import WhisperPipeline
-from ovgenai.runtime.decoding.grammar import StructuredOutputConfig
 from ovgenai.runtime.device.scheduler_config import SchedulerConfig
 from ovgenai.runtime.request.adapters import Adapter, AdapterConfig
 from ovgenai.runtime.request.config import GenerationConfig, StopCriteria
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.results import DecodedResults, GenerationFinishReason
+from ovgenai.runtime.request.structured import StructuredOutputConfig
 from ovgenai.runtime.tasks.generation.streaming import StreamerBase, StreamingStatus, TextStreamer
 from ovgenai.runtime.tasks.transcription.config import WhisperGenerationConfig
 from ovgenai.runtime.tasks.transcription.results import WhisperDecodedResults

@@ -1,11 +1,11 @@
 """The choices that shape a package."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ovgenai.errors import InputError, check_choice, check_count
-from ovgenai.export.checkpoints.source import local_folder
+from ovgenai.errors import InputError, ModelError, check_choice, check_count
 from ovgenai.graphs.quantize import WeightFormat
 from ovgenai.package.manifest import BACKBONE, CROSS_DECODER, DECODER, HEADS, PREDICTOR, TEXT_DECODER
 
@@ -13,6 +13,19 @@ WEIGHTS = ("auto", "f32", "f16", "int8", "int4")
 FRONTENDS = ("auto", "native", "optimum")
 _MODEL_OPTIONS = ("adapter", "base")
 FOLDER_OPTIONS = (*_MODEL_OPTIONS, "calibrate")
+_HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+
+
+def local_folder(model: str) -> Path | None:
+    """The folder that `model` names, or None where it is a hub id."""
+    path = Path(model).expanduser()
+    if model and path.is_dir():
+        return path.resolve()
+    if path.is_file():
+        raise ModelError(f"{model} is a file. Give the model's folder, or a hub id such as owner/name.")
+    if not _HUB_ID.fullmatch(model):
+        raise ModelError(f"The folder {model!r} does not exist. Give a model's folder, or a hub id such as owner/name.")
+    return None
 
 
 @dataclass(frozen=True)

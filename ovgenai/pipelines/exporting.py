@@ -14,16 +14,8 @@ from filelock import FileLock
 from ovgenai._version import __version__
 from ovgenai.errors import Error, InputError, ModelError, unknown_option
 from ovgenai.export.calibration.data import CalibrationData
-from ovgenai.export.checkpoints.source import (
-    Source,
-    find_source,
-    folder_stamp,
-    is_exported,
-    is_package,
-    is_unchanged,
-    local_folder,
-)
-from ovgenai.export.options import FOLDER_OPTIONS, ExportOptions
+from ovgenai.export.checkpoints.source import Source, find_source, folder_stamp, is_exported, is_package, is_unchanged
+from ovgenai.export.options import FOLDER_OPTIONS, ExportOptions, local_folder
 from ovgenai.package.cache import cache_folder
 from ovgenai.package.faults import known_fault, warn_of_fault
 from ovgenai.package.manifest import Package

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field
 
 from ovgenai.errors import InputError
-from ovgenai.runtime.decoding.grammar import StructuredOutputConfig
 from ovgenai.runtime.request.config import OPTION_NAMES, with_implied_sampling
+from ovgenai.runtime.request.structured import StructuredOutputConfig
 from ovgenai.server.service import Body, Strict
 
 _AS_THEY_ARE = set(OPTION_NAMES) - {"logprobs"}

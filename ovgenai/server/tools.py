@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from ovgenai.errors import InputError
-from ovgenai.runtime.decoding.grammar import StructuredOutputConfig
+from ovgenai.runtime.request.structured import StructuredOutputConfig
 from ovgenai.server.forms import Chat, Message, Tool
 
 _WRAPPING = re.compile(r"</?tool_call>|```(?:json)?|\[TOOL_CALLS\]|[\s\[\],;]+$|^[\s\[\],;]+")

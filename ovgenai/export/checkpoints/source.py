@@ -2,7 +2,6 @@
 
 import glob
 import hashlib
-import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,12 +9,12 @@ from pathlib import Path
 from ovgenai.errors import ModelError
 from ovgenai.export.checkpoints.foreign import foreign_downloads
 from ovgenai.export.checkpoints.subfolders import subfolder_files
+from ovgenai.export.options import local_folder
 from ovgenai.families.scoring.heads import HEAD_FILES
 from ovgenai.package.manifest import CROSS_DECODER, DECODER, MANIFEST, TEXT_DECODER, UNFINISHED, graph_path
 from ovgenai.package.peft import ADAPTER_CONFIG
 from ovgenai.settings import Settings
 
-_HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _SMALL = ["*.json", "*.jinja", "*.txt", "*.model", "*.spm"]
 _WEIGHTS = ["*.safetensors", "openvino_*.xml", "openvino_*.bin", *HEAD_FILES]
 _PICKLED_WEIGHTS = ["pytorch_model.bin", "pytorch_model-*-of-*.bin"]
@@ -46,18 +45,6 @@ def is_exported(folder: Path) -> bool:
     """By ovgenai or by optimum-cli."""
     paths = [graph_path(folder, name) for name in (TEXT_DECODER, DECODER, CROSS_DECODER)]
     return is_package(folder) or any(path.exists() or path.with_suffix(".bin").exists() for path in paths)
-
-
-def local_folder(model: str) -> Path | None:
-    """The folder that `model` names, or None where it is a hub id."""
-    path = Path(model).expanduser()
-    if model and path.is_dir():
-        return path.resolve()
-    if path.is_file():
-        raise ModelError(f"{model} is a file. Give the model's folder, or a hub id such as owner/name.")
-    if not _HUB_ID.fullmatch(model):
-        raise ModelError(f"The folder {model!r} does not exist. Give a model's folder, or a hub id such as owner/name.")
-    return None
 
 
 def find_source(model: str, *, weights: bool = True, ref: str | None = None) -> Source:

@@ -10,17 +10,6 @@ from ovgenai.runtime.text.text_tokenizer import TextTokenizer
 
 Tokens: TypeAlias = tuple[int, ...]
 
-MAX_CHOICES, _MAX_CHARACTERS = 256, 1000
-
-
-def check_choices(choices: object) -> None:
-    if not (isinstance(choices, list | tuple) and all(isinstance(each, str) and each.strip() for each in choices)):
-        raise InputError(f'choices is {str(choices)[:80]!r}; use a list of texts, such as ["yes", "no"].')
-    if not 2 <= len(choices) <= MAX_CHOICES or max(map(len, choices)) > _MAX_CHARACTERS:
-        raise InputError(f"choices needs 2 to {MAX_CHOICES} texts, of up to {_MAX_CHARACTERS} characters each.")
-    if len({each.strip() for each in choices}) < len(choices):
-        raise InputError("choices has the same text twice. Remove one.")
-
 
 class Choices:
     """A choice also counts with a capital and after a space, which is how chat models begin an answer."""

@@ -9,39 +9,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from ovgenai.errors import InferenceError, InputError, unknown_option
+from ovgenai.errors import InferenceError, InputError
 from ovgenai.runtime.decoding.schema.checking import SchemaChecker
 from ovgenai.runtime.decoding.schema.parts import Place, field_name, reference, walk
 from ovgenai.runtime.decoding.schema.relaxing import normalised, relax
+from ovgenai.runtime.request.structured import KINDS, StructuredOutputConfig
 
-_KINDS = ("json_schema", "regex", "grammar")
 _JSON_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 """Fixed, since a model that may write blanks can write them for ever."""
 MAX_GRAMMAR_CHARACTERS = 1_000_000
 _MOST_PROBES = 100
 """The parts of a refused schema that are tried alone, to find the field at fault."""
-
-
-@dataclass(init=False)
-class StructuredOutputConfig:
-    """Exactly one of the three. `grammar` is EBNF with a rule `root ::= ...`, or Lark."""
-
-    json_schema: str | dict[str, Any] | None = None
-    regex: str | None = None
-    grammar: str | None = None
-
-    def __init__(self, **options: Any) -> None:
-        for name, value in options.items():
-            setattr(self, name, value)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name not in _KINDS:
-            raise unknown_option(name, _KINDS)
-        super().__setattr__(name, value)
-
-    def validate(self) -> None:
-        if sum(getattr(self, kind) is not None for kind in _KINDS) != 1:
-            raise InputError(f"structured_output_config needs exactly one of {', '.join(_KINDS)}.")
 
 
 class Constraint:
@@ -109,7 +87,7 @@ class Grammar:
         """`stated` is the caller's own schema, where that of `config` was narrowed from it."""
         from llguidance import grammar_from
 
-        [kind] = [kind for kind in _KINDS if getattr(config, kind) is not None]
+        [kind] = [kind for kind in KINDS if getattr(config, kind) is not None]
         source = getattr(config, kind)
         try:
             source = json.dumps(source) if isinstance(source, dict) else source.removeprefix("\ufeff")

@@ -15,8 +15,6 @@ import numpy as np
 from ovgenai.errors import InputError, check_count, unknown_option
 from ovgenai.media.framing import Framing
 from ovgenai.package.manifest import GENERATION, SPEECH, TRANSCRIPTION, TRANSLATION
-from ovgenai.runtime.decoding.choices import check_choices
-from ovgenai.runtime.decoding.grammar import StructuredOutputConfig
 from ovgenai.runtime.request.adapters import AdapterConfig
 from ovgenai.runtime.request.config_fields import (
     FLAG,
@@ -30,6 +28,7 @@ from ovgenai.runtime.request.config_fields import (
     option,
 )
 from ovgenai.runtime.request.media_options import MediaOptions
+from ovgenai.runtime.request.structured import StructuredOutputConfig, check_choices
 from ovgenai.settings import Settings
 
 UNLIMITED = 2**64 - 1

@@ -13,9 +13,10 @@ from typing import Any, Self
 
 from ovgenai.errors import InputError
 from ovgenai.json_input import Json
-from ovgenai.runtime.decoding.grammar import MAX_GRAMMAR_CHARACTERS, Grammar, StructuredOutputConfig
+from ovgenai.runtime.decoding.grammar import MAX_GRAMMAR_CHARACTERS, Grammar
 from ovgenai.runtime.decoding.schema.parts import step, walk
 from ovgenai.runtime.request.results import TokenLogprob
+from ovgenai.runtime.request.structured import StructuredOutputConfig
 from ovgenai.runtime.text.text_tokenizer import Detokenizer, IncrementalDetokenizer
 
 _LEXEME = re.compile(r'("(?:[^"\\]|\\.)*"|[^\s\[\]{},:]+)(\s*:)?')

@@ -1,0 +1,40 @@
+"""Loading a package: what the models of all tasks share."""
+
+import time
+from abc import ABC, abstractmethod
+from pathlib import Path
+
+import openvino as ov
+
+from ovgenai.package.manifest import Package
+from ovgenai.runtime.device.compiler import Compiler
+from ovgenai.runtime.device.options import LoadOptions
+from ovgenai.runtime.device.pool import InferRequestPool
+
+
+class TaskModel(ABC):
+    """A package, compiled for its devices. All requests share it, and it holds the state of none."""
+
+    compiler: Compiler
+
+    def __init__(self, package: Package, options: LoadOptions) -> None:
+        start, self._package = time.perf_counter(), package
+        self._load(package, options)
+        self.load_time = 1000 * (time.perf_counter() - start)
+
+    @abstractmethod
+    def _load(self, package: Package, options: LoadOptions) -> None:
+        """Make `compiler`, and compile the graphs with it."""
+
+    def _read(self, component: str) -> ov.Model:
+        return self._package.read_graph(self.compiler.core, component)
+
+    def _pool(self, component: str, role: str, stage: str = "") -> InferRequestPool:
+        """`stage` names it in errors, where its role does not."""
+        return InferRequestPool(self.compiler.compile(self._read(component), role), stage or role)
+
+    @property
+    def _generation_config(self) -> Path:
+        """Older checkpoints have their generation settings in config.json."""
+        path = self._package.folder / "generation_config.json"
+        return path if path.exists() else path.with_name("config.json")
