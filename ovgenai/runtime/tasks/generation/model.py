@@ -1,6 +1,5 @@
-"""A package, compiled for its devices. It is shared by all requests and holds the state of none."""
+"""A language or vision-language package, compiled for its devices."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 
@@ -28,12 +27,16 @@ from ovgenai.runtime.multimodal.audio import AudioEncoder
 from ovgenai.runtime.multimodal.vision import VisionEncoder
 from ovgenai.runtime.request.adapters import AdapterConfig, InstalledAdapters
 from ovgenai.runtime.request.config import GenerationConfig
+from ovgenai.runtime.tasks.base import TaskModel
 from ovgenai.runtime.text.chat_tokenizer import ChatTokenizer
 
 
-class LoadedModel:
+class LoadedModel(TaskModel):
     def __init__(self, package: Package, options: LoadOptions, tokenizer: ChatTokenizer | None = None) -> None:
-        start = time.perf_counter()
+        self._given_tokenizer = tokenizer
+        super().__init__(package, options)
+
+    def _load(self, package: Package, options: LoadOptions) -> None:
         self.fingerprint, self._decoder_config = package.fingerprint, package.decoder
         self.modalities = modalities = read_modalities(package.folder)
         components = stage_components(manifest.DECODER if modalities else manifest.TEXT_DECODER, package.components)
@@ -59,11 +62,11 @@ class LoadedModel:
                 f"This model switches its {' and '.join(own)} LoRA for each request, and the NPU takes no further "
                 "decoder input to do that with. Put the decoder on the CPU or a GPU."
             )
-        loras = {mode: unpack(package.read_graph(compiler.core, name), name) for mode, name in own.items()}
+        loras = {mode: unpack(self._read(name), name) for mode, name in own.items()}
         self.adapters = InstalledAdapters(options.adapters, loras)
 
         def read(component: str) -> ov.Model:
-            self.adapters.install(graph := package.read_graph(compiler.core, component))
+            self.adapters.install(graph := self._read(component))
             is_calibrated = package.manifest.section("components").section(component).get("calibrated", bool, False)
             if is_calibrated and any(ADAPTER_ALPHAS in port.get_names() for port in graph.inputs):
                 raise InputError(
@@ -81,19 +84,17 @@ class LoadedModel:
         with ThreadPoolExecutor() as threads:
             decoder = threads.submit(load_decoder, package, graphs, compiler, options, prefix_cache, columns)
             reserved = [*filter(None, modalities.tags.values())] if modalities else []
-            self.tokenizer = tokenizer or ChatTokenizer(package.folder, reserved)
-            self.defaults = self._read_defaults(package)
+            self.tokenizer = self._given_tokenizer or ChatTokenizer(package.folder, reserved)
+            self.defaults = self._read_defaults()
             if modalities:
                 self._take_conventions(modalities.pictures)
                 self._vision = VisionEncoder(modalities, vision, compiler, options)
                 if audio is not None:
                     self.audio = AudioEncoder(audio, modes, compiler, self._vision.cache)
-                embedder = compiler.compile(package.read_graph(compiler.core, manifest.EMBEDDINGS), EMBEDDER)
-                embed = partial(_embed, InferRequestPool(embedder, "token embedding"), columns)
+                embed = partial(_embed, self._pool(manifest.EMBEDDINGS, EMBEDDER, "token embedding"), columns)
             backend, self.stages = decoder.result()
         self.decoder = self.stages[-1]
         self.engine = Engine(backend, embed, prefix_cache, options.prefill_chunk, self._decoder_config.rope_switch)
-        self.load_time = 1000 * (time.perf_counter() - start)
 
     @property
     def vision(self) -> VisionEncoder:
@@ -109,9 +110,8 @@ class LoadedModel:
     def grammars(self) -> GrammarCompiler:
         return GrammarCompiler(self.tokenizer.text.path, self._decoder_config.vocab_size, self.defaults.eos_token_id)
 
-    def _read_defaults(self, package: Package) -> GenerationConfig:
-        path = package.folder / "generation_config.json"
-        defaults = GenerationConfig(path if path.exists() else package.folder / "config.json")
+    def _read_defaults(self) -> GenerationConfig:
+        defaults = GenerationConfig(self._generation_config)
         if defaults.eos_token_id == -1 and (end := self.tokenizer.special_id("eos_token")) != -1:
             defaults.set_eos_token_id(end)
         return defaults

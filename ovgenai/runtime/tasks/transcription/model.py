@@ -1,7 +1,6 @@
 """A Whisper package, compiled for its devices."""
 
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -20,30 +19,26 @@ from ovgenai.runtime.engine.prompt import Prompt, TextChunk
 from ovgenai.runtime.engine.seq2seq import cross_engine
 from ovgenai.runtime.multimodal.spectrogram_encoder import SpectrogramEncoder
 from ovgenai.runtime.request.metrics import PerfMetrics
+from ovgenai.runtime.tasks.base import TaskModel
 from ovgenai.runtime.tasks.transcription.config import WhisperGenerationConfig
 from ovgenai.runtime.tasks.transcription.vocabulary import Vocabulary
 from ovgenai.runtime.text.chat_tokenizer import ChatTokenizer
 
 
-class WhisperModel:
-    def __init__(self, package: Package, options: LoadOptions) -> None:
-        start = time.perf_counter()
-        self._package, self.family = package, Whisper(package.folder)
+class WhisperModel(TaskModel):
+    def _load(self, package: Package, options: LoadOptions) -> None:
+        self.family = Whisper(package.folder)
         self.compiler = compiler = Compiler(options, sees=False, others=[ENCODER])
         with ThreadPoolExecutor() as threads:
-            engine = threads.submit(cross_engine, package.read_graph(compiler.core, CROSS_DECODER), compiler, options)
-            self._spectrogram_encoder = SpectrogramEncoder(
-                package.read_graph(compiler.core, SOURCE_ENCODER), compiler, ENCODER
-            )
+            engine = threads.submit(cross_engine, self._read(CROSS_DECODER), compiler, options)
+            self._spectrogram_encoder = SpectrogramEncoder(self._read(SOURCE_ENCODER), compiler, ENCODER)
             self.tokenizer = ChatTokenizer(package.folder)
             self.engine = engine.result()
         self.vocabulary = Vocabulary(self.tokenizer.text, package.decoder.context_length)
-        path = package.folder / "generation_config.json"
-        self.defaults = WhisperGenerationConfig(path if path.exists() else package.folder / "config.json")
+        self.defaults = WhisperGenerationConfig(self._generation_config)
         self.defaults.set_eos_token_id(self.vocabulary.end)
         self._aligner: tuple[str, InferRequestPool] | None = None
         self._lock = threading.Lock()
-        self.load_time = 1000 * (time.perf_counter() - start)
 
     def encode(self, samples: np.ndarray, metrics: PerfMetrics) -> np.ndarray:
         """At most one window, which is padded with silence."""
@@ -66,7 +61,7 @@ class WhisperModel:
             )
         with self._lock:
             if not self._aligner or self._aligner[0] != str(heads):
-                graph = cross_attention_scores(self._package.read_graph(self.compiler.core, CROSS_DECODER), heads)
+                graph = cross_attention_scores(self._read(CROSS_DECODER), heads)
                 self._aligner = str(heads), InferRequestPool(self.compiler.compile(graph, DECODER), "word alignment")
             return self._aligner[1]
 

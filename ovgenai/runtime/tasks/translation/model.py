@@ -1,6 +1,5 @@
 """A Marian package, compiled for its devices."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,29 +10,27 @@ from ovgenai.package.manifest import CROSS_DECODER, SOURCE_ENCODER, Package
 from ovgenai.runtime.device.compiler import Compiler
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.device.placement import ENCODER
-from ovgenai.runtime.device.pool import InferRequestPool, check_finite
+from ovgenai.runtime.device.pool import check_finite
 from ovgenai.runtime.engine.engine import Sequence
 from ovgenai.runtime.engine.prompt import Prompt, TextChunk
 from ovgenai.runtime.engine.seq2seq import cross_engine
 from ovgenai.runtime.request.metrics import PerfMetrics
+from ovgenai.runtime.tasks.base import TaskModel
 from ovgenai.runtime.tasks.translation.config import TranslationGenerationConfig
 from ovgenai.runtime.tasks.translation.vocabulary import Vocabulary
 from ovgenai.settings import Settings
 
 
-class TranslationModel:
-    def __init__(self, package: Package, options: LoadOptions) -> None:
-        start = time.perf_counter()
+class TranslationModel(TaskModel):
+    def _load(self, package: Package, options: LoadOptions) -> None:
         family, self.decoder_config = Marian(package.folder), package.decoder
         self.compiler = compiler = Compiler(options, sees=False, others=[ENCODER])
         with ThreadPoolExecutor() as threads:
-            engine = threads.submit(cross_engine, package.read_graph(compiler.core, CROSS_DECODER), compiler, options)
+            engine = threads.submit(cross_engine, self._read(CROSS_DECODER), compiler, options)
             self.vocabulary = Vocabulary(package.folder, family)
-            graph = package.read_graph(compiler.core, SOURCE_ENCODER)
-            self._encoder = InferRequestPool(compiler.compile(graph, ENCODER), "text encoder")
+            self._encoder = self._pool(SOURCE_ENCODER, ENCODER, "text encoder")
             self.engine = engine.result()
-        path = package.folder / "generation_config.json"
-        settings = Settings.read(path) if path.exists() else family.config
+        settings = Settings.read(self._generation_config)
         self.defaults = TranslationGenerationConfig.of(settings)
         self.defaults.source_language = family.tokenizer_config.get("source_lang", str, "en")
         if self.defaults.eos_token_id == -1:
@@ -42,7 +39,6 @@ class TranslationModel:
         self.start = (holder := settings if key in settings else family.config).get(key, int)
         if not 0 <= self.start < self.decoder_config.vocab_size:
             raise holder.error(key, f"is {self.start}, but the model has {self.decoder_config.vocab_size} tokens")
-        self.load_time = 1000 * (time.perf_counter() - start)
 
     def begin(self, sources: list[list[int]], metrics: PerfMetrics) -> list[Sequence]:
         """Encodes them in one call. The sequences must be stepped together."""

@@ -1,6 +1,5 @@
 """A Qwen3-TTS package, compiled for its devices."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
@@ -21,21 +20,21 @@ from ovgenai.runtime.engine.stages import prepare_stages
 from ovgenai.runtime.engine.stateful import StatefulBackend
 from ovgenai.runtime.multimodal.spectrogram_encoder import SpectrogramEncoder
 from ovgenai.runtime.request.config import UNLIMITED
+from ovgenai.runtime.tasks.base import TaskModel
 from ovgenai.runtime.tasks.tts.config import SpeechGenerationConfig
 from ovgenai.runtime.text.text_tokenizer import TextTokenizer
 from ovgenai.settings import Settings
 
 
-class SpeechModel:
-    def __init__(self, package: Package, options: LoadOptions) -> None:
-        start = time.perf_counter()
-        self._package, self.script = package, Script(Settings.read(package.folder / "config.json"))
+class SpeechModel(TaskModel):
+    def _load(self, package: Package, options: LoadOptions) -> None:
+        self.script = Script(Settings.read(package.folder / "config.json"))
         self.compiler = Compiler(
             options, sees=False, others=[ENCODER, EMBEDDER, PREDICTOR, VOCODER], traits=Traits.of(package)
         )
         if self.compiler.placements[DECODER].is_npu:
             raise InputError("The NPU cannot give the talker's hidden states. Load the model on the CPU or a GPU.")
-        talker = package.read_graph(self.compiler.core, manifest.DECODER)
+        talker = self._read(manifest.DECODER)
         self.width = talker.input("inputs_embeds").get_partial_shape()[2].get_length()
         extra = prepare_stages([talker], [self.compiler.placements[DECODER]], [LAST_HIDDEN_STATE])
         with ThreadPoolExecutor() as threads:
@@ -44,28 +43,17 @@ class SpeechModel:
                 [InferRequestPool(self.compiler.compile(talker, DECODER), "talker")], 1, extra
             )
             self.vocoder = StatefulBackend([self._pool(manifest.VOCODER, VOCODER)])
-            self._embedder, self.tokenizer = (
-                self._pool(manifest.EMBEDDINGS, EMBEDDER),
-                TextTokenizer(package.folder / "tokenizer.json"),
-            )
+            self._embedder = self._pool(manifest.EMBEDDINGS, EMBEDDER)
+            self.tokenizer = TextTokenizer(package.folder / "tokenizer.json")
             self._predictor = frames.result()
-        path = package.folder / "generation_config.json"
-        self.defaults = defaults = SpeechGenerationConfig(path if path.exists() else None)
+        self.defaults = defaults = SpeechGenerationConfig(self._generation_config)
         self.context = package.decoder.context_length
         self.most_tokens, defaults.max_new_tokens = defaults.max_new_tokens, UNLIMITED
         defaults.eos_token_id, defaults.stop_token_ids = self.script.end, set()
-        self.load_time = 1000 * (time.perf_counter() - start)
-
-    def _pool(self, component: str, role: str) -> InferRequestPool:
-        return InferRequestPool(
-            self.compiler.compile(self._package.read_graph(self.compiler.core, component), role), role
-        )
 
     @cached_property
     def speaker_encoder(self) -> SpectrogramEncoder:
-        return SpectrogramEncoder(
-            self._package.read_graph(self.compiler.core, manifest.SPEAKER_ENCODER), self.compiler, ENCODER
-        )
+        return SpectrogramEncoder(self._read(manifest.SPEAKER_ENCODER), self.compiler, ENCODER)
 
     def embed(self, text: list[int], codes: list[int]) -> np.ndarray:
         return self._embedder.run({TEXT_IDS: np.array(text, np.int64), CODE_IDS: np.array(codes, np.int64)})
