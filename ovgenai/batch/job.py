@@ -15,8 +15,8 @@ from ovgenai.batch.items import read_items
 from ovgenai.batch.ledger import ledger
 from ovgenai.batch.on_ray import rows_from_ray
 from ovgenai.errors import InputError, check_count
-from ovgenai.pipelines.auto import package_for
 from ovgenai.pipelines.exporting import Model
+from ovgenai.pipelines.loading import package_for
 from ovgenai.pipelines.vlm import VLMPipeline
 from ovgenai.runtime.decoding.schema.reading import Schema
 from ovgenai.runtime.request.config import DEFAULT_NEW_TOKENS, GenerationConfig

@@ -13,12 +13,11 @@ from pathlib import Path
 
 from ovgenai.cli import flags
 from ovgenai.errors import InputError
-from ovgenai.package.manifest import TASKS, TRANSLATION
 from ovgenai.pipelines.auto import pipeline_for
+from ovgenai.pipelines.tasks import TASKS
 from ovgenai.server.policy import Policy
 
 _DRAIN_SECONDS = 120
-_TASKS = [task for task in TASKS if task != TRANSLATION]
 _LIMITS = {
     "max_body_mb": "of a request, and of the media that it has fetched",
     "max_megapixels": "of a picture, page or frame",
@@ -59,8 +58,9 @@ def main(arguments: Namespace) -> None:
     with _listening(arguments.host, arguments.port) as listener:  # first, so that a busy port costs no loading
         address, port = listener.getsockname()[:2]
         policy = _policy(arguments, is_public=not ipaddress.ip_address(address).is_loopback)
+        served = [name for name, task in TASKS.items() if task.served]
         pipelines = {
-            name: pipeline_for(model, arguments.device, _TASKS, **flags.load_options(arguments))
+            name: pipeline_for(model, arguments.device, served, **flags.load_options(arguments))
             for name, model in models.items()
         }
         app = create_app(pipelines, policy)

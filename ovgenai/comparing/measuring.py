@@ -14,8 +14,8 @@ from tqdm import tqdm
 from ovgenai.comparing.questions import Question, read_questions
 from ovgenai.comparing.results import Comparison, Reply, Row
 from ovgenai.errors import Error, InputError
-from ovgenai.pipelines.auto import package_for
 from ovgenai.pipelines.exporting import Model
+from ovgenai.pipelines.loading import package_for
 from ovgenai.pipelines.vlm import VLMPipeline
 from ovgenai.runtime.request.config import GenerationConfig
 

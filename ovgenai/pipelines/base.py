@@ -27,6 +27,8 @@ Messages: TypeAlias = ChatHistory | Sequence[Mapping[str, Any]]
 class Pipeline:
     """Safe to call from many threads, but for the built-in chat, which is one conversation."""
 
+    _task = GENERATION
+
     def __init__(
         self,
         model: Model | Package,
@@ -41,7 +43,7 @@ class Pipeline:
         if options.pop("draft_model", None):
             raise InputError("draft_model is not implemented in ovgenai. Leave it out: prompt lookup is on by default.")
         defaults = options.pop("generation_config", None)
-        package, load = open_model(model, GENERATION, options, graphs)
+        package, load = open_model(model, self._task, options, graphs)
         self._model = LoadedModel(package, load, tokenizer._chat if tokenizer else None)
         self.set_generation_config(defaults)
         self._chat: list[Message] | None = None

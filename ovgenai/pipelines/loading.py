@@ -19,6 +19,16 @@ def keywords(arguments: Sequence[Any], options: Mapping[str, Any]) -> dict[str, 
     return {**dict(*arguments[1:]), **options, **({"device": arguments[0]} if arguments else {})}
 
 
+def package_for(model: Model | Package, options: dict[str, Any]) -> Package:
+    """`options` are a pipeline's keywords."""
+    if isinstance(model, Package):
+        return model
+    exporting = {name: options[name] for name in EXPORT_OPTIONS if name in options}
+    return open_package(
+        model, exporting, precision=options.get("precision", "auto"), progress=options.get("progress", True)
+    )
+
+
 def open_model(
     model: Model | Package, task: str, options: Mapping[str, Any], graphs: InMemory | None = None
 ) -> tuple[Package, LoadOptions]:

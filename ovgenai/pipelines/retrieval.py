@@ -31,8 +31,10 @@ Config = TypeVar("Config", bound=_Config)
 
 
 class _TextPipeline:
+    _task: str
+
     def _load(
-        self, model: Model | Package, task: str, default: Config, arguments: Sequence[Any], options: dict[str, Any]
+        self, model: Model | Package, default: Config, arguments: Sequence[Any], options: dict[str, Any]
     ) -> Config:
         """The config may come after the device, as the keyword `config`, or field by field."""
         given = [each for each in (*arguments, options.get("config")) if isinstance(each, type(default))]
@@ -42,7 +44,7 @@ class _TextPipeline:
         config, idle = replace((given or [default])[0], **own), options.pop("fallback_idle_seconds", IDLE_SECONDS)
         if config.batch_size is not None:
             check_count("batch_size", config.batch_size)
-        self._model = TextModel(*open_model(model, task, options), config.max_length, idle)
+        self._model = TextModel(*open_model(model, self._task, options), config.max_length, idle)
         self._started: Future | None = None
         return config
 
@@ -63,13 +65,15 @@ class _TextPipeline:
 class TextRerankPipeline(_TextPipeline):
     """`TextRerankPipeline(model, device, config)`, for a cross-encoder. `rerank` is safe to call from many threads."""
 
+    _task = RERANKING
+
     @dataclass(kw_only=True)
     class Config(_Config):
         top_n: int | None = 3
         """None is all."""
 
     def __init__(self, models_path: Model | Package, *arguments: Any, **options: Any) -> None:
-        self._config = self._load(models_path, RERANKING, self.Config(), arguments, options)
+        self._config = self._load(models_path, self.Config(), arguments, options)
         check_count("top_n", 1 if self._config.top_n is None else self._config.top_n)
 
     def rerank(self, query: str, texts: Sequence[str]) -> list[tuple[int, float]]:
@@ -105,6 +109,8 @@ class _PoolingType(enum.Enum):
 class TextEmbeddingPipeline(_TextPipeline):
     """`TextEmbeddingPipeline(model, device, config)`. The `embed` methods are safe to call from many threads."""
 
+    _task = EMBEDDING
+
     PoolingType = _PoolingType
 
     @dataclass(kw_only=True)
@@ -117,7 +123,7 @@ class TextEmbeddingPipeline(_TextPipeline):
         embed_instruction: str | None = None
 
     def __init__(self, models_path: Model | Package, *arguments: Any, **options: Any) -> None:
-        self._config = config = self._load(models_path, EMBEDDING, self.Config(), arguments, options)
+        self._config = config = self._load(models_path, self.Config(), arguments, options)
         check_choice("pooling_type", config.pooling_type, (None, *_PoolingType))
         check_choice("normalize", config.normalize, (None, True, False))
 

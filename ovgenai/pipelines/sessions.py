@@ -31,12 +31,17 @@ _COSINE_SCALE = 20.0
 class _Session(ABC):
     """Safe to call from many threads."""
 
-    def __init__(self, model: Model | Package, task: str, options: dict[str, Any], entries: int, size: int) -> None:
+    _task: str
+
+    def __init__(self, model: Model | Package, options: dict[str, Any], entries: int, size: int) -> None:
         entries, size = options.pop("cache_entries", entries), options.pop("cache_bytes", size)
         check_count("cache_entries", entries, least=0)
         check_count("cache_bytes", size, least=0)
         idle = options.pop("fallback_idle_seconds", IDLE_SECONDS)
-        self._model, self._cache = HeadedModel(*open_model(model, task, options), idle), ByteCache[Any](size, entries)
+        self._model, self._cache = (
+            HeadedModel(*open_model(model, self._task, options), idle),
+            ByteCache[Any](size, entries),
+        )
 
     @property
     def fingerprint(self) -> str:
@@ -66,10 +71,12 @@ class _Session(ABC):
 class RankingSession(_Session):
     """`RankingSession(model, device)`, for CLM. `options` is a file that `save_options` wrote."""
 
+    _task = RANKING
+
     def __init__(self, models_path: Model | Package, *arguments: Any, **options: Any) -> None:
         options = keywords(arguments, options)
         sidecar = options.pop("options", None)
-        super().__init__(models_path, RANKING, options, 16384, 64 << 20)
+        super().__init__(models_path, options, 16384, 64 << 20)
         self._clm = clm.Clm(self._model, self._cache)
         if sidecar is not None:
             self.load_options(sidecar)
@@ -96,8 +103,10 @@ class RankingSession(_Session):
 class DecisionSession(_Session):
     """`DecisionSession(model, device)`, for KEV."""
 
+    _task = DECISION
+
     def __init__(self, models_path: Model | Package, *arguments: Any, **options: Any) -> None:
-        super().__init__(models_path, DECISION, keywords(arguments, options), 32, 512 << 20)
+        super().__init__(models_path, keywords(arguments, options), 32, 512 << 20)
         self._kev = Kev(self._model, self._cache)
 
     def _respond(self, request: Request) -> dict[str, Any]:

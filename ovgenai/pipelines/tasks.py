@@ -28,12 +28,14 @@ class Task:
     smoke_run: Callable[[Package], None]
     """A short run of every graph, which a package must pass before it is put in place."""
     takes_adapters: bool = False
+    served: bool = True
+    """Whether the server has a route for it."""
 
 
 TASKS = {
     GENERATION: Task("VLMPipeline, LLMPipeline", "run", smoke.smoke_run, takes_adapters=True),
     TRANSCRIPTION: Task("WhisperPipeline", "transcribe", whisper.smoke_run),
-    TRANSLATION: Task("TranslationPipeline", "translate", translation.smoke_run),
+    TRANSLATION: Task("TranslationPipeline", "translate", translation.smoke_run, served=False),
     SPEECH: Task("Text2SpeechPipeline", "speak", speech.smoke_run),
     EMBEDDING: Task("TextEmbeddingPipeline", "rank", texts.smoke_run),
     RERANKING: Task("TextRerankPipeline", "rank", texts.smoke_run),

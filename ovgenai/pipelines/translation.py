@@ -19,10 +19,12 @@ from ovgenai.runtime.tasks.translation.request import Request
 class TranslationPipeline:
     """`TranslationPipeline(model, device)`. Safe to call from many threads."""
 
+    _task = TRANSLATION
+
     def __init__(self, models_path: Model | Package, *arguments: Any, **options: Any) -> None:
         options = keywords(arguments, options)
         defaults = options.pop("generation_config", None)
-        self._model = TranslationModel(*open_model(models_path, TRANSLATION, options))
+        self._model = TranslationModel(*open_model(models_path, self._task, options))
         self._defaults = self._model.defaults
         self.set_generation_config(defaults)
 

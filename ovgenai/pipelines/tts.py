@@ -25,10 +25,12 @@ from ovgenai.runtime.tasks.tts.voice import encode_voice, is_saved_voice, read_v
 class Text2SpeechPipeline:
     """`Text2SpeechPipeline(model, device)`. Safe to call from many threads."""
 
+    _task = SPEECH
+
     def __init__(self, models_path: Model | Package, *arguments: Any, **options: Any) -> None:
         options = keywords(arguments, options)
         defaults = options.pop("generation_config", None)
-        self._model = SpeechModel(*open_model(models_path, SPEECH, options))
+        self._model = SpeechModel(*open_model(models_path, self._task, options))
         self.set_generation_config(defaults)
 
     def generate(

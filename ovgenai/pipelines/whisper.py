@@ -19,11 +19,13 @@ from ovgenai.runtime.text.tokenizer import Tokenizer
 class WhisperPipeline:
     """`WhisperPipeline(model, device)`. Safe to call from many threads."""
 
+    _task = TRANSCRIPTION
+
     def __init__(self, models_path: Model | Package, *arguments: Any, **options: Any) -> None:
         options = keywords(arguments, options)
         defaults = options.pop("generation_config", None)
         options.pop("word_timestamps", None)  # openvino.genai must know at load; here any call may ask
-        self._model = WhisperModel(*open_model(models_path, TRANSCRIPTION, options))
+        self._model = WhisperModel(*open_model(models_path, self._task, options))
         self._defaults = self._model.defaults
         self.set_generation_config(defaults)
 
