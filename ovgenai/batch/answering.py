@@ -13,6 +13,7 @@ from ovgenai.batch.items import Item
 from ovgenai.batch.requests import KEYS, read_request
 from ovgenai.errors import Error
 from ovgenai.json_input import Json
+from ovgenai.pipelines import internal
 from ovgenai.pipelines.vlm import VLMPipeline
 from ovgenai.runtime.request.reports import as_json
 
@@ -44,7 +45,7 @@ class Job:
 
 def rows_here(job: Job, items: Iterable[Item], pipeline: VLMPipeline) -> Generator[str, None, None]:
     """In order. Several run at once where the decoder can batch them."""
-    count, cancel = _AT_ONCE if pipeline._model.engine.backend.can_batch else 1, threading.Event()
+    count, cancel = _AT_ONCE if internal.can_batch(pipeline) else 1, threading.Event()
     started: deque[Future[str]] = deque()
     with ThreadPoolExecutor(count) as threads:
         try:

@@ -7,6 +7,7 @@ from argparse import ArgumentParser, Namespace
 from ovgenai.cli import flags
 from ovgenai.errors import InputError
 from ovgenai.json_input import MAX_BYTES, Json
+from ovgenai.pipelines import internal
 from ovgenai.pipelines.sessions import DecisionSession
 from ovgenai.runtime.tasks.scoring.requests import Request, read_request
 
@@ -31,5 +32,5 @@ def request_of(arguments: Namespace) -> Request:
 def main(arguments: Namespace) -> None:
     request = request_of(arguments)
     session = DecisionSession(arguments.model, arguments.device, **flags.load_options(arguments))
-    print(json.dumps(session._respond(request), ensure_ascii=False))
+    print(json.dumps(internal.respond(session, request), ensure_ascii=False))
     flags.print_profile(arguments, session)

@@ -7,8 +7,9 @@ from pathlib import Path
 from ovgenai.cli import decide, flags
 from ovgenai.errors import InputError
 from ovgenai.package.manifest import EMBEDDING, RANKING, RERANKING
+from ovgenai.pipelines import internal
 from ovgenai.pipelines.auto import pipeline_for
-from ovgenai.pipelines.sessions import RankingSession, respond
+from ovgenai.pipelines.sessions import RankingSession
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -28,8 +29,8 @@ def main(arguments: Namespace) -> None:
         raise InputError("--options and --save-options are for CLM. Leave them out.")
     if arguments.options:
         ranker.load_options(arguments.options)
-    response = respond(ranker, request)
+    response = internal.respond(ranker, request)
     if arguments.save_options:
-        ranker._save_options(arguments.save_options, request)
+        internal.save_options(ranker, arguments.save_options, request)
     print(json.dumps(response, ensure_ascii=False))
     flags.print_profile(arguments, ranker)

@@ -14,6 +14,7 @@ from tqdm import tqdm
 from ovgenai.comparing.questions import Question, read_questions
 from ovgenai.comparing.results import Comparison, Reply, Row
 from ovgenai.errors import Error, InputError
+from ovgenai.pipelines import internal
 from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.loading import package_for
 from ovgenai.pipelines.vlm import VLMPipeline
@@ -29,7 +30,7 @@ class _Side:
         self._options = _request_options(settings)
         package = package_for(model, load)
         self.pipeline, self.size = VLMPipeline(package, **load), sum(map(package.size_of, package.components))
-        self.tokenizer = self.pipeline._model.tokenizer.text
+        self.tokenizer = internal.chat_tokenizer(self.pipeline).text
 
     def answer(self, question: Question) -> tuple[Reply, list[int]]:
         result = self.pipeline.generate(question.prompt, **self._options | question.options)
@@ -38,7 +39,8 @@ class _Side:
         return reply, result.token_ids[0]
 
     def forced(self, question: Question, tokens: list[int]) -> closing[Any]:
-        return closing(self.pipeline._request(question.prompt, None, self._options | question.options).forced(tokens))
+        request = internal.new_request(self.pipeline, question.prompt, self._options | question.options)
+        return closing(request.forced(tokens))
 
 
 def _request_options(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,25 +7,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ovgenai.errors import check_count
 from ovgenai.json_input import Json
 from ovgenai.package.manifest import DECISION, RANKING, Package
 from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.loading import keywords, open_model
-from ovgenai.pipelines.retrieval import TextEmbeddingPipeline, TextRerankPipeline, sigmoid
 from ovgenai.runtime.byte_cache import ByteCache
 from ovgenai.runtime.tasks.scoring import clm
-from ovgenai.runtime.tasks.scoring.answers import probabilities, ranked
 from ovgenai.runtime.tasks.scoring.fallback import IDLE_SECONDS
 from ovgenai.runtime.tasks.scoring.headed import OPTION, HeadedModel
 from ovgenai.runtime.tasks.scoring.kev import Kev
 from ovgenai.runtime.tasks.scoring.requests import Request, read_request
 from ovgenai.runtime.tasks.scoring.sidecar import read_sidecar, write_sidecar
-
-_COSINE_SCALE = 20.0
-"""sentence-transformers' in training."""
 
 
 class _Session(ABC):
@@ -111,20 +104,3 @@ class DecisionSession(_Session):
 
     def _respond(self, request: Request) -> dict[str, Any]:
         return self._kev.respond(request)
-
-
-def respond(pipeline: _Session | TextRerankPipeline | TextEmbeddingPipeline, request: Request) -> dict[str, Any]:
-    """A reranker, or the cosines of embeddings, can answer a ranking request too."""
-    if isinstance(pipeline, _Session):
-        return pipeline._respond(request)
-    if not request.is_ranking:
-        raise Json(None, "$.questions").error("needs CLM or KEV. For this model, give candidates")
-    [question] = request.questions.values()
-    query, texts = clm.state_text(request.state, question.instructions), clm.option_texts(question)
-    if isinstance(pipeline, TextRerankPipeline):
-        name, scores = "reranker", sigmoid(logits := pipeline._logits(query, texts))
-    else:
-        vectors = np.array([pipeline.embed_query(query), *pipeline.embed_documents(texts)])
-        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
-        name, logits = "embeddings", _COSINE_SCALE * (scores := vectors[1:] @ vectors[0])
-    return {"model": name, "ranked": ranked(question, probabilities(logits, request.temperature), scores)}

@@ -10,6 +10,7 @@ from typing import Any
 from fastapi.responses import JSONResponse
 
 from ovgenai.errors import InputError
+from ovgenai.pipelines import internal
 from ovgenai.pipelines.base import Pipeline
 from ovgenai.runtime.multimodal.budget import PlannedVisual
 from ovgenai.runtime.multimodal.costs import frame_count
@@ -69,7 +70,7 @@ def completions(service: Service, body: bytes, cancel: threading.Event) -> Reply
     name, pipeline = service.model(form.model, Pipeline)
     options = form.options(service.policy.max_tokens) | {"cancel": cancel, "apply_chat_template": False}
     prompts = [form.prompt] if isinstance(form.prompt, str) else form.prompt
-    run = _Run(service, name, form, [pipeline._request(prompt, None, options) for prompt in prompts])
+    run = _Run(service, name, form, [internal.new_request(pipeline, prompt, options) for prompt in prompts])
     if form.stream:
         return run.streamed(
             lambda text: {"text": text}, lambda result: {"text": "", "finish_reason": _reason(result, 0)}
@@ -83,7 +84,7 @@ def chat(service: Service, body: bytes, cancel: threading.Event) -> Reply:
     form = service.read(forms.Chat, body)
     form.max_tokens = form.max_completion_tokens or form.max_tokens
     name, pipeline = service.model(form.model, Pipeline)
-    tokenizer = pipeline._model.tokenizer
+    tokenizer = internal.chat_tokenizer(pipeline)
     tools = Tools(form, template_knows=any("tools" in template for template in tokenizer.templates.values()))
     options = form.options(service.policy.max_tokens) | {"cancel": cancel}
     options["structured_output_config"] = form.response_format.structure()
@@ -91,7 +92,7 @@ def chat(service: Service, body: bytes, cancel: threading.Event) -> Reply:
     messages, details = _messages(form, tools, service.policy)
     if details == {"low"}:
         options.setdefault("detail", "low")
-    _check_media(request := pipeline._request(messages, None, options), service.policy)
+    _check_media(request := internal.new_request(pipeline, messages, options), service.policy)
 
     def token(index: int, logprob: float) -> dict[str, Any]:
         text = tokenizer.text.decode([index], skip_special_tokens=False)

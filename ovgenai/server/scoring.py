@@ -10,8 +10,9 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
 from ovgenai.errors import InputError
+from ovgenai.pipelines import internal
 from ovgenai.pipelines.retrieval import TextEmbeddingPipeline, TextRerankPipeline, sigmoid
-from ovgenai.pipelines.sessions import DecisionSession, RankingSession, respond
+from ovgenai.pipelines.sessions import DecisionSession, RankingSession
 from ovgenai.runtime.tasks.scoring.requests import read_request
 from ovgenai.server.service import Body, Service
 from ovgenai.server.work import Reply
@@ -55,7 +56,7 @@ def embeddings(service: Service, body: bytes, cancel: threading.Event) -> Reply:
     if form.encoding_format == "base64":
         vectors = [base64.b64encode(np.array(vector, "<f4").tobytes()).decode() for vector in vectors]
     data = [{"object": "embedding", "index": index, "embedding": vector} for index, vector in enumerate(vectors)]
-    usage = dict.fromkeys(("prompt_tokens", "total_tokens"), pipeline._model.count_tokens(texts))
+    usage = dict.fromkeys(("prompt_tokens", "total_tokens"), internal.count_tokens(pipeline, texts))
     return JSONResponse({"object": "list", "model": name, "data": data, "usage": usage})
 
 
@@ -63,7 +64,9 @@ def rerank(service: Service, body: bytes, cancel: threading.Event) -> Reply:
     form = service.read(_Reranking, body)
     name, pipeline = service.model(form.model, TextRerankPipeline)
     texts = [each if isinstance(each, str) else each.text for each in form.documents]
-    logits = np.concatenate([pipeline._logits(form.query, part) for part in _while_wanted(texts, cancel)])
+    logits = np.concatenate(
+        [internal.rerank_logits(pipeline, form.query, part) for part in _while_wanted(texts, cancel)]
+    )
     results = [
         {"index": index, "relevance_score": float(sigmoid(logits[index]))}
         | ({"document": {"text": texts[index]}} if form.return_documents else {})
@@ -83,4 +86,4 @@ def systemone(service: Service, body: bytes, cancel: threading.Event) -> Reply:
 def _respond(service: Service, body: bytes, kind: Any) -> Reply:
     request = read_request(root := service.json(body))
     pipeline: Any = service.model(root["model"].expect(str | None, "a model's name"), kind)[1]
-    return JSONResponse(respond(pipeline, request))
+    return JSONResponse(internal.respond(pipeline, request))

@@ -1,0 +1,67 @@
+"""What the server, the commands and the jobs need of a pipeline beyond its public methods.
+
+A public method would be promised for ever. These functions may change with any release.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ovgenai.json_input import Json
+from ovgenai.pipelines.base import Messages, Pipeline
+from ovgenai.pipelines.retrieval import TextEmbeddingPipeline, TextRerankPipeline, sigmoid
+from ovgenai.pipelines.sessions import DecisionSession, RankingSession
+from ovgenai.runtime.tasks.generation.request import Request
+from ovgenai.runtime.tasks.scoring import clm
+from ovgenai.runtime.tasks.scoring.answers import probabilities, ranked
+from ovgenai.runtime.tasks.scoring.requests import Request as ScoringRequest
+from ovgenai.runtime.text.chat_tokenizer import ChatTokenizer
+
+_COSINE_SCALE = 20.0
+"""sentence-transformers' in training."""
+
+
+def new_request(pipeline: Pipeline, prompt: str | Messages, options: dict[str, Any]) -> Request:
+    """Checked and planned, but not begun."""
+    return pipeline._request(prompt, None, options)
+
+
+def chat_tokenizer(pipeline: Pipeline) -> ChatTokenizer:
+    return pipeline._model.tokenizer
+
+
+def can_batch(pipeline: Pipeline) -> bool:
+    return pipeline._model.engine.backend.can_batch
+
+
+def count_tokens(pipeline: TextEmbeddingPipeline, texts: Sequence[str]) -> int:
+    return pipeline._model.count_tokens(texts)
+
+
+def rerank_logits(pipeline: TextRerankPipeline, query: str, texts: Sequence[str]) -> np.ndarray:
+    return pipeline._logits(query, texts)
+
+
+def save_options(session: RankingSession, path: Path, request: ScoringRequest) -> None:
+    session._save_options(path, request)
+
+
+def respond(
+    pipeline: RankingSession | DecisionSession | TextRerankPipeline | TextEmbeddingPipeline, request: ScoringRequest
+) -> dict[str, Any]:
+    """A reranker, or the cosines of embeddings, can answer a ranking request too."""
+    if isinstance(pipeline, RankingSession | DecisionSession):
+        return pipeline._respond(request)
+    if not request.is_ranking:
+        raise Json(None, "$.questions").error("needs CLM or KEV. For this model, give candidates")
+    [question] = request.questions.values()
+    query, texts = clm.state_text(request.state, question.instructions), clm.option_texts(question)
+    if isinstance(pipeline, TextRerankPipeline):
+        name, scores = "reranker", sigmoid(logits := pipeline._logits(query, texts))
+    else:
+        vectors = np.array([pipeline.embed_query(query), *pipeline.embed_documents(texts)])
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
+        name, logits = "embeddings", _COSINE_SCALE * (scores := vectors[1:] @ vectors[0])
+    return {"model": name, "ranked": ranked(question, probabilities(logits, request.temperature), scores)}
