@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ovgenai.cli import flags
 from ovgenai.errors import InputError
+from ovgenai.media.open_video import open_video
 from ovgenai.pipelines.vlm import VLMPipeline
 from ovgenai.runtime.request.config import GenerationConfig
 from ovgenai.runtime.request.reports import as_json
@@ -24,6 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> None:
     options = flags.generation_options(arguments)
     config = GenerationConfig(**options)
+    arguments.video = [open_video(file) for file in arguments.video]  # indexing a file takes long, so it is done once
     flags.attachments(arguments, config)
     if arguments.show_kept and not (config.pruning_ratio or config.static_pruning_ratio):
         raise InputError("--show-kept has nothing to show. Add --prune or --prune-static.")

@@ -6,6 +6,8 @@ import openvino.opset15 as op
 from ovgenai.graphs.ops import Node
 from ovgenai.graphs.surgery import upstream
 
+F32_PROPERTIES = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
+"""They make a device compute in f32 throughout."""
 KEEP_PRECISION = "DisablePrecisionConversion_0"
 """The key of OpenVINO's mark in a node's `rt_info`. The GPU's f16 and the CPU's bf16 both spare such a node."""
 

@@ -17,7 +17,9 @@ from ovgenai.media.video import MAX_FRAMES, Video
 VideoSource: TypeAlias = str | os.PathLike[str] | bytes | Sequence[ImageSource] | np.ndarray | ov.Tensor
 
 
-def open_video(source: VideoSource, metadata: Any = None, name: str = "the video") -> Video:
+def open_video(source: VideoSource | Video, metadata: Any = None, name: str = "the video") -> Video:
+    if isinstance(source, Video):
+        return source
     if isinstance(source, str | os.PathLike | bytes):
         from ovgenai.media.video_file import open_video_file  # PyAV is slow to import
 

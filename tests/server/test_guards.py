@@ -18,6 +18,7 @@ from PIL import Image
 
 from tests.server.chatting import PHOTO, asking, data_url, png
 from tests.support.awkward import picture
+from tests.support.waiting import is_soon
 
 ENDLESS = {"model": "eyes", "max_tokens": 4000, "ignore_eos": True, "messages": [{"role": "user", "content": "Go on."}]}
 
@@ -63,13 +64,6 @@ def test_urls_and_paths_are_refused_by_default(client, site, tmp_path):
             messages=[{"role": "user", "content": [{"type": "image_url", "path": str(tmp_path / "secret.png")}]}],
         )
     assert site[1] == []
-
-
-def is_soon(condition):
-    deadline = time.monotonic() + 30
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.02)
-    return condition()
 
 
 def raw_post(server, body, length=None):

@@ -7,9 +7,10 @@ import openvino as ov
 
 from ovgenai.export.compression import Feed
 from ovgenai.graphs.logit_rows import select_logit_rows
+from ovgenai.graphs.precision import F32_PROPERTIES
 from ovgenai.graphs.rounding_error import relative_error, sums_of_squares
 
-_EXACT = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0, "KV_CACHE_PRECISION": "f32"}
+_EXACT = F32_PROPERTIES | {"KV_CACHE_PRECISION": "f32"}
 
 
 def embedding_error(exact: ov.Model, graph: ov.Model, feeds: Sequence[Feed]) -> dict[str, float]:

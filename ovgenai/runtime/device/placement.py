@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from ovgenai.errors import InputError, check_choice, unknown_option
 from ovgenai.graphs.columns import PLAIN, Columns
+from ovgenai.graphs.precision import F32_PROPERTIES
 from ovgenai.package.cache import cache_folder
 from ovgenai.package.manifest import DecoderConfig, Package
 from ovgenai.runtime.device import npu
@@ -16,7 +17,6 @@ from ovgenai.runtime.device.overlay import Override, read_overlay
 TILER, ENCODER, EMBEDDER, DECODER = "tiler", "encoder", "embeddings", "decoder"
 AUDIO_ENCODER, PREDICTOR, VOCODER = "audio_encoder", "predictor", "vocoder"
 BACKBONE, HEADS = "backbone", "heads"
-_EXACT = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
 _FOR_ALL_DEVICES = ("CACHE_DIR", "CACHE_MODE", "ENABLE_MMAP", "CACHE_ENCRYPTION_CALLBACKS")
 SCALE_FACTOR = "ACTIVATIONS_SCALE_FACTOR"
 _OVERFLOW_F16 = {
@@ -91,7 +91,7 @@ def default_properties(role: str, device: str, precision: str, family: str = "")
     if _kind(device) != "CPU":
         properties["CACHE_DIR"] = cache_folder() / "compiled"
     if precision == "f32" or role == HEADS:  # their logits are cosines times 100
-        properties |= _EXACT
+        properties |= F32_PROPERTIES
     elif _kind(device) == "GPU" and _kind(role) in _OVERFLOW_F16.get(family, ()):
         properties[SCALE_FACTOR] = "8.0"  # the plugin ignores the factor that a decoder's IR stores
     if role.startswith((DECODER, VOCODER, BACKBONE)) and _kind(device) != "NPU":
@@ -180,7 +180,7 @@ class _Planner:
         if encoder.is_npu:
             encoder = self.place(TILER, [Override("CPU")])
         properties = {name: value for name, value in encoder.properties.items() if name != SCALE_FACTOR}
-        return Placement(encoder.device, properties | _EXACT)
+        return Placement(encoder.device, properties | F32_PROPERTIES)
 
     def _given(self, device: str, own: Mapping[str, Any], threads: int | None) -> dict[str, Any]:
         options, given = self.options, {}

@@ -120,3 +120,8 @@ class StatefulBackend:
 
     def extra_outputs(self, slot: _Slot) -> dict[str, np.ndarray]:
         return {name: np.concatenate([call[name] for call in slot.extra]) for name in self._extra if slot.extra}
+
+    def take_extra_outputs(self, slot: _Slot) -> dict[str, np.ndarray]:
+        """Those since the last such call, for a slot that is read after each step and never truncated."""
+        outputs, slot.extra = self.extra_outputs(slot), ()
+        return outputs

@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -32,6 +33,7 @@ _SET = 'Set max_visual_tokens (--max-visual-tokens) or detail="reference"'
 class PlannedVisual:
     """A picture, or a sampled video, with all that decides its cost."""
 
+    modalities: Modalities
     visual: Visual
     options: MediaOptions
     plan: Plan
@@ -63,10 +65,11 @@ class PlannedVisual:
         """What reaches the language model."""
         return kept_count(self.moving_tokens, self.options.pruning_ratio) + self.marks
 
-    def layout(self, modalities: Modalities) -> Layout:
+    @cached_property
+    def layout(self) -> Layout:
         if isinstance(self.visual, Video):
-            return modalities.video.layout(self.plan, self.visual, self.frame_groups)
-        return modalities.pictures.layout(self.plan)
+            return self.modalities.video.layout(self.plan, self.visual, self.frame_groups)
+        return self.modalities.pictures.layout(self.plan)
 
 
 def frames_of(video: Video, groups: Sequence[int], depth: int) -> list[int]:
@@ -177,7 +180,9 @@ def _unbounded(modalities: Modalities, visual: Visual, options: MediaOptions) ->
             visual = _thinned(visual, options.max_frames)
         visual = replace(visual, rate=visual.rate or options.fps or form.list_rate)
         groups = math.ceil(len(visual) / form.depth)
-    return PlannedVisual(visual, options, _plan(modalities, visual, options, detail, None), list(range(groups)), detail)
+    return PlannedVisual(
+        modalities, visual, options, _plan(modalities, visual, options, detail, None), list(range(groups)), detail
+    )
 
 
 def _with_chosen_detail(modalities: Modalities, item: PlannedVisual, *, has_room: bool) -> PlannedVisual:

@@ -80,7 +80,7 @@ class PromptEncoder:
             if is_pruned:
                 self.regions.append(_regions(item, kept[:, ~is_mark], modalities.video.depth))
             rows, kept, start = np.concatenate(groups), kept.ravel(), 0
-            for is_run, run in groupby(item.layout(modalities), lambda part: isinstance(part, Tile)):
+            for is_run, run in groupby(item.layout, lambda part: isinstance(part, Tile)):
                 if is_run:
                     positions = modalities.pictures.positions([part for part in run if isinstance(part, Tile)])
                     span = slice(start, start := start + positions.shape[1])

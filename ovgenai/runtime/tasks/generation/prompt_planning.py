@@ -76,7 +76,7 @@ def _render(
             text += SLOT + following
             continue
         label = "" if isinstance(item.visual, Video) else model.vision.modalities.pictures.label(next(numbers))
-        text += label + _with_slots(item.layout(model.vision.modalities)) + following
+        text += label + _with_slots(item.layout) + following
     tokenizer = model.tokenizer.text
     if (fewest := tokenizer.fewest_tokens(unmarked(text))) > model.capacity:
         raise InputError(f"The prompt has at least {fewest} tokens, but the model holds {model.capacity}. Shorten it.")

@@ -62,7 +62,7 @@ def frames(
         sequence = engine.open(Prompt([MediaChunk(prompt, np.arange(len(prompt))[None], len(prompt))]), {})
         completion = loop.add(sequence, limit, sounds)
         while loop.step() and not completion.finished:
-            hidden = model.talker.extra_outputs(sequence.slot)[LAST_HIDDEN_STATE][-1]
+            hidden = model.talker.take_extra_outputs(sequence.slot)[LAST_HIDDEN_STATE][-1]
             with metrics.timing("code_prediction"):
                 codes, row = model.complete_frame(hidden, sequence.tokens[-1], config, rng)
             fed_back[:] = row + later[min(len(sequence.tokens), len(later)) - 1]

@@ -1,11 +1,9 @@
 """CLM and KEV against plain torch, their caches, sidecars and the fallback."""
 
-import gc
 import io
 import json
 import sys
 import threading
-import time
 import weakref
 
 import numpy as np
@@ -17,6 +15,7 @@ from ovgenai.runtime.tasks.scoring import sidecar
 from ovgenai.runtime.tasks.scoring.fallback import GuardedEncoder
 from tests.support import layouts
 from tests.support.families.scorers import clm_probabilities, kev_probabilities
+from tests.support.waiting import is_soon
 
 STATE = {"ticket": "charged twice", "paid": True}
 QUESTIONS = {
@@ -151,14 +150,6 @@ def test_the_fingerprint_covers_every_file(package, clm, copied):
     assert ovgenai.RankingSession(folder).fingerprint != clm.fingerprint
 
 
-def is_soon(condition):
-    deadline = time.monotonic() + 20
-    while not condition() and time.monotonic() < deadline:
-        gc.collect()
-        time.sleep(0.02)
-    return condition()
-
-
 F16_CACHE = {"INFERENCE_PRECISION_HINT": "f32"}
 """A CPU that computes in bf16 keeps its cache in bf16 too, and then nothing overflows."""
 
@@ -179,11 +170,13 @@ def test_an_overflow_is_retried_in_f32_which_idle_sessions_let_go_and_a_running_
     del safe
     (call := threading.Thread(target=second.run, args=[ASKED | {"state": "new"}])).start()
     assert started.wait(20)
-    assert is_soon(lambda: all(each._model.encoder._hold.finished.is_set() for each in (first, second)))
+    assert is_soon(
+        lambda: all(each._model.encoder._hold.finished.is_set() for each in (first, second)), collecting=True
+    )
     assert gone() is not None
     go_on.set()
     call.join()
-    assert is_soon(lambda: gone() is None)
+    assert is_soon(lambda: gone() is None, collecting=True)
 
 
 def test_clm_retries_too_and_caches_nothing_that_is_not_finite(checkpoint, package):
