@@ -42,7 +42,7 @@ def main(arguments: Namespace) -> None:
     options: dict[str, Any] = flags.media_options(arguments) | {"max_new_tokens": arguments.max_new_tokens}
     options["ignore_eos"] = True
     flags.attachments(arguments, GenerationConfig(**options))
-    plain = {"encoder_cache": False, "prefix_cache": False, "prompt_lookup": False}
+    plain = {"encoder_cache": False, "prefix_cache": False, "speculation": False}
     pipeline = VLMPipeline(arguments.model, arguments.device, **flags.load_options(arguments) | plain)
     _, *results = (
         pipeline.generate(arguments.prompt, arguments.image, videos=arguments.video, audios=arguments.audio, **options)

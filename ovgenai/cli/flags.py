@@ -94,6 +94,9 @@ def add_loading(parser: ArgumentParser) -> None:
     group.add_argument("--preprocess", choices=PREPROCESSING, help="in the graph (default), or with Pillow")
     group.add_argument("--resize", choices=RESIZES, help="the model's own filter (default), or a plain cubic")
     group.add_argument("--no-cache", action="store_true", help="reuse neither encoded tiles nor prompt prefixes")
+    group.add_argument(
+        "--no-speculation", action="store_false", dest="speculation", default=None, help="one decoder pass a token"
+    )
     group.add_argument("--overlay", metavar="FILE", help="JSON with a device and properties for single components")
     group.add_argument(
         "--property", type=_property, action="append", default=[], metavar="NAME=VALUE", help="an OpenVINO property"
@@ -109,7 +112,7 @@ def add_loading(parser: ArgumentParser) -> None:
 
 
 def load_options(arguments: Namespace) -> dict[str, Any]:
-    names = ("precision", "preprocess", "resize", "overlay", "threads", "cache_dir", "extensions")
+    names = ("precision", "preprocess", "resize", "overlay", "threads", "cache_dir", "extensions", "speculation")
     recording = ("profile", "dump", "extra_outputs")
     caches = {"encoder_cache": False, "prefix_cache": False} if arguments.no_cache else {}
     return export_options(arguments) | given(arguments, names + recording) | caches | dict(arguments.property)
@@ -161,6 +164,7 @@ def add_generation(parser: ArgumentParser) -> None:
         "--max-new-tokens", type=positive, default=DEFAULT_NEW_TOKENS, metavar="N", help="(default: %(default)s)"
     )
     group.add_argument("--stop", action="append", metavar="TEXT", help="ends the answer; repeat for more")
+    group.add_argument("--prediction", metavar="TEXT", help="what the answer is expected to be, to draft from")
     add_sampling(group.add_argument)
 
 

@@ -10,8 +10,8 @@ from ovgenai.runtime.request.config import OPTION_NAMES, with_implied_sampling
 from ovgenai.runtime.request.structured import StructuredOutputConfig
 from ovgenai.server.service import Body, Strict
 
-_AS_THEY_ARE = set(OPTION_NAMES) - {"logprobs"}
-"""A body's field that has an option's name is that option, but OpenAI's `logprobs` is a flag."""
+_AS_THEY_ARE = set(OPTION_NAMES) - {"logprobs", "prediction"}
+"""A body's field that has an option's name is that option, but for two that OpenAI gives another form."""
 _Stop = Annotated[str, Field(max_length=256)]
 
 
@@ -117,6 +117,15 @@ class ResponseFormat(Strict):
         return None if self.type == "text" else StructuredOutputConfig(json_schema=schema)
 
 
+class PredictedOutput(BaseModel):
+    type: Literal["content"] = "content"
+    content: list[Part] | str
+
+    @property
+    def text(self) -> str:
+        return self.content if isinstance(self.content, str) else "".join(part.text or "" for part in self.content)
+
+
 class Chat(Generating):
     messages: list[Message] = Field(min_length=1)
     max_completion_tokens: int | None = Field(None, ge=1)
@@ -126,6 +135,7 @@ class Chat(Generating):
     parallel_tool_calls: bool = True
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=20)
+    prediction: PredictedOutput | None = None
     store: bool = False
     metadata: dict[str, Any] | None = None
     """This and `store` are ignored."""

@@ -89,6 +89,7 @@ def chat(service: Service, body: bytes, cancel: threading.Event) -> Reply:
     options = form.options(service.policy.max_tokens) | {"cancel": cancel}
     options["structured_output_config"] = form.response_format.structure()
     options |= tools.options() | {"logprobs": max(1, form.top_logprobs) if form.logprobs else 0}
+    options["prediction"] = form.prediction and form.prediction.text
     messages, details = _messages(form, tools, service.policy)
     if details == {"low"}:
         options.setdefault("detail", "low")

@@ -31,6 +31,8 @@ class LoadOptions:
     """Bytes of encoder outputs that are kept."""
     kv_cache: int = 4 << 30
     """Bytes to which the paged key-value cache may grow, or to one whole context if that is more."""
+    speculation: bool = True
+    """False turns off every kind of draft; `prompt_lookup` turns off that kind alone."""
     prompt_lookup: bool = True
     adapters: AdapterConfig | None = None
     overlay: OverlaySource = None
@@ -55,8 +57,8 @@ class LoadOptions:
                 object.__setattr__(self, name, getattr(LoadOptions, name) * value)
             check_count(name, getattr(self, name), least=0)
         check_count("kv_cache", self.kv_cache)
-        check_choice("prompt_lookup", self.prompt_lookup, (True, False))
-        check_choice("profile", self.profile, (True, False))
+        for name in ("speculation", "prompt_lookup", "profile"):
+            check_choice(name, getattr(self, name), (True, False))
         if self.threads is not None:
             check_count("threads", self.threads)
         for name in ("cache_dir", "dump"):

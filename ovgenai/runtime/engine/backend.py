@@ -31,10 +31,12 @@ class Backend(Protocol):
     """Whether the spans of unrelated slots run in one call."""
     shares_prefixes: bool
     """Whether a fork goes its own way. Otherwise forks must be extended together, by equal lengths."""
+    can_speculate: bool
+    """Whether computing a few more tokens, and dropping them again, is cheap."""
 
     @property
-    def can_speculate(self) -> bool:
-        """Whether feeding a few more tokens, and dropping them again, is cheap just now."""
+    def is_shared(self) -> bool:
+        """Whether other requests take part in its passes just now."""
 
     @property
     def span_limit(self) -> int | None:

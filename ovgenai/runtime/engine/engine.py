@@ -9,7 +9,7 @@ from ovgenai.runtime.device.pool import check_finite
 from ovgenai.runtime.engine.backend import Backend, Slot, Span
 from ovgenai.runtime.engine.prefix_cache import PrefixCache
 from ovgenai.runtime.engine.prompt import Prompt
-from ovgenai.runtime.engine.speculative import NgramProposer
+from ovgenai.runtime.engine.speculative import Proposer
 
 
 @dataclass(eq=False)
@@ -29,12 +29,15 @@ class Sequence:
     reusable: bool = True
     """False while a step is under way, so that a cache which an exception interrupted is never kept."""
     forked: bool = False
-    proposer: NgramProposer | None = None
+    proposer: Proposer | None = None
     """Where set, guessed tokens are fed along with each chosen one."""
     limit: int = 0
     """The length that it cannot pass, so that nothing is guessed beyond it."""
     draft_tokens: list[tuple[int, np.ndarray]] = field(default_factory=list)
     """Guesses that the slot holds after its `num_computed_tokens` tokens, each with the logits that follow it."""
+
+    passes: int = 0
+    """Of the decoder, not counting those on the start of a long prompt."""
 
     def __len__(self) -> int:
         return len(self.prompt) + len(self.tokens)
@@ -100,6 +103,7 @@ class Engine:
             check_finite(logits, "decoder")
             sequence.num_computed_tokens += len(span.inputs) - len(draft)
             sequence.logits = logits[0] if sequence.num_computed_tokens == len(sequence) else None
+            sequence.passes += sequence.logits is not None
             sequence.draft_tokens, sequence.reusable = list(zip(draft, logits[1:], strict=True)), True
             if self.backend.shares_prefixes and sequence.num_computed_tokens == len(sequence.prompt):
                 self._keep(sequence, self.backend.fork(sequence.slot))  # others need not wait for its answer to end
@@ -148,7 +152,8 @@ class Engine:
     def _propose(self, sequence: Sequence) -> list[int]:
         if not (sequence.proposer and sequence.tokens and self.backend.can_speculate and self.rope_switch is None):
             return []
-        return sequence.proposer.propose(sequence.keys(0, len(sequence)), room=sequence.limit - len(sequence) - 1)
+        keys, room = sequence.keys(0, len(sequence)), sequence.limit - len(sequence) - 1
+        return sequence.proposer.propose(keys, room, is_shared=self.backend.is_shared)
 
     def _context(self, sequence: Sequence, length: int) -> Hashable:
         is_long = self.rope_switch is not None and length > self.rope_switch

@@ -29,7 +29,7 @@ class _Slot:
 
 
 class PagedBackend:
-    can_append = can_batch = shares_prefixes = True
+    can_append = can_batch = can_speculate = shares_prefixes = True
 
     def __init__(
         self,
@@ -49,13 +49,12 @@ class PagedBackend:
         self._scheduler = BatchScheduler(2 * _SHARED_CHUNK)
 
     @property
-    def can_speculate(self) -> bool:
-        """A shared step is bound by arithmetic, so wrong guesses would cost everyone."""
-        return not self._scheduler.is_shared
+    def is_shared(self) -> bool:
+        return self._scheduler.is_shared
 
     @property
     def span_limit(self) -> int | None:
-        return _SHARED_CHUNK if self._scheduler.is_shared else None
+        return _SHARED_CHUNK if self.is_shared else None
 
     def create(self, extra_inputs: Mapping[str, np.ndarray]) -> _Slot:
         return _Slot()

@@ -33,7 +33,7 @@ class _Slot:
 
 
 class StatefulBackend:
-    can_batch = False
+    can_batch = is_shared = False
     shares_prefixes = False
     span_limit = None
 

@@ -19,6 +19,7 @@ from ovgenai.runtime.request.adapters import AdapterConfig
 from ovgenai.runtime.request.config_fields import (
     FLAG,
     SET,
+    TEXT,
     count,
     default_of,
     field_specs,
@@ -109,6 +110,8 @@ class GenerationConfig(MediaOptions):
 
     num_assistant_tokens: int | None = option(None, count(0), _CHAT)
     max_ngram_size: int = option(0, count(0), _CHAT)
+    prediction: str | None = option(None, TEXT, _CHAT)
+    """Text that the answer is expected to follow. It makes that part quicker, and changes no token."""
 
     apply_chat_template: bool = option(True, FLAG, _CHAT)
     echo: bool = option(False, FLAG, _CHAT, refused_by={TRANSLATION})

@@ -34,13 +34,15 @@ class PerfMetrics:
     """Every measurement, by stage."""
     tiles: int = 0
     encoded_tiles: int = 0
+    decoder_passes: int = field(default=0, kw_only=True)
+    """Those that gave the first answer's tokens: one for each, or fewer with speculative decoding."""
     called: float = field(default_factory=time.perf_counter, repr=False, compare=False)
 
     def __add__(self, other: Self) -> Self:
         durations = defaultdict(list, {stage: list(times) for stage, times in self.durations.items()})
         for stage, times in other.durations.items():
             durations[stage] += times
-        counts = ("input_tokens", "generated_tokens", "tiles", "encoded_tiles")
+        counts = ("input_tokens", "generated_tokens", "tiles", "encoded_tiles", "decoder_passes")
         return replace(
             self, durations=durations, **{name: getattr(self, name) + getattr(other, name) for name in counts}
         )

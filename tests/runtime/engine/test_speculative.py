@@ -6,8 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ovgenai
-from ovgenai.runtime.engine.speculative import NgramProposer
+from ovgenai.runtime.engine.prediction import Prediction
+from ovgenai.runtime.engine.speculative import AdaptiveProposer, NgramProposer
 from tests.support.awkward import picture
+from tests.support.replay import passes_for
 
 
 @given(st.lists(st.integers(-1, 2), min_size=1, max_size=40), st.integers(-1, 9))
@@ -28,7 +30,7 @@ def test_right_and_wrong_guesses_leave_the_tokens_alone(vlm, monkeypatch, backen
     plain = vlm(name, ATTENTION_BACKEND="SDPA", prompt_lookup=False).generate("Hi", **request)
     pipe, tokens, calls = vlm(name, ATTENTION_BACKEND=backend), plain.token_ids[0], []
 
-    def propose(self, keys, room):
+    def propose(self, keys, room, is_shared):
         """Right for none to three tokens, and then wrong."""
         calls.append(done := len(keys) - plain.usage.prompt_tokens)
         return [*tokens[done : done + len(calls) % 4], 3, 4][:room]
@@ -48,3 +50,37 @@ def test_an_answer_that_quotes_its_prompt_takes_few_calls(monkeypatch):
     answer = pipe.generate(f"{text}\n{text}\nThe old", apply_chat_template=False, max_new_tokens=20)
     assert text.startswith(f"The old{answer}")
     assert len(calls) <= 7
+
+
+def predicting(tokens):
+    return AdaptiveProposer(Prediction.of(tokens), 0, None)
+
+
+@given(st.randoms(use_true_random=False), st.integers(0, 6))
+def test_a_prediction_finds_its_place_again_after_each_edit(rng, edits):
+    predicted = np.random.default_rng(rng.randrange(1000)).integers(0, 300, 400).tolist()
+    answer = list(predicted)
+    for _ in range(edits):
+        place = rng.randrange(len(answer))
+        answer[place : place + rng.randrange(20)] = range(1000, 1000 + rng.randrange(4))
+    assert passes_for(answer, predicting(predicted))[0] <= 16 + 9 * edits
+
+
+def test_a_prediction_that_keeps_missing_gives_way_and_comes_back():
+    predicted, other = np.random.default_rng(0).integers(0, 300, (2, 400)).tolist()
+    passes, drafted = passes_for(other, predicting(predicted))
+    assert (passes > 390, drafted < 60) == (True, True)
+    assert passes_for(other + predicted, predicting(predicted))[0] < passes + 40
+
+
+@pytest.mark.parametrize("backend", ["PA", "SDPA"])
+def test_a_prediction_saves_passes_and_changes_no_token(llm, monkeypatch, backend):
+    plain = llm("llama", speculation=False).generate(["Hi"], max_new_tokens=60, prediction="It is a red circle")
+    pipe, tokens = llm("llama", ATTENTION_BACKEND=backend), plain.token_ids[0]
+    assert plain.perf_metrics.decoder_passes == len(tokens) == 60
+    wrong = pipe.generate(["Hi"], max_new_tokens=60, prediction="It is a red circle <|eot_id|>")
+    # A random model's tokens are not those that its text would be encoded to.
+    monkeypatch.setattr(pipe._model.tokenizer.text, "encode_plain", lambda _: [np.array(tokens[:20] + tokens[25:])])
+    nearly = pipe.generate(["Hi"], max_new_tokens=60, prediction="nearly")
+    assert wrong.token_ids[0] == nearly.token_ids[0] == tokens
+    assert nearly.perf_metrics.decoder_passes <= 15

@@ -78,7 +78,8 @@ class LoadedModel(TaskModel):
         audio = read(manifest.AUDIO) if ears else None
         graphs = [read(component) for component in components]
         self.adapters.check_installed()
-        self.has_extra_outputs, self.prompt_lookup = bool(options.extra_outputs), options.prompt_lookup
+        self.has_extra_outputs = bool(options.extra_outputs)
+        self.speculation, self.prompt_lookup = options.speculation, options.prompt_lookup
         self._vision, embed, prefix_cache = None, None, PrefixCache(options.prefix_cache)
         self.audio: AudioEncoder | None = None
         with ThreadPoolExecutor() as threads:

@@ -17,7 +17,15 @@ from ovgenai.runtime.decoding.loop import DecodeLoop
 from ovgenai.runtime.decoding.sampling import log_softmax
 from ovgenai.runtime.decoding.schema.reading import Schema, field_confidence, parse_answer
 from ovgenai.runtime.engine.engine import Sequence
-from ovgenai.runtime.engine.speculative import LONGEST_MATCH, MOST_TOKENS, NgramProposer
+from ovgenai.runtime.engine.prediction import MAX_PREDICTION, Prediction
+from ovgenai.runtime.engine.speculative import (
+    LONGEST_MATCH,
+    MOST_TOKENS,
+    AdaptiveProposer,
+    DraftSource,
+    NgramProposer,
+    Proposer,
+)
 from ovgenai.runtime.request.config import UNLIMITED, GenerationConfig
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.regions import KeptRegions
@@ -50,6 +58,8 @@ class Request:
     schema: Schema | None = None
     on_answer: Callable[[str], None] | None = None
     """Gets the first answer's text, unless the request fails or is cancelled."""
+    draft_source: DraftSource | None = None
+    """What the answer is expected to be, where the caller knows more than a `prediction` can say."""
     cancelled: bool = False
     stopped: bool = False
     """Set to end the answer where it is, as if by a stop token."""
@@ -133,6 +143,7 @@ class Request:
                 first.finish(GenerationFinishReason.STOP)
                 return
             if loop.step():
+                self.metrics.decoder_passes = first.sequence.passes
                 text, sent = first.text[sent : first.settled], first.settled
                 yield Step(first.sequence.tokens[-1:], text)
 
@@ -148,12 +159,16 @@ class Request:
         if self.cancelled:
             raise _Cancelled
 
-    def _proposer(self) -> NgramProposer | None:
-        if not (self.model.prompt_lookup and self.config.has_one_sequence()) or self._choices:
+    def _proposer(self) -> Proposer | None:
+        config, source = self.config, self.draft_source
+        if not (self.model.speculation and config.has_one_sequence()) or self._choices:
             return None
-        return NgramProposer(
-            self.config.num_assistant_tokens or MOST_TOKENS, self.config.max_ngram_size or LONGEST_MATCH
-        )
+        lookup = NgramProposer(config.num_assistant_tokens or MOST_TOKENS, config.max_ngram_size or LONGEST_MATCH)
+        fallback = lookup if self.model.prompt_lookup else None
+        if config.prediction:
+            [tokens] = self.model.tokenizer.text.encode_plain([config.prediction[:MAX_PREDICTION]])
+            source = Prediction.of(tokens.tolist())
+        return AdaptiveProposer(source, len(self.planned), fallback) if source else fallback
 
     def _token_limit(self, prompt_length: int) -> int:
         config = self.config
