@@ -164,6 +164,9 @@ def add_generation(parser: ArgumentParser) -> None:
         "--max-new-tokens", type=positive, default=DEFAULT_NEW_TOKENS, metavar="N", help="(default: %(default)s)"
     )
     group.add_argument("--stop", action="append", metavar="TEXT", help="ends the answer; repeat for more")
+    group.add_argument(
+        "--keep-special-tokens", action="store_false", dest="skip_special_tokens", default=None, help="such as DocTags"
+    )
     group.add_argument("--prediction", metavar="TEXT", help="what the answer is expected to be, to draft from")
     add_sampling(group.add_argument)
 

@@ -37,10 +37,12 @@ class Generating(Body):
     min_p: float | None = None
     repetition_penalty: float | None = None
     ignore_eos: bool | None = None
+    skip_special_tokens: bool | None = None
+    include_stop_str_in_output: bool | None = None
 
     def options(self, most: int) -> dict[str, Any]:
-        if (tokens := self.max_tokens or most) > most:
-            raise InputError(f"max_tokens is {tokens}, but this server's limit is {most}. Lower it.")
+        """Clients such as Docling ask for a whole context's worth of tokens, and get at most the server's limit."""
+        tokens = min(self.max_tokens or most, most)
         options = self.model_dump(include=_AS_THEY_ARE, exclude_none=True) | {"max_new_tokens": tokens}
         options = with_implied_sampling(options | {"num_return_sequences": self.n})
         if self.stop:

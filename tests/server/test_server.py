@@ -169,7 +169,6 @@ def test_errors_have_openais_form(client, server):
         "No model 'ears'": lambda: chat(model="ears"),
         "messages: List should have at least 1": lambda: chat(messages=[]),
         "temperature is -1": lambda: chat(temperature=-1, stream=True),
-        "limit is 4096": lambda: chat(max_tokens=5000),
         "at most 256 characters": lambda: chat(stop="x" * 257),
         "colour: Extra inputs": lambda: chat(extra_body={"colour": 1}),
         r"content\[0\]": lambda: chat(messages=asking(data_url(b"junk"))),

@@ -44,7 +44,8 @@ class CompletionState:
         self.logprobs: list[TokenLogprob] = []
         self.finish_reason = GenerationFinishReason.NONE
         self._config, self._ends, self.logits_processor = config, end_tokens(config), logits_processor
-        self._decoder, self._metrics = IncrementalDetokenizer(detokenizer), metrics
+        self._decoder = IncrementalDetokenizer(detokenizer, skip_special_tokens=config.skip_special_tokens)
+        self._metrics = metrics
 
     @property
     def finished(self) -> bool:

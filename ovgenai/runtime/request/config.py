@@ -88,6 +88,7 @@ class GenerationConfig(MediaOptions):
     stop_token_ids: set[int] = option(set, _token_ids)
     stop_strings: set[str] = option(set, _strings, refused_by=_OTHERS)
     include_stop_str_in_output: bool = option(False, FLAG, _CHAT)
+    skip_special_tokens: bool = option(True, FLAG, _CHAT)
 
     do_sample: bool = option(False, FLAG)
     temperature: float = option(1.0, number(0))
