@@ -6,6 +6,7 @@ from ovgenai.batch.job import run_batch
 from ovgenai.comparing.measuring import compare
 from ovgenai.errors import Error, InferenceError, InputError, ModelError
 from ovgenai.media.video import VideoMetadata
+from ovgenai.pipelines.documents import DocumentPipeline
 from ovgenai.pipelines.exporting import export_model
 from ovgenai.pipelines.llm import LLMPipeline
 from ovgenai.pipelines.retrieval import TextEmbeddingPipeline, TextRerankPipeline
@@ -37,6 +38,7 @@ __all__ = [
     "ChatHistory",
     "DecisionSession",
     "DecodedResults",
+    "DocumentPipeline",
     "EncodedResults",
     "Error",
     "GenerationConfig",

@@ -15,7 +15,7 @@ from ovgenai.cli.flags import Parser
 from ovgenai.errors import Error, InputError
 
 _COMMANDS = (
-    *("run", "chat", "batch", "watch", "transcribe", "translate", "speak", "rank", "decide", "serve"),
+    *("run", "chat", "parse", "batch", "watch", "transcribe", "translate", "speak", "rank", "decide", "serve"),
     *("export", "bundle", "compare", "inspect", "bench", "doctor"),
 )
 """Each is a module here, with `add_arguments` and `main`."""

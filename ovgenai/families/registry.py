@@ -22,6 +22,7 @@ from ovgenai.families.multimodal.qwen3_vl import Qwen3VL
 from ovgenai.families.multimodal.smolvlm import SmolVLM
 from ovgenai.families.multimodal.yi_vl import YiVL
 from ovgenai.families.processing.audio import AudioFamily
+from ovgenai.families.processing.page_readers import PageReader, find_page_reader
 from ovgenai.families.processing.video import VideoFormat
 from ovgenai.families.scoring.bert import Bert
 from ovgenai.families.scoring.heads import HEAD_SETTINGS, Headed
@@ -38,6 +39,7 @@ from ovgenai.graphs.columns import PLAIN
 from ovgenai.graphs.fusion import fuse_preprocessing
 from ovgenai.graphs.ops import build_model, parameter
 from ovgenai.graphs.weights import Weights
+from ovgenai.media.pages import PDF_DPI
 from ovgenai.package.manifest import AUDIO, DECODER, EMBEDDINGS, TEXT_DECODER, VISION
 from ovgenai.settings import Settings
 
@@ -149,6 +151,13 @@ class Modalities:
     pictures: VisionFamily
     video: VideoFormat
     audio: AudioFamily | None = None
+    page_reader: PageReader | None = None
+    """For a model that was trained to transcribe whole pages."""
+
+    @property
+    def dpi(self) -> int:
+        """At which a PDF is drawn."""
+        return self.page_reader.dpi if self.page_reader else PDF_DPI
 
     @property
     def tags(self) -> dict[str, str]:
@@ -160,9 +169,9 @@ def read_modalities(folder: Path) -> Modalities | None:
     """None for a text model."""
     if not (family := read_vision_family(folder)):
         return None
-    return Modalities(
-        family, family.video_format(_processor(folder, "video")), family.audio(_processor(folder, "audio"))
-    )
+    video, audio = family.video_format(_processor(folder, "video")), family.audio(_processor(folder, "audio"))
+    reader = find_page_reader(folder, family_name(Settings.read(folder / "config.json")))
+    return Modalities(family, video, audio, reader)
 
 
 def read_vision_family(folder: Path) -> VisionFamily | None:

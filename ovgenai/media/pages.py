@@ -5,8 +5,9 @@ import math
 import os
 import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -14,6 +15,7 @@ import numpy as np
 
 from ovgenai.errors import InputError
 from ovgenai.media.images import ImageSource, Picture, checked_size, open_picture, tiff_pages
+from ovgenai.media.text_layer import Word, read_words
 
 MAX_PAGES = 4096
 PDF_DPI = 150
@@ -28,17 +30,34 @@ Pages: TypeAlias = str | int | Sequence[int]
 """Counted from 1: `"1-3,7,10-"`, a number, or a list of numbers."""
 
 
-def open_pages(source: ImageSource, name: str, pages: Pages | None = None) -> list[Picture]:
+@dataclass(frozen=True)
+class Page(Picture):
+    file: str
+    number: int = 1
+    points: tuple[float, float] | None = None
+    """A PDF page's width and height."""
+    words: Callable[[], list[Word]] = list
+    """Reads its text layer."""
+
+
+def open_pages(source: ImageSource, name: str, pages: Pages | None = None, dpi: int = PDF_DPI) -> list[Page]:
     """The chosen pages of a document. Any other picture is its own only page, whatever `pages` says."""
     if isinstance(source, str | os.PathLike | bytes):
         name = name if isinstance(source, bytes) else os.fspath(source)
         if (pdf := _as_pdf(source, name)) is not None:
             with _pdf(pdf, name) as document:
-                return [_pdf_page(pdf, document, name, page) for page in choose_pages(pages, len(document), name)]
+                chosen = choose_pages(pages, len(document), name)
+                return [_pdf_page(pdf, document, name, page, dpi) for page in chosen]
         if len(frames := tiff_pages(source, name, MAX_PAGES)) > 1:
             chosen = choose_pages(pages, len(frames), name)
-            return [open_picture(source, f"{name}, page {page}", frames[page - 1]) for page in chosen]
-    return [open_picture(source, name)]
+            return [
+                _page(open_picture(source, f"{name}, page {page}", frames[page - 1]), name, page) for page in chosen
+            ]
+    return [_page(open_picture(source, name), name, 1)]
+
+
+def _page(picture: Picture, file: str, number: int) -> Page:
+    return Page(picture.name, picture.size, picture.load, file, number)
 
 
 def choose_pages(pages: Pages | None, count: int, name: str) -> list[int]:
@@ -95,12 +114,18 @@ def _pdf(source: str | os.PathLike[str] | bytes, name: str) -> Iterator[Any]:
             raise InputError(f"{name} is a damaged or cut PDF, or has no pages. Save or copy it again.") from error
 
 
-def _pdf_page(source: str | os.PathLike[str] | bytes, document: Any, name: str, page: int) -> Picture:
+def _pdf_page(source: str | os.PathLike[str] | bytes, document: Any, name: str, page: int, dpi: int) -> Page:
     points = document.get_page_size(page - 1)
-    scale = min(PDF_DPI / 72, _LONGEST_SIDE / max(*points, 1))
+    scale = min(dpi / 72, _LONGEST_SIDE / max(*points, 1))
     width, height = (math.ceil(side * scale) for side in points)
     label = f"{name}, page {page}"
-    return Picture(label, checked_size(label, height, width), partial(_draw, source, name, page, scale))
+    size, draw = checked_size(label, height, width), partial(_draw, source, name, page, scale)
+    return Page(label, size, draw, name, page, points, partial(_words, source, name, page))
+
+
+def _words(source: str | os.PathLike[str] | bytes, name: str, page: int) -> list[Word]:
+    with _pdf(source, name) as document:
+        return read_words(document[page - 1])
 
 
 def _draw(source: str | os.PathLike[str] | bytes, name: str, page: int, scale: float) -> np.ndarray:

@@ -28,3 +28,10 @@ def replacing(target: Path) -> Iterator[IO[bytes]]:
         raise
     except OSError as error:
         raise InputError(f"Cannot write {target}: {error.strerror}. Choose another file.") from error
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {folder}: {error.strerror}. Choose another output.") from error

@@ -3,14 +3,18 @@
 A public method would be promised for ever. These functions may change with any release.
 """
 
-from collections.abc import Sequence
+from collections.abc import Generator, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ovgenai.documents.results import ParsedPage
+from ovgenai.errors import Error
 from ovgenai.json_input import Json
+from ovgenai.media.pages import Page
 from ovgenai.pipelines.base import Messages, Pipeline
+from ovgenai.pipelines.documents import DocumentPipeline
 from ovgenai.pipelines.retrieval import TextEmbeddingPipeline, TextRerankPipeline, sigmoid
 from ovgenai.pipelines.sessions import DecisionSession, RankingSession
 from ovgenai.runtime.tasks.generation.request import Request
@@ -65,3 +69,8 @@ def respond(
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
         name, logits = "embeddings", _COSINE_SCALE * (scores := vectors[1:] @ vectors[0])
     return {"model": name, "ranked": ranked(question, probabilities(logits, request.temperature), scores)}
+
+
+def parse_pages(pipeline: DocumentPipeline, pages: Iterable[Page]) -> Generator[ParsedPage | Error, None, None]:
+    """Of any documents, in order. A page that fails gives its error, and the others go on."""
+    return pipeline._outcomes(pages)

@@ -11,7 +11,7 @@ from ovgenai.errors import InputError
 from ovgenai.media.feeds import FeedSource, open_feed
 from ovgenai.media.framing import Framing
 from ovgenai.media.images import ImageSource
-from ovgenai.media.pages import Pages
+from ovgenai.media.pages import PDF_DPI, Pages
 from ovgenai.package.manifest import InMemory, Package
 from ovgenai.pipelines.base import Messages, Pipeline
 from ovgenai.pipelines.exporting import Model
@@ -150,9 +150,10 @@ class VLMPipeline(Pipeline):
             options.pop(name, None) for name in ("image", "images", "videos", "videos_metadata", "audios")
         )
         config, _ = super()._configure(config, options)
+        dpi = self._model.modalities.dpi if self._model.modalities else PDF_DPI
         return config, [
             *attach_videos(videos, metadata, config),
-            *attach_images(image, config, "image"),
-            *attach_images(images, config),
+            *attach_images(image, config, "image", dpi),
+            *attach_images(images, config, "images", dpi),
             *attach_audios(audios, config),
         ]

@@ -103,8 +103,8 @@ def _gpt2(folder, *, seed=0, **overrides):
     return folder
 
 
-def _idefics3(model_type, folder, *, decoder="llama", scale_factor=2, vision=None, processor=None, seed=0, **overrides):
-    tokenizer = vocabularies.smol()
+def idefics3(model_type, folder, *, decoder="llama", scale_factor=2, vision=None, processor=None, seed=0, **overrides):
+    tokenizer = overrides.pop("vocabulary", vocabularies.smol)()
     text = {"model_type": decoder} | decoder_config(tokenizer, **overrides)
     tower = TOWER | (vision or {})
     config = tf.AutoConfig.for_model(
@@ -158,9 +158,9 @@ def _qwen_vl(model_type, folder, *, vision=None, processor=None, seed=0, **overr
 
 # A seed is stated where the default gives a near-tie on the standard prompt.
 VISION = {
-    "idefics3": partial(_idefics3, "idefics3"),
-    "smolvlm": partial(_idefics3, "smolvlm", scale_factor=4),
-    "idefics3-mistral": partial(_idefics3, "idefics3", decoder="mistral", sliding_window=24, seed=1),
+    "idefics3": partial(idefics3, "idefics3"),
+    "smolvlm": partial(idefics3, "smolvlm", scale_factor=4),
+    "idefics3-mistral": partial(idefics3, "idefics3", decoder="mistral", sliding_window=24, seed=1),
     "qwen2_vl": partial(_qwen_vl, "qwen2_vl"),
     "qwen2_5_vl": partial(_qwen_vl, "qwen2_5_vl"),
 }

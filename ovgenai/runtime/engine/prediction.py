@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -22,7 +22,6 @@ class Prediction:
     tokens: Sequence[int]
     ends: Mapping[tuple[int, ...], list[int]]
     """The places after each token, and after each pair."""
-    kind: Hashable
     place: int = 0
     run: int = _ANCHORING_RUN
     anchor: int = 0
@@ -30,19 +29,23 @@ class Prediction:
     previous: int = -1
 
     @classmethod
-    def of(cls, tokens: Sequence[int], kind: Hashable = "prediction") -> Self:
+    def of(cls, tokens: Sequence[int]) -> Self:
         ends: dict[tuple[int, ...], list[int]] = defaultdict(list)
         for place, (previous, token) in enumerate(zip([-1, *tokens], tokens, strict=False), 1):
             ends[token,].append(place)
             ends[previous, token].append(place)
-        return cls(tokens, dict(ends), kind)
+        return cls(tokens, dict(ends))
 
     @property
     def guess(self) -> Guess | None:
         if self.place >= len(self.tokens):
             return None
         prior = _PRIORS[min(self.run, len(_PRIORS) - 1)]
-        return Guess(self.tokens[self.place], (self.kind, prior), prior)
+        return Guess(self.tokens[self.place], ("text", prior), prior)
+
+    def at(self, place: int) -> Self:
+        """For a caller who has seen the answer reach `place` in another spelling."""
+        return replace(self, place=place, anchor=place, run=max(self.run, _ANCHORING_RUN), previous=-1)
 
     def after(self, token: int) -> Self:
         if self.place < len(self.tokens) and token == self.tokens[self.place]:

@@ -17,7 +17,7 @@ from ovgenai.media.audio import AudioSource, open_audio
 from ovgenai.media.framing import Framing
 from ovgenai.media.images import ImageSource, Picture
 from ovgenai.media.open_video import VideoSource, open_video
-from ovgenai.media.pages import open_pages
+from ovgenai.media.pages import PDF_DPI, open_pages
 from ovgenai.media.video import Video
 from ovgenai.runtime.multimodal.audio import AudioInput
 from ovgenai.runtime.multimodal.vision import EncodedImage
@@ -63,20 +63,24 @@ def _snapshot(visual: Visual | AudioInput) -> Visual | AudioInput:
     return visual
 
 
-def attach_images(images: Images | None, config: GenerationConfig, name: str = "images") -> list[Attachment]:
+def attach_images(
+    images: Images | None, config: GenerationConfig, name: str = "images", dpi: int = PDF_DPI
+) -> list[Attachment]:
     """One picture or document, a list of them, or a batch `[N, H, W, 3]`."""
     sources: list[Any] = []
     for source in _listed(images):
         array = source.data if isinstance(source, ov.Tensor) else source
         sources += list(array) if isinstance(array, np.ndarray) and array.ndim == 4 and array.size else [source]
     _check_count(sources, name)
-    return [Attachment(_pictures(source, f"{name}[{index}]", config), config) for index, source in enumerate(sources)]
+    return [
+        Attachment(_pictures(source, f"{name}[{index}]", config, dpi), config) for index, source in enumerate(sources)
+    ]
 
 
-def _pictures(source: ImageSource | EncodedImage, name: str, config: GenerationConfig) -> Sequence[Visual]:
+def _pictures(source: ImageSource | EncodedImage, name: str, config: GenerationConfig, dpi: int) -> Sequence[Visual]:
     framing = Framing(config.rotate, config.crop)
     if not isinstance(source, EncodedImage):
-        return [framing.picture(page) if framing else page for page in open_pages(source, name, config.pages)]
+        return [framing.picture(page) if framing else page for page in open_pages(source, name, config.pages, dpi)]
     if framing:
         raise InputError(f"{name} is already encoded. Give rotate and crop to encode_image.")
     return [source]

@@ -94,7 +94,7 @@ class VisualBudget:
         media = [
             _unbounded(modalities, visual, options) for visual, options in visuals if not isinstance(visual, AudioInput)
         ]
-        self._is_automatic = limit is None and any(item.options.detail in ("auto", "native") for item in media)
+        self._is_automatic = limit is None and any(item.detail == "native" for item in media)
         self._modalities, self._limit, self._room = modalities, limit, room
         self._budget = min(AUTO_BUDGET, room or AUTO_BUDGET) if self._is_automatic else limit
         has_room = self._budget is None or _total(media) < self._budget
@@ -173,6 +173,11 @@ def _plan(modalities: Modalities, visual: Visual, options: MediaOptions, detail:
 
 def _unbounded(modalities: Modalities, visual: Visual, options: MediaOptions) -> PlannedVisual:
     groups, form, detail = 1, modalities.video, "native" if options.detail == "auto" else options.detail
+    if modalities.page_reader and options.detail == "auto" and not isinstance(visual, Video):
+        plan = _plan(modalities, visual, options, "reference", None)
+        return PlannedVisual(
+            modalities, visual, options, plan, [0], "reference", "this model was trained on whole pages"
+        )
     if isinstance(visual, Video):
         if visual.is_file:
             visual = visual.select(form.sample(visual, options.fps or form.fps, options.max_frames or form.max_frames))
@@ -187,7 +192,7 @@ def _unbounded(modalities: Modalities, visual: Visual, options: MediaOptions) ->
 
 def _with_chosen_detail(modalities: Modalities, item: PlannedVisual, *, has_room: bool) -> PlannedVisual:
     """Settle `auto`. The pixels are read only where they decide."""
-    if item.options.detail != "auto" or isinstance(item.visual, EncodedImage):
+    if item.options.detail != "auto" or item.detail != "native" or isinstance(item.visual, EncodedImage):
         return item
     if isinstance(item.visual, Video):
         return replace(item, reason="frames are not enlarged")

@@ -1,0 +1,86 @@
+"""The words that a PDF page stores as text, and where they are drawn."""
+
+import ctypes
+import unicodedata
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+MAX_CHARACTERS = 100_000
+"""Of one page. A longer text layer is not read: no model writes that much for a page."""
+SOFT_HYPHEN = "\xad"
+_LINE_END_HYPHENS = (0x02, 0xAD, 0xFFFE)
+_DEVICE_SIDE = 1 << 20
+
+
+class Box(NamedTuple):
+    """In shares of the page as it is shown, from its top left corner."""
+
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+    @classmethod
+    def around(cls, boxes: Iterable["Box"]) -> Self:
+        lefts, tops, rights, bottoms = zip(*boxes, strict=True)
+        return cls(min(lefts), min(tops), max(rights), max(bottoms))
+
+    @property
+    def centre(self) -> tuple[float, float]:
+        return (self.left + self.right) / 2, (self.top + self.bottom) / 2
+
+    @property
+    def height(self) -> float:
+        return self.bottom - self.top
+
+    def holds(self, other: "Box", margin: float = 0.003) -> bool:
+        """Whether it holds the other's centre."""
+        x, y = other.centre
+        return self.left - margin <= x <= self.right + margin and self.top - margin <= y <= self.bottom + margin
+
+
+class Word(NamedTuple):
+    text: str
+    """Ends in `SOFT_HYPHEN` where it goes on in the next line."""
+    box: Box
+
+
+def read_words(page: Any) -> list[Word]:
+    """Of a PDFium page, in the order in which the file has them. Those outside the visible page are left out."""
+    from pypdfium2 import raw
+
+    layer, to_shares = page.get_textpage(), _transform(page)
+    words, codes, corners = [], [], []
+    count = layer.count_chars()
+    for index in range(count + 1 if count <= MAX_CHARACTERS else 0):
+        code = raw.FPDFText_GetUnicode(layer, index) if index < count else 0
+        is_hyphen = code in _LINE_END_HYPHENS
+        if is_letter := (0x20 < code <= 0x10FFFF and not is_hyphen and not chr(code).isspace()):
+            codes.append(chr(code))
+            left, bottom, right, top = layer.get_charbox(index, loose=True)
+            corners += [(left, bottom, 1), (right, top, 1)]
+        if codes and not is_letter:
+            points = np.array(corners) @ to_shares
+            text = "".join(codes).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+            box = Box(*points.min(0).tolist(), *points.max(0).tolist())
+            words.append(Word(unicodedata.normalize("NFKC", text) + SOFT_HYPHEN * is_hyphen, box))
+            codes, corners = [], []
+    layer.close()
+    return [word for word in words if Box(0, 0, 1, 1).holds(word.box)]
+
+
+def _transform(page: Any) -> np.ndarray:
+    """From `(x, y, 1)` in the page's own space, with its rotation and its crop box applied."""
+    from pypdfium2 import raw
+
+    x, y, corners, points = ctypes.c_double(), ctypes.c_double(), np.array([(0, 0), (1, 0), (0, 1)]), []
+    for across, down in (corners * _DEVICE_SIDE).tolist():
+        raw.FPDF_DeviceToPage(page, 0, 0, _DEVICE_SIDE, _DEVICE_SIDE, 0, across, down, x, y)
+        points.append((x.value, y.value, 1))
+    return np.linalg.lstsq(np.array(points), corners, rcond=None)[0]
+
+
+def joined(words: Iterable[Word]) -> str:
+    return " ".join(word.text for word in words).replace(f"{SOFT_HYPHEN} ", "").replace(SOFT_HYPHEN, "-")

@@ -1,0 +1,105 @@
+"""PDFs, scans and pictures of pages to Markdown."""
+
+import threading
+import warnings
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import islice
+from typing import Any, TypeVar
+
+from ovgenai.documents.reading import PageReading
+from ovgenai.documents.results import ParsedDocument, ParsedPage
+from ovgenai.errors import Error, ModelError, check_count
+from ovgenai.families.processing.page_readers import PageReader
+from ovgenai.families.registry import read_modalities
+from ovgenai.media.images import ImageSource
+from ovgenai.media.pages import Page, Pages, open_pages
+from ovgenai.package.manifest import GENERATION, Package
+from ovgenai.pipelines.exporting import Model
+from ovgenai.pipelines.loading import keywords, package_for
+from ovgenai.pipelines.vlm import VLMPipeline
+from ovgenai.runtime.multimodal.vision import EncodedImage
+from ovgenai.runtime.tasks.generation.request import Request
+
+PAGES_AT_ONCE = 4
+_ENCODER_CACHE = 16 << 20
+"""Room for the tiles that come again, such as margins and letterheads, and not for every page of a long job."""
+
+T = TypeVar("T")
+
+
+def page_reader(package: Package) -> PageReader:
+    modalities = read_modalities(package.folder) if package.task == GENERATION else None
+    if not (modalities and modalities.page_reader):
+        name = package.manifest.section("source").get("model", str)
+        raise ModelError(f"{name} was not trained to transcribe pages. Use ibm-granite/granite-docling-258M.")
+    return modalities.page_reader
+
+
+class DocumentPipeline:
+    """`DocumentPipeline(model, device)`, with `VLMPipeline`'s options. Safe to call from many threads.
+
+    `pages_at_once` pages are decoded in one batch, and `max_new_tokens` limits each.
+    """
+
+    def __init__(self, models_path: Model | Package, *arguments: Any, **options: Any) -> None:
+        options = {"encoder_cache": _ENCODER_CACHE} | keywords(arguments, options)
+        count, most = options.pop("pages_at_once", PAGES_AT_ONCE), options.pop("max_new_tokens", None)
+        check_count("pages_at_once", count)
+        package = package_for(models_path, options)
+        self._reader, self._vlm = page_reader(package), VLMPipeline(package, **options)
+        model = self._vlm._model
+        self._pages_at_once = count if model.engine.backend.can_batch else 1
+        ends = {*model.defaults.stop_token_ids, model.tokenizer.text.token_id(self._reader.end)}
+        self._options = {
+            "do_sample": False,
+            "stop_token_ids": ends,
+            "max_new_tokens": model.capacity if most is None else most,
+        }
+        self._vlm._configure(None, dict(self._options))
+
+    def parse(self, file: ImageSource, *, pages: Pages | None = None) -> ParsedDocument:
+        """A PDF, a TIFF or a picture, as a path or in memory. `pages` is such as "1-3,7"."""
+        parsed = list(self.stream(file, pages=pages))
+        return ParsedDocument(parsed[0].file, parsed)
+
+    __call__ = parse
+
+    def stream(self, file: ImageSource, *, pages: Pages | None = None) -> Generator[ParsedPage, None, None]:
+        """Each page as it is done. A page that is doubtful also gives a warning."""
+        for page in self._outcomes(open_pages(file, "the document", pages, self._reader.dpi)):
+            if isinstance(page, Error):
+                raise page
+            for warning in page.warnings:
+                warnings.warn(warning, stacklevel=2)
+            yield page
+
+    def get_profile(self) -> list[dict[str, Any]]:
+        return self._vlm.get_profile()
+
+    def _outcomes(self, pages: Iterable[Page]) -> Generator[ParsedPage | Error, None, None]:
+        """In order. The first page goes alone, so that a result and a rate come soon."""
+        pages, count, cancel = iter(pages), 1, threading.Event()
+        encode, start = partial(self._vlm.encode_image, detail="reference"), partial(self._request, cancel=cancel)
+
+        def finish(reading: PageReading | Error) -> ParsedPage | Error:
+            return reading if isinstance(reading, Error) else _or_error(reading.finish, start)
+
+        with ThreadPoolExecutor(self._pages_at_once) as threads:
+            try:
+                while batch := [_or_error(PageReading, page, encode) for page in islice(pages, count)]:
+                    yield from threads.map(finish, batch)
+                    count = self._pages_at_once
+            finally:  # after Ctrl-C, the others need not finish
+                cancel.set()
+
+    def _request(self, page: EncodedImage, **options: Any) -> Request:
+        return self._vlm._request(self._reader.prompt, None, self._options | options | {"images": [page]})
+
+
+def _or_error(work: Callable[..., T], *arguments: Any) -> T | Error:
+    try:
+        return work(*arguments)
+    except Error as error:
+        return error

@@ -1,0 +1,52 @@
+"""Small born-digital PDFs, and the DocTags that a perfect model would write for them."""
+
+import io
+
+import pypdf
+from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
+
+SIDE = 500
+"""Points, so that a point is one step of DocTags' grid."""
+FIRST = ["The quick brown fox jumps over the lazy dog, then waits by", "the river until the evening comes in 2031."]
+SECOND = ["Compare the first image with the second, and tell me what", "happens in the video after 12 seconds."]
+ROWS = [("Item", "Count", "Price"), ("Spade", "12", "30.50"), ("Rake", "7", "1,118")]
+LINES = [
+    (50, 60, "Garden report"),
+    *((50, 100 + 12 * row, line) for row, line in enumerate(FIRST)),
+    *((50 + 100 * column, 160 + 14 * row, cell) for row, cells in enumerate(ROWS) for column, cell in enumerate(cells)),
+    *((50, 400 + 12 * row, line) for row, line in enumerate(SECOND)),
+]
+"""The left, the baseline from the top, and the text."""
+
+
+def tagged(label, box, content):
+    return f"<{label}>{''.join(f'<loc_{side}>' for side in box)}{content}</{label}>\n"
+
+
+HEADING = tagged("section_header_level_1", (50, 50, 150, 63), "Garden report")
+PARAGRAPH = tagged("text", (50, 90, 400, 115), " ".join(FIRST))
+CELLS = "".join("".join(f"<{'fcel' if at else 'ched'}>{cell}" for cell in row) + "<nl>" for at, row in enumerate(ROWS))
+TABLE = tagged("otsl", (50, 150, 300, 191), CELLS)
+FIGURE = tagged("picture", (100, 250, 200, 300), "")
+LAST = tagged("text", (50, 390, 400, 415), " ".join(SECOND))
+DOCTAGS = f"<doctag>{HEADING}{PARAGRAPH}{TABLE}{FIGURE}{LAST}</doctag>"
+
+
+def pdf(*pages, password=None, change=None):
+    """Each page is a list like `LINES`, and has a red rectangle where `FIGURE` says. `change` may edit each page."""
+    writer, name = pypdf.PdfWriter(), NameObject
+    font = {name("/Type"): name("/Font"), name("/Subtype"): name("/Type1"), name("/BaseFont"): name("/Helvetica")}
+    for lines in pages or [LINES]:
+        page, stream = writer.add_blank_page(SIDE, SIDE), DecodedStreamObject()
+        page[name("/Resources")] = DictionaryObject(
+            {name("/Font"): DictionaryObject({name("/F"): DictionaryObject(font)})}
+        )
+        shown = "".join(f"BT /F 10 Tf {left} {SIDE - top} Td ({text}) Tj ET\n" for left, top, text in lines)
+        stream.set_data(f"{shown}1 0 0 rg 100 200 100 50 re f".encode())
+        page.replace_contents(stream)
+        if change:
+            change(page)
+    if password:
+        writer.encrypt(password)
+    writer.write(file := io.BytesIO())
+    return file.getvalue()
