@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks import (
     accuracy,
+    document_cases,
     export_cases,
     invoices,
     machine,
@@ -28,18 +29,18 @@ from benchmarks.question_sets import LABELLED
 
 USUAL = picture_cases.CASES | text_cases.CASES | {"machine": machine.machine} | export_cases.CASES | media_cases.CASES
 USUAL |= speech_cases.CASES | ranking_cases.CASES | {"invoices": invoices.invoices}
-CASES = USUAL | {"accuracy": accuracy.accuracy}
+CASES = USUAL | {"accuracy": accuracy.accuracy} | document_cases.CASES
 
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     work = Path(tempfile.gettempdir(), "ovgenai-benchmarks")
-    add("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)} (default: all but accuracy)")
+    add("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)} (default: all before accuracy)")
     add("--work", type=Path, default=work, metavar="DIR", help="models kept between runs (default: %(default)s)")
     add("--repeats", type=int, default=2, metavar="N", help="timed runs of each contender (default: %(default)s)")
     add("--questions", type=int, default=100, metavar="N", help="of each set, for accuracy (default: %(default)s)")
-    add("--data", type=Path, metavar="DIR", help="for accuracy: a folder with labelled charts/, receipts/ and speech/")
+    add("--data", type=Path, metavar="DIR", help="a folder with labelled charts/, receipts/, speech/ and pdfs/")
     add("--sides", nargs="*", choices=accuracy.SIDES, default=accuracy.SIDES, help="for accuracy: who answers")
     add("--python", default=sys.executable, help="the interpreter for our side, such as one without torch")
     add(

@@ -20,12 +20,16 @@ SMOLVLM2 = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WHISPER, TTS = "openai/whisper-base", "qwen3-tts-0.6b"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+DOCLING, TINY_DOCLING = "ibm-granite/granite-docling-258M", "tiny-docling"
 QWEN, QUARTER_QWEN = "qwen2-vl-2b", "qwen2-vl-quarter"
 CORES = psutil.cpu_count(logical=False) or 1
 _RANDOM = {QWEN: ("qwen2_vl", "--depth", "1.0"), QUARTER_QWEN: ("qwen2_vl", "--depth", "0.25"), TTS: ("qwen3_tts",)}
+_RANDOM |= {TINY_DOCLING: ("tiny_docling",)}
 """The module that writes each, and its arguments."""
 _SHORT_NAMES = {SMOLVLM: "smolvlm", SMOLVLM2: "smolvlm2", SMOLLM2: "smollm2", WHISPER: "whisper", RERANKER: "reranker"}
+_SHORT_NAMES |= {DOCLING: "granite-docling"}
 _TASKS = {
+    DOCLING: ("image-text-to-text", "DocumentPipeline"),
     SMOLLM2: ("text-generation-with-past", "LLMPipeline"),
     WHISPER: ("automatic-speech-recognition-with-past", "WhisperPipeline"),
     RERANKER: ("text-classification", "TextRerankPipeline"),
@@ -40,7 +44,7 @@ Starter = Callable[[], Worker]
 def checkpoint(settings: Settings, model: str) -> Path:
     """Contenders get a local folder, so that no timing includes a request to the hub."""
     if model not in _RANDOM:
-        return Path(snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.safetensors"]))
+        return Path(snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.jinja", "*.safetensors"]))
     module, *arguments = _RANDOM[model]
     command = [sys.executable, "-m", f"benchmarks.{module}", *arguments]
     imports = peers.with_transformers_4() if model == TTS else None
@@ -146,6 +150,10 @@ def faster_whisper(settings: Settings, model: str) -> Starter:
     convert += ["--copy_files", "tokenizer.json", "--output_dir"]
     folder = kept(_folder(settings, model, "int8-ctranslate2"), lambda out: measure([*convert, out], imports))
     return partial(Worker, sys.executable, "faster_whisper", imports, folder=folder, threads=CORES)
+
+
+def docling_vlm(settings: Settings) -> Starter:
+    return partial(Worker, sys.executable, "docling_vlm", peers.apart(settings.work, "docling"))
 
 
 def qwen_tts(settings: Settings, model: str) -> Starter:

@@ -14,6 +14,7 @@ PARTS = {
     "accuracy": tables.accuracy,
     "limits": tables.limits,
     "pruning": partial(tables.own_table, case="pruning"),
+    "documents": partial(tables.own_table, case="document-facts"),
     "invoices": partial(tables.own_table, case="invoices"),
     "figures": tables.figures,
     "setup": tables.setup,

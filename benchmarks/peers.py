@@ -22,7 +22,20 @@ _PINS = {
     "torchvision": "0.29.1",
 }
 _LLAMA_CPP_NEEDS = ["diskcache==5.6.3", "sentencepiece==0.2.1"]
-APART = {"faster-whisper": ["faster-whisper==1.2.1", "ctranslate2==4.9.4"]}
+APART = {
+    "faster-whisper": ["faster-whisper==1.2.1", "ctranslate2==4.9.4"],
+    "docling": [
+        *("docling-slim==2.143.0", "docling-parse==7.27.1", "docling-ibm-models==4.0.5", "filetype==1.2.0"),
+        *(
+            "rtree==1.4.1",
+            "marko==2.2.6",
+            "pylatexenc==2.11",
+            "polyfactory==3.5.0",
+            "faker==40.83.0",
+            "langcodes==3.5.2",
+        ),
+    ],
+}
 """Peers whose own requirements would change the harness's environment."""
 _PIP = [sys.executable, "-m", "pip"]
 

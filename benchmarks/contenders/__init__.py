@@ -7,6 +7,7 @@ so that it runs in an environment that holds only the contender. Decoding is gre
 - `complete(prompts, tokens)`: exactly that many tokens after each prompt, taken as it is. Several run at once.
 - `transcribe(path)`: a WAV file of English at 16 kHz, with timestamps.
 - `transcribe_as_usual(path)`: any recording, with the contender's own defaults.
+- `parse(path)`: a PDF to Markdown.
 - `speak(text, voice, frames)`: that many frames, sampled, in the voice of a WAV file.
 - `rerank(query, texts)` and `rank(state, options)`: the best of them.
 
@@ -42,7 +43,8 @@ def serve(load: Callable[..., object]) -> None:
             method, arguments = json.loads(line)
             start = time.perf_counter()
             figures = getattr(contender, method)(**arguments)
-            print(json.dumps(_with_rates(figures, time.perf_counter() - start)), file=replies, flush=True)
+            elapsed = time.perf_counter() - start
+            print(json.dumps(_with_rates(figures, elapsed) | {"whole_seconds": elapsed}), file=replies, flush=True)
 
 
 def speech_figures(chunks: Iterable[Sized]) -> Figures:

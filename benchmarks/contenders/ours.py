@@ -37,6 +37,9 @@ class Ours:
     def transcribe_as_usual(self, path: str) -> Figures:
         return {"answer": str(self._pipe.generate(path))}
 
+    def parse(self, path: str) -> Figures:
+        return {"pages": [page.as_json() | {"markdown": page.markdown} for page in self._pipe.stream(path)]}
+
     def speak(self, text: str, voice: str, frames: int) -> Figures:
         def chunks() -> Iterator[Any]:
             yield from self._pipe.stream(text, voice=voice, language="en", max_new_tokens=frames + 1)

@@ -1,7 +1,7 @@
 """DocTags, the markup that Docling's models write: `<text><loc_l><loc_t><loc_r><loc_b>Words</text>`."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ovgenai.media.text_layer import Box
