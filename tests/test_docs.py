@@ -26,6 +26,7 @@ STAND_INS = {
     "HuggingFaceTB/SmolVLM-256M-Instruct": "idefics3",
     "HuggingFaceTB/SmolVLM2-256M-Video-Instruct": "smolvlm",
     "HuggingFaceTB/SmolLM2-135M-Instruct": "llama",
+    "ibm-granite/granite-docling-258M": "docling",
     "openai/whisper-base": "whisper",
     "cross-encoder/ms-marco-MiniLM-L6-v2": "bert",
     "Helsinki-NLP/opus-mt-en-de": "marian",
@@ -37,7 +38,9 @@ STAND_INS = {
     "BASE": "llama",
     "my-fine-tune": "llama",
 }
-ONLY_PARSED = re.compile(r"[GN]PU|ovgenai (serve|bundle)|OpenAI\(|--ray|--calibrate|smolvlm-ov|pythia|ROMANCE")
+ONLY_PARSED = re.compile(
+    r"[GN]PU|ovgenai (serve|bundle)|OpenAI\(|DocumentConverter|--ray|--calibrate|smolvlm-ov|pythia|ROMANCE"
+)
 """They need a device that no test has, or take long and have tests of their own."""
 SKIP_TOKENIZER_GRAPHS = """
 import functools, ovgenai.export.exporter as exporter
@@ -49,7 +52,7 @@ def stand_in(text, folder, checkpoint):
     for name in (name for name in STAND_INS if name in text):
         shutil.copytree(checkpoint(STAND_INS[name]), folder / name)
         settings = folder / name / "generation_config.json"
-        if STAND_INS[name] in ("idefics3", "smolvlm", "llama"):  # random weights never end an answer
+        if STAND_INS[name] in ("idefics3", "smolvlm", "llama", "docling"):  # random weights never end an answer
             settings.write_text(json.dumps(json.loads(settings.read_bytes()) | {"max_new_tokens": 64}), "utf-8")
 
 

@@ -55,7 +55,7 @@ class DocumentPipeline:
         self._options = {
             "do_sample": False,
             "stop_token_ids": ends,
-            "max_new_tokens": model.capacity if most is None else most,
+            "max_new_tokens": model.defaults.max_new_tokens if most is None else most,
         }
         self._vlm._configure(None, dict(self._options))
 
