@@ -1,9 +1,12 @@
 """The finished pages of one document, kept on disk so that a killed job can resume."""
 
 import json
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from ovgenai.errors import InputError
 
@@ -21,6 +24,20 @@ class Journal:
                     if (row := json.loads(line))["key"] == key:
                         self._offsets[row["result"]["page"]] = offset
                 offset += len(line)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        lock = self.path.with_suffix(".lock")
+        try:
+            held = FileLock(lock, blocking=False).acquire()
+        except Timeout:
+            raise InputError(f"Another job is writing {self.path}. Wait for it, or choose another output.") from None
+        except OSError as error:
+            raise InputError(f"Cannot write {lock}: {error.strerror}. Choose another output.") from error
+        with held:
+            yield
+        with suppress(OSError):
+            lock.unlink()
 
     def __contains__(self, page: int) -> bool:
         return page in self._offsets

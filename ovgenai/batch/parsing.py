@@ -2,8 +2,9 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,9 @@ from ovgenai.pipelines.documents import DocumentPipeline, page_reader
 from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.loading import package_for
 
+_OF_SPEED = ("threads", "pages_at_once")
+"""A job may resume with other values of these options."""
+
 
 @dataclass
 class Document:
@@ -31,6 +35,21 @@ class Document:
     pages: list[Page] = field(default_factory=list)
     journal: Journal | None = None
     has_failed: bool = False
+
+    def open(self, pages: Pages | None, dpi: int, settings: str) -> None:
+        self.pages = list({page.number: page for page in open_pages(self.file, "", pages, dpi)}.values())
+        if (target := self.target) and (target.is_file() or not target.exists()):
+            make_folder(target.parent)
+            key = blake3(f"{file_digest(self.file)} {settings}".encode()).hexdigest()[:32]
+            self.journal = Journal(target.with_name(f".{target.stem}.pages.jsonl"), key)
+
+    @contextmanager
+    def failing_alone(self) -> Iterator[None]:
+        try:
+            yield
+        except Error as error:
+            self.has_failed = True
+            tqdm.write(f"ovgenai: {error}", sys.stderr)
 
     def is_done(self, page: Page) -> bool:
         return self.journal is not None and page.number in self.journal
@@ -44,35 +63,37 @@ class ParseJob:
     on_page: Callable[[ParsedPage], object]
     keeps_journals: bool
     """Whether they outlive a finished document, so that it is skipped when the job is run again."""
+    pipeline: DocumentPipeline | None = field(default=None, init=False)
 
     def run(self, model: Model, options: dict[str, Any], pages: Pages | None) -> int:
         """Returns how many documents failed. Each has had its line on standard error."""
-        if self._each(lambda document: open_pages(document.file, "", pages)):  # a slip must not cost a download
+        for document in self.documents:  # first, so that a slip does not cost a download
+            with document.failing_alone():
+                open_pages(document.file, "", pages)
+        if self._sound():
             package = package_for(model, options)
-            dpi, settings = page_reader(package).dpi, ascii((package.whole_fingerprint(), sorted(options.items())))
-            self._parse(self._each(lambda document: _open(document, pages, dpi, settings)), package, options)
-        return sum(document.has_failed for document in self.documents)
+            dpi, self.pipeline = page_reader(package).dpi, DocumentPipeline(package, **options)
+            settings = ascii(
+                (package.whole_fingerprint(), sorted(it for it in options.items() if it[0] not in _OF_SPEED))
+            )
+            for document in self._sound():
+                with document.failing_alone():
+                    document.open(pages, dpi, settings)
+            self._parse(self.pipeline, self._sound())
+        return len(self.documents) - len(self._sound())
 
-    def _each(self, work: Callable[[Document], object], documents: list[Document] | None = None) -> list[Document]:
-        """Those that have not failed."""
-        for document in documents or self.documents:
-            try:
-                if not document.has_failed:
-                    work(document)
-            except Error as error:
-                document.has_failed = True
-                tqdm.write(f"ovgenai: {error}", sys.stderr)
+    def _sound(self) -> list[Document]:
         return [document for document in self.documents if not document.has_failed]
 
-    def _parse(self, documents: list[Document], model: Any, options: dict[str, Any]) -> None:
-        left = [(document, page) for document in documents for page in document.pages if not document.is_done(page)]
-        total = sum(len(document.pages) for document in documents)
-        outcomes = internal.parse_pages(DocumentPipeline(model, **options), (page for _, page in left))
-        with closing(outcomes), tqdm(total=total, initial=total - len(left), unit="page", smoothing=0) as bar:
-            for document in documents:
-                waiting = (next(outcomes) for page in document.pages if not document.is_done(page))
-                self._each(lambda each: self._save(each, self._sheets(each, waiting, bar)), [document])  # noqa: B023
-                bar.update(sum(1 for _ in waiting))
+    def _parse(self, pipeline: DocumentPipeline, documents: list[Document]) -> None:
+        left = [[page for page in document.pages if not document.is_done(page)] for document in documents]
+        total, outcomes = sum(len(each.pages) for each in documents), internal.parse_pages(pipeline, chain(*left))
+        with closing(outcomes), tqdm(total=total, initial=total - sum(map(len, left)), unit="page", smoothing=0) as bar:
+            for document, pages in zip(documents, left, strict=True):
+                own = islice(outcomes, len(pages))
+                with document.failing_alone():
+                    self._save(document, self._sheets(document, own, bar))
+                bar.update(sum(1 for _ in own))
 
     def _sheets(self, document: Document, outcomes: Iterator[ParsedPage | Error], bar: tqdm) -> Iterator[writing.Sheet]:
         for source in document.pages:
@@ -98,14 +119,7 @@ class ParseJob:
                 with tqdm.external_write_mode():
                     self.write(piece)
             return
-        writing.save(sheets, document.target, self.form, str(document.file))
-        if document.journal and not self.keeps_journals:
-            document.journal.path.unlink(missing_ok=True)
-
-
-def _open(document: Document, pages: Pages | None, dpi: int, settings: str) -> None:
-    document.pages = list({page.number: page for page in open_pages(document.file, "", pages, dpi)}.values())
-    if (target := document.target) and (target.is_file() or not target.exists()):
-        make_folder(target.parent)
-        key = blake3(f"{file_digest(document.file)} {settings}".encode()).hexdigest()[:32]
-        document.journal = Journal(target.with_name(f".{target.stem}.pages.jsonl"), key)
+        with document.journal.locked() if document.journal else nullcontext():
+            writing.save(sheets, document.target, self.form, str(document.file), in_view=True)
+            if document.journal and not self.keeps_journals:
+                document.journal.path.unlink(missing_ok=True)

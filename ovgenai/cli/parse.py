@@ -30,22 +30,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> None:
-    files, given = arguments.files, arguments.output
-    is_several = len(files) > 1 or files[0].is_dir()
-    output = Path(given or _FOLDER).expanduser() if given or is_several else None
-    to_folder = is_several or bool(
-        output and (output.is_dir() or given.endswith(("/", os.sep)) or not (output.suffix or output.exists()))
-    )
-    form, found = arguments.to or (form_of(output) if output and not to_folder else "md"), find_documents(files, output)
-    if output and to_folder:
-        if output.is_file() or (output.suffix[1:] in FORMS and not output.exists()):
-            raise InputError(f"Several documents go to a folder, but {output} names a file. Give --output a folder.")
-        targets = [output / name for name in result_names(list(found.values()), form)]
-        documents = [Document(file, target) for file, target in zip(found, targets, strict=True)]
+    files, output = arguments.files, arguments.output and Path(arguments.output).expanduser()
+    if to_folder := len(files) > 1 or files[0].is_dir() or _names_folder(arguments.output):
+        form = arguments.to or "md"
+        documents = _in_folder(files, output := output or Path(_FOLDER), form)
     else:
+        form, documents = arguments.to or form_of(output or Path()), [Document(files[0], output or None)]
         if output:
             flags.check_output(output, files[0])
-        documents = [Document(files[0], output)]
 
     def write(text: str) -> None:
         print(end="" if arguments.json else text, flush=True)
@@ -55,7 +47,28 @@ def main(arguments: Namespace) -> None:
             print(json.dumps(page.as_json(), ensure_ascii=False), flush=True)
 
     options = flags.load_options(arguments) | flags.given(arguments, ("device", "max_new_tokens", "pages_at_once"))
-    if failed := ParseJob(documents, form, write, report, to_folder).run(arguments.model, options, arguments.pages):
-        if len(documents) > 1:
-            raise InputError(f"{failed} of {len(documents)} files could not be parsed. The others are in {output}.")
+    failed = (job := ParseJob(documents, form, write, report, to_folder)).run(arguments.model, options, arguments.pages)
+    if job.pipeline:
+        flags.print_profile(arguments, job.pipeline)
+    if failed and len(documents) > 1:
+        others = f" The others are in {output}." * (failed < len(documents))
+        raise InputError(f"{failed} of {len(documents)} files could not be parsed.{others}")
+    if failed:  # its own line has said why
         raise SystemExit(2)
+
+
+def _names_folder(output: str | None) -> bool:
+    """A name that is new and has no ending is taken for one."""
+    if not output:
+        return False
+    path = Path(output).expanduser()
+    return path.is_dir() or output.endswith(("/", os.sep)) or not (path.suffix or path.exists())
+
+
+def _in_folder(files: list[Path], folder: Path, form: str) -> list[Document]:
+    if folder.is_file() or (folder.suffix[1:] in FORMS and not folder.exists()):
+        raise InputError(f"Several documents go to a folder, but {folder} names a file. Give --output a folder.")
+    found = find_documents(files, folder)
+    return [
+        Document(file, folder / name) for file, name in zip(found, result_names([*found.values()], form), strict=True)
+    ]

@@ -7,13 +7,15 @@ from docling_core.types.doc import DoclingDocument, Size
 from docling_core.types.doc.document import DocTagsDocument
 from PIL import Image
 
-from ovgenai.documents.doctags import with_valid_boxes
+from ovgenai.documents.doctags import repaired
 from ovgenai.media.pages import Page
 
 
 def page_document(markup: str, page: Page, name: str) -> DoclingDocument:
     """Boxes are in the page's own units: points for a PDF, else pixels. Of its pixels only the figures stay."""
-    tags = DocTagsDocument.from_doctags_and_image_pairs([with_valid_boxes(markup)], [Image.fromarray(page.load())])
+    tags = DocTagsDocument.from_doctags_and_image_pairs(
+        [repaired(markup, min(page.size))], [Image.fromarray(page.load())]
+    )
     document = DoclingDocument.load_from_doctags(tags, name)
     width, height = page.points or page.size[::-1]
     document.pages[1].image, document.pages[1].size = None, Size(width=width, height=height)

@@ -17,10 +17,13 @@ ELEMENTS = (
 NOT_TRANSCRIBED = (PICTURE, CHART, FORMULA)
 """A picture's labels are not written out, and a formula is written in other characters."""
 IN_SERIES = ("list_item", "footnote", "page_header", "page_footer")
-CELLS = ("fcel", "ched", "rhed", "ecel", "lcel", "ucel", "xcel")
+_FILLED = ("fcel", "ched", "rhed", "srow")
+CELLS = (*_FILLED, "ecel", "lcel", "ucel", "xcel")
 _CONTAINERS = ("doctag", "ordered_list", "unordered_list", "key_value_region", "form", "inline")
 _PAIRED = re.compile(f"<(/?)({'|'.join(ELEMENTS + _CONTAINERS)})>")
 _BOX = re.compile(r"<loc_(\d{1,3})>" * 4)
+_CELL = re.compile(f"<({'|'.join(CELLS)})>")
+_CELL_RUN = re.compile(f"(?:{_CELL.pattern}|<nl>)(?:(?!{_PAIRED.pattern}).)*", re.DOTALL)
 _ANY_TAG = re.compile(r"</?[a-zA-Z_][^<>\s]*>")
 
 
@@ -56,20 +59,32 @@ def closed(markup: str) -> str:
     return markup + "".join(f"</{each.label}>" for each in reversed(elements(markup)) if not each.is_closed)
 
 
-def with_valid_boxes(markup: str) -> str:
-    """Each box lies on the page and has an area, so that it can be cropped."""
+def repaired(markup: str, pixels: int) -> str:
+    """As docling-core needs it: tables are rectangular, and no box is empty on a page of so many `pixels` a side."""
+    least = min(GRID // pixels + 1, GRID)
 
     def valid(numbers: re.Match[str]) -> str:
-        left, top, right, bottom = (min(int(number), GRID) for number in numbers.groups())
-        left, top, right, bottom = (
-            min(left, right, GRID - 1),
-            min(top, bottom, GRID - 1),
-            max(left, right),
-            max(top, bottom),
-        )
-        return _locations((left, top, max(right, left + 1), max(bottom, top + 1)))
+        sides = [min(int(number), GRID) for number in numbers.groups()]
+        left, top = (min(*sides[axis::2], GRID - least) for axis in (0, 1))
+        return _locations((left, top, max(*sides[::2], left + least), max(*sides[1::2], top + least)))
 
-    return _BOX.sub(valid, markup)
+    return _CELL_RUN.sub(_rectangular, _BOX.sub(valid, markup))
+
+
+def _rectangular(run: re.Match[str]) -> str:
+    """A cell has a text if, and only if, its tag says so."""
+
+    def cell(tag: str, text: str) -> str:
+        if text.strip():
+            return f"<{tag if tag in _FILLED else 'fcel'}>{text}"
+        return "<ecel>" if tag in _FILLED else f"<{tag}>"
+
+    parts = [
+        _CELL.split(f"<fcel>{line}" if line.strip() and not _CELL.match(line) else line)
+        for line in run[0].split("<nl>")
+    ]
+    rows = [[cell(*pair) for pair in zip(row[1::2], row[2::2], strict=True)] for row in parts if row[1:]]
+    return "".join(f"{''.join(row)}{'<ecel>' * (max(map(len, rows)) - len(row))}<nl>" for row in rows)
 
 
 def plain_text(markup: str) -> str:

@@ -43,7 +43,7 @@ class _Page:
         tags = {label: [tokenizer.token_id(f"<{end}{label}>") for end in ("", "/")] for label in doctags.ELEMENTS}
         self.labels = {opening: label for label, (opening, _) in tags.items()}
         self.closing = {opening: closing for opening, closing in tags.values() if closing is not None}
-        self.cell_tags = {tokenizer.token_id(f"<{name}>") for name in doctags.CELLS}
+        self.cell_tags = {tokenizer.token_id(f"<{name}>") for name in doctags.CELLS} - {None}
         self.newline, self.text_tag, self.cell_tag, self.row_end = self._encode("\n<text><fcel><nl>")[:4]
         *self.box_tokens, self.box_end = self._encode("<loc_1>" * 4)
         self.sides = [place for place, token in enumerate(self.box_tokens) if tokenizer.decode([token]) == "1"]

@@ -82,7 +82,9 @@ class ParsedPage:
         """The page with the box of each element, numbered in reading order."""
         pen = ImageDraw.Draw(image := Image.fromarray(self._source.load()))
         boxed = (
-            (each.label, each.box) for each in doctags.elements(doctags.with_valid_boxes(self.doctags)) if each.box
+            (each.label, each.box)
+            for each in doctags.elements(doctags.repaired(self.doctags, min(image.size)))
+            if each.box
         )
         for number, (label, box) in enumerate(boxed, 1):
             corners, colour = (

@@ -53,9 +53,9 @@ def as_text(sheets: Iterable[Sheet], form: str, file: str) -> str:
     return "".join(pieces(sheets, form, file))
 
 
-def save(sheets: Iterable[Sheet], target: Path, form: str, file: str) -> None:
+def save(sheets: Iterable[Sheet], target: Path, form: str, file: str, *, in_view: bool = False) -> None:
     """The file appears once it is whole."""
-    with replacing(target) as output:
+    with replacing(target, in_view=in_view) as output:
         for piece in pieces(sheets, form, file, target):
             output.write(piece.encode())
             output.flush()

@@ -65,6 +65,7 @@ def test_a_job_resumes_and_redoes_what_has_changed(parse, monkeypatch):
     def counting(self, start):
         seen.append(self._page.name)
         if seen == ["a.pdf, page 1", "a.pdf, page 2", "a.pdf, page 3"]:
+            assert Path("parsed/a.md.partial").read_text("utf-8").count("## Garden") == 2
             raise KeyboardInterrupt
         return finish(self, start)
 

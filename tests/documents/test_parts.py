@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from ovgenai.documents import doctags, layout
 from ovgenai.documents.loops import loop_start
+from ovgenai.documents.writing import Sheet, as_text
 from ovgenai.media.pages import open_pages
 from ovgenai.media.text_layer import joined
 from tests.support import pdfs
@@ -41,6 +42,17 @@ def test_markup_that_is_cut_anywhere_can_be_closed(length):
     assert all(element.is_closed for element in doctags.elements(markup))
     assert doctags.closed(markup) == markup
     assert "<" not in doctags.plain_text(markup)
+
+
+CELL_SOUP = st.lists(st.sampled_from([*(f"<{tag}>" for tag in doctags.CELLS), "<nl>", "a", " "]), max_size=14)
+
+
+@given(CELL_SOUP, st.lists(st.integers(0, 999), min_size=4, max_size=4))
+def test_any_table_and_any_box_can_be_written(soup, box):
+    [page] = open_pages(np.zeros((20, 700, 3), np.uint8), "a")
+    markup = pdfs.tagged("otsl", box, "<fcel>b" + "".join(soup)) + pdfs.tagged("picture", box, "")
+    assert as_text([Sheet(markup, page)], "md", "a").count("<!-- image -->") == 1
+    assert doctags.repaired(markup, 20).count("a") == markup.count("a")
 
 
 @given(st.integers(0, 200), st.integers(1, 300), st.integers(0, 300))
