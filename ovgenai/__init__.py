@@ -15,7 +15,7 @@ from ovgenai.pipelines.translation import TranslationPipeline
 from ovgenai.pipelines.tts import Text2SpeechPipeline
 from ovgenai.pipelines.vlm import VLMPipeline
 from ovgenai.pipelines.whisper import WhisperPipeline
-from ovgenai.runtime.device.scheduler_config import SchedulerConfig
+from ovgenai.runtime.engine.scheduler_config import SchedulerConfig
 from ovgenai.runtime.request.adapters import Adapter, AdapterConfig
 from ovgenai.runtime.request.config import GenerationConfig, StopCriteria
 from ovgenai.runtime.request.metrics import PerfMetrics

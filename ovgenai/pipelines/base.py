@@ -9,12 +9,12 @@ from ovgenai.package.manifest import GENERATION, InMemory, Package
 from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.loading import keywords, open_model
 from ovgenai.runtime.decoding.schema.reading import Schema
-from ovgenai.runtime.device.scheduler_config import SchedulerConfig
+from ovgenai.runtime.engine.scheduler_config import SchedulerConfig
 from ovgenai.runtime.multimodal.attachments import Attachment
 from ovgenai.runtime.request.config import GenerationConfig, pop_cancel, resolve_config
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.tasks.generation.messages import Conversation, Message, place_media
-from ovgenai.runtime.tasks.generation.model import LoadedModel
+from ovgenai.runtime.tasks.generation.model import GenerationModel
 from ovgenai.runtime.tasks.generation.openai_messages import read_history
 from ovgenai.runtime.tasks.generation.prompt_planning import PlannedPrompt, plan_prompt
 from ovgenai.runtime.tasks.generation.request import Request
@@ -44,7 +44,7 @@ class Pipeline:
             raise InputError("draft_model is not implemented in ovgenai. Leave it out: prompt lookup is on by default.")
         defaults = options.pop("generation_config", None)
         package, load = open_model(model, self._task, options, graphs)
-        self._model = LoadedModel(package, load, tokenizer._chat if tokenizer else None)
+        self._model = GenerationModel(package, load, tokenizer._chat if tokenizer else None)
         self.set_generation_config(defaults)
         self._chat: list[Message] | None = None
 

@@ -11,7 +11,7 @@ from ovgenai.runtime.multimodal.attachments import Attachment
 from ovgenai.runtime.request.config import GenerationConfig
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.tasks.generation.messages import Conversation, Message, Part
-from ovgenai.runtime.tasks.generation.model import LoadedModel
+from ovgenai.runtime.tasks.generation.model import GenerationModel
 from ovgenai.runtime.tasks.generation.prompt_encoding import PromptEncoder
 from ovgenai.runtime.tasks.generation.prompt_planning import plan_prompt
 
@@ -26,7 +26,7 @@ _QUESTIONS = (
 
 def calibration_prompts(package: Package, data: CalibrationData) -> list[Sample]:
     """Each picture is asked about with a passage. The passages that are left over stand alone."""
-    model = LoadedModel(package, LoadOptions(precision="f32", preprocess="host"))
+    model = GenerationModel(package, LoadOptions(precision="f32", preprocess="host"))
     tokenizer, embed, room = model.tokenizer.text, model.engine.embed, package.decoder.context_length // 3
     config, metrics = GenerationConfig(max_visual_tokens=min(VISUAL_TOKENS, room)), PerfMetrics()
 

@@ -31,7 +31,7 @@ from ovgenai.runtime.tasks.base import TaskModel
 from ovgenai.runtime.text.chat_tokenizer import ChatTokenizer
 
 
-class LoadedModel(TaskModel):
+class GenerationModel(TaskModel):
     def __init__(self, package: Package, options: LoadOptions, tokenizer: ChatTokenizer | None = None) -> None:
         self._given_tokenizer = tokenizer
         super().__init__(package, options)

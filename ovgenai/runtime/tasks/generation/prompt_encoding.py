@@ -16,14 +16,14 @@ from ovgenai.runtime.multimodal.pruning import kept_count, relevance, select_div
 from ovgenai.runtime.multimodal.vision import EncodedImage
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.regions import KeptRegions, token_boxes
-from ovgenai.runtime.tasks.generation.model import LoadedModel
+from ovgenai.runtime.tasks.generation.model import GenerationModel
 from ovgenai.runtime.tasks.generation.prompt_planning import PlannedPrompt
 from ovgenai.runtime.text.text_tokenizer import SLOT_ID
 
 
 @dataclass
 class PromptEncoder:
-    model: LoadedModel
+    model: GenerationModel
     adapters: Mapping[str, np.ndarray]
     metrics: PerfMetrics
     check_cancelled: Callable[[], None] = lambda: None

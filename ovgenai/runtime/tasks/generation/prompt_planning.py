@@ -17,7 +17,7 @@ from ovgenai.runtime.multimodal.vision import EncodedImage
 from ovgenai.runtime.request.config import GenerationConfig
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.tasks.generation.messages import Conversation, Message
-from ovgenai.runtime.tasks.generation.model import LoadedModel
+from ovgenai.runtime.tasks.generation.model import GenerationModel
 from ovgenai.runtime.text.text_tokenizer import SLOT, SLOT_ID, unmarked
 
 _Media: TypeAlias = list[tuple[PlannedVisual | PlannedAudio, str]]
@@ -39,7 +39,7 @@ class PlannedPrompt:
 
 
 def plan_prompt(
-    model: LoadedModel, conversation: Conversation, config: GenerationConfig, metrics: PerfMetrics
+    model: GenerationModel, conversation: Conversation, config: GenerationConfig, metrics: PerfMetrics
 ) -> PlannedPrompt:
     """Pictures on an automatic budget give way to the text around them."""
     if attachments := [attachment for message in conversation.messages for attachment in message.attachments]:
@@ -61,7 +61,7 @@ def plan_prompt(
 
 
 def _render(
-    model: LoadedModel, conversation: Conversation, media: _Media, config: GenerationConfig, metrics: PerfMetrics
+    model: GenerationModel, conversation: Conversation, media: _Media, config: GenerationConfig, metrics: PerfMetrics
 ) -> PlannedPrompt:
     with metrics.timing("chat_template"):
         texts, add_special_tokens = _texts_between_media(model, conversation)
@@ -91,7 +91,7 @@ def _render(
     return PlannedPrompt(ids, media, tokenizer.decode(ids.tolist()) if config.echo else "", mode)
 
 
-def _check_encoded(model: LoadedModel, media: list[PlannedVisual], config: GenerationConfig) -> None:
+def _check_encoded(model: GenerationModel, media: list[PlannedVisual], config: GenerationConfig) -> None:
     encoder = model.encoder_id(config.adapters)
     if any(isinstance(item.visual, EncodedImage) and item.visual.fingerprint != encoder for item in media):
         raise InputError("An encoded image comes from another model or other adapters. Give the picture itself.")
@@ -108,7 +108,7 @@ def _in_order(messages: list[Message], visuals: list[PlannedVisual], sounds: lis
     ]
 
 
-def _planned_audio(model: LoadedModel, sounds: list[AudioInput]) -> list[PlannedAudio]:
+def _planned_audio(model: GenerationModel, sounds: list[AudioInput]) -> list[PlannedAudio]:
     """Stops once they pass the context, since each is decoded to be counted."""
     planned, tokens = [], 0
     for sound in sounds:
@@ -125,7 +125,7 @@ def _with_slots(layout: Layout) -> str:
     return "".join(SLOT if is_media else "".join(map(str, run)) for is_media, run in runs)
 
 
-def _texts_between_media(model: LoadedModel, conversation: Conversation) -> tuple[list[str], bool]:
+def _texts_between_media(model: GenerationModel, conversation: Conversation) -> tuple[list[str], bool]:
     """Also says whether the tokenizer is to add its own start and end tokens."""
     tokenizer, modalities = model.tokenizer, model.modalities
     if conversation.is_raw:

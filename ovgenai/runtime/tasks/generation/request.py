@@ -30,7 +30,7 @@ from ovgenai.runtime.request.config import UNLIMITED, GenerationConfig
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.regions import KeptRegions
 from ovgenai.runtime.request.results import DecodedResults, GenerationFinishReason, Usage
-from ovgenai.runtime.tasks.generation.model import LoadedModel
+from ovgenai.runtime.tasks.generation.model import GenerationModel
 from ovgenai.runtime.tasks.generation.prompt_encoding import PromptEncoder
 from ovgenai.runtime.tasks.generation.prompt_planning import PlannedPrompt
 
@@ -50,7 +50,7 @@ class _Cancelled(Exception):
 class Request:
     """All the state of one request."""
 
-    model: LoadedModel
+    model: GenerationModel
     planned: PlannedPrompt
     config: GenerationConfig
     metrics: PerfMetrics

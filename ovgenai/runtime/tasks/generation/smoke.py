@@ -10,12 +10,12 @@ from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.engine.prompt import MediaChunk, Prompt, TextChunk
 from ovgenai.runtime.multimodal.audio import AudioInput, plan_audio
 from ovgenai.runtime.request.metrics import PerfMetrics
-from ovgenai.runtime.tasks.generation.model import LoadedModel
+from ovgenai.runtime.tasks.generation.model import GenerationModel
 
 
 def smoke_run(package: Package) -> None:
     """Raises if a graph does not compile or run, or gives values that are not finite."""
-    model = LoadedModel(package, LoadOptions(precision="f32", preprocess="fused"))
+    model = GenerationModel(package, LoadOptions(precision="f32", preprocess="fused"))
     chunks: list[TextChunk | MediaChunk] = [TextChunk(np.arange(3))]
     mode = model.modalities.pictures.mode(sees=True, hears=True) if model.modalities else None
     adapters = model.adapters.select(None, mode)

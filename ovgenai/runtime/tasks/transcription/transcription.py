@@ -9,6 +9,7 @@ import numpy as np
 from ovgenai.media.audio import Recording, is_silent
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.results import GenerationFinishReason
+from ovgenai.runtime.tasks.transcription.clips import Clip, first_clip
 from ovgenai.runtime.tasks.transcription.config import WhisperGenerationConfig
 from ovgenai.runtime.tasks.transcription.model import WhisperModel
 from ovgenai.runtime.tasks.transcription.results import (
@@ -17,10 +18,9 @@ from ovgenai.runtime.tasks.transcription.results import (
     WhisperWordTiming,
 )
 from ovgenai.runtime.tasks.transcription.segments import Segment, split_segments
-from ovgenai.runtime.tasks.transcription.stretches import Stretch, first_stretch
 from ovgenai.runtime.tasks.transcription.voice_activity import Span, find_speech
 from ovgenai.runtime.tasks.transcription.window import WindowReader
-from ovgenai.runtime.tasks.transcription.words import group_words, token_starts
+from ovgenai.runtime.tasks.transcription.word_timestamps import group_words, token_starts
 
 _SHORTEST = 0.1
 """A window of fewer seconds is not decoded, nor is a silent one: the model would make words up."""
@@ -66,8 +66,8 @@ class Transcription:
         is_timed = config.return_timestamps or len(samples) > family.window  # the next window starts at a timestamp
         reader = WindowReader(self._model, config, self._metrics, is_timed, self._has_stopped)
         while len(samples) >= _SHORTEST * family.rate and not self._has_stopped():
-            stretch = self._stretch(samples[: family.window], is_last=len(samples) <= family.window)
-            found, done = self._window(reader, samples[: stretch.length], stretch, start / family.rate)
+            clip = self._clip(samples[: family.window], is_last=len(samples) <= family.window)
+            found, done = self._window(reader, samples[: clip.length], clip, start / family.rate)
             samples, start = _topped_up(samples[done:], blocks, family.window + 1), start + done
             self.position = start / family.rate
             for chunk in found:
@@ -76,18 +76,18 @@ class Transcription:
                     yield chunk
         self._conclude(chunks)
 
-    def _stretch(self, samples: np.ndarray, *, is_last: bool) -> Stretch:
+    def _clip(self, samples: np.ndarray, *, is_last: bool) -> Clip:
         if not self._config.vad_filter:
-            return Stretch(len(samples), [] if is_silent(samples) else [Span(0, len(samples))])
+            return Clip(len(samples), [] if is_silent(samples) else [Span(0, len(samples))])
         with self._metrics.timing("voice_activity"):
-            return first_stretch(find_speech(samples), len(samples), is_last=is_last)
+            return first_clip(find_speech(samples), len(samples), is_last=is_last)
 
     def _window(
-        self, reader: WindowReader, samples: np.ndarray, stretch: Stretch, offset: float
+        self, reader: WindowReader, samples: np.ndarray, clip: Clip, offset: float
     ) -> tuple[list[WhisperDecodedResultChunk], int]:
         """Its chunks, and how many of its samples they cover."""
         model, vocabulary, step = self._model, self._model.vocabulary, self._model.family.step
-        if not stretch.speech:
+        if not clip.speech:
             return [], len(samples)
         heard, length = model.encode(samples, self._metrics), -(-len(samples) // step)
         if not (reading := reader.read(heard, vocabulary.opening(self._hotwords, self._earlier), self.language)):
@@ -107,8 +107,8 @@ class Transcription:
             return round(offset + min(sample, len(samples)) / model.family.rate, 3)
 
         texts = [[token for token in segment.tokens if token < vocabulary.end] for segment in segments]
-        spans = [stretch.fitted(segment.start * step, segment.end * step) for segment in segments]
-        words = self._words(heard, texts, length, stretch, seconds)
+        spans = [clip.fitted(segment.start * step, segment.end * step) for segment in segments]
+        words = self._words(heard, texts, length, clip, seconds)
         chunks = [
             WhisperDecodedResultChunk(vocabulary.decode(text), seconds(span.start), seconds(span.end), own)
             for span, text, own in zip(spans, texts, words, strict=True)
@@ -116,7 +116,7 @@ class Transcription:
         return [chunk for chunk in chunks if chunk.text.strip()], min(done * step, len(samples))
 
     def _words(
-        self, heard: np.ndarray, texts: list[list[int]], length: int, stretch: Stretch, seconds: Callable[[int], float]
+        self, heard: np.ndarray, texts: list[list[int]], length: int, clip: Clip, seconds: Callable[[int], float]
     ) -> list[list[WhisperWordTiming]]:
         """Those of each of a window's `texts`."""
         family, vocabulary = self._model.family, self._model.vocabulary
@@ -132,7 +132,7 @@ class Transcription:
             found = []
             for word, first, spoken, stop in group_words(text, vocabulary, self.language):
                 start = max(times[first], times[spoken] - round(_LONGEST_WORD * family.rate))
-                start = stretch.onset(start, times[spoken])
+                start = clip.onset(start, times[spoken])
                 found.append(WhisperWordTiming(word, seconds(start), seconds(times[spoken]), text[first:stop]))
             words.append(found)
             times = times[len(text) :]

@@ -12,7 +12,7 @@ from transformers.models.whisper.generation_whisper import _dynamic_time_warping
 import ovgenai
 from ovgenai.runtime.tasks.transcription.results import WhisperDecodedResultChunk, subtitles
 from ovgenai.runtime.tasks.transcription.segments import split_segments
-from ovgenai.runtime.tasks.transcription.words import first_columns
+from ovgenai.runtime.tasks.transcription.word_timestamps import first_columns
 from tests.support.families.whisper import CHIRP, PLAIN, expected_tokens
 
 

@@ -15,7 +15,7 @@ _SLIP = RATE // 2
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Clip:
     length: int
     """Of the window's first samples."""
     speech: Sequence[Span]
@@ -33,14 +33,14 @@ class Stretch:
         return next((max(start, span.start) for span in self.speech if span.start < end and start < span.end), start)
 
 
-def first_stretch(speech: Sequence[Span], length: int, *, is_last: bool) -> Stretch:
+def first_clip(speech: Sequence[Span], length: int, *, is_last: bool) -> Clip:
     """Up to the first speech if that is far off, or else up to the first long pause."""
     if not speech:
-        return Stretch(length if is_last else length - min(_LEAD, length // 2), ())  # speech may be just beginning
+        return Clip(length if is_last else length - min(_LEAD, length // 2), ())  # speech may be just beginning
     if speech[0].start > 2 * _LEAD:
-        return Stretch(speech[0].start - _LEAD, ())
+        return Clip(speech[0].start - _LEAD, ())
     followers = [*(span.start for span in speech[1:]), length]
     for count, (span, following) in enumerate(zip(speech, followers, strict=True), 1):
         if following - span.end > _PAUSE:
-            return Stretch(span.end + _TAIL, speech[:count])
-    return Stretch(length, speech)
+            return Clip(span.end + _TAIL, speech[:count])
+    return Clip(length, speech)
