@@ -42,6 +42,9 @@ ONLY_PARSED = re.compile(
     r"[GN]PU|ovgenai (serve|bundle)|OpenAI\(|DocumentConverter|--ray|--calibrate|smolvlm-ov|pythia|ROMANCE"
 )
 """They need a device that no test has, or take long and have tests of their own."""
+SOURCE_FOLDERS = {"benchmarks", "deploy", "docs", "export", "graphs", "notebooks", "ovgenai", "samples", "tests"}
+NOT_IN_THE_TREE = {"model/", "wheels/", "install.py", "vit/", "vision-lora/", "speech-lora/", "parsed/", "report_figures/"}
+"""The docs name these as parts of a bundle, of a checkpoint or of a result."""
 SKIP_TOKENIZER_GRAPHS = """
 import functools, ovgenai.export.exporter as exporter
 exporter.converting_tokenizer = functools.partial(exporter.copying_tokenizer, ("tokenizer.json",))
@@ -111,6 +114,21 @@ def test_links_lead_somewhere():
                 headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
                 slugs = [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
                 assert anchor in slugs, f"{page.name}: {path}#{anchor}"
+
+
+def test_named_modules_and_folders_exist():
+    """A path may start at any folder. Of the code blocks, only the diagrams count."""
+    tops = [ROOT / name for name in SOURCE_FOLDERS]
+    paths = [*tops, *(path for top in tops for path in top.rglob("*"))]
+    known = [f"/{path.relative_to(ROOT).as_posix()}{'/' * path.is_dir()}" for path in paths]
+    missing = []
+    for page in [*PAGES, *ROOT.glob("*/README.md")]:
+        spans = re.findall(r"```(\w*)\n(.*?)```|`([^`]+)`", page.read_text("utf-8"), re.DOTALL)
+        text = " ".join(block if language == "text" else inline for language, block, inline in spans)
+        for name in set(re.findall(r"(?<![^\s(])\w[\w/-]*(?:\.py|/)(?![^\s,;:)])", text)) - NOT_IN_THE_TREE:
+            if not any(path.endswith(f"/{name.replace('/NAME.py', '/')}") for path in known):
+                missing.append(f"{page.name}: {name}")
+    assert not missing
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
