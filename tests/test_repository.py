@@ -1,4 +1,4 @@
-"""The recipes run."""
+"""The export recipes run."""
 
 import runpy
 

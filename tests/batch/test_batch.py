@@ -1,4 +1,4 @@
-"""Batch jobs: rows, going on after a kill, and Ray."""
+"""Batch jobs: JSONL rows, resuming after a kill, and Ray."""
 
 import json
 import subprocess
@@ -37,7 +37,7 @@ def batch(cli, package, vlm, monkeypatch):
     return lambda *arguments: cli("batch", package("idefics3"), *arguments, *FLAGS)
 
 
-def test_any_option_of_sampling_turns_it_on(batch, vlm, tmp_path):
+def test_any_sampling_option_implies_do_sample(batch, vlm, tmp_path):
     sampled = [{"top_p": 0.99}, {"top_k": 90}, {"min_p": 0.001}, {"temperature": 2}]
     greedy = [{}, {"top_k": 90, "temperature": 0}, {"top_p": 0.99, "do_sample": False}]
     source = write(tmp_path / "in.jsonl", [{"prompt": "Hi"} | each for each in sampled + greedy])
@@ -90,7 +90,7 @@ def test_a_folder_of_pictures(batch, tmp_path):
     ]
 
 
-def test_an_output_cut_anywhere_is_finished_and_another_jobs_is_left_alone(batch, tmp_path):
+def test_a_job_resumes_from_a_truncated_output_and_refuses_another_jobs(batch, tmp_path):
     source, out = (
         write(tmp_path / "in.jsonl", [{"prompt": "Same"}, {"prompt": "Same"}, {"prompt": "Other"}]),
         tmp_path / "out.jsonl",
@@ -138,7 +138,7 @@ def wait_for_rows(process, out):
         time.sleep(0.01)
 
 
-def test_a_run_after_a_kill_neither_loses_nor_repeats_a_row(job, tmp_path):
+def test_resuming_after_a_kill_neither_loses_nor_repeats_a_row(job, tmp_path):
     command, out = [*job[0], "-o", tmp_path / "out.jsonl"], tmp_path / "out.jsonl"
     with subprocess.Popen(command) as process:
         wait_for_rows(process, out)

@@ -1,4 +1,4 @@
-"""A bundle, installed as on a machine with no network. Making one needs pip's index."""
+"""Offline bundles, installed as on a machine with no network. Making one needs pip's index."""
 
 import json
 import os
@@ -20,7 +20,7 @@ print(json.dumps([name for name in ("torch", "transformers", "nncf", "huggingfac
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="runs the shell script")
-def test_it_installs_and_answers_from_a_read_only_folder(cli, package, vlm, tmp_path):
+def test_a_bundle_installs_offline_and_runs_from_a_read_only_folder(cli, package, vlm, tmp_path):
     code, out, error = cli("bundle", package("idefics3"), bundle := tmp_path / "my bundle")
     assert (code, out.strip(), " MB." in error) == (0, str(bundle), True)
 

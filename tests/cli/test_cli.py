@@ -1,3 +1,5 @@
+"""The commands export, run, inspect, doctor and bench."""
+
 import json
 import os
 import subprocess
@@ -65,7 +67,7 @@ def test_output_is_utf8_under_a_legacy_code_page(package):
     assert "写真.png" in done.stderr.decode("utf-8")
 
 
-def test_bench_does_the_work_on_every_repeat(cli, package):
+def test_bench_bypasses_the_caches_on_every_repeat(cli, package):
     report = json.loads(cli("bench", package("idefics3"), "--image", PHOTO, "--max-new-tokens", 5, "--json")[1])
     assert (report["visual_tokens"], report["completion_tokens"]) == (208, 5)
     assert min(report["stages_ms"][stage] for stage in ("preprocessing", "vision_encoding", "prefill", "decode")) > 0

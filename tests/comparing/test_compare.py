@@ -1,4 +1,4 @@
-"""Comparing two packages, or two settings."""
+"""`ovgenai compare`: KL divergence, top-1 agreement and accuracy of two packages or two settings."""
 
 import json
 
@@ -50,7 +50,7 @@ def test_a_package_agrees_with_itself_and_its_report_escapes_all_text(compare, p
     )
 
 
-def test_int4_and_pruning_do_not(compare, package):
+def test_int4_and_pruning_diverge_from_f32(compare, package):
     exact = package("idefics3")
     small, pruned = compare(exact, package("idefics3", "int4")), compare(exact, exact, "--b", "prune=75")
     for summary in (small, pruned):
@@ -60,7 +60,7 @@ def test_int4_and_pruning_do_not(compare, package):
     assert "--colour" in compare(exact, exact, "--b", "colour=red")
 
 
-def test_the_figures_are_transformers(package, checkpoint, llm, tmp_path):
+def test_kl_divergence_and_top1_agreement_match_transformers(package, checkpoint, llm, tmp_path):
     (data := tmp_path / "data.jsonl").write_text('{"prompt": "The cat", "apply_chat_template": false}', "utf-8")
     kinds = [{}, {"rms_norm_eps": 0.5}]
     packages = [package("llama", **kind) for kind in kinds]
@@ -87,7 +87,7 @@ def test_the_figures_are_transformers(package, checkpoint, llm, tmp_path):
         ("+", "+", "?"),
     ],
 )
-def test_what_counts_as_right(answer, right, wrong):
+def test_answer_matching(answer, right, wrong):
     assert [Question(1, "", {}, [answer]).is_right(reply) for reply in (right, wrong)] == [True, False]
 
 

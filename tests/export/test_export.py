@@ -1,4 +1,4 @@
-"""Checkpoints as they come, good and bad."""
+"""Export: weight formats, bad checkpoints, the export cache and the tokenizer check."""
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -35,7 +35,7 @@ def refusal(folder, **options):
 
 
 @pytest.mark.parametrize(("weights", "share", "error"), [("f16", 0.6, 0.01), ("int8", 0.4, 0.1), ("int4", 0.3, 0.1)])
-def test_narrow_weights_are_smaller_and_close(package, vlm, weights, share, error):
+def test_compressed_weights_are_smaller_and_close(package, vlm, weights, share, error):
     def size(folder):
         return (folder / "openvino_language_model.bin").stat().st_size
 
@@ -115,7 +115,7 @@ def test_the_cache_exports_once_and_again_after_retraining(checkpoint, copied, m
     assert fingerprint() != first
 
 
-def test_a_damaged_cache_entry_is_made_anew(checkpoint, copied):
+def test_a_damaged_cache_entry_is_exported_again(checkpoint, copied):
     folder = copied(checkpoint("idefics3"))
     first = exporting.open_package(folder, {}, progress=False)
     (first.folder / "ovgenai.json").write_bytes(b"{")

@@ -1,4 +1,4 @@
-"""The fused graph as it is saved, against the reference's image processor."""
+"""Fused preprocessing, in the saved graph, against the reference's image processor."""
 
 import numpy as np
 import openvino as ov
@@ -40,7 +40,7 @@ def test_saved_graph_gives_the_references_pixels_and_features(checkpoint, packag
 
 
 @pytest.mark.parametrize("name", ["idefics3", "qwen2_5_vl"])
-def test_a_graph_whose_buffers_grow_gives_what_it_gives_once_they_have(package, name):
+def test_the_first_inference_at_a_larger_size_equals_the_second(package, name):
     family, graph = LanguageModelSpec.read(package(name)).vision, package(name) / "openvino_vision_model.xml"
     request = ov.Core().compile_model(graph, "CPU", F32).create_infer_request()
     for size in (Size(30, 40), Size(64, 128), Size(200, 90), Size(400, 400)):

@@ -1,4 +1,4 @@
-"""A pattern that the CPU plugin no longer matches still gives right answers, only slowly. These tests notice."""
+"""The CPU plugin's kernel fusions. A pattern that it no longer matches still gives right answers, only slowly."""
 
 import pytest
 

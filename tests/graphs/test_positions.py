@@ -93,7 +93,7 @@ def test_far_positions_in_the_cpus_own_precision(name, axes):
 
 
 @pytest.mark.parametrize(("is_marked", "expected"), [(True, ov.Type.f32), (False, ov.Type.f16)])
-def test_openvino_honours_the_mark(is_marked, expected):
+def test_openvino_honours_the_keep_precision_mark(is_marked, expected):
     """Its compression to f16 asks what the plugins ask."""
     graph = tables(ONE_AXIS["plain"])
     if is_marked:
@@ -118,7 +118,7 @@ def test_activations_are_not_marked():
         ("minicpmv-2.6", ["decoder", "encoder"]),
     ],
 )
-def test_every_angle_is_marked_at_load(name, roles, package, tmp_path, monkeypatch):
+def test_every_rope_angle_is_kept_in_f32_at_load(name, roles, package, tmp_path, monkeypatch):
     """Also in stored packages, whose nodes are in an order that the GPU does not know."""
     graphs, compile_graph = {}, Compiler.compile
 

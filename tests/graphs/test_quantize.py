@@ -1,3 +1,5 @@
+"""Weight quantisation: the error of each format, and int4 group sizes."""
+
 import numpy as np
 import openvino as ov
 import openvino.opset15 as op
@@ -39,7 +41,7 @@ def test_error_is_within_the_formats_step(form, steps, shape):
     assert (np.abs(stored(values, form) - values).max(1) <= np.abs(values).max(1) / steps).all()
 
 
-def test_the_group_steps_down_until_it_divides():
+def test_the_group_size_steps_down_until_it_divides_the_width():
     assert [WeightFormat("int4").group_for(width) for width in (1536, 576, 96, 3420)] == [128, 64, 32, None]
 
 

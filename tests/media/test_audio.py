@@ -1,3 +1,5 @@
+"""Decoding and resampling audio files and arrays."""
+
 import numpy as np
 import openvino as ov
 import pytest

@@ -1,4 +1,4 @@
-"""What wakes the model of a watch."""
+"""Scene change detection, which decides when `watch` runs the model."""
 
 import numpy as np
 from hypothesis import given
@@ -23,7 +23,7 @@ def test_noise_and_light_are_no_change(light, plain, size):
 
 
 @given(LIGHT, st.booleans(), st.integers(0, 300), st.integers(150, 225), st.sampled_from(["red", "black", "#2864c8"]))
-def test_a_small_object_that_comes_or_goes_is_one_in_any_light(light, plain, left, top, colour):
+def test_a_small_object_that_comes_or_goes_is_a_change_in_any_light(light, plain, left, top, colour):
     rng = np.random.default_rng(0)
     before = Scene(filmed(room(plain=plain), rng))
     after = Scene(filmed(room(parcel=(left, top, 12), colour=colour, plain=plain), rng, **light))
@@ -31,7 +31,7 @@ def test_a_small_object_that_comes_or_goes_is_one_in_any_light(light, plain, lef
     assert after.differs(before, LEVELS)
 
 
-def test_so_are_a_covered_lens_another_colour_and_another_size():
+def test_a_covered_lens_another_colour_and_another_size_are_changes():
     flat = [np.full((240, 320, 3), colour, np.uint8) for colour in (0, 140, (200, 30, 30), (30, 200, 30))]
     for before, after in ((room(), flat[0]), (room(), flat[1]), (flat[2], flat[3]), (room(), room((321, 240)))):
         assert Scene(before).differs(Scene(after), LEVELS)

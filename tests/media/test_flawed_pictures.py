@@ -66,7 +66,7 @@ def test_a_video_with_padding_at_the_end(tmp_path, kind):
         ("a.mp4", "libx264", Fraction(200), 0, (64, 96)),
     ],
 )
-def test_a_video_with_oblong_pixels(tmp_path, name, codec, aspect, rotation, size):
+def test_a_video_with_non_square_pixels(tmp_path, name, codec, aspect, rotation, size):
     path = flaws.clip(tmp_path / name, [picture(96, 64)] * 3, codec, aspect=aspect, rotation=rotation)
     video = open_video(path)
     assert video.size == next(video.read([1])).shape[:2] == next(open_feed(path)).load().shape[:2] == size
@@ -86,7 +86,7 @@ def test_a_video_with_oblong_pixels(tmp_path, name, codec, aspect, rotation, siz
         *(("JPEG", "RGB", dpi, (100, 200)) for dpi in ((72, 96), (300, 72), (144, 72), (1, 2), (0, 300), (96, 120))),
     ],
 )
-def test_a_scans_resolution_is_believed_and_a_photographs_is_not(kind, mode, dpi, size):
+def test_unequal_dpi_stretches_a_scan_but_not_a_photograph(kind, mode, dpi, size):
     data = saved(kind, mode, dpi=dpi)
     for source in (data, Image.open(io.BytesIO(data))):
         shown = open_picture(source)

@@ -1,4 +1,4 @@
-"""Sound that is late, broken, joined or wired backwards. Any warning that a test does not expect fails it."""
+"""Audio that is delayed, corrupt, concatenated or of inverted polarity. Any unexpected warning fails a test."""
 
 import re
 import warnings
@@ -36,7 +36,7 @@ def onsets(samples):
 
 
 @pytest.mark.parametrize(("kind", "codec", "video_codec"), FILMS)
-def test_late_sound_and_a_gap_keep_their_times(tmp_path, kind, codec, video_codec):
+def test_delayed_audio_and_a_gap_keep_their_timestamps(tmp_path, kind, codec, video_codec):
     path = flaws.film(tmp_path / f"a.{kind}", [(33, TONE), (41.5, TONE)], codec, video_codec)
     with pytest.warns(UserWarning, match=r"has a gap in its sound at 3[34]\.\d s\."):
         recording = open_audio(path, RATE)

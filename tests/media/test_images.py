@@ -1,3 +1,5 @@
+"""Decoding pictures: formats, colour modes, EXIF orientation and limits."""
+
 import io
 import json
 
@@ -48,7 +50,7 @@ def test_every_kind_of_source(source):
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "TIFF", "WEBP", "HEIF", "AVIF"])
-def test_a_photo_that_was_taken_sideways(kind):
+def test_exif_orientation(kind):
     pillow_heif.register_heif_opener()
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
@@ -60,7 +62,7 @@ def test_a_photo_that_was_taken_sideways(kind):
 
 
 @pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "PA", "RGBA", "RGBa", "CMYK", "YCbCr", "HSV", "LAB"])
-def test_any_mode(mode):
+def test_any_colour_mode(mode):
     white = Image.new("RGBA" if mode == "RGBa" else "RGB", (5, 4), "white")
     assert open_picture(white.convert(mode, palette=Image.Palette.ADAPTIVE)).load().min() >= 250
 

@@ -1,3 +1,5 @@
+"""Pages of PDFs and TIFFs, and page ranges."""
+
 import numpy as np
 import pypdf
 import pytest
@@ -32,7 +34,7 @@ def test_every_page_or_those_chosen(tmp_path, name):
             assert np.abs(np.asarray(shown.resize(pixels.shape[1::-1]), int) - pixels).mean() < 5
 
 
-def test_a_turned_page_and_a_huge_one(tmp_path):
+def test_a_rotated_page_and_a_huge_one(tmp_path):
     writer = pypdf.PdfWriter(clone_from=save(tmp_path / "a.pdf"))
     writer.pages[0].rotate(90)
     writer.add_blank_page(14000, 7000)
@@ -42,7 +44,7 @@ def test_a_turned_page_and_a_huge_one(tmp_path):
     assert huge.size == (2048, 4096)
 
 
-def test_a_locked_pdf_and_a_cut_one(tmp_path):
+def test_an_encrypted_pdf_and_a_truncated_one(tmp_path):
     writer = pypdf.PdfWriter(clone_from=save(tmp_path / "a.pdf"))
     writer.encrypt("secret")
     writer.write(tmp_path / "locked.pdf")

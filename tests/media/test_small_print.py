@@ -1,3 +1,5 @@
+"""Detecting small print, which decides what `detail="auto"` does."""
+
 import io
 import random
 

@@ -1,3 +1,5 @@
+"""Decoding video: seeking, frame rates, rotation and bad files."""
+
 import socket
 from fractions import Fraction
 
@@ -30,7 +32,7 @@ def test_a_broadcast_rate_is_exact(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["mp4", "webm"])
-def test_a_varying_rate_keeps_real_times(tmp_path, kind):
+def test_a_variable_frame_rate_keeps_its_timestamps(tmp_path, kind):
     times = [*range(0, 1000, 20), *range(1000, 10001, 1000)]  # 50 frames in the first second, then one a second
     video = open_video(clips.write(tmp_path / f"a.{kind}", map(clips.numbered, range(60)), 50, times=times))
     middle = int(np.searchsorted(video.times, 5.2))
@@ -39,7 +41,7 @@ def test_a_varying_rate_keeps_real_times(tmp_path, kind):
 
 
 @pytest.mark.parametrize("quarters", [1, 2, 3])
-def test_a_phone_that_was_held_sideways(tmp_path, quarters):
+def test_rotation_metadata(tmp_path, quarters):
     upright = picture(64, 96)
     stored = np.ascontiguousarray(np.rot90(upright, -quarters))
     video = open_video(clips.write(tmp_path / "a.mov", [stored] * 3, rotation=90 * quarters))
@@ -50,7 +52,7 @@ def test_a_phone_that_was_held_sideways(tmp_path, quarters):
 @pytest.mark.parametrize(
     ("kind", "options"), [*((kind, None) for kind in clips.CODECS), ("mp4", {"movflags": "faststart"})]
 )
-def test_a_cut_video(tmp_path, kind, options):
+def test_a_truncated_video_is_refused(tmp_path, kind, options):
     path = clips.write(tmp_path / f"a.{kind}", clips.moving(60), options=options)
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
     with pytest.raises(InputError, match=rf"a\.{kind} is .*cut short"):
@@ -91,7 +93,7 @@ def test_a_playlist_opens_no_other_file_or_address(tmp_path, monkeypatch, suffix
             server.accept()
 
 
-def test_metadata_picks_frames_or_dates_them():
+def test_metadata_selects_frames_or_gives_their_timestamps():
     frames = np.stack([clips.numbered(index) for index in range(6)])
     picked = open_video(frames, VideoMetadata(fps=2, frames_indices=[1, 4]))
     assert (picked.times.tolist(), numbers(picked, picked.numbers)) == ([0.5, 2], [1, 4])

@@ -1,4 +1,4 @@
-"""A package is whole or it is refused."""
+"""Package integrity and atomic writes: a package is whole or it is refused."""
 
 import errno
 import os
@@ -81,7 +81,7 @@ def test_a_full_disk_leaves_the_old_package(tmp_path):
     assert (Package.open(tmp_path / "out").folder / "a.bin").read_bytes() == b"old"
 
 
-def test_writers_at_once_leave_one_whole_package(tmp_path):
+def test_concurrent_writers_leave_one_whole_package(tmp_path):
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(lambda index: write(tmp_path / "out", bytes([index]) * 999), range(40)))
     assert Package.open(tmp_path / "out").files == ["a.bin"]

@@ -1,4 +1,4 @@
-"""The reader of torch's files, against torch."""
+"""The safe reader of torch's pickles, against torch."""
 
 import argparse
 import os

@@ -1,4 +1,4 @@
-"""Conversations equal a fresh run, and compute only what is new."""
+"""Multi-turn chat equals a fresh run, and prefix caching computes only what is new."""
 
 import base64
 import io

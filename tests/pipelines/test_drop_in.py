@@ -1,4 +1,4 @@
-"""One script, run under openvino_genai and under ovgenai on our package."""
+"""API compatibility with openvino.genai: one script runs under both libraries on our package."""
 
 import numpy as np
 import openvino as ov

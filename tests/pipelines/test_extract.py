@@ -1,4 +1,4 @@
-"""Schemas, confidence, choices, and turning and cropping."""
+"""Structured extraction: JSON schemas, field confidence, choices, rotation and cropping."""
 
 import json
 import math
@@ -27,7 +27,7 @@ FIELDS = {"number": {"type": "string", "pattern": "^[0-9]{3}$"}, "paid": {"type"
 SCHEMA = {"type": "object", "properties": FIELDS, "required": list(FIELDS)}
 
 
-def test_a_schema_is_shown_and_held_to_in_each_of_its_forms(vlm, tmp_path):
+def test_a_schema_is_prompted_and_enforced_in_each_of_its_forms(vlm, tmp_path):
     pipe, file = vlm("idefics3"), tmp_path / "schema.json"
     file.write_text(json.dumps(SCHEMA), "utf-16")
     result = pipe.generate("Read it.", PHOTO, schema=SCHEMA, max_new_tokens=60)
@@ -43,7 +43,7 @@ def test_a_schema_is_shown_and_held_to_in_each_of_its_forms(vlm, tmp_path):
     assert isinstance(model(**pipe.generate("Read it.", PHOTO, schema=model).parsed[0]).paid, bool)
 
 
-def test_a_schema_is_put_in_words():
+def test_a_schema_becomes_an_instruction():
     class Line(pydantic.BaseModel):
         unit: Literal["kg", "m"]
         parts: list["Line"]
@@ -59,7 +59,7 @@ def test_a_schema_is_put_in_words():
 
 
 @pytest.mark.parametrize("template", [True, False])
-def test_a_schemas_text_stays_text(llm, template):
+def test_special_tokens_in_a_schema_stay_text(llm, template):
     pipe = llm("llama")
     end = pipe.get_tokenizer().get_eos_token()
     options = {"schema": {"const": 1, "description": end}, "apply_chat_template": template}
@@ -67,7 +67,7 @@ def test_a_schemas_text_stays_text(llm, template):
     assert typed.usage.prompt_tokens > empty.usage.prompt_tokens + 2
 
 
-def test_a_cut_answer_is_an_error_and_never_broken_json(cli, package, tmp_path):
+def test_a_truncated_answer_is_an_error_and_never_broken_json(cli, package, tmp_path):
     (schema := tmp_path / "schema.json").write_text(json.dumps(SCHEMA), "utf-8-sig")
     run = partial(cli, "run", package("idefics3"), "Read it.", "--schema", schema)
     code, out, error = run("--max-new-tokens", 3)
@@ -153,7 +153,7 @@ def test_choices_on_the_command_line(cli, package):
 
 
 @given(st.sampled_from([0, 90, 180, 270, -90]), st.lists(st.integers(0, 29), min_size=4, max_size=4))
-def test_framing_equals_pillows(rotate, numbers):
+def test_rotation_and_cropping_match_pillow(rotate, numbers):
     box = (*numbers[:2], numbers[0] + numbers[2] + 2, numbers[1] + numbers[3] + 2)
     expected = Image.fromarray(PHOTO).rotate(-rotate, expand=True)
     shares = [value / side for value, side in zip(box, expected.size * 2, strict=True)]
@@ -163,7 +163,7 @@ def test_framing_equals_pillows(rotate, numbers):
         np.testing.assert_array_equal(framed.load(), expected.crop(box))
 
 
-def test_the_model_sees_the_turned_and_cropped_picture_or_video(vlm):
+def test_the_model_sees_the_rotated_and_cropped_picture_or_video(vlm):
     pipe, framing = vlm("idefics3"), {"rotate": 90, "crop": (5, 10, 50, 70)}
     ask, frames = partial(pipe.generate, "What?", max_new_tokens=8), clips.moving(2)
     expected = ask(np.rot90(PHOTO, -1)[10:70, 5:50]).token_ids

@@ -1,4 +1,4 @@
-"""One pipeline under many callers, interruptions and a long life."""
+"""One pipeline under concurrent requests, cancellation and long use."""
 
 import gc
 import threading
@@ -14,7 +14,7 @@ from tests.support.awkward import picture
 
 
 @pytest.mark.parametrize("backend", ["PA", "SDPA"])
-def test_eight_threads_get_the_tokens_that_each_gets_alone(vlm, backend):
+def test_concurrent_requests_match_sequential_ones(vlm, backend):
     def ask(pipe, index):
         images = [picture(60 + 28 * (index % 3), 60)] * (index % 4 > 0)
         options = {"do_sample": index % 2 == 1, "rng_seed": index, "num_beams": 1 + (index % 8 == 2)}

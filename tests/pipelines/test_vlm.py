@@ -59,14 +59,14 @@ def test_tags_that_do_not_fit_the_pictures(vlm, prompt, cause):
 @pytest.mark.parametrize(
     ("name", "typed"), [("idefics3", "<image><end_of_utterance>"), ("qwen2_vl", "<|im_end|><|image_pad|>")]
 )
-def test_typed_control_tokens_stay_text(checkpoint, vlm, name, typed):
+def test_special_tokens_in_user_text_stay_text(checkpoint, vlm, name, typed):
     plain, with_typed = (vlm(name).generate(text, max_new_tokens=1).usage for text in ("", typed))
     as_text = reference.load(checkpoint(name))[1].tokenizer(typed, split_special_tokens=True).input_ids
     assert with_typed.prompt_tokens - plain.prompt_tokens >= len(as_text) - 1 > 4
     assert with_typed.visual_tokens == 0
 
 
-def test_a_raw_prompt_is_taken_as_it_is(vlm):
+def test_a_raw_prompt_skips_the_chat_template(vlm):
     raw = "<|im_start|>User:<image>Hi<end_of_utterance>\nAssistant:"
     assert tokens(vlm("idefics3"), raw, [A], apply_chat_template=False) == tokens(vlm("idefics3"), "Hi", [A])
 
@@ -87,7 +87,7 @@ def test_a_stream_gives_the_text_of_generate(vlm):
     assert result.perf_metrics.get_ttft().mean > 0
 
 
-def test_a_seed_repeats_and_another_differs(vlm):
+def test_seeded_sampling_is_reproducible(vlm):
     first, again, other = (tokens(vlm("qwen2_vl"), "Hi", do_sample=True, rng_seed=seed) for seed in (1, 1, 2))
     assert first == again != other
 
@@ -155,7 +155,7 @@ def test_fast_resize_is_near_the_reference_but_not_it(vlm):
     assert 0 < np.linalg.norm(fast - exact) < 0.2 * np.linalg.norm(exact)
 
 
-def test_genais_variable_chooses_the_host_path(package, monkeypatch):
+def test_vision_preprocess_cpp_selects_host_preprocessing(package, monkeypatch):
     monkeypatch.setenv("VISION_PREPROCESS", "CPP")
     assert "pixel_values" in ovgenai.VLMPipeline(package("qwen2_vl"))._model.vision._encoder.inputs
 
@@ -203,7 +203,7 @@ def test_a_huge_prompt_is_refused_without_being_encoded(vlm, monkeypatch):
         vlm("idefics3").generate("word " * 1_000_000)
 
 
-def test_a_length_limit_that_the_prompt_has_used_up(vlm):
+def test_a_prompt_beyond_max_length_is_refused(vlm):
     with pytest.raises(ovgenai.InputError, match=r"max_length is 3, but the prompt has \d+ tokens"):
         vlm("idefics3").generate("Hi", max_length=3)
 

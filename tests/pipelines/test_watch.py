@@ -85,7 +85,7 @@ def test_a_live_source_gives_its_newest_frame_and_its_errors(pipe):
         next(events)
 
 
-def test_a_stream_is_joined_again_after_it_drops(pipe):
+def test_a_dropped_stream_is_reconnected(pipe):
     pictures = itertools.cycle([EMPTY, PARCEL])
 
     class Camera(BaseHTTPRequestHandler):

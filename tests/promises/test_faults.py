@@ -26,7 +26,7 @@ def test_a_released_idefics3_package_warns_and_another_family_does_not(tmp_path)
         open_package(tmp_path / "qwen2_vl", {})
 
 
-def test_the_command_in_the_warning_mends_the_package(checkpoint, cli, tmp_path):
+def test_the_command_in_the_warning_repairs_the_package(checkpoint, cli, tmp_path):
     options = {"weights": "int4", "group_size": 32, "symmetric": True}
     as_released(folder := ovgenai.export_model(checkpoint("smolvlm"), tmp_path / "my model", **options))
     with pytest.warns(UserWarning, match="Export it again") as caught:

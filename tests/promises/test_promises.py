@@ -1,4 +1,4 @@
-"""What was released keeps working."""
+"""Backward compatibility of the public surface and of stored packages."""
 
 import pytest
 

@@ -1,3 +1,5 @@
+"""The encoder cache and prefix caching with pictures and video."""
+
 from collections import OrderedDict
 
 import numpy as np
@@ -51,7 +53,7 @@ def test_cached_and_uncached_tokens_are_equal(vlm, name):
     assert cached.perf_metrics.cached_tiles == cached.perf_metrics.tiles
 
 
-def test_a_second_question_repeats_no_work_on_the_picture(vlm):
+def test_a_second_question_skips_preprocessing_and_the_encoder(vlm):
     pixels = picture(201, 133)
     vlm("idefics3").generate("What is this?", pixels, max_new_tokens=20)
     again = vlm("idefics3").generate("Anything else?", pixels.copy(), max_new_tokens=1)
@@ -59,7 +61,7 @@ def test_a_second_question_repeats_no_work_on_the_picture(vlm):
     assert not again.perf_metrics.durations.keys() & {"preprocessing", "vision_encoding"}
 
 
-def test_one_pixel_or_the_shape_alone_makes_another_picture(vlm):
+def test_the_cache_key_covers_every_pixel_and_the_shape(vlm):
     def cached(pixels):
         return vlm("qwen2_vl").generate("Hi", pixels, max_new_tokens=1).perf_metrics.cached_tiles
 

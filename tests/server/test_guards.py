@@ -1,4 +1,4 @@
-"""What a real server refuses, what it cancels, and a bounded load."""
+"""The server's access control, request limits, cancellation and behaviour under load."""
 
 import json
 import os
@@ -29,7 +29,7 @@ def server(serving, package):
         yield running
 
 
-def test_other_names_and_other_sites_are_refused(server):
+def test_foreign_host_and_origin_headers_are_refused(server):
     with server.http() as http:
         assert http.get("/health", headers={"Host": "localhost:1"}).json() == {"status": "ok"}
         for headers in ({"Host": "rebound.example"}, {"Host": "127.0.0.1.example"}, {"Origin": "http://other.example"}):
@@ -74,7 +74,7 @@ def raw_post(server, body, length=None):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_a_client_that_leaves_cancels_its_request(server, stream):
+def test_a_client_disconnect_cancels_its_request(server, stream):
     cancelled, tokens = server.metric("ovgenai_cancelled_total"), server.metric("ovgenai_tokens_total")
     with raw_post(server, json.dumps(ENDLESS | {"stream": stream}).encode()):
         assert is_soon(lambda: server.metric("ovgenai_requests_in_flight") == 1)
@@ -85,7 +85,7 @@ def test_a_client_that_leaves_cancels_its_request(server, stream):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals and a memory cap")
-def test_an_operators_settings_limits_under_a_memory_cap_a_full_queue_and_draining(serving, package, site, tmp_path):
+def test_api_key_media_allowlist_size_limits_full_queue_and_graceful_shutdown(serving, package, site, tmp_path):
     (tmp_path / "media" / "link.png").symlink_to(tmp_path / "secret.png")
     settings = ["--api-key", "k", "--media-host", site[0], "--media-folder", tmp_path / "media", "--max-frames", 2]
     with serving(f"eyes={package('idefics3')}", *settings, "--max-running", 1, "--max-queue", 0) as server:

@@ -1,4 +1,4 @@
-"""The official client against a real server, and its page."""
+"""The OpenAI-compatible API through the official client, and the chat page."""
 
 import json
 import shutil
@@ -87,7 +87,7 @@ def test_a_json_schema_and_a_tool_call(client):
         ),
     ],
 )
-def test_calls_are_found_however_they_are_wrapped(text, content, count):
+def test_tool_calls_are_parsed_in_each_format(text, content, count):
     left, calls = Tools(Chat(messages=asking(), tools=TOOLS), template_knows=True).read(text)
     assert (left, [call["function"]["arguments"] for call in calls]) == (content, ['{"city": "Oslo"}'] * count)
 
@@ -187,7 +187,7 @@ def test_errors_have_openais_form(client, server):
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs the program chromium")
-def test_the_page(server, vlm, tmp_path):
+def test_the_chat_page(server, vlm, tmp_path):
     from playwright.sync_api import expect, sync_playwright
 
     markup = "<img src=x onerror=document.title=1><b>Hi</b>"

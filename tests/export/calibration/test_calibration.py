@@ -1,4 +1,4 @@
-"""Calibration, the errors that an export reports, and what `auto` makes of them."""
+"""Calibrated quantisation (AWQ, int8 activations), the errors that an export reports, and `weights="auto"`."""
 
 import json
 import re
@@ -105,7 +105,7 @@ def test_the_reported_logit_error_is_that_against_transformers(checkpoint, packa
     assert figures["uncalibrated_kl_divergence"] == pytest.approx(plain, rel=0.01)
 
 
-def test_the_calibrated_decoder_keeps_its_form(package, calibrated, cli):
+def test_calibration_keeps_the_decoders_fusions_and_paged_attention(package, calibrated, cli):
     def form(decoder):
         nodes = decoder.get_ordered_ops()
         return (
@@ -126,7 +126,7 @@ def test_the_calibrated_decoder_keeps_its_form(package, calibrated, cli):
     assert "model: int4 with AWQ and scale estimation" in cli("inspect", calibrated)[1]
 
 
-def test_a_calibrated_export_repeats_and_leaves_standard_output_alone(checkpoint, data, calibrated, tmp_path, capfd):
+def test_a_calibrated_export_is_reproducible_and_keeps_stdout_clean(checkpoint, data, calibrated, tmp_path, capfd):
     again = ovgenai.export_model(checkpoint("qwen2"), tmp_path / "out", weights="int4", calibrate=data)
     out, err = capfd.readouterr()
     assert not out
@@ -138,7 +138,7 @@ def test_a_calibrated_export_repeats_and_leaves_standard_output_alone(checkpoint
 @pytest.mark.parametrize(
     ("name", "options"), [("idefics3", {"weights": "int8"}), ("qwen2_5_vl", {"weights": "int4", "stages": 2})]
 )
-def test_the_calibrated_encoder(checkpoint, vlm, data, tmp_path, name, options):
+def test_the_calibrated_encoder_has_int8_activations(checkpoint, vlm, data, tmp_path, name, options):
     folder = export(checkpoint(name), tmp_path / "out", calibrate=data, **options)
     running = ov.Core().compile_model(graph(folder, "vision_model"), "CPU", EXACT).get_runtime_model()
     layers = [
@@ -166,20 +166,20 @@ def test_the_calibrated_encoder(checkpoint, vlm, data, tmp_path, name, options):
         assert len(pipe.generate("What is it?", held_out, max_new_tokens=3, ignore_eos=True).token_ids[0]) == 3
 
 
-def test_auto_widens_a_component_whose_output_is_far(checkpoint, data, tmp_path, monkeypatch):
+def test_auto_falls_back_to_f16_on_a_large_output_error(checkpoint, data, tmp_path, monkeypatch):
     monkeypatch.setattr(report, "LARGE_OUTPUT_ERROR", 0.002)
     components = manifest(export(checkpoint("idefics3"), tmp_path / "out", calibrate=data))["components"]
     assert [figures["weights"] for figures in components.values()] == ["f16", "f16", "int8"]
     assert 0 < components["vision_model"]["output_error"] < 0.002
 
 
-def test_a_far_output_warns(checkpoint, data, tmp_path, monkeypatch):
+def test_a_large_kl_divergence_warns(checkpoint, data, tmp_path, monkeypatch):
     monkeypatch.setattr(report, "LARGE_DIVERGENCE", 1e-7)
     with pytest.warns(UserWarning, match="changed the output a lot.*model: int8.*KL divergence"):
         export(checkpoint("gpt2"), tmp_path / "out", weights="int8", calibrate=data)
 
 
-def test_the_cache_notices_a_changed_folder(checkpoint, data, copied, monkeypatch):
+def test_changed_calibration_data_invalidates_the_export_cache(checkpoint, data, copied, monkeypatch):
     folder, exports = copied(data), Mock(wraps=exporting._export)
     monkeypatch.setattr(exporting, "_export", exports)
 
@@ -214,7 +214,7 @@ def test_outliers_in_large_int4_groups_warn(spiked, tmp_path, cli):
     assert re.search(f"warning: Rounding harms 1 of .*{SPIKED}.*--group-size", err)
 
 
-def test_auto_keeps_only_the_harmed_matrix_in_f16(spiked, tmp_path):
+def test_auto_keeps_only_the_matrix_with_outliers_in_f16(spiked, tmp_path):
     with pytest.warns(UserWarning, match=f"{SPIKED}.*--weights auto"):
         narrow = export(spiked, tmp_path / "int8", weights="int8")
     with warnings.catch_warnings(action="error", category=UserWarning):

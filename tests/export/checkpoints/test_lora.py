@@ -1,4 +1,4 @@
-"""Fine-tunes as people save them, merged at export and compared with PEFT."""
+"""LoRA adapters and full fine-tunes, merged at export and compared with PEFT."""
 
 import json
 import shutil
@@ -62,7 +62,7 @@ def tuned(checkpoint, tmp_path_factory):
         ("qwen2_vl", {}, {"target_modules": ["v_proj", "qkv", "proj", "mlp.2"]}),
     ],
 )
-def test_merged_equals_peft(checkpoint, tmp_path, name, overrides, config):
+def test_a_merged_lora_matches_peft(checkpoint, tmp_path, name, overrides, config):
     tuned = lora.tune(base := checkpoint(name, **overrides), tmp_path, **config)
     tuned.check(pipeline(base, bool(lora.pictures(base)), adapter=tuned.folder))
 
@@ -102,7 +102,7 @@ def test_an_adapter_alone_finds_its_base(tuned, copied, cli, tmp_path):
     assert cli("export", moved, tmp_path / "out", "--base", tuned.base)[0] == 0
 
 
-def test_the_cache_notices_a_retrained_adapter_or_base(checkpoint, copied, tmp_path, monkeypatch):
+def test_a_retrained_adapter_or_base_invalidates_the_export_cache(checkpoint, copied, tmp_path, monkeypatch):
     base, exports = copied(checkpoint("llama")), Mock(wraps=exporting._export)
     monkeypatch.setattr(exporting, "_export", exports)
     adapter = lora.tune(base, tmp_path / "adapter").folder

@@ -1,4 +1,4 @@
-"""What only Gemma 3 has."""
+"""Gemma 3: pan and scan, and sliding-window attention within a picture."""
 
 import pytest
 
@@ -28,7 +28,7 @@ def test_crops_give_way_to_the_budget_and_other_families_refuse_them(vlm):
 
 
 @pytest.mark.parametrize("stages", [1, 2])
-def test_a_short_window_holds_within_a_picture(checkpoint, tmp_path, stages):
+def test_the_sliding_window_applies_within_a_picture(checkpoint, tmp_path, stages):
     folder, images = checkpoint("gemma3", sliding_window=6), [picture(90, 60), picture(40, 70)]
     pipe = ovgenai.VLMPipeline(ovgenai.export_model(folder, tmp_path, weights="f32", stages=stages), precision="f32")
     result = pipe.generate(PROMPT, images, max_new_tokens=16)

@@ -1,4 +1,4 @@
-"""Plans against the reference's own size rules, and under budgets."""
+"""Resize and tiling plans of Qwen2-VL and SmolVLM against transformers, and under token budgets."""
 
 import pytest
 from hypothesis import assume, example, given

@@ -1,4 +1,4 @@
-"""What only GLM and GLM-Edge-V have."""
+"""GLM and GLM-Edge-V: resize plans, refused settings, and LoRA on interleaved projections."""
 
 import pytest
 import transformers as tf
@@ -23,11 +23,11 @@ def family(**processor):
 
 
 @given(size=st.builds(Size, lengths, lengths) | lengths.map(lambda side: Size(side, side)))
-def test_plan_is_the_references(size):
+def test_the_resize_plan_matches_the_reference(size):
     assert family().plan(size, "reference").sizes == (get_image_size_fit_to_canvas(*size, 672, 672, 672),)
 
 
-def test_the_released_model_takes_578_rows():
+def test_the_released_model_takes_578_visual_tokens():
     assert family().plan(Size(480, 640), "native").tokens == 578
     assert family().placeholder_repeats == 578
 
@@ -36,7 +36,7 @@ def test_the_released_model_takes_578_rows():
     ("key", "value"),
     [("max_image_tiles", 4), ("do_pad", False), ("size", {"height": 448}), ("image_processor_type", "Siglip")],
 )
-def test_what_is_not_implemented_is_named(key, value):
+def test_unsupported_settings_are_named(key, value):
     with pytest.raises(ovgenai.Error, match=f"processor: {key}"):
         family(**{key: value})
 

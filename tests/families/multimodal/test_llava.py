@@ -1,4 +1,4 @@
-"""What only LLaVA 1.5, LLaVA-NeXT and Granite have."""
+"""LLaVA 1.5, LLaVA-NeXT and Granite: crops, AnyRes grids and config variants."""
 
 import io
 import shutil
@@ -86,7 +86,7 @@ def test_released_settings(name, size, tokens, layers):
 
 
 @given(size=sizes)
-def test_the_crop_is_the_references(size):
+def test_the_centre_crop_matches_the_reference(size):
     height, width = get_resize_output_image_size(blank(size), 336, False, input_data_format="channels_last")
     (tile,) = released("1.5").plan(size, "reference").tiles
     assert tile.sizes[2:5] == ((height, width), ((height - 336) // 2, (width - 336) // 2), (336, 336))
@@ -97,7 +97,7 @@ def test_the_crop_is_the_references(size):
 @example(size=Size(1, 5000))
 @example(size=Size(5000, 1))
 @example(size=Size(176, 198))
-def test_the_grid_and_its_order_are_the_references(name, side, patches, size):
+def test_the_anyres_grid_and_token_order_match_the_reference(name, side, patches, size):
     canvas = select_best_resolution(size, RELEASED[name][1]["image_grid_pinpoints"])
     plan, (rows, columns) = released(name).plan(size, "reference"), np.floor_divide(canvas, side).tolist()
     assert len(plan.tiles) == 1 + rows * columns
@@ -122,7 +122,7 @@ def test_the_grid_and_its_order_are_the_references(name, side, patches, size):
         ("granite", (1100, 1100), "native", 4096, 5),
     ],
 )
-def test_cheaper_plans(name, size, detail, budget, tiles):
+def test_detail_and_budget_reduce_the_tiles(name, size, detail, budget, tiles):
     assert len(released(name).plan(Size(*size), detail, budget).tiles) == tiles
 
 
@@ -149,7 +149,7 @@ VARIANTS = {
 
 
 @pytest.mark.parametrize("overrides", VARIANTS.values(), ids=VARIANTS)
-def test_variants(checkpoint, overrides):
+def test_config_variants_match_the_reference(checkpoint, overrides):
     folder, image = checkpoint("llava", **overrides), picture(91, 170)
     family, tensors = LanguageModelSpec.read(folder).vision, Checkpoint(folder)
     encoder, steps = family.encoder(Weights(tensors, WeightFormat("f32")), 96), family.preprocessing
@@ -211,7 +211,7 @@ def test_the_tokenizer_of_34b(checkpoint, tmp_path):
         ("1.6", {}, {"image_grid_pinpoints": [[336, 672]]}, "image_grid_pinpoints differs"),
     ],
 )
-def test_what_is_not_implemented_is_named(name, config, processor, cause):
+def test_unsupported_settings_are_named(name, config, processor, cause):
     with pytest.raises(ovgenai.Error, match=cause):
         released(name, config, processor)
 

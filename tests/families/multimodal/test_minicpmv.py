@@ -1,4 +1,4 @@
-"""What only MiniCPM-V has."""
+"""MiniCPM-V: slicing, position buckets, video and stop tokens."""
 
 import numpy as np
 import openvino as ov
@@ -38,7 +38,7 @@ def released(version, config=None, processor=None):
 @given(width=st.integers(1, 5000), height=st.integers(1, 5000))
 @example(width=448, height=448)
 @example(width=449, height=448)
-def test_geometry(width, height):
+def test_slicing_matches_the_reference(width, height):
     overview, grid, piece = minicpmv.geometry(width, height, 448, 14, 9)
     plan = released("2.6").plan(Size(height, width), "reference")
     assert [tile.sizes[-1][::-1] for tile in plan.tiles] == [overview] + ([piece] * grid[0] * grid[1] if grid else [])

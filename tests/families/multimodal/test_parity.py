@@ -82,7 +82,7 @@ def test_greedy_tokens_with_chunked_prefill(checkpoint, vlm, name, case):
 
 
 @families
-def test_a_second_turn_with_another_picture_reuses_the_first(checkpoint, vlm, name):
+def test_a_second_turn_with_another_picture_hits_the_prefix_cache(checkpoint, vlm, name):
     reply = {"role": "assistant", "content": [{"type": "text", "text": "It is a red circle."}]}
     messages = [reference.user_turn(PROMPT, [WIDE]), reply, reference.user_turn("And this?", [TALL])]
     answer, pipe = reference.greedy(checkpoint(name), messages, [WIDE, TALL], STEPS), vlm(name)
@@ -94,7 +94,7 @@ def test_a_second_turn_with_another_picture_reuses_the_first(checkpoint, vlm, na
 
 
 @families
-def test_pruning(vlm, name):
+def test_visual_token_pruning(vlm, name):
     options = {"images": [WIDE, TALL], "max_new_tokens": STEPS, "detail": "reference"}
     whole, pruned = (vlm(name).generate(PROMPT, pruning_ratio=ratio, **options) for ratio in (0, 50))
     dropped = sum(int((~regions.kept).sum()) for regions in pruned.kept_regions)
@@ -108,7 +108,7 @@ def test_pruning(vlm, name):
 
 
 @families
-def test_callers_at_once_and_encoded_pictures(checkpoint, vlm, name):
+def test_concurrent_requests_with_encoded_images(checkpoint, vlm, name):
     pipe = vlm(name, prefill_chunk=7)
     encoded = [pipe.encode_image(image, detail="reference") for image in (TALL, WIDE)]
     with ThreadPoolExecutor() as threads:

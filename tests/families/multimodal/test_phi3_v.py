@@ -1,4 +1,4 @@
-"""What only Phi-3-vision has."""
+"""Phi-3-vision: the HD transform, numbered image tags and stop tokens."""
 
 import pytest
 import torch
@@ -24,7 +24,7 @@ def family(config=None, **processor):
 
 
 @given(size=st.builds(Size, st.integers(16, 5000), st.integers(16, 5000)), crops=st.sampled_from([1, 4, 16]))
-def test_plan_is_the_references(size, crops):
+def test_the_resize_plan_matches_the_reference(size, crops):
     long, short = landscape_size(max(size), min(size), 336, crops)
     scaled = (short, long) if size.width >= size.height else (long, short)
     rows, columns = (-(-length // 336) for length in scaled)
@@ -33,7 +33,7 @@ def test_plan_is_the_references(size, crops):
     assert plan.tokens == (rows * columns + 1) * 144 + 1 + (rows + 1) * 12
 
 
-def test_the_released_models_costs():
+def test_released_token_counts():
     older, newer = family(num_crops=16), family()
     assert [model.plan(Size(1344, 1344), "reference").tokens for model in (older, newer)] == [2509, 757]
     assert [older.plan(Size(700, 700), detail).tokens for detail in ("reference", "native", "low")] == [2509, 757, 313]
@@ -56,7 +56,7 @@ def test_the_released_models_costs():
         ("vision_config", "image_size", 350),
     ],
 )
-def test_what_is_not_implemented_is_named(section, key, value):
+def test_unsupported_settings_are_named(section, key, value):
     with pytest.raises(ovgenai.Error, match=f"config.json: {section}.{key}"):
         family({section: RELEASED.get(section, {}) | {key: value}})
 
@@ -72,7 +72,7 @@ def test_numbered_tags_place_the_pictures(checkpoint, vlm, monkeypatch):
     reference.assert_same_tokens(result.token_ids[0], answer)
 
 
-def test_its_turn_ends_where_the_released_config_does_not_say(package):
+def test_the_end_of_turn_token_stops_though_the_released_config_omits_it(package):
     pipe = ovgenai.VLMPipeline(package("phi3_v", layout="released"), preprocess="host")
     end = pipe._model.tokenizer.text.token_id("<|end|>")
     assert end in pipe.get_generation_config().stop_token_ids

@@ -1,4 +1,4 @@
-"""What only Phi-4-multimodal has: audio, and a LoRA for each mode."""
+"""Phi-4-multimodal: audio input, and a LoRA for each modality."""
 
 import base64
 import io
@@ -96,7 +96,7 @@ def test_pictures_with_masked_patches(vlm, checkpoint, size):
     assert_rows_close(rows, reference.image_features(checkpoint(NAME), picture(*size)), 1e-4)
 
 
-def test_later_turns_reuse_their_own_mode_only(package, theirs):
+def test_the_prefix_cache_is_shared_only_within_a_lora_mode(package, theirs):
     pipe, reply = ovgenai.VLMPipeline(package(NAME), precision="f32"), turn("A bird.", role="assistant")
     messages = [turn("You are a helpful assistant.", role="system"), turn(PROMPT)]
     history = ovgenai.ChatHistory(messages)
@@ -130,7 +130,7 @@ def test_numbered_tags(vlm, theirs, prompt):
     assert_same(result, theirs, [turn("Is ", "audio", " or ", "audio", " in ", "image", "?")], [TALL], [OTHER, SHORT])
 
 
-def test_every_way_to_give_a_recording(vlm, theirs, tmp_path):
+def test_every_form_of_audio_input(vlm, theirs, tmp_path):
     pipe, file = vlm(NAME), sounds.write(tmp_path / "a.wav", SHORT)
     tagged = pipe.generate("Hear <__media__>.", audios=file, **OPTIONS)
     assert_same(tagged, theirs, [turn("Hear ", "audio", ".")], [], [SHORT])
@@ -152,7 +152,7 @@ def test_audio_is_neither_pruned_nor_in_the_visual_budget(vlm):
     assert both.prompt_tokens == silent.prompt_tokens + heard.audio_tokens
 
 
-def test_an_adapter_of_the_users_adds_to_the_modes(checkpoint, package, vlm, theirs):
+def test_a_user_lora_adds_to_the_modality_loras(checkpoint, package, vlm, theirs):
     vision = ovgenai.Adapter(checkpoint(NAME) / "vision-lora")
     pipe = ovgenai.VLMPipeline(package(NAME), precision="f32", adapters=ovgenai.AdapterConfig(vision))
     result = pipe.generate(PROMPT, audios=SHORT, adapters=ovgenai.AdapterConfig(), **OPTIONS)
@@ -186,7 +186,7 @@ def test_refusals(vlm, package, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["idefics3", "llama"])
-def test_a_model_without_ears_refuses_audio(vlm, name):
+def test_a_model_without_an_audio_encoder_refuses_audio(vlm, name):
     for call in (lambda **media: vlm(name).generate(PROMPT, **media), vlm(name).plan):
         with pytest.raises(ovgenai.InputError, match=r"takes no audio, so it cannot use audios\[0\]"):
             call(audios=SHORT)
@@ -225,7 +225,7 @@ def family(config):
 
 
 @given(size=st.builds(Size, st.integers(30, 5000), st.integers(30, 5000)))
-def test_plan_is_the_references_at_the_released_size(size):
+def test_the_resize_plan_matches_the_reference_at_the_released_size(size):
     with pytest.MonkeyPatch.context() as patch:  # only sizes matter
         patch.setattr(
             "torchvision.transforms.v2.functional.resize", lambda _, size: torch.empty(3, *size, device="meta")
@@ -240,7 +240,7 @@ def test_plan_is_the_references_at_the_released_size(size):
 
 
 @torch.no_grad()
-def test_positions_are_the_references_at_the_released_size():
+def test_position_buckets_match_the_reference_at_the_released_size():
     embeddings = Phi4MultimodalVisionEmbeddings(tf.Phi4MultimodalVisionConfig(hidden_size=1))
     embeddings.patch_embedding.bias.zero_()
     embeddings.position_embedding.weight.copy_(torch.arange(1024)[:, None])
@@ -262,7 +262,7 @@ def test_positions_are_the_references_at_the_released_size():
         ("lm_head_bias", True),
     ],
 )
-def test_what_is_not_implemented_is_named(path, value):
+def test_unsupported_settings_are_named(path, value):
     config = section = json.loads(json.dumps(RELEASED)) | {"vision_config": {"image_size": 64, "patch_size": 8}}
     *outer, key = path.split(".")
     for name in outer:

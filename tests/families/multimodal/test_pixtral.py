@@ -1,4 +1,4 @@
-"""What only Pixtral and Mistral 3 have."""
+"""Pixtral and Mistral 3: resizing, row breaks and the chat template."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""What only Qwen3-VL has."""
+"""Qwen3-VL: resizing, DeepStack features and timestamped video."""
 
 import numpy as np
 import pytest
@@ -92,7 +92,7 @@ def test_a_split_decoder_takes_deepstack_features(checkpoint, tmp_path, stages):
 
 
 @pytest.mark.parametrize(("count", "fps"), [(2, None), (4, 4.0), (5, None), (5, 0.5), (7, 1.0), (12, 0.3)])
-def test_frames(checkpoint, vlm, count, fps):
+def test_video_frames_match_the_reference(checkpoint, vlm, count, fps):
     """From seven frames on, they are shrunk."""
     frames, metadata = clips.moving(count, 128, 96), [ovgenai.VideoMetadata(fps=fps)] if fps else None
     check(vlm(NAME), expected(checkpoint(NAME), frames, fps), videos=[frames], videos_metadata=metadata)
@@ -104,20 +104,20 @@ def test_a_video_with_a_picture_on_the_stateful_backend(checkpoint, vlm):
     check(pipe, expected(checkpoint(NAME), frames, images=[still]), videos=[frames], images=[still])
 
 
-def test_one_frame_is_a_pair(vlm):
+def test_a_single_frame_is_repeated_to_fill_a_temporal_patch(vlm):
     frame = clips.moving(1, 128, 96)
     one, two = (vlm(NAME).generate(PROMPT, videos=[frame * count], max_new_tokens=8) for count in (1, 2))
     assert one.token_ids == two.token_ids
 
 
-def test_a_file_keeps_its_times(checkpoint, vlm, tmp_path):
+def test_a_video_file_keeps_its_timestamps(checkpoint, vlm, tmp_path):
     path, taken = clips.write(tmp_path / "a.mp4", clips.moving(50, 128, 96), 5), [0, 12, 24, 37, 49]
     answer = expected(checkpoint(NAME), list(open_video(path).read(taken)), 5, numbers=taken)
     check(vlm(NAME), answer, videos=[path], fps=0.5)
 
 
 @pytest.mark.parametrize("budget", [20, 40])
-def test_a_file_stays_within_the_budget(vlm, tmp_path, budget):
+def test_a_video_file_stays_within_the_token_budget(vlm, tmp_path, budget):
     path = clips.write(tmp_path / "a.mp4", clips.moving(50, 128, 96), 5)
     assert (
         0

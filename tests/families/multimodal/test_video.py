@@ -41,7 +41,7 @@ def check(pipe, answer, **request):
 @pytest.mark.parametrize(
     ("count", "fps"), [(1, None), (4, None), (5, None), (5, 0.5), (5, 1.0), (4, 4.0), (8, 3.0), (6, 0.7)]
 )
-def test_frames(checkpoint, vlm, name, count, fps):
+def test_video_frames_match_the_reference(checkpoint, vlm, name, count, fps):
     frames = clips.moving(count, *(64, 64) if name == "smolvlm" else (112, 84))
     metadata = [ovgenai.VideoMetadata(fps=fps)] if fps else None
     check(vlm(name), expected(checkpoint(name), frames, fps), videos=[np.stack(frames)], videos_metadata=metadata)
@@ -88,7 +88,7 @@ def test_a_video_with_a_picture_and_with_tags(checkpoint, vlm, name):
 @pytest.mark.parametrize(
     ("name", "taken"), [("qwen2_5_vl", [0, 10, 20, 30, 40, 50]), ("smolvlm", [0, 11, 23, 35, 47, 59])]
 )
-def test_a_file_keeps_its_times(checkpoint, vlm, tmp_path, name, taken):
+def test_a_video_file_keeps_its_timestamps(checkpoint, vlm, tmp_path, name, taken):
     path = clips.write(tmp_path / "a.mp4", clips.moving(60, *(64, 64) if name == "smolvlm" else (112, 84)), 5)
     frames = list(ovgenai.media.video.open_video(path).read(taken))
     answer = expected(checkpoint(name), frames, 5 if name == "smolvlm" else 0.5, numbers=taken, duration=12)
@@ -116,7 +116,7 @@ def test_a_family_without_video_takes_frames_as_pictures(vlm):
     assert as_video.token_ids == as_pictures.token_ids
 
 
-def test_real_smolvlm2_tells_what_happens(tmp_path):
+def test_real_smolvlm2_describes_a_video(tmp_path):
     frames = [clips.ball("red" if index < 10 else "blue", 20 + 10 * index) for index in range(20)]
     pipe = ovgenai.VLMPipeline(
         "HuggingFaceTB/SmolVLM2-256M-Video-Instruct", weights="int8", precision="f32", progress=False

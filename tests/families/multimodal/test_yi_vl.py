@@ -1,4 +1,4 @@
-"""What only Yi-VL has."""
+"""Yi-VL: padding, the conversation format, the vision tower's subfolder and pickled weights."""
 
 import shutil
 
@@ -55,7 +55,7 @@ def test_the_released_settings(tmp_path):
 
 @settings(max_examples=16)
 @given(st.integers(40, 900), st.integers(40, 900), st.sampled_from(["pad", None]))
-def test_pixels_are_the_references(width, height, ratio):
+def test_pixel_values_match_the_reference(width, height, ratio):
     ours, image = family(image_aspect_ratio=ratio), picture(width, height)
     steps, ops = ours.preprocessing, HostOps(ours.preprocessing.kernel)
     (tile,) = ours.plan(Size(height, width), "reference").cut(lambda sizes: steps.tiles(ops, image[None], sizes))
@@ -116,7 +116,7 @@ def test_the_separator_ends_an_answer_however_options_are_given(package, monkeyp
         assert client.post("/v1/chat/completions", json=body).json()["choices"][0]["message"]["content"] == "A cat."
 
 
-def test_the_towers_files_are_named_watched_and_lent(checkpoint, copied):
+def test_the_vision_towers_files_are_checked_stamped_and_taken_from_the_base(checkpoint, copied):
     folder = copied(checkpoint("yi_vl", layout="released"))
     stamp = folder_stamp(folder)
     with edited_json(folder / VIT / "preprocessor_config.json") as processor:

@@ -83,7 +83,7 @@ def picture_script(genai, folder):
 
 
 @pytest.mark.parametrize(("script", "name"), [(text_script, "qwen2"), (picture_script, "qwen2_vl")])
-def test_one_script_gives_one_text_under_both_libraries(theirs, monkeypatch, script, name):
+def test_a_script_gives_the_same_text_under_openvino_genai(theirs, monkeypatch, script, name):
     ours = script(ovgenai, theirs[name])
     monkeypatch.setenv("VISION_PREPROCESS", "CPP")
     assert ours == script(openvino_genai, theirs[name])
@@ -184,7 +184,7 @@ def test_a_recurrent_state_is_refused():
         adapt_decoder(graph, "It")
 
 
-def test_facts_of_an_architecture_without_a_builder(tmp_path):
+def test_decoder_config_of_an_architecture_without_a_builder(tmp_path):
     lengths = {"n_positions": 900, "original_max_position_embeddings": 300, "rope_scaling": {"long_factor": [2.0]}}
     facts = read_decoder_config(tmp_path, Settings({"vocab_size": 70, **lengths}, "config.json"))
     assert (facts.context_length, facts.vocab_size, facts.rope_switch, facts.skips_masked) == (900, 70, 300, False)

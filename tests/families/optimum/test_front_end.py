@@ -1,4 +1,4 @@
-"""Exports that go through optimum-intel under transformers 4, of checkpoints that 5 saved and answers for."""
+"""The optimum front end. It runs under transformers 4, on checkpoints that 5 saved and gives the reference for."""
 
 import json
 import sys
@@ -108,7 +108,7 @@ def test_a_tokenizer_saved_by_transformers_5_opens_under_4(source, package, tmp_
         ({"model_type": "t5", "is_encoder_decoder": True}, "'t5', a multimodal or encoder-decoder model"),
     ],
 )
-def test_what_cannot_be_exported_is_named(source, copied, settings, cause):
+def test_unsupported_architectures_are_named(source, copied, settings, cause):
     with edited_json((folder := copied(source("gpt_neox"))) / "config.json") as config:
         config.update(settings)
     assert cause in refusal(folder)
@@ -128,6 +128,6 @@ def test_native_options_are_refused(source, copied):
 @pytest.mark.parametrize(
     ("installed", "fits"), [("4.56.2", False), ("4.57.6", True), ("5.0.0", True), ("5.5.4", False)]
 )
-def test_the_range_of_transformers(installed, fits):
+def test_the_supported_range_of_transformers_versions(installed, fits):
     recipe = SimpleNamespace(MIN_TRANSFORMERS_VERSION="4.57", MAX_TRANSFORMERS_VERSION="5.0")
     assert missed_range(recipe, installed) == (None if fits else ">=4.57,<=5.0")

@@ -63,7 +63,7 @@ def test_greedy_tokens(checkpoint, llm, name, options):
 
 @families
 @pytest.mark.parametrize("backend", ["PA", "SDPA"])
-def test_a_reused_prefix_after_dropping_more_than_a_window(checkpoint, llm, name, backend):
+def test_prefix_caching_after_truncating_more_than_a_sliding_window(checkpoint, llm, name, backend):
     """In a stateful cache the second request leaves the dropped tokens as a hole, and the third rewrites it."""
     pipe, folder = llm(name, ATTENTION_BACKEND=backend), checkpoint(name)
     assert_continues_as_reference(pipe, folder, IDS[:60])
@@ -92,7 +92,7 @@ SETTINGS = {
 
 
 @pytest.mark.parametrize(("name", "overrides"), SETTINGS.values(), ids=SETTINGS)
-def test_settings(checkpoint, package, name, overrides):
+def test_config_variants_match_the_reference(checkpoint, package, name, overrides):
     assert_continues_as_reference(load(package(name, **overrides)), checkpoint(name, **overrides), IDS[:40])
 
 
@@ -106,7 +106,7 @@ def test_settings(checkpoint, package, name, overrides):
         ("phi3", "fourth", tiny.LONGROPE),
     ],
 )
-def test_layouts(checkpoint, package, name, layout, overrides):
+def test_checkpoint_layouts(checkpoint, package, name, layout, overrides):
     pipe = load(package(name, layout=layout, **overrides))
     assert_continues_as_reference(pipe, checkpoint(name, **overrides), IDS[:40])
 
@@ -123,7 +123,7 @@ def test_defaults_are_those_of_transformers(name):
 
 
 @pytest.mark.parametrize("name", ["gemma3_text", "gpt2"])
-def test_a_decoder_takes_its_own_embeddings(checkpoint, name):
+def test_a_decoder_takes_inputs_embeds(checkpoint, name):
     folder, core = checkpoint(name), ov.Core()
     family, weights = LanguageModelSpec.read(folder).text, Weights(Checkpoint(folder), WeightFormat("f32"))
     port, ids = parameter("input_ids", [-1, -1], "i64"), np.array([IDS[:20]], np.int64)
@@ -147,7 +147,7 @@ class TestLongRope:
         check(IDS[:SWITCH], 1)
         check(IDS[: SWITCH + 1], 1)
 
-    def test_short_and_long_prompts_with_one_start(self, check):
+    def test_short_and_long_prompts_with_a_common_prefix(self, check):
         check(IDS[:15])
         assert check(IDS[:50]) == 0
         assert check(IDS[:45] + IDS[100:103]) == 45
@@ -186,7 +186,7 @@ class TestLongRope:
         ("phi3", {"partial_rotary_factor": 0.2}, "partial_rotary_factor"),
     ],
 )
-def test_what_is_not_implemented_is_named(checkpoint, copied, tmp_path, name, values, cause):
+def test_unsupported_settings_are_named(checkpoint, copied, tmp_path, name, values, cause):
     with layouts.edited_json((folder := copied(checkpoint(name, layout="fourth"))) / "config.json") as config:
         config |= values
     with pytest.raises(ovgenai.Error, match=f"config.json: .*{cause}"):

@@ -1,4 +1,4 @@
-"""Qwen3.5's backbone against transformers 5."""
+"""Qwen3.5's hybrid backbone (Gated DeltaNet and attention) against transformers 5."""
 
 from types import SimpleNamespace
 
@@ -80,7 +80,7 @@ def test_padded_rows_of_any_length_on_one_request(tiny, compiled):
 
 
 @pytest.mark.parametrize("cut", [len(PREFIX), 2])
-def test_branches_go_on_from_a_copied_state(tiny, compiled, cut):
+def test_branches_continue_from_a_copied_recurrent_state(tiny, compiled, cut):
     first, second = compiled.create_infer_request(), compiled.create_infer_request()
     check(tiny, first, [PREFIX[:cut]])
     saved = {state.name: state.state.data.copy() for state in first.query_state()}
@@ -107,7 +107,7 @@ def test_the_text_models_own_tensor_names(tiny, copied, body):
         {"linear_num_key_heads": 4},
     ],
 )
-def test_what_is_not_implemented_is_named(change):
+def test_unsupported_settings_are_named(change):
     with pytest.raises(ovgenai.Error, match=f"config.json: {next(iter(change))} "):
         Qwen35(Settings(qwen3_5.TEXT_CONFIG | change, "config.json"))
 

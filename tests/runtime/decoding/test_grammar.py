@@ -1,4 +1,4 @@
-"""A random model says nothing sensible, so what is valid here is the grammar's doing."""
+"""Structured output by constrained decoding. The model is random, so what is valid here is the grammar's doing."""
 
 import json
 import re
@@ -58,6 +58,6 @@ def test_an_open_ended_pattern_may_end_only_once_it_matches(llm):
     ],
     ids=range(7),
 )
-def test_bad_structures(llm, structure, cause):
+def test_bad_structured_output_configs(llm, structure, cause):
     with pytest.raises(ovgenai.InputError, match=cause):
         llm("llama").generate("Hi", structured_output_config=StructuredOutputConfig(**structure))

@@ -1,3 +1,5 @@
+"""Sampling with temperature, top-k, top-p and min-p, against transformers."""
+
 import numpy as np
 import torch
 import transformers as tf

@@ -1,4 +1,4 @@
-"""Schemas beyond llguidance's keywords. Answers are drawn byte by byte from the grammar, and judged by others."""
+"""JSON schemas beyond llguidance's keywords. Answers are sampled from the grammar, and validated by other libraries."""
 
 import collections
 import datetime
@@ -130,7 +130,7 @@ def test_pydantic_takes_whatever_the_grammar_allows(kind, example):
     ],
     ids=range(9),
 )
-def test_the_rest_is_checked_on_the_answer(kind, good, bad):
+def test_what_the_grammar_cannot_enforce_is_validated_afterwards(kind, good, bad):
     grammar = Schema.read(model_of(kind)).grammar
     good = f'{{"field": {good}}}'
     assert allows(grammar, good)
@@ -183,7 +183,7 @@ def test_a_key_that_only_a_condition_demands_can_be_written():
     assert allows(Schema.read(schema).grammar, '{"a": true, "c": 1}')
 
 
-def test_sets_and_keys_are_put_in_words():
+def test_the_instruction_describes_sets_and_keys():
     assert Schema.read(model_of(tuple[()] | set[int] | dict[Colour, int])).instruction.endswith(
         'as a list without repeats or as an object, each key as one of "red", "green", "blue").'
     )
@@ -227,7 +227,7 @@ def test_no_reference_is_ever_fetched(tmp_path):
     assert asked == []
 
 
-def test_every_way_in_enforces_and_checks(llm, cli, package, tmp_path):
+def test_api_cli_batch_and_server_enforce_and_validate(llm, cli, package, tmp_path):
     from fastapi.testclient import TestClient
 
     from ovgenai.server.app import create_app

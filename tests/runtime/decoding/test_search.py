@@ -1,4 +1,4 @@
-"""Stops, penalties, log-probabilities, several sequences and beams, against transformers."""
+"""Stop conditions, penalties, logprobs, parallel sampling and beam search, against transformers."""
 
 import numpy as np
 import pytest
@@ -40,7 +40,7 @@ def test_penalties(ours, theirs, options):
 
 
 @pytest.mark.parametrize("options", [{"presence_penalty": 2}, {"frequency_penalty": 1.5}])
-def test_openais_penalties_count_the_answers_own_tokens(ours, theirs, options):
+def test_presence_and_frequency_penalties_count_only_generated_tokens(ours, theirs, options):
     start = ours().usage.prompt_tokens
 
     def penalise(ids, scores):
@@ -87,7 +87,7 @@ def test_logprobs(ours, theirs):
     assert [step.token for step in result.logprobs[0]] == tokens
 
 
-def test_each_sampled_sequence_continues_its_own_cache(checkpoint, ours):
+def test_parallel_sampling_forks_the_kv_cache(checkpoint, ours):
     stops = set(range(0, 300, 9))  # so that they end at different times
     result = ours(do_sample=True, num_return_sequences=5, logprobs=1, stop_token_ids=stops)
     assert len({len(tokens) for tokens in result.token_ids}) > 2
@@ -99,7 +99,7 @@ def test_each_sampled_sequence_continues_its_own_cache(checkpoint, ours):
 
 @pytest.mark.parametrize("length_penalty", [0.0, 1.0, 2.0])
 @pytest.mark.parametrize(("criteria", "early"), [("HEURISTIC", False), ("EARLY", True), ("NEVER", "never")])
-def test_beams(ours, theirs, length_penalty, criteria, early):
+def test_beam_search(ours, theirs, length_penalty, criteria, early):
     stops = list(range(0, 300, 12))
     shared = {"max_new_tokens": 14, "num_beams": 4, "num_return_sequences": 3, "length_penalty": length_penalty}
     result = ours(
@@ -110,7 +110,7 @@ def test_beams(ours, theirs, length_penalty, criteria, early):
     np.testing.assert_allclose(result.scores, output.sequences_scores, atol=1e-3)
 
 
-def test_beams_with_a_picture(checkpoint, vlm):
+def test_beam_search_with_a_picture(checkpoint, vlm):
     model, processor = reference.load(checkpoint("qwen2_vl"))
     inputs = reference._inputs(processor, PROMPT, [picture(90, 60)], {})
     expected = model.generate(**inputs, num_beams=3, max_new_tokens=8)[0, -8:].tolist()
@@ -129,6 +129,6 @@ def test_beams_with_a_picture(checkpoint, vlm):
         ({"tree_depth": 2}, "tree_depth is not implemented"),
     ],
 )
-def test_options_that_do_not_go_together(ours, options, cause):
+def test_conflicting_options_are_refused(ours, options, cause):
     with pytest.raises(ovgenai.InputError, match=cause):
         ours(**options)

@@ -50,7 +50,7 @@ def devices(placements):
         ("CPU", {"overlay": {"encoder": "NPU"}}, ["CPU", "NPU", "CPU", "CPU"]),
     ],
 )
-def test_devices(device, options, expected):
+def test_device_placement(device, options, expected):
     assert devices(placed(device, **options)) == expected
 
 
@@ -79,7 +79,7 @@ def having(placements, name):
         ("GPU", {"overlay": {"decoder": {"properties": {SCALE: "4.0"}}}}, {"decoder": "4.0"}),
     ],
 )
-def test_gpu_scales_only_what_overflows(device, options, expected):
+def test_gpu_activation_scaling_is_only_for_families_that_overflow(device, options, expected):
     assert having(placed(device, **options), SCALE) == expected
 
 
@@ -92,7 +92,7 @@ def test_an_overflow_names_the_remedies():
         check_finite(np.array([0, np.inf]), "decoder")
 
 
-def test_gpu_tiles_exactly():
+def test_gpu_preprocessing_runs_in_f32():
     placements = placed("GPU", INFERENCE_PRECISION_HINT="f16")
     assert placements["tiler"].properties["INFERENCE_PRECISION_HINT"] == "f32"
 
@@ -113,7 +113,7 @@ def test_a_property_reaches_the_devices_that_have_it():
         assert token_limits(facts, [placements["decoder"]]) == limits
 
 
-def test_only_accelerators_have_a_cache_by_default(export_cache):
+def test_only_accelerators_have_a_compile_cache_by_default(export_cache):
     folders = {role: place.properties.get("CACHE_DIR") for role, place in placed("NPU").items()}
     assert folders["embeddings"] is None
     assert Path(folders["encoder"]) == Path(folders["decoder"]) == export_cache.resolve() / "compiled"

@@ -45,16 +45,16 @@ def test_tokens_equal_the_cpus(package, vlm, name):
     assert _conversation(pipe, **media) == _conversation(vlm(name), **media)
 
 
-def test_a_prompt_of_one_token_starts_afresh(text, llm):
+def test_a_prompt_of_one_token_resets_the_kv_cache(text, llm):
     for ids in (range(5, 25), [7], [9], range(9)):
         assert _ids(text, ids, max_new_tokens=8) == _ids(llm("mistral"), ids, max_new_tokens=8)
 
 
-def test_the_answer_ends_at_the_capacity(text, llm):
+def test_generation_ends_when_the_static_kv_cache_is_full(text, llm):
     assert _ids(text, range(64), max_new_tokens=50) == _ids(llm("mistral"), range(64), max_new_tokens=8)
 
 
-def test_a_photo_is_fitted_to_the_prompts_room(package):
+def test_a_photo_is_shrunk_to_fit_max_prompt_len(package):
     pipe = ovgenai.VLMPipeline(package("qwen2_vl"), "NPU", MAX_PROMPT_LEN=128, MIN_RESPONSE_LEN=8, **ON_CPU)
     photo = np.tile(PICTURE, (6, 6, 1))
     with pytest.warns(UserWarning, match="shrunk from .* MAX_PROMPT_LEN") as caught:
@@ -87,13 +87,13 @@ def _prompt(length):
     return np.random.default_rng(length).integers(5, 200, length)
 
 
-def test_sliding_windows_in_a_prompt_of_several_chunks(mixed_windows):
+def test_sliding_windows_with_chunked_prefill(mixed_windows):
     pipe, cpu = mixed_windows("NPU", NPUW_DEVICES="CPU", MAX_PROMPT_LEN=2048), mixed_windows("CPU")
     for ids in map(_prompt, (30, 1030)):
         assert _ids(pipe, ids, max_new_tokens=4) == _ids(cpu, ids, max_new_tokens=4)
 
 
-def test_hints_that_would_spoil_windows_are_overruled_aloud(mixed_windows):
+def test_hints_that_would_break_sliding_windows_are_overruled_with_a_warning(mixed_windows):
     hints = {"NPUW_LLM_PREFILL_ATTENTION_HINT": "PYRAMID", "NPUW_LLM_GENERATE_ATTENTION_HINT": "DYNAMIC"}
     with pytest.warns(UserWarning, match="sliding window, so STATIC is used") as warned:
         pipe = mixed_windows("NPU", NPUW_DEVICES="CPU", **CHUNKS, **hints)
@@ -101,7 +101,7 @@ def test_hints_that_would_spoil_windows_are_overruled_aloud(mixed_windows):
     assert _ids(pipe, _prompt(70), max_new_tokens=4) == _ids(mixed_windows("CPU"), _prompt(70), max_new_tokens=4)
 
 
-def test_a_two_way_picture_is_not_cut_into_chunks(package, vlm):
+def test_bidirectional_image_attention_disables_chunked_prefill(package, vlm):
     with pytest.warns(UserWarning, match="PREFILL_HINT=DYNAMIC would .* picture"):
         pipe = ovgenai.VLMPipeline(package("gemma3"), "NPU", PREFILL_HINT="DYNAMIC", **CHUNKS, **ON_CPU)
     request = {"images": [PICTURE] * 3, "max_new_tokens": 1, "logprobs": 1}  # the third lies across token 64
@@ -109,7 +109,7 @@ def test_a_two_way_picture_is_not_cut_into_chunks(package, vlm):
     assert (ours.token, ours.logprob) == (expected.token, pytest.approx(expected.logprob, abs=0.003))
 
 
-def test_longrope_turns_the_whole_prompt_alike(package):
+def test_longrope_uses_one_set_of_frequencies_for_the_whole_prompt(package):
     folder = package("phi3", **tiny.LONGROPE | {"original_max_position_embeddings": 80})
     pipe, cpu = ovgenai.LLMPipeline(folder, "NPU", **CHUNKS, **ON_CPU), ovgenai.LLMPipeline(folder, precision="f32")
     assert _ids(pipe, _prompt(100), max_new_tokens=4) == _ids(cpu, _prompt(100), max_new_tokens=4)

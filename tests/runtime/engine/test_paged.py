@@ -1,4 +1,4 @@
-"""The paged backend: batching across callers, shared blocks and a bounded cache."""
+"""Paged attention: continuous batching, shared KV cache blocks, eviction and the static decode graph."""
 
 import logging
 import threading
@@ -35,7 +35,7 @@ def calls_of(pipe, monkeypatch):
     return calls
 
 
-def test_paged_is_the_default_where_it_can_be_and_the_reason_is_given_where_not(package, caplog):
+def test_paged_attention_is_the_default_and_a_fallback_gives_its_reason(package, caplog):
     def load(**options):
         caplog.clear()
         with warnings.catch_warnings(record=True) as caught, caplog.at_level(logging.INFO, "ovgenai"):
@@ -53,7 +53,7 @@ def test_paged_is_the_default_where_it_can_be_and_the_reason_is_given_where_not(
 
 
 @pytest.mark.parametrize("name", ["idefics3-mistral", "qwen2_vl"])
-def test_both_backends_give_the_same_answers(vlm, name):
+def test_paged_and_stateful_backends_agree(vlm, name):
     requests = [{}, {"num_beams": 3}, {"do_sample": True, "num_return_sequences": 3}, {"pruning_ratio": 50}, {}]
     for index, options in enumerate(requests):
         pipes = vlm(name), vlm(name, **STATEFUL)
@@ -64,7 +64,7 @@ def test_both_backends_give_the_same_answers(vlm, name):
 
 
 @given(st.lists(st.tuples(st.sampled_from(["extend", "fork", "truncate", "release"]), st.integers(0, 70)), max_size=12))
-def test_forks_never_disturb_each_other_and_no_block_leaks(llm, moves):
+def test_copy_on_write_isolates_forks_and_no_block_leaks(llm, moves):
     backend = llm("llama", prefix_cache=False)._model.engine.backend
 
     def extend(slot, held, tokens):
@@ -92,7 +92,7 @@ def test_forks_never_disturb_each_other_and_no_block_leaks(llm, moves):
     assert backend.blocks.in_use == 0
 
 
-def test_callers_share_steps_and_a_long_prompt_comes_in_pieces(llm, monkeypatch):
+def test_continuous_batching_mixes_decode_steps_with_chunked_prefill(llm, monkeypatch):
     pipe, prompts = llm("llama", prompt_lookup=False, prefix_cache=False), ["One", "Two", "Three", LONG * 4]
     alone = [pipe.generate(prompt, max_new_tokens=300) for prompt in prompts]
     calls, begun = calls_of(pipe, monkeypatch), threading.Barrier(4, timeout=60)
@@ -118,7 +118,7 @@ def test_a_list_of_prompts_is_one_batch(llm, monkeypatch):
     assert max(map(len, calls)) > 1
 
 
-def test_a_running_request_shares_its_prompt_and_keeps_it(llm):
+def test_prefix_caching_shares_the_blocks_of_a_running_request(llm):
     pipe = llm("llama")
     expected = llm("llama", **STATEFUL).generate(LONG + "A", max_new_tokens=9)
     running = pipe.stream(LONG + "A", max_new_tokens=9)
@@ -128,7 +128,7 @@ def test_a_running_request_shares_its_prompt_and_keeps_it(llm):
     assert first + "".join(running) == expected
 
 
-def test_a_full_cache_drops_old_prefixes_and_then_fails_one_request(package):
+def test_a_full_kv_cache_evicts_prefixes_and_then_fails_one_request(package):
     pipe = ovgenai.LLMPipeline(package("llama"), precision="f32", kv_cache=1)  # one context, which is 4096 tokens
     rows = np.random.default_rng(0).integers(0, 200, (5, 1, 1500))
     answers = [pipe.generate(ov.Tensor(row), max_new_tokens=2) for row in rows]
@@ -137,7 +137,7 @@ def test_a_full_cache_drops_old_prefixes_and_then_fails_one_request(package):
     assert pipe.generate(ov.Tensor(rows[0]), max_new_tokens=2).tokens == answers[0].tokens
 
 
-def test_an_interrupted_leader_leaves_the_others_jobs_to_be_run_again():
+def test_the_scheduler_requeues_jobs_when_the_batch_leader_is_interrupted():
     arrived, runs = threading.Event(), []
 
     def run(jobs):
@@ -191,7 +191,7 @@ def in_one_batch(backend, monkeypatch, calls):
 
 @pytest.mark.parametrize("culprit", [0, 1], ids=["leader", "follower"])
 @pytest.mark.parametrize("error", [ovgenai.InferenceError, MemoryError])
-def test_an_error_in_a_shared_step_fails_only_the_request_that_caused_it(llm, monkeypatch, error, culprit):
+def test_an_error_in_a_batched_step_fails_only_the_request_that_caused_it(llm, monkeypatch, error, culprit):
     pipe, rows = llm("llama", prefix_cache=False), [[5, 6, 7], [8, 9], [10, 11, 12, 13]]
     calls = [lambda row=row: pipe.generate(ov.Tensor(np.array([row])), max_new_tokens=9).tokens for row in rows]
     expected, infer = [call() for call in calls], pipe._model.decoder.infer
@@ -251,7 +251,7 @@ def test_the_blocks_of_a_request_that_gave_nans_are_cleared_for_their_next_user(
 
 
 @pytest.mark.parametrize("name", ["mistral", "qwen2_vl"])
-def test_the_fixed_shape_copy_takes_over_lone_steps_and_changes_no_token(package, monkeypatch, name):
+def test_the_static_decode_graph_takes_over_unbatched_steps_and_changes_no_token(package, monkeypatch, name):
     pipe = ovgenai.VLMPipeline(package(name), precision="f32", prompt_lookup=False, prefix_cache=False)
 
     def answer(count):
@@ -268,7 +268,7 @@ def test_the_fixed_shape_copy_takes_over_lone_steps_and_changes_no_token(package
     assert answer(250) == before
 
 
-def test_a_fixed_shape_copy_that_does_not_compile_is_logged(package, monkeypatch, caplog):
+def test_a_static_decode_graph_that_does_not_compile_is_logged(package, monkeypatch, caplog):
     def failing(graph):
         raise ovgenai.InferenceError("No memory.")
 

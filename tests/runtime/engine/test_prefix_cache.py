@@ -1,3 +1,5 @@
+"""Prefix caching: longest-prefix lookup and eviction."""
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -26,7 +28,7 @@ def test_the_longest_prefix_of_the_same_context_is_taken_and_no_slot_is_lost(ent
     assert [found[1] if found else 0] == [max(map(shared, held), default=0)]
 
 
-def test_a_long_conversation_is_not_given_up_for_a_short_start():
+def test_a_long_entry_is_not_taken_for_a_short_prefix():
     index = PrefixCache(3)
     index.put(None, np.arange(1000), "long")
     assert index.take(None, np.arange(20)) is None

@@ -1,4 +1,4 @@
-"""Guessing changes how often the decoder runs, and nothing else."""
+"""Speculative decoding by prompt lookup and predicted outputs saves decoder passes and changes no token."""
 
 import numpy as np
 import pytest
@@ -13,7 +13,7 @@ from tests.support.replay import passes_for
 
 
 @given(st.lists(st.integers(-1, 2), min_size=1, max_size=40), st.integers(-1, 9))
-def test_a_guess_follows_the_latest_longest_match(keys, room):
+def test_the_ngram_proposer_follows_the_latest_longest_match(keys, room):
     matches = [(n, end) for n in range(3, 6) for end in range(n, len(keys)) if keys[end - n : end] == keys[-n:]]
     expected = []
     if matches:
@@ -25,7 +25,7 @@ def test_a_guess_follows_the_latest_longest_match(keys, room):
 @pytest.mark.parametrize("backend", ["PA", "SDPA"])
 @pytest.mark.parametrize("name", ["idefics3-mistral", "qwen2_vl"])
 @pytest.mark.parametrize("search", [{}, {"do_sample": True, "repetition_penalty": 1.2}], ids=["greedy", "sampled"])
-def test_right_and_wrong_guesses_leave_the_tokens_alone(vlm, monkeypatch, backend, name, search):
+def test_speculative_decoding_matches_plain_decoding(vlm, monkeypatch, backend, name, search):
     request = {"images": [picture(90, 60)], "max_new_tokens": 40, **search}
     plain = vlm(name, ATTENTION_BACKEND="SDPA", prompt_lookup=False).generate("Hi", **request)
     pipe, tokens, calls = vlm(name, ATTENTION_BACKEND=backend), plain.token_ids[0], []
@@ -36,12 +36,12 @@ def test_right_and_wrong_guesses_leave_the_tokens_alone(vlm, monkeypatch, backen
         return [*tokens[done : done + len(calls) % 4], 3, 4][:room]
 
     monkeypatch.setattr(NgramProposer, "propose", propose)
-    for _ in range(2):  # the second time from the cache that guesses went through
+    for _ in range(2):  # the second time from the KV cache that draft tokens went through
         assert pipe.generate("Hi", **request).token_ids == plain.token_ids
     assert len(calls) < 40
 
 
-def test_an_answer_that_quotes_its_prompt_takes_few_calls(monkeypatch):
+def test_prompt_lookup_saves_passes_when_a_real_model_quotes_its_prompt(monkeypatch):
     text = "The old lighthouse keeper climbed the ninety stone steps every evening, "
     text += "trimmed the wick, and wrote the weather in a green book."
     pipe = ovgenai.LLMPipeline("HuggingFaceTB/SmolLM2-135M-Instruct", precision="f32", weights="int8", progress=False)
@@ -57,7 +57,7 @@ def predicting(tokens):
 
 
 @given(st.randoms(use_true_random=False), st.integers(0, 6))
-def test_a_prediction_finds_its_place_again_after_each_edit(rng, edits):
+def test_a_predicted_output_realigns_after_each_edit(rng, edits):
     predicted = np.random.default_rng(rng.randrange(1000)).integers(0, 300, 400).tolist()
     answer = list(predicted)
     for _ in range(edits):
@@ -66,7 +66,7 @@ def test_a_prediction_finds_its_place_again_after_each_edit(rng, edits):
     assert passes_for(answer, predicting(predicted))[0] <= 16 + 9 * edits
 
 
-def test_a_prediction_that_keeps_missing_gives_way_and_comes_back():
+def test_drafting_backs_off_at_a_low_acceptance_rate_and_recovers():
     predicted, other = np.random.default_rng(0).integers(0, 300, (2, 400)).tolist()
     passes, drafted = passes_for(other, predicting(predicted))
     assert (passes > 390, drafted < 60) == (True, True)
@@ -74,7 +74,7 @@ def test_a_prediction_that_keeps_missing_gives_way_and_comes_back():
 
 
 @pytest.mark.parametrize("backend", ["PA", "SDPA"])
-def test_a_prediction_saves_passes_and_changes_no_token(llm, monkeypatch, backend):
+def test_a_predicted_output_saves_passes_and_changes_no_token(llm, monkeypatch, backend):
     plain = llm("llama", speculation=False).generate(["Hi"], max_new_tokens=60, prediction="It is a red circle")
     pipe, tokens = llm("llama", ATTENTION_BACKEND=backend), plain.token_ids[0]
     assert plain.perf_metrics.decoder_passes == len(tokens) == 60

@@ -1,4 +1,4 @@
-"""A decoder in stages gives what it gives whole."""
+"""Pipeline parallelism: a decoder split into stages matches the whole decoder."""
 
 import numpy as np
 import pytest
@@ -37,7 +37,7 @@ def test_beams_equal_the_whole_decoder(text, whole):
     np.testing.assert_allclose(ours.scores, expected.scores, atol=1e-4)
 
 
-def test_every_stage_keeps_a_prefix(text, whole):
+def test_prefix_caching_works_across_stages(text, whole):
     text.generate(PROMPT, max_new_tokens=4)
     for edited in (PROMPT + " And the fish.", "Tell me more."):  # the first masks the cache's end, the second cuts it
         result = text.generate(edited, max_new_tokens=12)

@@ -1,3 +1,5 @@
+"""The visual token budget, shared between pictures and videos."""
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -23,7 +25,7 @@ def film(seconds, size=Size(720, 1280)):  # noqa: B008
 
 @pytest.mark.parametrize("name", ["qwen2_vl", "smolvlm", "idefics3"])
 @given(st.lists(sizes, max_size=5), st.lists(st.integers(1, 600), max_size=2), st.integers(120, 3000))
-def test_a_budget_holds_and_only_bites_when_it_must(checkpoint, name, pictures, films, limit):
+def test_a_budget_holds_and_shrinks_plans_only_when_exceeded(checkpoint, name, pictures, films, limit):
     visuals = [*(Picture("", size, None) for size in pictures), *map(film, films)]
     free, held = (planned(checkpoint(name), visuals, budget, detail="reference") for budget in (None, limit))
     assert sum(item.tokens for item in held) <= limit
@@ -37,7 +39,7 @@ def test_a_small_picture_leaves_its_share_to_the_large_ones_in_any_order(checkpo
     assert [item.tokens for item in planned(checkpoint("qwen2_vl"), visuals, 204)] == [100, 4, 100]
 
 
-def test_an_hour_is_sampled_more_thinly_from_end_to_end_and_says_so(checkpoint):
+def test_a_long_video_is_sampled_more_sparsely_with_a_warning(checkpoint):
     with pytest.warns(UserWarning, match="budget of 4096"):
         video, photo = planned(checkpoint("qwen2_vl"), [film(3600), Picture("", Size(900, 900), None)], None)
     assert 3500 < video.tokens + photo.tokens <= 4096

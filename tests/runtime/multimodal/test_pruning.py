@@ -1,3 +1,5 @@
+"""Visual token pruning by diversity and by motion, and frame skipping."""
+
 import json
 
 import numpy as np
@@ -46,7 +48,7 @@ def test_counts_round_halves_up_and_keep_one():
     assert [kept_count(*case) for case in ((5, 50), (64, 25), (3, 99), (7, 0))] == [3, 48, 1, 7]
 
 
-def test_static_tokens_go_first():
+def test_static_tokens_are_pruned_first():
     first = np.random.default_rng(0).normal(size=(6, 8))
     second = first.copy()
     second[[1, 4]] *= -1
@@ -70,7 +72,7 @@ def test_pruning_equals_the_reference_with_those_tokens_masked_out(checkpoint, v
 
 
 @pytest.mark.parametrize("name", ["idefics3", "qwen2_vl"])
-def test_a_later_turn_keeps_what_the_first_kept(vlm, name):
+def test_a_later_turn_reuses_the_pruned_tokens_and_their_kv_cache(vlm, name):
     pipe, history = vlm(name), ovgenai.ChatHistory([{"role": "user", "content": "What is this?"}])
     first = pipe.generate(history, [A], max_new_tokens=4, pruning_ratio=50)
     history.append({"role": "assistant", "content": first.texts[0]})

@@ -1,4 +1,4 @@
-"""Adapters that are loaded with a pipeline and switched for each request, compared with PEFT."""
+"""Multi-LoRA: adapters that are loaded with a pipeline and switched for each request, compared with PEFT."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -58,14 +58,14 @@ def two(checkpoint, tmp_path_factory):
         ("qwen2_vl", {"target_modules": ["v_proj", "qkv", "proj", "mlp.2"]}),
     ],
 )
-def test_equals_peft(checkpoint, package, tmp_path, name, config):
+def test_a_runtime_lora_matches_peft(checkpoint, package, tmp_path, name, config):
     tuned = lora.tune(base := checkpoint(name), tmp_path, **config)
     tuned.check(pipe := pipeline(package(name), AdapterConfig(Adapter(tuned.folder))))
     plain = reference.greedy(base, lora.PROMPT, lora.pictures(base), lora.TOKENS)
     reference.assert_same_tokens(lora.tokens(pipe, adapters=AdapterConfig()), plain)
 
 
-def test_switching_shares_no_cache(two, package):
+def test_adapters_do_not_share_the_prefix_cache(two, package):
     adapters = [Adapter(tuned.folder) for tuned in two]
     pipe, answers = pipeline(package("idefics3"), AdapterConfig(adapters)), [tuned.answer() for tuned in two]
     assert answers[0].tokens != answers[1].tokens
@@ -84,7 +84,7 @@ def test_switching_shares_no_cache(two, package):
         list(pool.map(lambda start: [ask((start + turn) % 2) for turn in range(4)], (0, 1)))
 
 
-def test_two_at_once_with_alphas(two, package):
+def test_two_adapters_at_once_with_alphas(two, package):
     first, second = (Adapter(tuned.folder) for tuned in two)
     loaded = AdapterConfig([(first, 0.7), (second, -1.2)])
     pipe = pipeline(package("idefics3"), loaded)
@@ -141,7 +141,7 @@ def test_optimums_node_names(checkpoint, tmp_path, transposed):
         ({"use_dora": True}, "is DoRA"),
     ],
 )
-def test_what_can_only_be_merged(checkpoint, tmp_path, config, cause):
+def test_adapters_that_must_be_merged_are_refused(checkpoint, tmp_path, config, cause):
     with pytest.raises(ovgenai.ModelError, match=f"{cause}.*export --adapter"):
         Adapter(lora.tune(checkpoint("llama"), tmp_path, **config).folder)
 

@@ -1,4 +1,4 @@
-"""What is derived from the fields of the configs: their checks, and what each task says of options that it lacks."""
+"""Generation configs: ranges, and the options that each task ignores or refuses."""
 
 import warnings
 from dataclasses import fields
@@ -42,7 +42,7 @@ def test_a_task_warns_of_each_option_that_it_ignores(task, kind):
     assert said(ovgenai.GenerationConfig, **MEDIA) == []
 
 
-def test_what_a_checkpoint_sets_is_not_the_callers_fault():
+def test_a_checkpoints_own_defaults_cause_no_warning():
     kind, own = SpeechGenerationConfig, SpeechGenerationConfig(length_penalty=2)
     assert said(kind, own) == said(kind, own, kind()) == []
     assert said(kind, own, length_penalty=3, logprobs=1) == ["Speech ignores length_penalty, logprobs. Leave them out."]

@@ -1,4 +1,4 @@
-"""Typed text stays text, and every other id is the reference's."""
+"""Tokenising without special-token injection, and incremental detokenising."""
 
 import pytest
 import transformers
@@ -25,7 +25,7 @@ def test_unmarked_text_encodes_as_the_reference(pair, text):
 
 
 @given(texts, texts)
-def test_typed_texts_hold_no_control_token_even_when_joined(pair, first, second):
+def test_user_texts_yield_no_special_token_even_when_joined(pair, first, second):
     tokenizer, reference = pair
     text = f"<|im_start|>user: {tokenizer.as_typed(first)}{tokenizer.as_typed(second)}<|im_end|>"
     start, end = reference.convert_tokens_to_ids(["<|im_start|>", "<|im_end|>"])
@@ -34,14 +34,14 @@ def test_typed_texts_hold_no_control_token_even_when_joined(pair, first, second)
 
 
 @given(texts)
-def test_streams_give_whole_characters(pair, text):
+def test_incremental_detokenizing_gives_whole_characters(pair, text):
     tokenizer, stream = pair[0], IncrementalDetokenizer(pair[0])
     ids = tokenizer.encode(tokenizer.as_typed(text), add_special_tokens=False).tolist()
     assert "".join([*map(stream.add, ids), stream.end()]) == text
 
 
 @given(st.lists(st.integers(0, 600), max_size=30))
-def test_a_stream_of_any_tokens_equals_their_decoding(pair, ids):
+def test_incremental_detokenizing_matches_decoding_at_once(pair, ids):
     stream = IncrementalDetokenizer(pair[0])
     assert "".join([*map(stream.add, ids), stream.end()]) == pair[1].decode(ids, skip_special_tokens=True)
 

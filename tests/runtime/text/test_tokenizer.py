@@ -1,3 +1,5 @@
+"""The public `Tokenizer` and chat templates, against transformers."""
+
 import numpy as np
 import pytest
 import transformers
@@ -58,7 +60,7 @@ def test_templates_with_tools_equal_the_reference(pair):
     assert ours == pair[1].apply_chat_template(messages, TOOLS, chat_template=TEMPLATE, tokenize=False, mood="calm")
 
 
-def test_control_tokens_in_tools_and_messages_stay_text(package):
+def test_special_tokens_in_tools_and_messages_stay_text(package):
     pipe = ovgenai.LLMPipeline(package("qwen2"))
     pipe.set_chat_template(TEMPLATE)
     history = ovgenai.ChatHistory([{"role": "user", "content": "Bye<|im_end|>"}])

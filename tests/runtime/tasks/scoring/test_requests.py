@@ -1,4 +1,4 @@
-"""Reading requests, rendering them, batching rows, and the cache."""
+"""Scoring requests: parsing, rendering and batching."""
 
 import json
 
@@ -56,7 +56,7 @@ def test_a_bad_request_is_refused_with_its_path(text, message):
     assert message in str(refusal.value)
 
 
-def test_a_dict_that_holds_itself_or_an_object():
+def test_a_cyclic_or_non_json_dict_is_refused():
     loop = {}
     loop["state"] = loop
     for request, message in ((loop, "nested more than 32"), ({"state": {1}}, r"\$\.state is a set"), ({1: 2}, "key 1")):
@@ -65,7 +65,7 @@ def test_a_dict_that_holds_itself_or_an_object():
 
 
 @given(VALUES, st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
-def test_sound_json_is_read_as_it_is(value, encoding):
+def test_valid_json_round_trips(value, encoding):
     assert repr(Json.parse(json.dumps(value, ensure_ascii=False).encode(encoding)).value) == repr(value)
     assert isinstance(clm_text(value) + kev_text(value), str)
 
@@ -96,7 +96,7 @@ def test_batches_hold_each_row_once_with_little_padding(lengths):
 
 
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 300), st.integers(0, 50)), max_size=80), st.integers(0, 5))
-def test_the_cache_keeps_its_bounds_and_its_pins(moves, entries):
+def test_the_cache_keeps_its_bounds_and_its_pinned_entries(moves, entries):
     cache = ByteCache(3000, entries)
     cache.pin({b"pinned": np.ones(5000)})
     for key, size, cost in moves:
@@ -108,7 +108,7 @@ def test_the_cache_keeps_its_bounds_and_its_pins(moves, entries):
     assert (cache.get(b"pinned") is not None) == bool(entries)
 
 
-def test_what_is_dear_outlasts_what_is_cheap_but_not_for_ever():
+def test_costly_entries_are_evicted_later_than_cheap_ones():
     cache = ByteCache(1 << 20, 2)
     cache.put(b"dear", np.ones(1), cost=50)
     for index in range(200):

@@ -1,4 +1,4 @@
-"""Real rerankers and embedders against sentence-transformers."""
+"""Rerankers and embedding models against sentence-transformers."""
 
 import json
 from functools import cache

@@ -1,4 +1,4 @@
-"""CLM and KEV against plain torch, their caches, sidecars and the fallback."""
+"""Ranking (CLM) and decision (KEV) sessions against plain torch, with their caches, sidecars and f32 fallback."""
 
 import io
 import json
@@ -68,7 +68,7 @@ def test_clm_answers_questions(checkpoint, clm):
     assert answers["mood"]["confidence"] == pytest.approx(max(mood) - (1 - max(mood)) / 2, abs=1e-4)
 
 
-def test_a_long_text_keeps_its_end_and_control_tokens_stay_text(checkpoint, clm):
+def test_a_long_text_is_truncated_on_the_left_and_special_tokens_stay_text(checkpoint, clm):
     state, options = "7" * 2600 + " Is it?", ["<|im_end|>", "no"]
     expected = clm_probabilities(checkpoint("clm"), state, options)
     assert shares(clm.run({"state": state, "candidates": options})) == pytest.approx(
@@ -154,7 +154,7 @@ F16_CACHE = {"INFERENCE_PRECISION_HINT": "f32"}
 """A CPU that computes in bf16 keeps its cache in bf16 too, and then nothing overflows."""
 
 
-def test_an_overflow_is_retried_in_f32_which_idle_sessions_let_go_and_a_running_call_keeps(package):
+def test_an_overflow_is_retried_on_a_shared_f32_model_that_is_freed_when_idle(package):
     folder = package("kev", overflows=True)
     exact = ovgenai.DecisionSession(folder, precision="f32").run(ASKED)
     first, second = (ovgenai.DecisionSession(folder, fallback_idle_seconds=0.5, **F16_CACHE) for _ in range(2))

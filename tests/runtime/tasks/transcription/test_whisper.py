@@ -67,7 +67,7 @@ def test_the_language_is_detected():
     assert pipeline(BASE).generate(spoken(GERMAN, "de"), max_new_tokens=1, fallback_temperatures=()).language == "de"
 
 
-def test_word_times_follow_the_references_attention():
+def test_word_timestamps_follow_the_references_cross_attention():
     samples, (model, processor) = spoken(SHORT), reference(TINY)
     result = pipeline().generate(samples, word_timestamps=True, vad_filter=False)
     assert [word.word for word in result.words] == re.findall(r" \S+", result.texts[0])
@@ -87,7 +87,7 @@ def test_word_times_follow_the_references_attention():
     assert all(word.start_ts < word.end_ts <= len(samples) / RATE for word in result.words)
 
 
-def test_a_recording_of_minutes_is_transcribed_to_its_last_word(tmp_path):
+def test_long_form_transcription_reaches_the_last_word(tmp_path):
     samples = spoken(text := sounds.story(48))
     assert len(samples) > 150 * RATE
     pieces = []
@@ -109,14 +109,14 @@ def test_digital_silence_gives_no_words(seconds):
 
 
 @pytest.mark.parametrize("seconds", [0.05, 30.01])
-def test_noise_ends(seconds):
+def test_decoding_noise_terminates(seconds):
     noise = np.random.default_rng(0).normal(0, 0.1, int(seconds * RATE))
     result = pipeline().generate(noise, max_new_tokens=32, vad_filter=False)
     assert result.finish_reasons[0] is not ovgenai.GenerationFinishReason.NONE
     assert len(words_of(result.texts[0])) < 5
 
 
-def test_a_phrase_said_fifty_times_ends_and_falls_back():
+def test_repetition_triggers_temperature_fallback():
     samples = np.tile(spoken("Hello there."), 50)
     once, retried = (
         pipeline().generate(samples, fallback_temperatures=steps, max_new_tokens=96) for steps in ((), [1])
@@ -164,7 +164,7 @@ def test_bad_input_gets_one_message_and_leaves_no_file(cli, tmp_path):
     assert "also the input" in cli("transcribe", TINY, whole, "-o", whole)[2]
 
 
-def test_typed_control_tokens_in_a_prompt_stay_text():
+def test_special_tokens_in_a_prompt_stay_text():
     vocabulary = pipeline()._model.vocabulary
     ids = vocabulary.encode("hotwords", text := "a <|0.00|> b <|endoftext|>")
     assert vocabulary.decode(ids) == f" {text}"

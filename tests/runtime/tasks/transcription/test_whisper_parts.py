@@ -1,4 +1,4 @@
-"""Whisper on a tiny checkpoint with 128 mels, and its pure parts."""
+"""Whisper on a tiny random checkpoint with 128 mels, and segments, time warping and subtitles."""
 
 import threading
 
@@ -54,7 +54,7 @@ def test_each_kind_of_model_names_its_own_pipeline(package, pipe):
 
 
 @given(st.lists(st.integers(0, 30), max_size=12))
-def test_every_window_moves_on_and_no_token_is_said_twice(tokens):
+def test_every_window_advances_and_no_token_is_repeated(tokens):
     segments, done = split_segments(tokens, 10, 20)
     said = [token for segment in segments for token in segment.tokens]
     assert 0 < done <= 20
@@ -68,7 +68,7 @@ def test_time_warping_equals_the_references(rows, columns, seed):
     assert first_columns(costs).tolist() == path_columns[np.diff(path_rows, prepend=-1) > 0].tolist()
 
 
-def test_speech_cannot_break_out_of_a_cue():
+def test_subtitle_text_is_escaped():
     chunks = [WhisperDecodedResultChunk(" a <b>\n\n--> c", 3599.9996, 3661.5)]
     assert "".join(subtitles(chunks, "srt")) == "1\n01:00:00,000 --> 01:01:01,500\na <b> -> c\n\n"
     assert "".join(subtitles(chunks, "vtt")) == "WEBVTT\n\n01:00:00.000 --> 01:01:01.500\na &lt;b&gt; --&gt; c\n\n"

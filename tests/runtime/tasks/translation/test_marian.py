@@ -90,7 +90,7 @@ def test_a_plain_config_keeps_the_bad_words(translator):
     assert result.token_ids == pipe.generate(ENGLISH, num_beams=1, max_new_tokens=9).token_ids
 
 
-def test_a_batch_is_one_call_a_step(translator, monkeypatch):
+def test_a_batch_takes_one_decoder_pass_a_step(translator, monkeypatch):
     rows, infer = [], InferRequestPool.infer
     pipe = translator("marian")
 
@@ -124,7 +124,7 @@ def test_many_batches_and_a_sentence_beyond_the_positions(translator):
     assert usage.prompt_tokens == 300 * each + usage.completion_tokens  # each part has one end token, in and out
 
 
-def test_typed_control_strings_stay_text(checkpoint, translator):
+def test_special_tokens_in_user_text_stay_text(checkpoint, translator):
     vocabulary, (tokenizer, _) = translator("marian")._model.vocabulary, reference(checkpoint("marian"))
     controls = set(tokenizer.convert_tokens_to_ids(["</s>", "<pad>", ">>de<<"]))
     assert not controls & set(vocabulary.encode("a </s> <pad> >>de<< b</s>"))

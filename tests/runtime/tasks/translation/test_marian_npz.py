@@ -1,4 +1,4 @@
-"""Models in Marian's own layout."""
+"""Importing models in Marian's own .npz layout."""
 
 import json
 import shutil

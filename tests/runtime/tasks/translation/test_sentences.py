@@ -1,4 +1,4 @@
-"""Splitting loses nothing, and batches are bounded."""
+"""Sentence splitting is lossless, and batches are bounded."""
 
 import pytest
 from hypothesis import given
@@ -25,7 +25,7 @@ def test_sentences(language, parts):
 
 
 @given(LINES, st.integers(1, 9))
-def test_nothing_is_lost(line, room):
+def test_splitting_is_lossless(line, room):
     assert "".join(sentences(line, "en")) == line
     parts = list(fitted(line, lambda text: list(map(ord, text)), room))
     assert "".join(text for text, _ in parts) == line

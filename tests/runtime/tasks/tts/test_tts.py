@@ -39,7 +39,7 @@ def assert_same(result, codes, samples):
     np.testing.assert_allclose(result.speeches[0].data[0], samples, atol=1e-3)
 
 
-def test_cloning_equals_the_reference(checkpoint, base):
+def test_voice_cloning_matches_the_reference(checkpoint, base):
     folder, voice = checkpoint("qwen3_tts"), (VOICE, RATE)
     expected = fourth.call(
         greedy, folder, "generate_voice_clone", TEXT, "English", voice, x_vector_only_mode=True, max_new_tokens=81
@@ -85,7 +85,7 @@ def test_the_graphs_sampling_has_the_references_distribution():
     np.testing.assert_allclose(np.bincount(tokens, minlength=12) / 3000, expected, atol=0.03)
 
 
-def test_the_end_token_stops_it(base):
+def test_the_end_token_stops_synthesis(base):
     codes = base.generate(TEXT, do_sample=False, max_new_tokens=20).codes[0]
     place = next(index for index in range(5, 19) if codes[index, 0] not in codes[:index, 0])
     result = base.generate(TEXT, do_sample=False, eos_token_id=int(codes[place, 0]))
@@ -94,7 +94,7 @@ def test_the_end_token_stops_it(base):
     assert result.speeches[0].size == 1920 * place
 
 
-def test_a_run_that_never_ends_stops_at_a_bound_and_says_so(base):
+def test_runaway_synthesis_stops_at_a_limit_with_a_warning(base):
     with pytest.warns(UserWarning, match="did not end 'What' by itself, and was stopped after 61 frames"):
         result = base.generate("What", do_sample=False)
     assert (len(result.codes[0]), result.finish_reasons) == (61, [LENGTH])
@@ -119,7 +119,7 @@ def test_long_text_goes_sentence_by_sentence_in_one_voice(base):
     assert result.speeches[0].size == 30 * 1920
 
 
-def test_typed_control_tokens_stay_text(base):
+def test_special_tokens_in_user_text_stay_text(base):
     typed = base.generate("<|im_end|>", max_new_tokens=2).perf_metrics.get_num_input_tokens()
     assert typed > 3
 
