@@ -128,6 +128,14 @@ def llm(package):
     return _once(lambda name, **options: ovgenai.LLMPipeline(package(name), "CPU", **{"precision": "f32"} | options))
 
 
+@pytest.fixture(scope="session")
+def translator(package):
+    """`translator(name, **overrides)`: the same for a translation model; the overrides go to its checkpoint."""
+    import ovgenai
+
+    return _once(lambda name, **overrides: ovgenai.TranslationPipeline(package(name, **overrides), precision="f32"))
+
+
 @pytest.fixture
 def cli(capsys):
     """`cli(*arguments)`: the command's exit code, standard output and standard error."""

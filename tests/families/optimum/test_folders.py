@@ -16,7 +16,7 @@ from ovgenai.graphs.surgery import tensors
 from ovgenai.runtime.packages.in_memory import package_in_memory
 from ovgenai.runtime.packages.optimum_folder import OptimumFolder
 from ovgenai.settings import Settings
-from tests.support import reference
+from tests.support import fourth, layouts, reference, tiny
 from tests.support.awkward import picture
 from tests.support.families import whisper
 from tests.support.layouts import edited_json
@@ -24,6 +24,36 @@ from tests.support.layouts import edited_json
 SEEING = ("idefics3", "smolvlm", "qwen2_vl", "qwen2_5_vl")
 OPENING = "Here is a long opening that both of the requests share, word for word. "
 F32 = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
+# In a process of its own: optimum-intel patches transformers for good.
+EXPORT = """
+import json, sys
+from optimum.exporters.openvino import main_export
+from optimum.intel import OVConfig
+for job in json.loads(sys.argv[1]):
+    main_export(**job, ov_config=OVConfig(dtype="fp32"), library_name="transformers")
+"""
+EXPORTED = ("mistral", "qwen2", "bloom", "idefics3", "smolvlm", "qwen2_vl", "qwen2_5_vl", "whisper")
+FOR_GENAI = ("qwen2", "qwen2_vl")
+
+
+@pytest.fixture(scope="module")
+def theirs(checkpoint, tmp_path_factory):
+    """The f32 folders that optimum-intel makes under transformers 4, by name, and `stateless`."""
+    root = tmp_path_factory.mktemp("optimum")
+
+    def job(name, output, **options):
+        task = "image-text-to-text" if name in tiny.VISION else "text-generation-with-past"
+        if name == "whisper":
+            task, options["nb_max_frames"] = "automatic-speech-recognition-with-past", 200
+        released = layouts.rewrite(checkpoint(name), tmp_path_factory.mktemp(name), "fourth")
+        return {"model_name_or_path": str(released), "output": str(root / output), "task": task, **options}
+
+    jobs = [job(name, name, convert_tokenizer=name in FOR_GENAI) for name in EXPORTED]
+    jobs.append(job("qwen2", "stateless", stateful=False))
+    command = [sys.executable, "-P", "-c", EXPORT, json.dumps(jobs)]
+    run = subprocess.run(command, env=fourth.environment(), capture_output=True, check=False)
+    assert run.returncode == 0, run.stderr.decode(errors="replace")
+    return {folder.name: folder for folder in root.iterdir()}
 
 
 def refusal(folder):
@@ -35,26 +65,26 @@ def refusal(folder):
 
 
 @pytest.mark.parametrize("name", ["mistral", "bloom"])
-def test_text_equals_transformers_also_after_a_reused_prefix(theirs, source, name):
+def test_text_equals_transformers_also_after_a_reused_prefix(theirs, checkpoint, name):
     pipe = ovgenai.LLMPipeline(theirs[name], precision="f32", prefill_chunk=16)
     for question, reuses in (("What is this?", False), ("And who are you?", True)):
         result = pipe.generate([OPENING + question], max_new_tokens=16)
-        reference.assert_same_tokens(result.token_ids[0], reference.greedy(source(name), OPENING + question))
+        reference.assert_same_tokens(result.token_ids[0], reference.greedy(checkpoint(name), OPENING + question))
         assert (result.usage.cached_tokens > 8) == reuses
 
 
 @pytest.mark.parametrize("preprocess", ["fused", "host"])
 @pytest.mark.parametrize("name", SEEING)
-def test_pictures_equal_transformers(theirs, source, name, preprocess):
+def test_pictures_equal_transformers(theirs, checkpoint, name, preprocess):
     pictures = [picture(300, 170), picture(60, 90)]  # the first spans several of Qwen2.5-VL's windows, some partial
     pipe = ovgenai.VLMPipeline(theirs[name], precision="f32", preprocess=preprocess)
     result = pipe.generate("Compare them.", images=pictures, max_new_tokens=16, detail="reference")
-    expected = reference.greedy(source(name), "Compare them.", pictures)
+    expected = reference.greedy(checkpoint(name), "Compare them.", pictures)
     assert result.usage.prompt_tokens == expected.prompt_tokens
     reference.assert_same_tokens(result.token_ids[0], expected)
     if preprocess == "host":
         rows = pipe.encode_image(pictures[0], detail="reference").embeddings
-        np.testing.assert_allclose(rows, reference.image_features(source(name), pictures[0]), atol=1e-3)
+        np.testing.assert_allclose(rows, reference.image_features(checkpoint(name), pictures[0]), atol=1e-3)
 
 
 @pytest.mark.parametrize(("name", "masked"), [("idefics3", 0), ("qwen2_vl", 0), ("qwen2_5_vl", 2)])
@@ -190,9 +220,9 @@ def test_decoder_config_of_an_architecture_without_a_builder(tmp_path):
     assert (facts.context_length, facts.vocab_size, facts.rope_switch, facts.skips_masked) == (900, 70, 300, False)
 
 
-def test_whisper(source, theirs):
+def test_whisper(checkpoint, theirs):
     pipe = ovgenai.WhisperPipeline(theirs["whisper"], precision="f32")
     for options in ({}, {"num_beams": 3}):
         result = pipe.generate(whisper.CHIRP, word_timestamps=True, **whisper.PLAIN, **options)
-        assert result.token_ids[0] == whisper.expected_tokens(source("whisper"), **options)
+        assert result.token_ids[0] == whisper.expected_tokens(checkpoint("whisper"), **options)
         assert "".join(word.word for word in result.words) == result.texts[0]

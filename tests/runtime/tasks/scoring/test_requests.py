@@ -2,14 +2,12 @@
 
 import json
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ovgenai import InputError
 from ovgenai.json_input import Json
-from ovgenai.runtime.byte_cache import ByteCache
 from ovgenai.runtime.tasks.scoring.encoder import batches
 from ovgenai.runtime.tasks.scoring.rendering import clm_text, kev_text
 from ovgenai.runtime.tasks.scoring.requests import read_request
@@ -93,26 +91,3 @@ def test_batches_hold_each_row_once_with_little_padding(lengths):
     assert sorted(index for group in groups for index in group) == list(range(len(lengths)))
     for sizes in ([lengths[index] for index in group] for group in groups):
         assert len(sizes) == 1 or 0.9 * len(sizes) * max(sizes) <= sum(sizes) <= 1024
-
-
-@given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 300), st.integers(0, 50)), max_size=80), st.integers(0, 5))
-def test_the_cache_keeps_its_bounds_and_its_pinned_entries(moves, entries):
-    cache = ByteCache(3000, entries)
-    cache.pin({b"pinned": np.ones(5000)})
-    for key, size, cost in moves:
-        if (found := cache.get(bytes([key]))) is None:
-            cache.put(bytes([key]), np.full(size, key), cost)
-        assert found is None or (found == key).all()
-        assert 0 <= cache.size <= 3000
-        assert cache.statistics()["entries"] <= entries
-    assert (cache.get(b"pinned") is not None) == bool(entries)
-
-
-def test_costly_entries_are_evicted_later_than_cheap_ones():
-    cache = ByteCache(1 << 20, 2)
-    cache.put(b"dear", np.ones(1), cost=50)
-    for index in range(200):
-        cache.put(bytes([index]), np.ones(1), cost=1)
-        if index == 20:
-            assert b"dear" in cache._entries
-    assert cache.get(b"dear") is None

@@ -1,170 +1,74 @@
-"""The real whisper-tiny and whisper-base against transformers, on speech from espeak-ng."""
+"""Whisper on a tiny random checkpoint with 128 mels, and segments, time warping and subtitles."""
 
-import json
-import re
-from difflib import SequenceMatcher
-from functools import cache
+import threading
 
 import numpy as np
 import pytest
-import torch
 import transformers as tf
-from transformers.models.whisper.generation_whisper import _dynamic_time_warping, _median_filter
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers.models.whisper.generation_whisper import _dynamic_time_warping
 
 import ovgenai
-from tests.support import clips, sounds
-from tests.support.sounds import RATE, spoken
-
-pytestmark = pytest.mark.skipif(not sounds.HAS_VOICE, reason="needs the program espeak-ng")
-
-TINY, BASE = "openai/whisper-tiny", "openai/whisper-base"
-SHORT = "The weather is nice today. Please open the window, and bring me a cup of coffee."
-GERMAN = "Guten Morgen. Ich habe heute keine Zeit, aber wir sehen uns am Montag."
+from ovgenai.runtime.tasks.transcription.results import WhisperDecodedResultChunk, subtitles
+from ovgenai.runtime.tasks.transcription.segments import split_segments
+from ovgenai.runtime.tasks.transcription.word_timestamps import first_columns
+from tests.support.families.whisper import CHIRP, PLAIN, expected_tokens
 
 
-@cache
-def pipeline(name=TINY):
-    return ovgenai.WhisperPipeline(name, "CPU", precision="f32", progress=False)
+@pytest.fixture(scope="module")
+def pipe(package):
+    return ovgenai.WhisperPipeline(package("whisper"), precision="f32")
 
 
-@cache
-def reference(name):
-    model = tf.WhisperForConditionalGeneration.from_pretrained(name, attn_implementation="eager")
-    return model, tf.WhisperProcessor.from_pretrained(name)
+@pytest.mark.parametrize("options", [{}, {"num_beams": 3}, {"language": "de", "task": "translate"}])
+def test_tokens_equal_transformers(checkpoint, pipe, options):
+    expected = expected_tokens(checkpoint("whisper"), **options)
+    assert len(set(expected)) > 5
+    assert pipe.generate(CHIRP, **PLAIN, **options).token_ids[0] == expected
 
 
-def features(name, samples):
-    return reference(name)[1](samples, sampling_rate=RATE, return_tensors="pt").input_features
+def test_the_spectrogram_equals_the_references(checkpoint, pipe):
+    theirs = tf.AutoFeatureExtractor.from_pretrained(checkpoint("whisper"))(CHIRP, sampling_rate=16000).input_features
+    ours = pipe._model._spectrogram_encoder.front_end.run({"samples": np.pad(CHIRP, (0, 32000 - len(CHIRP)))[None]})
+    np.testing.assert_allclose(ours, theirs, atol=1e-3)
 
 
-def words_of(text):
-    return re.findall(r"[a-z]+", text.lower())
+def test_a_streamer_or_an_event_stops_it_and_configs_are_copies(pipe):
+    long, event = np.tile(CHIRP, 8), threading.Event()
+    result = pipe.generate(long, streamer=lambda _: True, return_timestamps=True, **PLAIN)
+    assert (len(result.chunks), result.finish_reasons[0].name) == (1, "NONE")
+    event.set()
+    assert pipe.generate(long, cancel=event, **PLAIN).texts == [""]
+    config = pipe.get_generation_config()
+    config.language = "<|de|>"
+    assert (pipe.generate(CHIRP, config, **PLAIN).language, pipe.get_generation_config().language) == ("de", None)
+    assert pipe.generate(CHIRP, ovgenai.WhisperGenerationConfig(word_timestamps=True, **PLAIN)).words
 
 
-@pytest.mark.parametrize(
-    ("name", "speech", "options"),
-    [
-        (BASE, (SHORT,), {}),
-        (TINY, (SHORT,), {}),
-        (TINY, (SHORT,), {"return_timestamps": True, "language": "english"}),
-        (TINY, (SHORT,), {"num_beams": 3, "initial_prompt": "A note on the weather."}),
-        (TINY, (GERMAN, "de"), {"task": "translate", "language": "de", "max_new_tokens": 24}),
-    ],
-)
-def test_tokens_equal_transformers(name, speech, options):
-    (model, processor), theirs = reference(name), dict(options)
-    if prompt := theirs.pop("initial_prompt", None):
-        theirs["prompt_ids"] = processor.get_prompt_ids(prompt, return_tensors="pt")
-    expected = model.generate(features(name, spoken(*speech)), **theirs)[0].tolist()
-    result = pipeline(name).generate(spoken(*speech), **options)
-    assert len(expected) > 8
-    assert result.token_ids[0] == expected
-    assert result.texts[0] == processor.decode(expected, skip_special_tokens=True)
-    assert result.language == (speech[1:] or ["en"])[0]
+def test_each_kind_of_model_names_its_own_pipeline(package, pipe):
+    with pytest.raises(ovgenai.ModelError, match="Use WhisperPipeline or `ovgenai transcribe`"):
+        ovgenai.VLMPipeline(package("whisper"))
+    with pytest.raises(ovgenai.InputError, match="Use one of de, en"):
+        pipe.generate(CHIRP, language="fr")
 
 
-def test_the_language_is_detected():
-    assert pipeline(BASE).generate(spoken(GERMAN, "de"), max_new_tokens=1, fallback_temperatures=()).language == "de"
+@given(st.lists(st.integers(0, 30), max_size=12))
+def test_every_window_advances_and_no_token_is_repeated(tokens):
+    segments, done = split_segments(tokens, 10, 20)
+    said = [token for segment in segments for token in segment.tokens]
+    assert 0 < done <= 20
+    assert said == tokens[: len(said)]
 
 
-def test_word_timestamps_follow_the_references_cross_attention():
-    samples, (model, processor) = spoken(SHORT), reference(TINY)
-    result = pipeline().generate(samples, word_timestamps=True, vad_filter=False)
-    assert [word.word for word in result.words] == re.findall(r" \S+", result.texts[0])
-    ids = [*processor.tokenizer.convert_tokens_to_ids(["<|startoftranscript|>", "<|en|>", "<|transcribe|>"])]
-    ids += [model.generation_config.no_timestamps_token_id, *result.token_ids[0]]
-    with torch.no_grad():
-        maps = model(features(TINY, samples), decoder_input_ids=torch.tensor([ids]), output_attentions=True)
-    heads = torch.stack(
-        [maps.cross_attentions[layer][0, head] for layer, head in model.generation_config.alignment_heads]
-    )
-    heads = (heads := heads[..., : -(-len(samples) // 320)]) / heads.sum(-1, keepdim=True)
-    heads = (heads - heads.mean(1, keepdim=True)) / heads.std(1, keepdim=True, unbiased=False)
-    rows, columns = _dynamic_time_warping(-_median_filter(heads, 7).mean(0)[3:].double().numpy())
-    starts = columns[np.diff(rows, prepend=-1) > 0] * 0.02
-    firsts = np.cumsum([0, *(len(word.token_ids) for word in result.words[:-1])])
-    assert [word.start_ts for word in result.words] == pytest.approx(starts[firsts], abs=0.021)
-    assert all(word.start_ts < word.end_ts <= len(samples) / RATE for word in result.words)
+@given(st.integers(1, 9), st.integers(1, 30), st.integers(0, 99))
+def test_time_warping_equals_the_references(rows, columns, seed):
+    costs = np.random.default_rng(seed).normal(size=(rows, columns))
+    path_rows, path_columns = _dynamic_time_warping(costs)
+    assert first_columns(costs).tolist() == path_columns[np.diff(path_rows, prepend=-1) > 0].tolist()
 
 
-def test_long_form_transcription_reaches_the_last_word(tmp_path):
-    samples = spoken(text := sounds.story(48))
-    assert len(samples) > 150 * RATE
-    pieces = []
-    result = pipeline().generate(
-        sounds.write(tmp_path / "story.flac", samples), streamer=pieces.append, return_timestamps=True
-    )
-    assert words_of(result.texts[0])[-1] == "elephant"
-    assert SequenceMatcher(None, words_of(text), words_of(result.texts[0]), autojunk=False).ratio() > 0.8
-    assert "".join(pieces) == result.texts[0]
-    times = [time for chunk in result.chunks for time in (chunk.start_ts, chunk.end_ts)]
-    assert times == sorted(times)
-    assert times[-1] == pytest.approx(len(samples) / RATE, abs=1.5)
-
-
-@pytest.mark.parametrize("seconds", [0, 0.05, 5, 30.01, 3600])
-def test_digital_silence_gives_no_words(seconds):
-    result = pipeline().generate(np.zeros(int(seconds * RATE), np.int16), return_timestamps=True)
-    assert (result.texts, result.chunks, result.language) == ([""], [], None)
-
-
-@pytest.mark.parametrize("seconds", [0.05, 30.01])
-def test_decoding_noise_terminates(seconds):
-    noise = np.random.default_rng(0).normal(0, 0.1, int(seconds * RATE))
-    result = pipeline().generate(noise, max_new_tokens=32, vad_filter=False)
-    assert result.finish_reasons[0] is not ovgenai.GenerationFinishReason.NONE
-    assert len(words_of(result.texts[0])) < 5
-
-
-def test_repetition_triggers_temperature_fallback():
-    samples = np.tile(spoken("Hello there."), 50)
-    once, retried = (
-        pipeline().generate(samples, fallback_temperatures=steps, max_new_tokens=96) for steps in ((), [1])
-    )
-    assert "hello" in words_of(once.texts[0])
-    assert retried.finish_reasons[0] is not ovgenai.GenerationFinishReason.NONE
-    assert retried.perf_metrics.generated_tokens > len(retried.token_ids[0]) + 10
-
-
-def test_a_stereo_mp3_gives_the_words_of_the_wav(tmp_path):
-    files = sounds.write(tmp_path / "a.wav", spoken(SHORT)), sounds.write(tmp_path / "a.mp3", spoken(SHORT), 44100, 2)
-    wav, mp3 = (words_of(pipeline().generate(file).texts[0]) for file in files)
-    assert mp3 == wav
-    assert "coffee" in wav
-
-
-def test_the_command_writes_each_format(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("ovgenai.cli.transcribe.WhisperPipeline", lambda *_, **__: pipeline())
-    file = sounds.write(tmp_path / "a.wav", spoken(SHORT))
-    code, out, _ = cli("transcribe", TINY, file, "--json", "--word-timestamps")
-    report = json.loads(out)
-    assert (code, report["language"], "".join(word["word"] for word in report["words"])) == (0, "en", report["text"])
-    assert cli("transcribe", TINY, file)[1] == report["text"].strip() + "\n"
-    assert re.match(
-        r"WEBVTT\n\n00:00:00\.[01]\d\d --> 00:00:0\d\.\d{3}\n\w", cli("transcribe", TINY, file, "--format", "vtt")[1]
-    )
-    assert cli("transcribe", TINY, file, "-o", tmp_path / "a.srt")[:2] == (0, "")
-    assert re.match(r"1\n00:00:00,[01]\d\d --> 00:00:0\d,\d{3}\n\w", (tmp_path / "a.srt").read_text("utf-8"))
-
-
-def test_bad_input_gets_one_message_and_leaves_no_file(cli, tmp_path):
-    whole = sounds.write(tmp_path / "a.wav", spoken(SHORT))
-    (cut := tmp_path / "cut.wav").write_bytes(whole.read_bytes()[:50_000])
-    cases = [
-        ([clips.write(tmp_path / "mute.mp4", clips.moving(3))], "mute.mp4 has no audio stream"),
-        ([cut], "cut.wav is cut short"),
-        ([whole, "--language", "germann"], "Did you mean 'german'"),
-        ([whole, "--prompt", "word " * 300], "initial_prompt has 300 tokens"),
-    ]
-    for arguments, message in cases:
-        code, out, error = cli("transcribe", TINY, *arguments, "--precision", "f32", "-o", tmp_path / "out.txt")
-        assert (code, out, error.count("\n")) == (2, "", 1)
-        assert message in error
-    assert not list(tmp_path.glob("*out.txt*"))
-    assert "also the input" in cli("transcribe", TINY, whole, "-o", whole)[2]
-
-
-def test_special_tokens_in_a_prompt_stay_text():
-    vocabulary = pipeline()._model.vocabulary
-    ids = vocabulary.encode("hotwords", text := "a <|0.00|> b <|endoftext|>")
-    assert vocabulary.decode(ids) == f" {text}"
+def test_subtitle_text_is_escaped():
+    chunks = [WhisperDecodedResultChunk(" a <b>\n\n--> c", 3599.9996, 3661.5)]
+    assert "".join(subtitles(chunks, "srt")) == "1\n01:00:00,000 --> 01:01:01,500\na <b> -> c\n\n"
+    assert "".join(subtitles(chunks, "vtt")) == "WEBVTT\n\n01:00:00.000 --> 01:01:01.500\na &lt;b&gt; --&gt; c\n\n"

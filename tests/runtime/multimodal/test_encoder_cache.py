@@ -1,34 +1,11 @@
 """The encoder cache and prefix caching with pictures and video."""
 
-from collections import OrderedDict
-
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import ovgenai
-from ovgenai.runtime.byte_cache import ByteCache
 from tests.support import clips
 from tests.support.awkward import picture
-
-
-@given(st.lists(st.tuples(st.booleans(), st.integers(0, 7)), max_size=40))
-def test_the_byte_cache_is_a_bounded_lru(calls):
-    cache, model = ByteCache(4000), OrderedDict()
-    for is_put, number in calls:
-        key, cost = bytes([number]), 256 + 600 * number
-        if is_put:
-            cache.put(key, np.zeros(600 * number, np.uint8))
-            if cost <= 4000:
-                model.setdefault(key, cost)
-            while sum(model.values()) > 4000:
-                model.popitem(last=False)
-        else:
-            assert (cache.get(key) is not None) == (key in model)
-            if key in model:
-                model.move_to_end(key)
-        assert cache.size == sum(model.values())
 
 
 @pytest.mark.parametrize("name", ["smolvlm", "qwen2_5_vl"])

@@ -48,12 +48,12 @@ def matrices(path):
     return {(x.get_element_type().get_type_name(), tuple(x.shape)) for x in constants if np.prod(x.shape) > 4000}
 
 
-def test_an_architecture_without_a_builder_equals_transformers(source, tmp_path, capfd):
-    folder = ovgenai.export_model(source("gpt_neox"), tmp_path / "out", weights="f32", progress=False)
+def test_an_architecture_without_a_builder_equals_transformers(checkpoint, tmp_path, capfd):
+    folder = ovgenai.export_model(checkpoint("gpt_neox"), tmp_path / "out", weights="f32", progress=False)
     assert capfd.readouterr() == ("", "")
     assert json.loads((folder / "ovgenai.json").read_bytes())["frontend"] == "optimum"
     result = ovgenai.LLMPipeline(folder, precision="f32").generate(["What is this?"], max_new_tokens=16)
-    reference.assert_same_tokens(result.token_ids[0], reference.greedy(source("gpt_neox"), "What is this?"))
+    reference.assert_same_tokens(result.token_ids[0], reference.greedy(checkpoint("gpt_neox"), "What is this?"))
 
 
 @pytest.mark.parametrize(
@@ -64,32 +64,32 @@ def test_an_architecture_without_a_builder_equals_transformers(source, tmp_path,
         ({"weights": "int4", "symmetric": True, "group_size": -1}, "i4", {(160, 96), (96, 160)}),
     ],
 )
-def test_weights_are_compressed(source, tmp_path, options, kind, shapes):
-    folder = ovgenai.export_model(source("gpt_neox"), tmp_path / "out", progress=False, **options)
+def test_weights_are_compressed(checkpoint, tmp_path, options, kind, shapes):
+    folder = ovgenai.export_model(checkpoint("gpt_neox"), tmp_path / "out", progress=False, **options)
     found = matrices(folder / "openvino_model.xml")
     assert {(kind, shape) for shape in shapes} <= found
     assert {name for name, _ in found} == {kind, "i8"}
 
 
-def test_a_vision_model_is_fused_compressed_and_close(source, tmp_path):
-    folder = ovgenai.export_model(source("qwen2_5_vl"), tmp_path / "out", frontend="optimum", progress=False)
+def test_a_vision_model_is_fused_compressed_and_close(checkpoint, tmp_path):
+    folder = ovgenai.export_model(checkpoint("qwen2_5_vl"), tmp_path / "out", frontend="optimum", progress=False)
     assert ("i8", (192, 64)) in matrices(folder / "openvino_vision_model.xml")
     rows = ovgenai.VLMPipeline(folder, precision="f32").encode_image(picture(300, 170)).embeddings
-    exact = reference.image_features(source("qwen2_5_vl"), picture(300, 170))
+    exact = reference.image_features(checkpoint("qwen2_5_vl"), picture(300, 170))
     assert np.linalg.norm(rows - exact) < 0.1 * np.linalg.norm(exact)
 
 
 @pytest.mark.parametrize("name", ["idefics3", "smolvlm", "qwen2_vl"])
-def test_a_vision_model_equals_transformers(source, tmp_path, name):
-    folder = ovgenai.export_model(source(name), tmp_path / "out", weights="f32", frontend="optimum", progress=False)
+def test_a_vision_model_equals_transformers(checkpoint, tmp_path, name):
+    folder = ovgenai.export_model(checkpoint(name), tmp_path / "out", weights="f32", frontend="optimum", progress=False)
     pipe, images = ovgenai.VLMPipeline(folder, precision="f32"), [picture(300, 170)]
     result = pipe.generate("What is this?", images=images, max_new_tokens=16, detail="reference")
-    reference.assert_same_tokens(result.token_ids[0], reference.greedy(source(name), "What is this?", images))
+    reference.assert_same_tokens(result.token_ids[0], reference.greedy(checkpoint(name), "What is this?", images))
 
 
 @pytest.mark.parametrize("name", ["idefics3", "qwen2", "gemma3", "whisper"])
-def test_a_tokenizer_saved_by_transformers_5_opens_under_4(source, package, tmp_path, name):
-    with converting_tokenizer(source(name), tmp_path):
+def test_a_tokenizer_saved_by_transformers_5_opens_under_4(checkpoint, package, tmp_path, name):
+    with converting_tokenizer(checkpoint(name), tmp_path):
         pass
     under_4, under_5 = (Tokenizer.from_file(str(folder / "tokenizer.json")) for folder in (tmp_path, package(name)))
     assert repr(under_4.get_added_tokens_decoder()) == repr(under_5.get_added_tokens_decoder())
@@ -108,20 +108,20 @@ def test_a_tokenizer_saved_by_transformers_5_opens_under_4(source, package, tmp_
         ({"model_type": "t5", "is_encoder_decoder": True}, "'t5', a multimodal or encoder-decoder model"),
     ],
 )
-def test_unsupported_architectures_are_named(source, copied, settings, cause):
-    with edited_json((folder := copied(source("gpt_neox"))) / "config.json") as config:
+def test_unsupported_architectures_are_named(checkpoint, copied, settings, cause):
+    with edited_json((folder := copied(checkpoint("gpt_neox"))) / "config.json") as config:
         config.update(settings)
     assert cause in refusal(folder)
 
 
-def test_without_optimum_the_error_says_what_to_install(source, copied, monkeypatch):
+def test_without_optimum_the_error_says_what_to_install(checkpoint, copied, monkeypatch):
     monkeypatch.setitem(sys.modules, "optimum", None)
-    message = refusal(copied(source("gpt_neox")))
+    message = refusal(copied(checkpoint("gpt_neox")))
     assert all(part in message for part in ("'gpt_neox'", "qwen2_vl", "llama", 'pip install "ovgenai[optimum]"'))
 
 
-def test_native_options_are_refused(source, copied):
-    folder = copied(source("gpt_neox"))
+def test_native_options_are_refused(checkpoint, copied):
+    folder = copied(checkpoint("gpt_neox"))
     assert "stages is 2" in refusal(folder, stages=2)
 
 
