@@ -43,7 +43,16 @@ ONLY_PARSED = re.compile(
 )
 """They need a device that no test has, or take long and have tests of their own."""
 SOURCE_FOLDERS = {"benchmarks", "deploy", "docs", "export", "graphs", "notebooks", "ovgenai", "samples", "tests"}
-NOT_IN_THE_TREE = {"model/", "wheels/", "install.py", "vit/", "vision-lora/", "speech-lora/", "parsed/", "report_figures/"}
+NOT_IN_THE_TREE = {
+    "model/",
+    "wheels/",
+    "install.py",
+    "vit/",
+    "vision-lora/",
+    "speech-lora/",
+    "parsed/",
+    "report_figures/",
+}
 """The docs name these as parts of a bundle, of a checkpoint or of a result."""
 SKIP_TOKENIZER_GRAPHS = """
 import functools, ovgenai.export.exporter as exporter

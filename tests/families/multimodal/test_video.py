@@ -6,6 +6,7 @@ from transformers.video_utils import VideoMetadata as TheirMetadata
 
 import ovgenai
 from ovgenai.families.registry import read_modalities
+from ovgenai.media.open_video import open_video
 from ovgenai.media.video import Video
 from tests.support import clips, reference
 from tests.support.awkward import picture
@@ -90,7 +91,7 @@ def test_a_video_with_a_picture_and_with_tags(checkpoint, vlm, name):
 )
 def test_a_video_file_keeps_its_timestamps(checkpoint, vlm, tmp_path, name, taken):
     path = clips.write(tmp_path / "a.mp4", clips.moving(60, *(64, 64) if name == "smolvlm" else (112, 84)), 5)
-    frames = list(ovgenai.media.video.open_video(path).read(taken))
+    frames = list(open_video(path).read(taken))
     answer = expected(checkpoint(name), frames, 5 if name == "smolvlm" else 0.5, numbers=taken, duration=12)
     check(vlm(name), answer, videos=[path], fps=0.5)
     assert vlm(name).plan(videos=[path], max_frames=4)[0].frames == 4

@@ -2,7 +2,6 @@
 
 import re
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,10 +13,11 @@ from ovgenai.runtime.tasks.transcription.clips import Clip
 from ovgenai.runtime.tasks.transcription.results import WhisperDecodedResultChunk, WhisperWordTiming, subtitles
 from ovgenai.runtime.tasks.transcription.voice_activity import Span, find_speech, framed, probabilities
 from tests.support import flaws, sounds
+from tests.support.paths import ROOT
 from tests.support.sounds import RATE
 
 TINY = "openai/whisper-tiny"
-SPEECH = open_audio(Path(__file__).parents[2] / "samples" / "question.wav", RATE).samples(10)
+SPEECH = open_audio(ROOT / "samples" / "question.wav", RATE).samples(10)
 PHRASE = "do you see in the"
 """Of the sample's words, those that whisper-tiny is sure of."""
 TIME = np.arange(8 * RATE) / RATE
