@@ -38,11 +38,8 @@ def read_items(source: Path, settings: str) -> Iterator[Item]:
 
 
 def _pictures(folder: Path) -> Iterator[str]:
-    names = (
-        path.relative_to(folder)
-        for path in folder.rglob("*")
-        if path.suffix.lower() in (*PICTURE_ENDINGS, ".pdf") and path.is_file()
-    )
+    paths = (path for path in folder.rglob("*") if path.suffix.lower() in (*PICTURE_ENDINGS, ".pdf"))
+    names = (path.relative_to(folder) for path in paths if path.is_file())
     for name in sorted(name.as_posix() for name in names if not any(part.startswith(".") for part in name.parts)):
         yield json.dumps({"id": name, "images": [name]})
 

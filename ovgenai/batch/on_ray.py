@@ -30,9 +30,8 @@ def rows_from_ray(
     """In any order."""
     with connected(address) as ray:
         ray.data.DataContext.get_current().enable_progress_bars = False
-        nodes = [
-            node["Resources"]["CPU"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")
-        ] or [1]
+        alive = (node["Resources"] for node in ray.nodes() if node["Alive"])
+        nodes = [resources["CPU"] for resources in alive if resources.get("CPU")] or [1]
         count = workers or len(nodes)
         cores = min(nodes) / -(-count // len(nodes))
         cores = int(cores) or cores  # Ray takes a fraction only below one

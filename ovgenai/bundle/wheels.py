@@ -41,9 +41,8 @@ class Target:
         python = python or "{}.{}".format(*sys.version_info)
         if not (release := re.fullmatch(r"3\.?(\d\d)(\.\d+)?", python)) or int(release[1]) < 11:
             raise InputError(f"python is {python!r}; give 3.11 or a later release.")
-        names = [
-            name for name, tags in PLATFORMS.items() if _SHORT_NAMES.get(platform or "", platform) in (name, *tags)
-        ]
+        wanted = _SHORT_NAMES.get(platform or "", platform)
+        names = [name for name, tags in PLATFORMS.items() if wanted in (name, *tags)]
         if platform and not names:
             raise InputError(f"platform is {platform!r}; use one of {', '.join(PLATFORMS)}.")
         return cls(names[0] if names else None, f"3.{release[1]}")

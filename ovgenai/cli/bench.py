@@ -44,10 +44,8 @@ def main(arguments: Namespace) -> None:
     flags.attachments(arguments, GenerationConfig(**options))
     plain = {"encoder_cache": False, "prefix_cache": False, "speculation": False}
     pipeline = VLMPipeline(arguments.model, arguments.device, **flags.load_options(arguments) | plain)
-    _, *results = (
-        pipeline.generate(arguments.prompt, arguments.image, videos=arguments.video, audios=arguments.audio, **options)
-        for _ in range(arguments.repeats + 1)
-    )
+    media = {"images": arguments.image, "videos": arguments.video, "audios": arguments.audio}
+    _, *results = (pipeline.generate(arguments.prompt, **media, **options) for _ in range(arguments.repeats + 1))
     report = _report(results)
     if arguments.json:
         print(json.dumps(report))

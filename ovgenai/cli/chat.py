@@ -24,9 +24,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> None:
     options = flags.generation_options(arguments)
-    chat = _Chat(
-        VLMPipeline(arguments.model, arguments.device, **flags.load_options(arguments)), arguments.system, options
-    )
+    pipeline = VLMPipeline(arguments.model, arguments.device, **flags.load_options(arguments))
+    chat = _Chat(pipeline, arguments.system, options)
     for kind in _KINDS:
         for path in getattr(arguments, kind):
             chat.attach(kind, path)

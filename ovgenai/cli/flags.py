@@ -70,17 +70,15 @@ def add_model(parser: ArgumentParser) -> None:
 
 
 def add_exporting(parser: ArgumentParser) -> None:
-    group = parser.add_argument_group("exporting a checkpoint")
-    group.add_argument("--weights", choices=WEIGHTS, help="how weights are stored (default: auto, int8 where it fits)")
-    group.add_argument("--calibrate", metavar="DIR", help="pictures and .txt files to quantise by, and to measure on")
-    group.add_argument(
-        "--group-size", type=int, metavar="N", help="int4 values to a scale; -1 for a row (default: 128)"
-    )
-    group.add_argument("--symmetric", action="store_true", default=None, help="int4 without zero points, for NPUs")
-    group.add_argument("--stages", type=positive, metavar="N", help="split the decoder by layers into N graphs")
-    group.add_argument("--adapter", metavar="DIR", help="a PEFT LoRA adapter to merge into the weights")
-    group.add_argument("--base", metavar="MODEL", help="supplies what a fine-tune lacks: weights, tokenizer, processor")
-    group.add_argument("--frontend", choices=FRONTENDS, help="what builds the graphs (default: auto)")
+    add = parser.add_argument_group("exporting a checkpoint").add_argument
+    add("--weights", choices=WEIGHTS, help="how weights are stored (default: auto, int8 where it fits)")
+    add("--calibrate", metavar="DIR", help="pictures and .txt files to quantise by, and to measure on")
+    add("--group-size", type=int, metavar="N", help="int4 values to a scale; -1 for a row (default: 128)")
+    add("--symmetric", action="store_true", default=None, help="int4 without zero points, for NPUs")
+    add("--stages", type=positive, metavar="N", help="split the decoder by layers into N graphs")
+    add("--adapter", metavar="DIR", help="a PEFT LoRA adapter to merge into the weights")
+    add("--base", metavar="MODEL", help="supplies what a fine-tune lacks: weights, tokenizer, processor")
+    add("--frontend", choices=FRONTENDS, help="what builds the graphs (default: auto)")
 
 
 def export_options(arguments: Namespace) -> dict[str, Any]:
@@ -88,27 +86,21 @@ def export_options(arguments: Namespace) -> dict[str, Any]:
 
 
 def add_loading(parser: ArgumentParser) -> None:
-    group = parser.add_argument_group("loading")
-    group.add_argument("--device", default="CPU", help="CPU (default), GPU, NPU or AUTO")
-    group.add_argument("--precision", choices=PRECISIONS, help="f32 also turns off cache and activation quantisation")
-    group.add_argument("--preprocess", choices=PREPROCESSING, help="in the graph (default), or with Pillow")
-    group.add_argument("--resize", choices=RESIZES, help="the model's own filter (default), or a plain cubic")
-    group.add_argument("--no-cache", action="store_true", help="reuse neither encoded tiles nor prompt prefixes")
-    group.add_argument(
-        "--no-speculation", action="store_false", dest="speculation", default=None, help="one decoder pass a token"
-    )
-    group.add_argument("--overlay", metavar="FILE", help="JSON with a device and properties for single components")
-    group.add_argument(
-        "--property", type=_property, action="append", default=[], metavar="NAME=VALUE", help="an OpenVINO property"
-    )
-    group.add_argument("--threads", type=positive, metavar="N", help="for inference on the CPU")
-    group.add_argument("--cache-dir", metavar="DIR", help="keeps compiled models (default: only for GPU and NPU)")
-    group.add_argument("--extension", action="append", dest="extensions", metavar="FILE", help="an OpenVINO extension")
-    group.add_argument("--profile", action="store_true", default=None, help="list the slowest graph nodes at the end")
-    group.add_argument("--dump", metavar="DIR", help="save the inputs and outputs of every graph call")
-    group.add_argument(
-        "--extra-output", action="append", dest="extra_outputs", metavar="NAME", help="a decoder tensor for --dump"
-    )
+    add = parser.add_argument_group("loading").add_argument
+    add("--device", default="CPU", help="CPU (default), GPU, NPU or AUTO")
+    add("--precision", choices=PRECISIONS, help="f32 also turns off cache and activation quantisation")
+    add("--preprocess", choices=PREPROCESSING, help="in the graph (default), or with Pillow")
+    add("--resize", choices=RESIZES, help="the model's own filter (default), or a plain cubic")
+    add("--no-cache", action="store_true", help="reuse neither encoded tiles nor prompt prefixes")
+    add("--no-speculation", action="store_false", dest="speculation", default=None, help="one decoder pass a token")
+    add("--overlay", metavar="FILE", help="JSON with a device and properties for single components")
+    add("--property", type=_property, action="append", default=[], metavar="NAME=VALUE", help="an OpenVINO property")
+    add("--threads", type=positive, metavar="N", help="for inference on the CPU")
+    add("--cache-dir", metavar="DIR", help="keeps compiled models (default: only for GPU and NPU)")
+    add("--extension", action="append", dest="extensions", metavar="FILE", help="an OpenVINO extension")
+    add("--profile", action="store_true", default=None, help="list the slowest graph nodes at the end")
+    add("--dump", metavar="DIR", help="save the inputs and outputs of every graph call")
+    add("--extra-output", action="append", dest="extra_outputs", metavar="NAME", help="a decoder tensor for --dump")
 
 
 def load_options(arguments: Namespace) -> dict[str, Any]:
@@ -159,16 +151,12 @@ def attachments(arguments: Namespace, config: GenerationConfig) -> list[Attachme
 
 
 def add_generation(parser: ArgumentParser) -> None:
-    group = parser.add_argument_group("generating")
-    group.add_argument(
-        "--max-new-tokens", type=positive, default=DEFAULT_NEW_TOKENS, metavar="N", help="(default: %(default)s)"
-    )
-    group.add_argument("--stop", action="append", metavar="TEXT", help="ends the answer; repeat for more")
-    group.add_argument(
-        "--keep-special-tokens", action="store_false", dest="skip_special_tokens", default=None, help="such as DocTags"
-    )
-    group.add_argument("--prediction", metavar="TEXT", help="what the answer is expected to be, to draft from")
-    add_sampling(group.add_argument)
+    add = parser.add_argument_group("generating").add_argument
+    add("--max-new-tokens", type=positive, default=DEFAULT_NEW_TOKENS, metavar="N", help="(default: %(default)s)")
+    add("--stop", action="append", metavar="TEXT", help="ends the answer; repeat for more")
+    add("--keep-special-tokens", action="store_false", dest="skip_special_tokens", default=None, help="such as DocTags")
+    add("--prediction", metavar="TEXT", help="what the answer is expected to be, to draft from")
+    add_sampling(add)
 
 
 def add_answer_form(parser: ArgumentParser) -> None:

@@ -22,9 +22,8 @@ def main(arguments: Namespace) -> None:
     request = decide.request_of(arguments)
     if arguments.save_options:
         flags.check_output(arguments.save_options, Path(arguments.file))
-    ranker = pipeline_for(
-        arguments.model, arguments.device, (RANKING, RERANKING, EMBEDDING), **flags.load_options(arguments)
-    )
+    tasks = (RANKING, RERANKING, EMBEDDING)
+    ranker = pipeline_for(arguments.model, arguments.device, tasks, **flags.load_options(arguments))
     if (arguments.options or arguments.save_options) and not isinstance(ranker, RankingSession):
         raise InputError("--options and --save-options are for CLM. Leave them out.")
     if arguments.options:

@@ -59,10 +59,8 @@ def main(arguments: Namespace) -> None:
         address, port = listener.getsockname()[:2]
         policy = _policy(arguments, is_public=not ipaddress.ip_address(address).is_loopback)
         served = [name for name, task in TASKS.items() if task.served]
-        pipelines = {
-            name: pipeline_for(model, arguments.device, served, **flags.load_options(arguments))
-            for name, model in models.items()
-        }
+        options = flags.load_options(arguments)
+        pipelines = {name: pipeline_for(model, arguments.device, served, **options) for name, model in models.items()}
         app = create_app(pipelines, policy)
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_DRAIN_SECONDS))
         signal.signal(signal.SIGTERM, server.handle_exit)  # uvicorn raises it again after draining, which would kill

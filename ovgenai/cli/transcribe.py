@@ -51,9 +51,8 @@ def main(arguments: Namespace) -> None:
     if arguments.language not in (None, "auto"):  # a slip should not cost a download and an export
         language_code(arguments.language, NAMES)
     recording = open_audio(arguments.file, 16000)
-    options: dict[str, Any] = flags.given(arguments, _OPTIONS) | (
-        {"fallback_temperatures": ()} if arguments.no_fallback else {}
-    )
+    options: dict[str, Any] = flags.given(arguments, _OPTIONS)
+    options |= {"fallback_temperatures": ()} if arguments.no_fallback else {}
     with flags.output(arguments, Path(arguments.file)) as write:
         pipeline = WhisperPipeline(arguments.model, arguments.device, **flags.load_options(arguments))
         is_timed = form in ("srt", "vtt") or arguments.timestamps

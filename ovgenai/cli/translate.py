@@ -7,6 +7,7 @@ from dataclasses import asdict
 
 from ovgenai.cli import flags
 from ovgenai.pipelines.translation import TranslationPipeline, checked_texts
+from ovgenai.runtime.request.reports import timing
 from ovgenai.runtime.request.results import DecodedResults, GenerationFinishReason
 
 _OPTIONS = ("language", "source_language", "split_sentences", "num_beams", "max_new_tokens")
@@ -40,17 +41,11 @@ def main(arguments: Namespace) -> None:
 
 def _as_json(result: DecodedResults) -> dict[str, object]:
     metrics = result.perf_metrics
-    timing = {
-        "load_ms": metrics.load_time,
-        "ttft_ms": metrics.get_ttft().mean,
-        "tpot_ms": metrics.get_tpot().mean,
-        "total_ms": metrics.get_generate_duration().mean,
-    }
     return {
         "text": result.texts[0],
         "token_ids": result.token_ids[0],
         "score": result.scores[0],
         "finish_reason": result.finish_reasons[0].name.lower(),
         "usage": asdict(result.usage),
-        "timing": {name: round(value, 2) for name, value in timing.items()},
+        "timing": timing(metrics, total_ms=metrics.get_generate_duration().mean),
     }

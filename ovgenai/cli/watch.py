@@ -21,28 +21,17 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--on", metavar="CHOICE", help="report only when this choice passes the threshold (default: the first)")
     add("--threshold", type=float, metavar="P", help="(default with --on: 0.5). Without --choices, they are yes,no")
     add("--debounce", type=float, metavar="SECONDS", help="stay quiet this long after an event")
-    add(
-        "--interval",
-        type=float,
-        metavar="SECONDS",
-        help=f"between looks at the source (default: {WatchOptions.interval})",
-    )
-    add(
-        "--min-change",
-        type=float,
-        metavar="LEVELS",
-        help=f"of 255, that wake the model (default: {WatchOptions.min_change})",
-    )
+    interval, change = WatchOptions.interval, WatchOptions.min_change
+    add("--interval", type=float, metavar="SECONDS", help=f"between looks at the source (default: {interval})")
+    add("--min-change", type=float, metavar="LEVELS", help=f"of 255, that wake the model (default: {change})")
     for add_group in (flags.add_media_options, flags.add_generation, flags.add_loading):
         add_group(parser)
     parser.set_defaults(max_new_tokens=ANSWER_TOKENS)
 
 
 def main(arguments: Namespace) -> None:
-    watch_options, options = (
-        flags.given(arguments, (rule.name for rule in fields(WatchOptions))),
-        flags.generation_options(arguments),
-    )
+    watch_options = flags.given(arguments, (each.name for each in fields(WatchOptions)))
+    options = flags.generation_options(arguments)
     GenerationConfig(**WatchOptions(**watch_options).completed(options)).validate()
     with closing(open_feed(arguments.source)) as feed:
         next(feed, None)  # so that a slip in its name does not cost a download and an export

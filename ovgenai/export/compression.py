@@ -70,11 +70,8 @@ def _narrowing(graph: ov.Model) -> list[str]:
     """Layers with more inputs than outputs. They read an MLP's activations, whose outliers erase the rest in int8."""
     layers = [node for node in graph.get_ops() if node.get_type_name() == "MatMul"]
     widths = [(node.get_input_partial_shape(0)[-1], node.get_output_partial_shape(0)[-1]) for node in layers]
-    return [
-        node.get_friendly_name()
-        for node, (inputs, outputs) in zip(layers, widths, strict=True)
-        if inputs.is_static and outputs.is_static and inputs.get_length() > outputs.get_length()
-    ]
+    narrows = (ins.is_static and outs.is_static and ins.get_length() > outs.get_length() for ins, outs in widths)
+    return [node.get_friendly_name() for node, is_narrowing in zip(layers, narrows, strict=True) if is_narrowing]
 
 
 def _calibrate(source: Path, scratch: Path) -> None:

@@ -127,9 +127,8 @@ def _tell(reports: dict[str, Report], progress: bool) -> None:
 def _check_complete(files: Path, config: Settings) -> None:
     """Training scripts often save the weights alone."""
     check_has_tokenizer(files)
-    has_processor = (files / "preprocessor_config.json").exists() or "image_processor" in Settings.read(
-        files / "processor_config.json", optional=True
-    )
+    has_own_file = (files / "preprocessor_config.json").exists()
+    has_processor = has_own_file or "image_processor" in Settings.read(files / "processor_config.json", optional=True)
     if family_name(config) in VISION_FAMILIES and not has_processor:
         raise ModelError(f"{files} has no preprocessor_config.json. {FROM_BASE}")
 

@@ -108,10 +108,8 @@ class LanguageModelSpec(ModelSpec):
     def __post_init__(self) -> None:
         self.components = (VISION, EMBEDDINGS, DECODER) if self.vision else (TEXT_DECODER,)
         self.components += (AUDIO,) if self.audio else ()
-        self.decoder_config, self.unused_tensors = (
-            self.text.decoder_config,
-            self.vision.unused_tensors if self.vision else "",
-        )
+        self.decoder_config = self.text.decoder_config
+        self.unused_tensors = self.vision.unused_tensors if self.vision else ""
 
     def graph(self, component: str, weights: Weights) -> ov.Model:
         text, vision = self.text, self.vision
@@ -182,10 +180,8 @@ def read_vision_family(folder: Path) -> VisionFamily | None:
 
 def _processor(folder: Path, kind: str) -> Settings:
     """transformers 5 saves each kind inside the processor's file. Older checkpoints have one file for all."""
-    joined, own = (
-        Settings.read(folder / "processor_config.json", optional=True),
-        folder / f"{kind}_preprocessor_config.json",
-    )
+    joined = Settings.read(folder / "processor_config.json", optional=True)
+    own = folder / f"{kind}_preprocessor_config.json"
     if f"{kind}_processor" in joined:
         return joined.section(f"{kind}_processor")
     if kind == "video":

@@ -20,6 +20,10 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 }
 TOWERS = ("vision_tower.vision_model", "model.vision_tower.vision_model", "model.vision_tower", "vision_tower")
 """Where releases of transformers save a tower."""
+CLIP_NORMALISATION = {
+    "image_mean": [0.48145466, 0.4578275, 0.40821073],
+    "image_std": [0.26862954, 0.26130258, 0.27577711],
+}
 
 
 class ClipTower:

@@ -37,10 +37,8 @@ def gated_delta_rule(q: Node, k: Node, v: Node, decay: Node, rate: Node, state: 
     for chunk, whole in zip(chunks, inputs, strict=True):
         loop.set_sliced_input(chunk, whole.output(0), *_ONE_BY_ONE)
     loop.set_merged_input(past, state.output(0), kept.output(0))
-    outputs, last = (
-        loop.get_concatenated_slices(output.output(0), *_ONE_BY_ONE),
-        loop.get_iter_value(kept.output(0), -1),
-    )
+    outputs = loop.get_concatenated_slices(output.output(0), *_ONE_BY_ONE)
+    last = loop.get_iter_value(kept.output(0), -1)
     loop.validate_and_infer_types()
     joined = reshape(permute(outputs, 1, 0, 3, 2, 4), 0, -1, _heads(v), width(v))
     return take(joined, 0, dim(v, 1), 1), reshape(last, 0, 0, 0, 0)

@@ -57,11 +57,9 @@ class GraphOps:
 
     def resize(self, frames: Node, sizes: Node, step: int, *, as_landscape: bool = False) -> Node:
         size = pick(sizes, step)
-        return (
-            plain_cubic(frames, size)
-            if self.kernel is None
-            else resample(frames, size, self.kernel, width_first=self.width_first, as_landscape=as_landscape)
-        )
+        if self.kernel is None:
+            return plain_cubic(frames, size)
+        return resample(frames, size, self.kernel, width_first=self.width_first, as_landscape=as_landscape)
 
     def overview(self, frames: Node, side: int) -> Node:
         return unrounded_cubic(frames, i64([side, side]))

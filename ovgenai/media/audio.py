@@ -78,11 +78,8 @@ def _by_time(source: Any, name: str) -> np.ndarray:
         samples = np.asarray(source.data if isinstance(source, ov.Tensor) else source)
     except ValueError:
         raise InputError(f"{name} is a ragged list. {expected}") from None
-    if (
-        samples.dtype.kind != "f"
-        and samples.dtype != np.int16
-        and not (samples.dtype.kind == "i" and not samples.any())
-    ):
+    kind = samples.dtype.kind
+    if not (kind == "f" or samples.dtype == np.int16 or (kind == "i" and not samples.any())):
         raise InputError(f"{name} is a {type(source).__name__} of {samples.dtype}. {expected}")
     if samples.ndim == 2 and 0 < len(samples) <= _MOST_CHANNELS < samples.shape[1]:
         samples = samples.T

@@ -34,9 +34,8 @@ def picture(pixels: np.ndarray | Image.Image, side: int = 420) -> Markup:
     image = pixels.copy() if isinstance(pixels, Image.Image) else Image.fromarray(pixels)
     image.thumbnail((side, side))
     image.save(file := io.BytesIO(), "jpeg", quality=85)
-    return Markup('<img alt="" style="display: inline" src="data:image/jpeg;base64,{}"> ').format(
-        base64.b64encode(file.getvalue()).decode()
-    )
+    data = base64.b64encode(file.getvalue()).decode()
+    return Markup('<img alt="" style="display: inline" src="data:image/jpeg;base64,{}"> ').format(data)
 
 
 def sound(wav: bytes) -> Markup:

@@ -37,6 +37,5 @@ def _grounds(blocks: np.ndarray) -> np.ndarray:
     light, dark = (levels > 1 - _GROUND_TOLERANCE).mean((1, 2)), (levels < _GROUND_TOLERANCE).mean((1, 2))
     across, down = (np.diff(levels < 0.5, axis=axis).sum(axis) for axis in (2, 1))
     has_strokes = ((across >= 3).sum(1) >= 3) & ((down >= 2).sum(1) >= 3)
-    return np.where(
-        has_strokes & (np.maximum(light, dark) >= _GROUND_SHARE), np.where(light > dark, high, -low), np.nan
-    )
+    is_print = has_strokes & (np.maximum(light, dark) >= _GROUND_SHARE)
+    return np.where(is_print, np.where(light > dark, high, -low), np.nan)

@@ -60,6 +60,5 @@ class Tally:
 
     def _note(self, stamp: int | None, stream: Any) -> None:
         start = stream.start_time or 0
-        self.places.add(
-            float(((start + (stream.duration or 0) if stamp is None else stamp) - start) * stream.time_base)
-        )
+        stamp = start + (stream.duration or 0) if stamp is None else stamp
+        self.places.add(float((stamp - start) * stream.time_base))

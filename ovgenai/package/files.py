@@ -34,8 +34,8 @@ def replacing(target: Path, *, in_view: bool = False) -> Iterator[IO[bytes]]:
         raise InputError(f"Cannot write {target}: {error.strerror}. Choose another file.") from error
 
 
-def make_folder(folder: Path) -> None:
+def make_folder(folder: Path, option: str = "output") -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise InputError(f"Cannot make the folder {folder}: {error.strerror}. Choose another output.") from error
+        raise InputError(f"Cannot make the folder {folder}: {error.strerror}. Choose another {option}.") from error

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from ovgenai.errors import InputError
 from ovgenai.package.manifest import GENERATION, InMemory, Package
@@ -11,8 +11,9 @@ from ovgenai.pipelines.loading import keywords, open_model
 from ovgenai.runtime.decoding.schema.reading import Schema
 from ovgenai.runtime.engine.scheduler_config import SchedulerConfig
 from ovgenai.runtime.multimodal.attachments import Attachment
-from ovgenai.runtime.request.config import GenerationConfig, pop_cancel, resolve_config
+from ovgenai.runtime.request.config import Config, GenerationConfig, pop_cancel, resolve_config
 from ovgenai.runtime.request.metrics import PerfMetrics
+from ovgenai.runtime.tasks.base import TaskModel
 from ovgenai.runtime.tasks.generation.messages import Conversation, Message, place_media
 from ovgenai.runtime.tasks.generation.model import GenerationModel
 from ovgenai.runtime.tasks.generation.openai_messages import read_history
@@ -22,9 +23,29 @@ from ovgenai.runtime.text.history import ChatHistory
 from ovgenai.runtime.text.tokenizer import Tokenizer
 
 Messages: TypeAlias = ChatHistory | Sequence[Mapping[str, Any]]
+Loaded = TypeVar("Loaded", bound=TaskModel)
 
 
-class Pipeline:
+class TaskPipeline(Generic[Loaded, Config]):
+    _model: Loaded
+    _defaults: Config
+
+    def get_generation_config(self) -> Config:
+        """A copy: changes count once it is passed to `generate` or `set_generation_config`."""
+        return self._resolved(None, {})
+
+    def set_generation_config(self, config: Config | None) -> None:
+        self._defaults = self._resolved(config, {})
+
+    def get_profile(self) -> list[dict[str, Any]]:
+        """Time by graph node since loading, slowest first. Needs `profile=True` at load."""
+        return self._model.compiler.profile()
+
+    def _resolved(self, given: Config | None, options: dict[str, Any]) -> Config:
+        return resolve_config(self._defaults, given, options)
+
+
+class Pipeline(TaskPipeline[GenerationModel, GenerationConfig]):
     """Safe to call from many threads, but for the built-in chat, which is one conversation."""
 
     _task = GENERATION
@@ -54,12 +75,8 @@ class Pipeline:
     def set_chat_template(self, chat_template: str) -> None:
         self.get_tokenizer().set_chat_template(chat_template)
 
-    def get_generation_config(self) -> GenerationConfig:
-        """A copy: changes count once it is passed to `generate` or `set_generation_config`."""
-        return resolve_config(self._defaults, None, {})
-
-    def set_generation_config(self, config: GenerationConfig) -> None:
-        self._defaults = self._resolved(self._model.defaults, config, {})
+    def set_generation_config(self, config: GenerationConfig | None) -> None:
+        self._defaults = self._with_own_stops(self._model.defaults, config, {})
 
     def start_chat(self, system_message: str = "") -> None:
         """From now on each plain prompt is the next turn of one conversation."""
@@ -67,10 +84,6 @@ class Pipeline:
 
     def finish_chat(self) -> None:
         self._chat = None
-
-    def get_profile(self) -> list[dict[str, Any]]:
-        """Time by graph node since loading, slowest first. Needs `profile=True` at load."""
-        return self._model.compiler.profile()
 
     def _request(
         self, prompt: str | Messages | PlannedPrompt, config: GenerationConfig | None, options: dict[str, Any]
@@ -98,9 +111,9 @@ class Pipeline:
         self, config: GenerationConfig | None, options: dict[str, Any]
     ) -> tuple[GenerationConfig, list[Attachment]]:
         """A call's settings, and the media among its keywords."""
-        return self._resolved(self._defaults, config, options), []
+        return self._with_own_stops(self._defaults, config, options), []
 
-    def _resolved(
+    def _with_own_stops(
         self, defaults: GenerationConfig, given: GenerationConfig | None, options: dict[str, Any]
     ) -> GenerationConfig:
         """The stops that end the model's turn hold beside the caller's, unless a keyword empties them."""

@@ -24,9 +24,8 @@ def package_for(model: Model | Package, options: dict[str, Any]) -> Package:
     if isinstance(model, Package):
         return model
     exporting = {name: options[name] for name in EXPORT_OPTIONS if name in options}
-    return open_package(
-        model, exporting, precision=options.get("precision", "auto"), progress=options.get("progress", True)
-    )
+    precision, progress = options.get("precision", "auto"), options.get("progress", True)
+    return open_package(model, exporting, precision=precision, progress=progress)
 
 
 def open_model(

@@ -91,9 +91,8 @@ class TextRerankPipeline(_TextPipeline):
         if query is None:
             raise InputError("query is None; use a string.")
         rows = self._model.encode(texts, lambda rows: rows[0], query=query, most_rows=self._config.batch_size)
-        return np.array(
-            [row[-1] - row[:-1].sum() for row in rows], np.float64
-        )  # of two labels, the second is "relevant"
+        # Of two labels, the second is "relevant".
+        return np.array([row[-1] - row[:-1].sum() for row in rows], np.float64)
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:
@@ -133,12 +132,11 @@ class TextEmbeddingPipeline(_TextPipeline):
         modes = (config.pooling_type.value,) if config.pooling_type else pooling.modes
         if not isinstance(prompt, str):
             raise InputError(f"The prompt or instruction is a {type(prompt).__name__}; use a string.")
-        vectors = self._model.encode(
-            texts,
-            lambda rows: np.concatenate([MODES[mode](rows) for mode in modes]),
-            prompt=prompt,
-            most_rows=config.batch_size,
-        )
+
+        def pooled(rows: np.ndarray) -> np.ndarray:
+            return np.concatenate([MODES[mode](rows) for mode in modes])
+
+        vectors = self._model.encode(texts, pooled, prompt=prompt, most_rows=config.batch_size)
         normalises = pooling.normalises if config.normalize is None else config.normalize
         return [(vector / max(np.linalg.norm(vector), 1e-12) if normalises else vector).tolist() for vector in vectors]
 

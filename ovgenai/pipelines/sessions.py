@@ -31,10 +31,8 @@ class _Session(ABC):
         check_count("cache_entries", entries, least=0)
         check_count("cache_bytes", size, least=0)
         idle = options.pop("fallback_idle_seconds", IDLE_SECONDS)
-        self._model, self._cache = (
-            HeadedModel(*open_model(model, self._task, options), idle),
-            ByteCache[Any](size, entries),
-        )
+        self._model = HeadedModel(*open_model(model, self._task, options), idle)
+        self._cache = ByteCache[Any](size, entries)
 
     @property
     def fingerprint(self) -> str:

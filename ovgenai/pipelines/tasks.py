@@ -3,17 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ovgenai.package.manifest import (
-    DECISION,
-    EMBEDDING,
-    GENERATION,
-    RANKING,
-    RERANKING,
-    SPEECH,
-    TRANSCRIPTION,
-    TRANSLATION,
-    Package,
-)
+from ovgenai.package import manifest
 from ovgenai.runtime.tasks.generation import smoke
 from ovgenai.runtime.tasks.scoring import headed, texts
 from ovgenai.runtime.tasks.transcription import model as whisper
@@ -25,7 +15,7 @@ from ovgenai.runtime.tasks.tts import smoke as speech
 class Task:
     pipeline: str
     command: str
-    smoke_run: Callable[[Package], None]
+    smoke_run: Callable[[manifest.Package], None]
     """A short run of every graph, which a package must pass before it is put in place."""
     takes_adapters: bool = False
     served: bool = True
@@ -33,16 +23,16 @@ class Task:
 
 
 TASKS = {
-    GENERATION: Task("VLMPipeline, LLMPipeline", "run", smoke.smoke_run, takes_adapters=True),
-    TRANSCRIPTION: Task("WhisperPipeline", "transcribe", whisper.smoke_run),
-    TRANSLATION: Task("TranslationPipeline", "translate", translation.smoke_run, served=False),
-    SPEECH: Task("Text2SpeechPipeline", "speak", speech.smoke_run),
-    EMBEDDING: Task("TextEmbeddingPipeline", "rank", texts.smoke_run),
-    RERANKING: Task("TextRerankPipeline", "rank", texts.smoke_run),
-    RANKING: Task("RankingSession", "rank", headed.smoke_run),
-    DECISION: Task("DecisionSession", "decide", headed.smoke_run),
+    manifest.GENERATION: Task("VLMPipeline, LLMPipeline", "run", smoke.smoke_run, takes_adapters=True),
+    manifest.TRANSCRIPTION: Task("WhisperPipeline", "transcribe", whisper.smoke_run),
+    manifest.TRANSLATION: Task("TranslationPipeline", "translate", translation.smoke_run, served=False),
+    manifest.SPEECH: Task("Text2SpeechPipeline", "speak", speech.smoke_run),
+    manifest.EMBEDDING: Task("TextEmbeddingPipeline", "rank", texts.smoke_run),
+    manifest.RERANKING: Task("TextRerankPipeline", "rank", texts.smoke_run),
+    manifest.RANKING: Task("RankingSession", "rank", headed.smoke_run),
+    manifest.DECISION: Task("DecisionSession", "decide", headed.smoke_run),
 }
 
 
-def smoke_run(package: Package) -> None:
+def smoke_run(package: manifest.Package) -> None:
     TASKS[package.task].smoke_run(package)

@@ -7,6 +7,7 @@ from typing import Any
 
 from ovgenai.errors import InputError
 from ovgenai.package.manifest import TRANSLATION, Package
+from ovgenai.pipelines.base import TaskPipeline
 from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.loading import keywords, open_model
 from ovgenai.runtime.request.config import GenerationConfig, pop_cancel, resolve_config
@@ -16,7 +17,7 @@ from ovgenai.runtime.tasks.translation.model import TranslationModel
 from ovgenai.runtime.tasks.translation.request import Request
 
 
-class TranslationPipeline:
+class TranslationPipeline(TaskPipeline[TranslationModel, TranslationGenerationConfig]):
     """`TranslationPipeline(model, device)`. Safe to call from many threads."""
 
     _task = TRANSLATION
@@ -42,15 +43,8 @@ class TranslationPipeline:
         """What `language` may be. Empty for a model with one target."""
         return sorted(self._model.vocabulary.languages)
 
-    def get_generation_config(self) -> TranslationGenerationConfig:
-        """A copy: changes count once it is passed to `generate` or `set_generation_config`."""
-        return self._resolved(None, {})
-
     def set_generation_config(self, config: GenerationConfig | None) -> None:
         self._defaults = self._resolved(config, {})
-
-    def get_profile(self) -> list[dict[str, Any]]:
-        return self._model.compiler.profile()
 
     def _resolved(self, given: Any, options: dict[str, Any]) -> TranslationGenerationConfig:
         """A plain GenerationConfig leaves the options that it lacks, such as the bad words, as they are."""

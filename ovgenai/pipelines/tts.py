@@ -11,6 +11,7 @@ import openvino as ov
 from ovgenai.errors import InputError
 from ovgenai.media.audio import AudioSource
 from ovgenai.package.manifest import SPEECH, Package
+from ovgenai.pipelines.base import TaskPipeline
 from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.loading import keywords, open_model
 from ovgenai.runtime.request.config import pop_cancel, resolve_config
@@ -22,7 +23,7 @@ from ovgenai.runtime.tasks.tts.synthesis import Speech
 from ovgenai.runtime.tasks.tts.voice import encode_voice, is_saved_voice, read_vector
 
 
-class Text2SpeechPipeline:
+class Text2SpeechPipeline(TaskPipeline[SpeechModel, SpeechGenerationConfig]):
     """`Text2SpeechPipeline(model, device)`. Safe to call from many threads."""
 
     _task = SPEECH
@@ -37,17 +38,15 @@ class Text2SpeechPipeline:
         self, texts: str | Sequence[str], speaker_embedding: Any = None, **options: Any
     ) -> Text2SpeechDecodedResults:
         """`voice` is a recording to clone; `speaker_embedding` is what `encode_voice` made of one."""
-        speeches = self._start(
-            list(texts) if isinstance(texts, list | tuple) and texts else [texts], speaker_embedding, options
-        )
+        listed = list(texts) if isinstance(texts, list | tuple) and texts else [texts]
+        speeches = self._start(listed, speaker_embedding, options)
         codes, sounds = [], []
         for speech in speeches:
             codes.append(np.array([*speech.frames()], np.int64).reshape(-1, self._model.script.groups))
             sounds.append(ov.Tensor(speech.sound()[None]))
         metrics = reduce(add, (speech.perf_metrics for speech in speeches))
-        return Text2SpeechDecodedResults(
-            sounds, codes, [speech.finish_reason for speech in speeches], Speech.rate, metrics
-        )
+        reasons = [speech.finish_reason for speech in speeches]
+        return Text2SpeechDecodedResults(sounds, codes, reasons, Speech.rate, metrics)
 
     __call__ = generate
 
@@ -68,15 +67,8 @@ class Text2SpeechPipeline:
     def get_supported_languages(self) -> list[str]:
         return ["auto", *sorted(self._model.script.languages.values())]
 
-    def get_generation_config(self) -> SpeechGenerationConfig:
-        """A copy: changes count once it is passed as `generation_config` or to `set_generation_config`."""
-        return resolve_config(self._defaults, None, {})
-
     def set_generation_config(self, config: SpeechGenerationConfig | None) -> None:
         self._defaults = resolve_config(self._model.defaults, config, {})
-
-    def get_profile(self) -> list[dict[str, Any]]:
-        return self._model.compiler.profile()
 
     def _start(self, texts: list[Any], saved: Any, options: dict[str, Any]) -> list[Speech]:
         model, voice, cancel = self._model, options.pop("voice", None), pop_cancel(options)
@@ -86,9 +78,9 @@ class Text2SpeechPipeline:
         config = resolve_config(self._defaults, options.pop("generation_config", None), options)
         if voice is not None and saved is not None:
             raise InputError("voice and speaker_embedding both set the voice. Give one.")
-        vector: np.ndarray | None
+        vector = None
         if saved is not None or is_saved_voice(voice):
             vector = read_vector(model, voice if saved is None else saved)
-        else:
-            vector = None if voice is None else encode_voice(model, voice, metrics[0])
+        elif voice is not None:
+            vector = encode_voice(model, voice, metrics[0])
         return [Speech(model, text, vector, config, own, cancel) for text, own in zip(texts, metrics, strict=True)]

@@ -16,15 +16,8 @@ from ovgenai.package.manifest import InMemory, Package
 from ovgenai.pipelines.base import Messages, Pipeline
 from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.watching import WatchEvent, WatchOptions, events
-from ovgenai.runtime.multimodal.attachments import (
-    Attachment,
-    Audios,
-    Images,
-    Videos,
-    attach_audios,
-    attach_images,
-    attach_videos,
-)
+from ovgenai.runtime.multimodal import attachments
+from ovgenai.runtime.multimodal.attachments import Attachment, Audios, Images, Videos
 from ovgenai.runtime.multimodal.budget import plan_media
 from ovgenai.runtime.multimodal.costs import MediaCost, media_costs
 from ovgenai.runtime.multimodal.vision import EncodedImage
@@ -107,10 +100,8 @@ class VLMPipeline(Pipeline):
         self._configure(None, options | {"fps": fps})
         if self._chat is not None:
             raise InputError("A watch cannot run in a chat, which would keep every frame. Call finish_chat first.")
-        feed = open_feed(frames, fps=fps, bgr=bgr)
-        return events(
-            feed, partial(self.generate, prompt, cancel=cancel, **options), watch_options, framing, cancel.is_set
-        )
+        feed, ask = open_feed(frames, fps=fps, bgr=bgr), partial(self.generate, prompt, cancel=cancel, **options)
+        return events(feed, ask, watch_options, framing, cancel.is_set)
 
     def plan(
         self, images: Images | None = None, generation_config: GenerationConfig | None = None, **options: Any
@@ -146,14 +137,13 @@ class VLMPipeline(Pipeline):
         self, config: GenerationConfig | None, options: dict[str, Any]
     ) -> tuple[GenerationConfig, list[Attachment]]:
         """Untagged videos go before pictures, as in openvino.genai, and audio after them."""
-        image, images, videos, metadata, audios = (
-            options.pop(name, None) for name in ("image", "images", "videos", "videos_metadata", "audios")
-        )
+        names = ("image", "images", "videos", "videos_metadata", "audios")
+        image, images, videos, metadata, audios = (options.pop(name, None) for name in names)
         config, _ = super()._configure(config, options)
         dpi = self._model.modalities.dpi if self._model.modalities else PDF_DPI
         return config, [
-            *attach_videos(videos, metadata, config),
-            *attach_images(image, config, "image", dpi),
-            *attach_images(images, config, "images", dpi),
-            *attach_audios(audios, config),
+            *attachments.attach_videos(videos, metadata, config),
+            *attachments.attach_images(image, config, "image", dpi),
+            *attachments.attach_images(images, config, "images", dpi),
+            *attachments.attach_audios(audios, config),
         ]

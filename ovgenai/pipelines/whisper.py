@@ -5,6 +5,7 @@ from typing import Any
 from ovgenai.errors import InputError
 from ovgenai.media.audio import AudioSource, Recording, open_audio
 from ovgenai.package.manifest import TRANSCRIPTION, Package
+from ovgenai.pipelines.base import TaskPipeline
 from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.loading import keywords, open_model
 from ovgenai.runtime.request.config import pop_cancel, resolve_config
@@ -16,7 +17,7 @@ from ovgenai.runtime.tasks.transcription.transcription import Transcription
 from ovgenai.runtime.text.tokenizer import Tokenizer
 
 
-class WhisperPipeline:
+class WhisperPipeline(TaskPipeline[WhisperModel, WhisperGenerationConfig]):
     """`WhisperPipeline(model, device)`. Safe to call from many threads."""
 
     _task = TRANSCRIPTION
@@ -57,16 +58,6 @@ class WhisperPipeline:
 
     def get_tokenizer(self) -> Tokenizer:
         return Tokenizer._around(self._model.tokenizer)
-
-    def get_generation_config(self) -> WhisperGenerationConfig:
-        """A copy: changes count once it is passed to `generate` or `set_generation_config`."""
-        return self._resolved(None, {})
-
-    def set_generation_config(self, config: WhisperGenerationConfig | None) -> None:
-        self._defaults = self._resolved(config, {})
-
-    def get_profile(self) -> list[dict[str, Any]]:
-        return self._model.compiler.profile()
 
     def _resolved(self, given: WhisperGenerationConfig | None, options: dict[str, Any]) -> WhisperGenerationConfig:
         """A config that was not made from the checkpoint's still gets what that says of the model itself."""

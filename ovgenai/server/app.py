@@ -91,6 +91,5 @@ def create_app(pipelines: Mapping[str, Any], policy: Policy | None = None) -> Fa
 
 
 def _asset(name: str, media_type: str) -> Response:
-    return Response(
-        files(__package__).joinpath(name).read_bytes(), 200, {"Content-Security-Policy": _PAGE_POLICY}, media_type
-    )
+    content = files(__package__).joinpath(name).read_bytes()
+    return Response(content, 200, {"Content-Security-Policy": _PAGE_POLICY}, media_type)

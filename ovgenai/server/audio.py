@@ -97,11 +97,8 @@ def transcriptions(service: Service, fields: dict[str, Any], cancel: threading.E
         {"id": index, "start": each.start_ts, "end": each.end_ts, "text": each.text}
         for index, each in enumerate(chunks)
     ]
-    words = [
-        {"word": word.word.strip(), "start": word.start_ts, "end": word.end_ts}
-        for each in chunks
-        for word in each.words
-    ]
+    timed = (word for each in chunks for word in each.words)
+    words = [{"word": word.word.strip(), "start": word.start_ts, "end": word.end_ts} for word in timed]
     facts = {"task": task or "transcribe", "language": transcription.language, "duration": transcription.position}
     return JSONResponse(facts | {"text": text, "segments": segments, "words": words})
 

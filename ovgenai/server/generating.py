@@ -13,7 +13,6 @@ from ovgenai.errors import InputError
 from ovgenai.pipelines import internal
 from ovgenai.pipelines.base import Pipeline
 from ovgenai.runtime.multimodal.budget import PlannedVisual
-from ovgenai.runtime.multimodal.costs import frame_count
 from ovgenai.runtime.request.reports import as_json
 from ovgenai.runtime.request.results import DecodedResults, GenerationFinishReason, joined
 from ovgenai.runtime.tasks.generation import streaming
@@ -153,13 +152,13 @@ def _messages(form: forms.Chat, tools: Tools, policy: Policy) -> tuple[list[dict
 
 def _check_media(request: Request, policy: Policy) -> None:
     """A draft knows the media's sizes, and has decoded no picture."""
-    seen = [item for item, _ in request.planned.media if isinstance(item, PlannedVisual)]
-    for visual in (item.visual for item in seen):
+    planned = [item for item, _ in request.planned.media if isinstance(item, PlannedVisual)]
+    for visual in (item.visual for item in planned):
         if visual.size.height * visual.size.width > policy.max_megapixels * 10**6:
             raise InputError(
                 f"{visual.name} is {visual.size}; the limit is {policy.max_megapixels} megapixels. Shrink it."
             )
-    _check_count(sum(frame_count(request.model.vision.modalities, item) for item in seen), policy)
+    _check_count(sum(item.frame_count for item in planned), policy)
 
 
 def _check_count(count: int, policy: Policy) -> None:

@@ -64,9 +64,8 @@ def rerank(service: Service, body: bytes, cancel: threading.Event) -> Reply:
     form = service.read(_Reranking, body)
     name, pipeline = service.model(form.model, TextRerankPipeline)
     texts = [each if isinstance(each, str) else each.text for each in form.documents]
-    logits = np.concatenate(
-        [internal.rerank_logits(pipeline, form.query, part) for part in _while_wanted(texts, cancel)]
-    )
+    parts = _while_wanted(texts, cancel)
+    logits = np.concatenate([internal.rerank_logits(pipeline, form.query, part) for part in parts])
     results = [
         {"index": index, "relevance_score": float(sigmoid(logits[index]))}
         | ({"document": {"text": texts[index]}} if form.return_documents else {})

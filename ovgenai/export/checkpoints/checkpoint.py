@@ -26,9 +26,8 @@ def refuse_quantised(config: Settings) -> None:
     for section in (config, config.section("text_config")):
         for key in ("quantization_config", "quantization"):
             if key in section:
-                method = section.section(key).get(
-                    "quant_method", str, "MLX" if key == "quantization" else "bitsandbytes"
-                )
+                usual = "MLX" if key == "quantization" else "bitsandbytes"
+                method = section.section(key).get("quant_method", str, usual)
                 raise section.error(
                     key, f"says that the checkpoint is already quantised ({method}). {UNQUANTISED[:-1]}"
                 )

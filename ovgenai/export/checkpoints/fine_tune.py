@@ -53,12 +53,8 @@ class Parts:
         if has_adapter and not has_safetensors(model.folder):  # trainers leave a pytorch_model.bin beside an adapter
             if options.adapter:
                 raise InputError(f"{model.name} is an adapter itself. Give the base model as MODEL, or drop --adapter.")
-            return cls(
-                _base_of(
-                    Settings.read(model.folder / ADAPTER_CONFIG), "base_model_name_or_path", "revision", options.base
-                ),
-                model,
-            )
+            stated = Settings.read(model.folder / ADAPTER_CONFIG)
+            return cls(_base_of(stated, "base_model_name_or_path", "revision", options.base), model)
         if has_adapter and not options.adapter:
             remedy = "If it is not merged into them yet, give the folder as --adapter too."
             warnings.warn(f"{model.name} has full weights, so its adapter is left out. {remedy}", stacklevel=2)

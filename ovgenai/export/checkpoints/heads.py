@@ -50,11 +50,8 @@ class Heads:
 
     def write(self, folder: Path) -> None:
         (folder / HEAD_SETTINGS).write_text(json.dumps(self.settings.values, indent=1), encoding="utf-8")
-        arrays = {
-            name: np.ascontiguousarray(value.read())
-            for name, value in self.tensors.items()
-            if isinstance(value, LazyTensor)
-        }
+        lazy = {name: value for name, value in self.tensors.items() if isinstance(value, LazyTensor)}
+        arrays = {name: np.ascontiguousarray(value.read()) for name, value in lazy.items()}
         save_file(arrays, folder / HEAD_TENSORS)
 
 

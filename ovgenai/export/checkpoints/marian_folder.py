@@ -19,9 +19,8 @@ _NEVER_SAID = ("<unk>", *(f"<0x{byte:02X}>" for byte in range(32)))
 
 
 def convert(folder: Path, target: Path) -> None:
-    from ovgenai.export.checkpoints.checkpoint import (
-        write_checkpoint,  # a machine that only runs packages lacks their libraries
-    )
+    # A machine that only runs packages lacks the libraries that this needs.
+    from ovgenai.export.checkpoints.checkpoint import write_checkpoint
     from ovgenai.export.checkpoints.marian_npz import Archive, read_yaml
 
     path = next((path for pattern in _DECODER_FILES for path in sorted(folder.glob(pattern))), None)

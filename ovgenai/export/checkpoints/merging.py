@@ -71,9 +71,8 @@ class MergedCheckpoint:
         Returns the base's tensors that the adapter saved: what it saved of one of a tied pair holds for both.
         """
         saved, pair = self._adapter.saved_base, {_HEAD, plain_name(self._table)}
-        tied = config.section("text_config").get(
-            "tie_word_embeddings", bool, config.get("tie_word_embeddings", bool, False)
-        )
+        key = "tie_word_embeddings"
+        tied = config.section("text_config").get(key, bool, config.get(key, bool, False))
         if self._table and pair & {*changed, *saved}:
             self._set("tie_word_embeddings", False)
             if tied or self._head not in self._base:

@@ -30,10 +30,8 @@ def _among_tensors(mode: str, checkpoint: Checkpoint, config: Settings) -> Loras
         raise config.error("layer", f"is not a regular expression ({error})") from error
     for module in checkpoint.wrapped_modules:
         if targets.fullmatch(plain_name(module)):
-            weights, (outputs, inputs) = (
-                Weights(checkpoint, WeightFormat("f32"), module),
-                checkpoint.shape(f"{module}.weight"),
-            )
+            weights = Weights(checkpoint, WeightFormat("f32"), module)
+            outputs, inputs = checkpoint.shape(f"{module}.weight")
             a = weights.array(name := f"lora_A.{mode}.weight", rank, inputs)
             b, scale = weights.array(f"lora_B.{mode}.weight", outputs, rank), config.get("lora_alpha", float) / rank
             loras.loras[plain_name(module)] = Lora(f"{module}.{name}", a, b, scale)

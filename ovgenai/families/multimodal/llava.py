@@ -8,7 +8,7 @@ from ovgenai.families.base import VisionFamily
 from ovgenai.families.processing.plans import Layout, Plan, mark, run_of
 from ovgenai.families.processing.views import View, ViewPreprocessing, Window
 from ovgenai.graphs.blocks import activation, linear
-from ovgenai.graphs.clip import CLIP, SIGLIP, TOWERS, ClipTower
+from ovgenai.graphs.clip import CLIP, CLIP_NORMALISATION, SIGLIP, TOWERS, ClipTower
 from ovgenai.graphs.fusion import per_channel
 from ovgenai.graphs.ops import END, Node, build_model, reshape, take
 from ovgenai.graphs.weights import Weights
@@ -17,8 +17,7 @@ from ovgenai.settings import Settings
 
 _CLIP_PROCESSOR = {
     "resample": int(Resampling.BICUBIC),
-    "image_mean": [0.48145466, 0.4578275, 0.40821073],
-    "image_std": [0.26862954, 0.26130258, 0.27577711],
+    **CLIP_NORMALISATION,
     "size": 224,
     "crop_size": 224,
     "do_center_crop": True,

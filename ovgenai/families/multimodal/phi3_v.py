@@ -13,7 +13,7 @@ from ovgenai.families.base import VisionFamily
 from ovgenai.families.processing.plans import Layout, Plan, Tile, mark, mosaic, run_of, with_newlines
 from ovgenai.families.processing.views import View, Window
 from ovgenai.graphs.blocks import gelu, mlp
-from ovgenai.graphs.clip import CLIP, ClipTower
+from ovgenai.graphs.clip import CLIP, CLIP_NORMALISATION, ClipTower
 from ovgenai.graphs.fusion import Preprocessing
 from ovgenai.graphs.ops import END, build_model, f32, permute, reshape, take, width
 from ovgenai.graphs.pixels import Frames, PixelOps
@@ -24,10 +24,6 @@ from ovgenai.settings import Settings
 _CLIP_LARGE = {"hidden_size": 1024, "intermediate_size": 4096, "num_hidden_layers": 24, "num_attention_heads": 16}
 _CLIP_LARGE |= {"image_size": 336, "patch_size": 14}
 """Released configs only name the tower. A `vision_config` may describe another."""
-_PROCESSOR_DEFAULTS = {
-    "image_mean": [0.48145466, 0.4578275, 0.40821073],
-    "image_std": [0.26862954, 0.26130258, 0.27577711],
-}
 _EMBEDDING = {
     "embedding_cls": "image",
     "projection_cls": "mlp",
@@ -45,7 +41,7 @@ class _CropsAndOverview(Preprocessing):
 
     def __init__(self, processor: Settings, side: int) -> None:
         processor.choice("resample", int(Resampling.BILINEAR))
-        super().__init__(processor.with_defaults(_PROCESSOR_DEFAULTS))
+        super().__init__(processor.with_defaults(CLIP_NORMALISATION))
         self._side = side
 
     def tiles(self, ops: PixelOps, frames: Frames, sizes: Any) -> Frames:

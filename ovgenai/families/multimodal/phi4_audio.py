@@ -7,18 +7,7 @@ import openvino as ov
 import openvino.opset15 as op
 
 from ovgenai.families.processing.audio import OVERLAP, RATE, AudioFamily, AudioSegment
-from ovgenai.graphs import spectra
-from ovgenai.graphs.blocks import (
-    activation,
-    conv1d,
-    gelu,
-    join_heads,
-    joined_linear,
-    layer_norm,
-    linear,
-    mlp,
-    split_heads,
-)
+from ovgenai.graphs import blocks, spectra
 from ovgenai.graphs.ops import (
     END,
     Node,
@@ -61,10 +50,8 @@ class Phi4Audio(AudioFamily):
         else:
             self._config = audio = config.section("audio_config")
             self._size, self._heads = audio.count("hidden_size", 1024), audio.count("num_attention_heads", 16)
-            self._inner, self._channels = (
-                audio.count("intermediate_size", 1536),
-                audio.count("nemo_conv_channels", 1024),
-            )
+            self._inner = audio.count("intermediate_size", 1536)
+            self._channels = audio.count("nemo_conv_channels", 1024)
             self._reach = audio.count("bias_max_distance", 1000)
             audio.choice("bias_symmetric", False)
             audio.choice("downsample_rate", 1)
@@ -112,7 +99,7 @@ class Phi4Audio(AudioFamily):
                 weights.find(f"{side}_proj_for_{name}", f"audio_projection.{released}.{index}", holding="weight")
                 for side, index in (("up", 0), ("down", 2))
             )
-            modes.append(mlp(x, up, down, hidden_size, gelu, hidden_size))
+            modes.append(blocks.mlp(x, up, down, hidden_size, blocks.gelu, hidden_size))
         encoder = build_model("audio_encoder", {"embeddings": op.concat(modes, 0)}, [features, overlap])
         return prepend(encoder, {FEATURES: self._features(parameter(SAMPLES, [1, -1], "f32"))})
 
@@ -140,48 +127,48 @@ class Phi4Audio(AudioFamily):
         return take(x, 0, tokens, 1)
 
     def _subsample(self, features: Node, weights: Weights) -> Node:
-        act, layers, channels = activation(self._config, "nemo_activation", "relu"), weights / "conv", self._channels
+        act = blocks.activation(self._config, "nemo_activation", "relu")
+        layers, channels = weights / "conv", self._channels
         x = act(_conv2d(unsqueeze(features, 1), layers / 0, channels, 3, stride=2))
         for index in range(2, 3 * _HALVINGS - 1, 3):
             x = _conv2d(x, layers / index, channels, 3, stride=2, is_depthwise=True)
             x = act(_conv2d(x, layers / (index + 1), channels, 1))
-        return linear(reshape(permute(x, 0, 2, 1, 3), 0, 0, channels * width(x)), weights / "out", self._size)
+        return blocks.linear(reshape(permute(x, 0, 2, 1, 3), 0, 0, channels * width(x)), weights / "out", self._size)
 
     def _layer(self, x: Node, bias: Node, weights: Weights) -> Node:
         x = x + self._feed_forward(x, weights / "feed_forward_in") * f32(0.5)
-        x = x + self._attention(layer_norm(x, weights / "layer_norm_att", _EPS), bias, weights / "self_attn")
+        x = x + self._attention(blocks.layer_norm(x, weights / "layer_norm_att", _EPS), bias, weights / "self_attn")
         x = x + self._convolution(x, weights / "conv")
         x = x + self._feed_forward(x, weights / "feed_forward_out") * f32(0.5)
-        return layer_norm(x, weights / "layer_norm", _EPS)
+        return blocks.layer_norm(x, weights / "layer_norm", _EPS)
 
     def _feed_forward(self, x: Node, weights: Weights) -> Node:
         joined = weights.find("gate_up_proj", "net.0.linear", holding="weight")
-        up, gate = joined_linear(layer_norm(x, weights / "layer_norm", _EPS), joined, [self._inner] * 2)
-        gated = up * activation(self._config, "activation", "swish")(gate)
-        return linear(gated, weights.find("down_proj", "net.2", holding="weight"), self._size)
+        up, gate = blocks.joined_linear(blocks.layer_norm(x, weights / "layer_norm", _EPS), joined, [self._inner] * 2)
+        gated = up * blocks.activation(self._config, "activation", "swish")(gate)
+        return blocks.linear(gated, weights.find("down_proj", "net.2", holding="weight"), self._size)
 
     def _attention(self, x: Node, bias: Node, weights: Weights) -> Node:
-        *modules, out = (
-            weights.find(f"{name[0]}_proj", f"linear_{name}", holding="weight") for name in ("q", "k", "v", "out")
-        )
-        q, k, v = (split_heads(linear(x, module, self._size), self._heads) for module in modules)
-        return linear(join_heads(op.scaled_dot_product_attention(q, k, v, bias)), out, self._size)
+        names = ("q", "k", "v", "out")
+        *modules, out = (weights.find(f"{name[0]}_proj", f"linear_{name}", holding="weight") for name in names)
+        q, k, v = (blocks.split_heads(blocks.linear(x, module, self._size), self._heads) for module in modules)
+        return blocks.linear(blocks.join_heads(op.scaled_dot_product_attention(q, k, v, bias)), out, self._size)
 
     def _convolution(self, x: Node, weights: Weights) -> Node:
         config, size, glu, separable = self._config, self._size, weights / "glu", weights / "dw_sep_conv_1d"
-        halves = joined_linear(layer_norm(x, weights / "layer_norm", _EPS), glu / "ext_pw_conv_1d", [size] * 2)
+        x = blocks.layer_norm(x, weights / "layer_norm", _EPS)
+        halves = blocks.joined_linear(x, glu / "ext_pw_conv_1d", [size] * 2)
         up, gate = (half + f32(glu.array(f"b{n}", 1, size, 1).swapaxes(1, 2)) for n, half in enumerate(halves, 1))
-        x = permute(up * activation(config, "conv_glu_type", "swish")(gate), 0, 2, 1)
+        x = permute(up * blocks.activation(config, "conv_glu_type", "swish")(gate), 0, 2, 1)
         kernel, channels = config.count("kernel_size", 3), size * config.count("depthwise_multiplier", 1)
-        x = permute(conv1d(x, separable / "dw_conv", channels, kernel, pads=(kernel - 1, 0), groups=size), 0, 2, 1)
-        act = activation(config, "conv_activation", "swish")
-        return mlp(x, separable / "pw_conv", weights / "ext_pw_conv_1d", size, act, size)
+        x = blocks.conv1d(x, separable / "dw_conv", channels, kernel, pads=(kernel - 1, 0), groups=size)
+        act = blocks.activation(config, "conv_activation", "swish")
+        return blocks.mlp(permute(x, 0, 2, 1), separable / "pw_conv", weights / "ext_pw_conv_1d", size, act, size)
 
 
 def _conv2d(x: Node, weights: Weights, out: int, size: int, *, stride: int = 1, is_depthwise: bool = False) -> Node:
     inputs = 1 if is_depthwise else x.get_output_partial_shape(0)[1].get_length()
-    kernel = reshape(
-        weights.at_least("f16").matrix(out, inputs * size**2), out, *[1] * is_depthwise, inputs, size, size
-    )
+    matrix = weights.at_least("f16").matrix(out, inputs * size**2)
+    kernel = reshape(matrix, out, *[1] * is_depthwise, inputs, size, size)
     convolve, pads = op.group_convolution if is_depthwise else op.convolution, [size // 2] * 2
     return convolve(x, kernel, [stride] * 2, pads, pads, [1, 1]) + f32(weights.array("bias", out).reshape(1, -1, 1, 1))

@@ -6,6 +6,7 @@ from typing import Any
 import openvino.opset15 as op
 
 from ovgenai.families.processing.plans import Plan, Tile
+from ovgenai.graphs.clip import CLIP_NORMALISATION
 from ovgenai.graphs.fusion import PIXEL_VALUES, Preprocessing
 from ovgenai.graphs.ops import Node, parameter, reshape
 from ovgenai.graphs.pixels import Frames, PixelOps
@@ -16,11 +17,7 @@ from ovgenai.settings import Settings
 
 GRID = "grid"
 
-_PROCESSOR_DEFAULTS = {
-    "resample": 3,
-    "image_mean": [0.48145466, 0.4578275, 0.40821073],
-    "image_std": [0.26862954, 0.26130258, 0.27577711],
-}
+_PROCESSOR_DEFAULTS = {"resample": 3, **CLIP_NORMALISATION}
 
 
 class MergedPatches(Preprocessing):

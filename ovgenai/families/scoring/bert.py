@@ -28,26 +28,21 @@ class Bert(ModelSpec):
         config.choice("is_decoder", False)
         self._size, self._is_bert = config.count("hidden_size"), config.get("model_type", str) == "bert"
         self._first_position = 0 if self._is_bert else config.get("pad_token_id", int, 1) + 1
-        self.decoder_config = DecoderConfig(
-            config.count("max_position_embeddings") - self._first_position, config.count("vocab_size")
-        )
-        classifies = any(
-            str(name).endswith("ForSequenceClassification") for name in config.get("architectures", list, [])
-        )
+        context = config.count("max_position_embeddings") - self._first_position
+        self.decoder_config = DecoderConfig(context, config.count("vocab_size"))
+        architectures = config.get("architectures", list, [])
+        classifies = any(str(name).endswith("ForSequenceClassification") for name in architectures)
         self.task, self._labels = RERANKING if classifies else EMBEDDING, len(config.get("id2label", dict, {})) or 2
         if classifies and self._labels > 2:
             raise config.error("id2label", f"has {self._labels} labels, but a reranker has one or two")
-        self.unused_tensors = r"^(cls|lm_head)\.|\.token_type_ids$" + (
-            r"|pooler\." if not (classifies and self._is_bert) else ""
-        )
+        pooler = "" if classifies and self._is_bert else r"|pooler\."
+        self.unused_tensors = r"^(cls|lm_head)\.|\.token_type_ids$" + pooler
         Pooling.read(folder)  # what it refuses should stop the export
 
     def graph(self, component: str, root: Weights) -> ov.Model:
         config, weights = self._config, root.find("", "bert", "roberta", holding="embeddings.word_embeddings.weight")
-        ids, seen, places, types = inputs = [
-            parameter(name, [-1, -1], "i64")
-            for name in ("input_ids", "attention_mask", "position_ids", "token_type_ids")
-        ]
+        names = ("input_ids", "attention_mask", "position_ids", "token_type_ids")
+        ids, seen, places, types = inputs = [parameter(name, [-1, -1], "i64") for name in names]
         tables = weights / "embeddings"
         x = embedding(ids, tables / "word_embeddings", self.decoder_config.vocab_size, self._size)
         for indices, name, count in (
@@ -61,11 +56,8 @@ class Bert(ModelSpec):
             x = self._layer(take(x, 0, 1, 1) if first_only else x, x, mask, weights / "encoder.layer" / index)
         if self.task == EMBEDDING:
             return build_model("encoder", {LAST_HIDDEN_STATE: x}, inputs)
-        dense, out = (
-            (weights / "pooler.dense", root / "classifier")
-            if self._is_bert
-            else (root / "classifier.dense", root / "classifier.out_proj")
-        )
+        dense = weights / "pooler.dense" if self._is_bert else root / "classifier.dense"
+        out = root / ("classifier" if self._is_bert else "classifier.out_proj")
         logits = mlp(x, dense.at_least("f16"), out.at_least("f32"), self._size, op.tanh, self._labels)
         return build_model("encoder", {"logits": logits}, inputs)
 

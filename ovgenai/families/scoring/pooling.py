@@ -44,10 +44,8 @@ class Pooling:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        modules, (text, own) = (
-            _modules(folder / POOLING_FILES[0]),
-            (Settings.read(folder / name, optional=True) for name in POOLING_FILES[1:]),
-        )
+        modules = _modules(folder / POOLING_FILES[0])
+        text, own = (Settings.read(folder / name, optional=True) for name in POOLING_FILES[1:])
         paths = [path for name in (POOLING_CONFIG, flat_name(POOLING_CONFIG)) if (path := folder / name).exists()]
         if "Pooling" in modules and not paths:
             raise ModelError(

@@ -1,15 +1,7 @@
 """GPT-2: learned positions, LayerNorm, and matrices that are stored transposed."""
 
 from ovgenai.families.base import TextFamily
-from ovgenai.graphs.blocks import (
-    activation,
-    embedding,
-    joined_linear,
-    layer_norm,
-    linear,
-    split_heads,
-    vocabulary_logits,
-)
+from ovgenai.graphs import blocks
 from ovgenai.graphs.columns import Columns
 from ovgenai.graphs.decoder import LAST_HIDDEN_STATE, DecoderGraph
 from ovgenai.graphs.ops import Node, named
@@ -32,13 +24,13 @@ class GPT2(TextFamily):
             raise config.error("n_head", f"is {self._heads}, which does not divide the width {self.hidden_size}")
 
     def embed(self, weights: Weights, ids: Node) -> Node:
-        return embedding(ids, self._body(weights) / "wte", self.vocab_size, self.hidden_size)
+        return blocks.embedding(ids, self._body(weights) / "wte", self.vocab_size, self.hidden_size)
 
     def _stack(self, weights: Weights, *, takes_ids: bool, columns: Columns) -> tuple[DecoderGraph, Node]:
         graph = DecoderGraph(embeddings_width=None if takes_ids else self.hidden_size, columns=columns)
         body = self._body(weights)
         x = self.embed(weights, graph.tokens) if takes_ids else graph.tokens
-        x = x + embedding(graph.positions, (body / "wpe").at_least("f16"), self.context_length, self.hidden_size)
+        x = x + blocks.embedding(graph.positions, (body / "wpe").at_least("f16"), self.context_length, self.hidden_size)
         for index in range(len(self.windows)):
             layer = body / "h" / index
             x = x + self._attention(graph, index, self._norm(x, layer / "ln_1"), layer / "attn")
@@ -48,25 +40,25 @@ class GPT2(TextFamily):
 
     def _logits(self, weights: Weights, x: Node) -> Node:
         is_tied = self._config.get("tie_word_embeddings", bool, True)
-        return vocabulary_logits(x, self._body(weights) / "wte" if is_tied else weights / "lm_head", self.vocab_size)
+        head = self._body(weights) / "wte" if is_tied else weights / "lm_head"
+        return blocks.vocabulary_logits(x, head, self.vocab_size)
 
     def _body(self, weights: Weights) -> Weights:
         return weights.find("transformer", "", holding="wte.weight")
 
     def _norm(self, x: Node, weights: Weights) -> Node:
-        return layer_norm(x, weights, self._config.get("layer_norm_epsilon", float, 1e-5))
+        return blocks.layer_norm(x, weights, self._config.get("layer_norm_epsilon", float, 1e-5))
 
     def _attention(self, graph: DecoderGraph, index: int, x: Node, weights: Weights) -> Node:
         config, size = self._config, self.hidden_size
         scale = (size // self._heads) ** -0.5 if config.get("scale_attn_weights", bool, True) else 1.0
         if config.get("scale_attn_by_inverse_layer_idx", bool, False):
             scale /= index + 1
-        q, k, v = (
-            split_heads(y, self._heads) for y in joined_linear(x, weights / "c_attn", [size] * 3, transposed=True)
-        )
-        return linear(graph.attend(index, q, k, v, scale=scale), weights / "c_proj", size, transposed=True)
+        parts = blocks.joined_linear(x, weights / "c_attn", [size] * 3, transposed=True)
+        q, k, v = (blocks.split_heads(part, self._heads) for part in parts)
+        return blocks.linear(graph.attend(index, q, k, v, scale=scale), weights / "c_proj", size, transposed=True)
 
     def _mlp(self, x: Node, weights: Weights) -> Node:
-        act = activation(self._config, "activation_function", "gelu_new")
-        x = linear(x, weights / "c_fc", self._config.count("n_inner", 4 * self.hidden_size), transposed=True)
-        return linear(act(x), weights / "c_proj", self.hidden_size, transposed=True)
+        act = blocks.activation(self._config, "activation_function", "gelu_new")
+        x = blocks.linear(x, weights / "c_fc", self._config.count("n_inner", 4 * self.hidden_size), transposed=True)
+        return blocks.linear(act(x), weights / "c_proj", self.hidden_size, transposed=True)

@@ -4,17 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from ovgenai.families.base import TextFamily
-from ovgenai.graphs.blocks import (
-    activation,
-    embedding,
-    gated_mlp,
-    joined_linear,
-    linear,
-    rms_norm,
-    rotate,
-    split_heads,
-    vocabulary_logits,
-)
+from ovgenai.graphs import blocks
 from ovgenai.graphs.columns import Columns
 from ovgenai.graphs.decoder import LAST_HIDDEN_STATE, DecoderGraph
 from ovgenai.graphs.ops import Node, named
@@ -126,13 +116,11 @@ class Llama(TextFamily):
         return read_rope(self._config, self._head_size, longrope_names=self._variant.longrope_names)
 
     def embed(self, weights: Weights, ids: Node) -> Node:
-        return embedding(ids, self._body(weights) / "embed_tokens", self.vocab_size, self.hidden_size)
+        return blocks.embedding(ids, self._body(weights) / "embed_tokens", self.vocab_size, self.hidden_size)
 
     def _stack(self, weights: Weights, *, takes_ids: bool, columns: Columns) -> tuple[DecoderGraph, Node]:
-        axes = len(self._ropes[0].sections) or 1
-        graph = DecoderGraph(
-            embeddings_width=None if takes_ids else self.hidden_size, position_axes=axes, columns=columns
-        )
+        axes, width = len(self._ropes[0].sections) or 1, None if takes_ids else self.hidden_size
+        graph = DecoderGraph(embeddings_width=width, position_axes=axes, columns=columns)
         body, tables = self._body(weights), {rope: rope.tables(graph.positions) for rope in dict.fromkeys(self._ropes)}
         x = self._first_state(self.embed(weights, graph.tokens) if takes_ids else graph.tokens)
         for index, rope in enumerate(self._ropes):
@@ -151,31 +139,31 @@ class Llama(TextFamily):
     def _logits(self, weights: Weights, x: Node) -> Node:
         tied = self._config.get("tie_word_embeddings", bool)
         head = self._body(weights) / "embed_tokens" if tied else weights.find(*_HEADS, holding="weight")
-        return vocabulary_logits(x, head, self.vocab_size)
+        return blocks.vocabulary_logits(x, head, self.vocab_size)
 
     def _body(self, weights: Weights) -> Weights:
         return weights.find(*_BODIES, holding="embed_tokens.weight")
 
     def _norm(self, x: Node, weights: Weights) -> Node:
-        return rms_norm(x, weights, self._config.get("rms_norm_eps", float), self._variant.norm_offset)
+        return blocks.rms_norm(x, weights, self._config.get("rms_norm_eps", float), self._variant.norm_offset)
 
     def _attention(self, graph: DecoderGraph, index: int, x: Node, weights: Weights, tables: Tables) -> Node:
         variant, heads = self._variant, (self._heads, self._kv_heads, self._kv_heads)
         bias = not variant.qkv_bias and self._config.get("attention_bias", bool, False)
         widths, qkv_bias = [count * self._head_size for count in heads], bias or variant.qkv_bias
         if "qkv_proj.weight" in weights:
-            parts = joined_linear(x, weights / "qkv_proj", widths, bias=qkv_bias)
+            parts = blocks.joined_linear(x, weights / "qkv_proj", widths, bias=qkv_bias)
         else:
-            parts = [linear(x, weights / f"{c}_proj", out, bias=qkv_bias) for c, out in zip("qkv", widths, strict=True)]
-        q, k, v = map(split_heads, parts, heads)
+            named_widths = zip(("q_proj", "k_proj", "v_proj"), widths, strict=True)
+            parts = [blocks.linear(x, weights / name, out, bias=qkv_bias) for name, out in named_widths]
+        q, k, v = map(blocks.split_heads, parts, heads)
         if variant.qk_norm:
             q, k = self._norm(q, weights / "q_norm"), self._norm(k, weights / "k_norm")
-        y = graph.attend(
-            index, rotate(q, *tables), rotate(k, *tables), v, window=self.windows[index], scale=self._scale
-        )
-        return linear(y, weights / "o_proj", self.hidden_size, bias=bias)
+        q, k = blocks.rotate(q, *tables), blocks.rotate(k, *tables)
+        y = graph.attend(index, q, k, v, window=self.windows[index], scale=self._scale)
+        return blocks.linear(y, weights / "o_proj", self.hidden_size, bias=bias)
 
     def _mlp(self, x: Node, weights: Weights) -> Node:
         config = self._config
-        act, bias = activation(config, *self._variant.activation), config.get("mlp_bias", bool, False)
-        return gated_mlp(x, weights, config.count("intermediate_size"), act, bias=bias)
+        act, bias = blocks.activation(config, *self._variant.activation), config.get("mlp_bias", bool, False)
+        return blocks.gated_mlp(x, weights, config.count("intermediate_size"), act, bias=bias)

@@ -5,6 +5,7 @@ The recurrent layers do not read the attention mask. So rows are padded on the r
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import openvino.opset15 as op
@@ -98,12 +99,8 @@ class Qwen35(Llama):
         a, b = (linear(x, exact / name, heads, bias=False) for name in ("in_proj_a", "in_proj_b"))
         step = op.softplus(a + f32([[weights.array("dt_bias", heads)]]))
         decay, rate = step * f32([[-np.exp(weights.array("A_log", heads))]]), op.sigmoid(b)
-        y = _recur(
-            graph,
-            f"recurrent.{index}",
-            (heads, self._key_size, size),
-            lambda state: gated_delta_rule(q, k, v, unsqueeze(decay, 3), unsqueeze(rate, 3), state),
-        )
+        update = partial(gated_delta_rule, q, k, v, unsqueeze(decay, 3), unsqueeze(rate, 3))
+        y = _recur(graph, f"recurrent.{index}", (heads, self._key_size, size), update)
 
         y = rms_norm(y, weights / "norm", self._config.get("rms_norm_eps", float))  # the one norm with no offset
         gate = op.swish(linear(x, weights / "in_proj_z", values, bias=False))

@@ -114,6 +114,5 @@ class CompletionState:
 
 def _overlap(text: str, stops: Collection[str]) -> int:
     """The length of the longest end of `text` that is the start of a stop string."""
-    return max(
-        (n for stop in stops for n in range(1, min(len(stop), len(text) + 1)) if text.endswith(stop[:n])), default=0
-    )
+    starts = (stop[:length] for stop in stops for length in range(1, min(len(stop), len(text) + 1)))
+    return max((len(start) for start in starts if text.endswith(start)), default=0)

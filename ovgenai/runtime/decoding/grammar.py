@@ -126,9 +126,8 @@ def _relaxed_grammar(schema: dict[str, Any]) -> str:
     if not (problem := _problem(grammar := _json_grammar(json.dumps(schema), lenient=True))):
         return grammar
     culprit: Place = ()
-    whole = json.dumps({key: schema[key] for key in schema if key != "$id"}).replace(
-        '"$ref": "#', '"$ref": "#/$defs/whole'
-    )
+    whole = json.dumps({key: schema[key] for key in schema if key != "$id"})
+    whole = whole.replace('"$ref": "#', '"$ref": "#/$defs/whole')
     for place, _ in islice(walk(schema), 1, _MOST_PROBES):
         if place[: len(culprit)] == culprit:
             alone = f'{{"$ref": "{reference(("$defs", "whole", *place))}", "$defs": {{"whole": {whole}}}}}'

@@ -45,17 +45,11 @@ class DecodeLoop:
         if running[0].logits is None:
             return False
         with metrics.timing("sampling"):
-            self._searches = {
-                search: completions and search.advance() for search, completions in self._searches.items()
-            }
+            self._searches = {search: active and search.advance() for search, active in self._searches.items()}
         if not is_first or "first_token" not in metrics.durations:
             metrics.record("first_token" if is_first else "next_token", self._clock)
         self._clock = metrics.now()
         return True
-
-    def run(self) -> None:
-        while self.running:
-            self.step()
 
     def completions(self) -> list[list[CompletionState]]:
         """For each prompt, the best first."""

@@ -74,9 +74,7 @@ class BeamSearch:
 
     def _extend(self, group: _Group, chosen: Counter[int]) -> None:
         parents, group.running = group.running, []
-        scores = np.stack(
-            [parent.restrict(log_softmax(parent.logits)) + np.float32(parent.score) for parent in parents]
-        )
+        scores = np.stack([beam.restrict(log_softmax(beam.logits)) + np.float32(beam.score) for beam in parents])
         scores[:, list(chosen)] -= self._config.diversity_penalty * np.array(list(chosen.values()), np.float32)
         for rank, index in enumerate(largest(scores.ravel(), self._candidates)):
             row, token = divmod(int(index), scores.shape[1])
@@ -89,9 +87,7 @@ class BeamSearch:
                 group.running.append(child)
             elif rank < self._width:
                 child.score = self._per_length(child.score, len(child.sequence.tokens))
-                group.finished = sorted([*group.finished, child], key=lambda completion: -completion.score)[
-                    : self._width
-                ]
+                group.finished = sorted([*group.finished, child], key=lambda beam: -beam.score)[: self._width]
 
     def _is_done(self, group: _Group) -> bool:
         criteria = self._config.stop_criteria

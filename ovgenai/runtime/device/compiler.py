@@ -11,13 +11,12 @@ import openvino as ov
 
 from ovgenai.errors import InferenceError, InputError, last_line
 from ovgenai.graphs.precision import keep_angles_in_f32
+from ovgenai.package.files import make_folder
 from ovgenai.package.manifest import MANIFEST
 from ovgenai.runtime.device import npu
 from ovgenai.runtime.device.options import LoadOptions
-from ovgenai.runtime.device.placement import DECODER, ENCODER, NO_TRAITS, TILER, Machine, Traits, place
+from ovgenai.runtime.device.placement import DECODER, NO_TRAITS, Machine, Traits, place
 from ovgenai.runtime.device.profiling import Dump, Profile, Recorder
-
-__all__ = ["ENCODER", "TILER", "Compiled", "Compiler"]
 
 
 class Compiled(ov.CompiledModel):  # type: ignore[misc]
@@ -66,9 +65,8 @@ class Compiler:
                 compiled.create_infer_request()  # only now does it find weights that it cannot unpack
         except (RuntimeError, TypeError) as error:
             for name in placement.properties.keys() & set(re.findall(r"\w+", str(error))):
-                raise InputError(
-                    f"{placement.device} refuses {name}={placement.properties[name]!r}: {last_line(error)}"
-                ) from error
+                setting = f"{name}={placement.properties[name]!r}"
+                raise InputError(f"{placement.device} refuses {setting}: {last_line(error)}") from error
             remedy = f" {npu.ADVICE}" if placement.is_npu else ""
             raise InferenceError(f"{placement.device} cannot compile the {role}: {last_line(error)}{remedy}") from error
         return Compiled(compiled, role, self._recorders)
@@ -91,10 +89,7 @@ def _add_extension(core: ov.Core, extension: Any) -> None:
 
 def _make_folder(option: str, path: str | os.PathLike[str]) -> Path:
     folder = Path(path).expanduser().resolve()
-    try:
-        if package := next((above for above in (folder, *folder.parents) if (above / MANIFEST).exists()), None):
-            raise InputError(f"{option} is in the package {package}, which is never written to. Choose another folder.")
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot make the folder {folder}: {error.strerror}. Choose another {option}.") from error
+    if package := next((above for above in (folder, *folder.parents) if os.path.exists(above / MANIFEST)), None):
+        raise InputError(f"{option} is in the package {package}, which is never written to. Choose another folder.")
+    make_folder(folder, option)
     return folder

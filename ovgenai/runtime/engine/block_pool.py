@@ -8,6 +8,7 @@ from ovgenai.errors import InferenceError
 BLOCK_TOKENS = 32
 """The CPU plugin's."""
 _FIRST_BLOCKS = 16
+_CACHE_INPUTS = ("key_cache.", "value_cache.")
 
 
 class BlockPool:
@@ -16,13 +17,10 @@ class BlockPool:
     def __init__(self, request: ov.InferRequest, max_bytes: int, least_tokens: int) -> None:
         """The bound is raised where it would not hold `least_tokens`."""
         self._requests = [request]
-        self._ports = [
-            port for port in request.model_inputs if port.any_name.startswith(("key_cache.", "value_cache."))
-        ]
+        self._ports = [port for port in request.model_inputs if port.any_name.startswith(_CACHE_INPUTS)]
         self._shapes = [[length.get_length() for length in list(port.get_partial_shape())[1:]] for port in self._ports]
-        block_bytes = sum(
-            np.prod(shape) * port.get_element_type().size for port, shape in zip(self._ports, self._shapes, strict=True)
-        )
+        sizes = [port.get_element_type().size for port in self._ports]
+        block_bytes = sum(np.prod(shape) * size for shape, size in zip(self._shapes, sizes, strict=True))
         self._most = max(max_bytes // int(block_bytes), -(-least_tokens // BLOCK_TOKENS) + 1)
         self._tensors: list[ov.Tensor] = []
         self._users: list[int] = []

@@ -89,13 +89,8 @@ class Engine:
 
         A token that was guessed rightly has been fed already. Choosing tokens thus knows nothing of guesses.
         """
-        if not (
-            sequences := [
-                each
-                for each in sequences
-                if each.num_computed_tokens < len(each) and not self._accepts_draft_token(each)
-            ]
-        ):
+        behind = (each for each in sequences if each.num_computed_tokens < len(each))
+        if not (sequences := [each for each in behind if not self._accepts_draft_token(each)]):
             return
         drafts = [self._propose(sequence) for sequence in sequences]
         spans = [self._next_span(sequence, draft) for sequence, draft in zip(sequences, drafts, strict=True)]
@@ -134,9 +129,8 @@ class Engine:
             self.backend.release(slot)
 
     def _keep(self, sequence: Sequence, slot: Slot) -> None:
-        for freed in self.prefix_cache.put(
-            self._context(sequence, sequence.num_computed_tokens), sequence.keys(0, sequence.num_computed_tokens), slot
-        ):
+        length = sequence.num_computed_tokens
+        for freed in self.prefix_cache.put(self._context(sequence, length), sequence.keys(0, length), slot):
             self.backend.release(freed)
 
     def _accepts_draft_token(self, sequence: Sequence) -> bool:

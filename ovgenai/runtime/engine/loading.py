@@ -60,7 +60,7 @@ def load_decoder(
     columns: Columns,
 ) -> tuple[Backend, list[InferRequestPool]]:
     """The backend, and the pool of each stage."""
-    roles, decoder_config = stage_roles(len(graphs)), package.decoder
+    roles, config = stage_roles(len(graphs)), package.decoder
     placements = [compiler.placements[role] for role in roles]
     axes = _position_axes(graphs[0])
     is_adapted = any(ADAPTER_ALPHAS in port.get_names() for port in graphs[0].inputs)
@@ -70,19 +70,17 @@ def load_decoder(
         def compiled(graph: ov.Model) -> InferRequestPool:
             return InferRequestPool(compiler.compile(graph, role), role)
 
-        page(graph, decoder_config.windows, columns)
+        page(graph, config.windows, columns)
         select_logit_rows(graph, axis=0)
         size = sum(package.size_of(name) for name in package.components if name in (DECODER, TEXT_DECODER))
         is_small = size <= LARGEST_DECODER and not options.profile
         pool, static_graph = compiled(graph), StaticDecodeGraph(graph, compiled) if is_small else None
-        return PagedBackend(pool, axes, options.kv_cache, decoder_config.context_length, prefix_cache, static_graph), [
-            pool
-        ]
+        return PagedBackend(pool, axes, options.kv_cache, config.context_length, prefix_cache, static_graph), [pool]
     extra = prepare_stages(graphs, placements, options.extra_outputs)
     with ThreadPoolExecutor() as threads:
         stages = [InferRequestPool(stage, stage.role) for stage in threads.map(compiler.compile, graphs, roles)]
     uses_npu = any(placement.is_npu for placement in placements)
-    return StatefulBackend(stages, axes, extra, skips_masked=decoder_config.skips_masked, uses_npu=uses_npu), stages
+    return StatefulBackend(stages, axes, extra, skips_masked=config.skips_masked, uses_npu=uses_npu), stages
 
 
 def _position_axes(graph: ov.Model) -> int:

@@ -133,6 +133,7 @@ class PagedBackend:
         past, new = [span.slot.length for span in spans], [len(span.inputs) for span in spans]
         ends = np.cumsum([0, *new], dtype=np.int32)
         positions = np.hstack([span.positions for span in spans])
+        rows = [np.arange(end - span.logit_rows, end) for span, end in zip(spans, ends[1:], strict=True)]
         return {
             self._tokens_input: np.concatenate([span.inputs for span in spans]),
             "position_ids": positions if self.position_axes > 1 else positions[0],
@@ -141,10 +142,5 @@ class PagedBackend:
             "block_indices": np.array([block for span in spans for block in span.slot.blocks], np.int32),
             "block_indices_begins": np.cumsum([0, *(len(span.slot.blocks) for span in spans)], dtype=np.int32),
             "max_context_len": np.array(max(map(sum, zip(past, new, strict=True))), np.int32),
-            LOGIT_ROWS: np.concatenate(
-                [
-                    np.arange(end - span.logit_rows, end, dtype=np.int64)
-                    for span, end in zip(spans, ends[1:], strict=True)
-                ]
-            ),
+            LOGIT_ROWS: np.concatenate(rows, dtype=np.int64),
         }

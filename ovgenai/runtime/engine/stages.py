@@ -52,8 +52,6 @@ def token_limits(decoder_config: DecoderConfig, placements: Sequence[Placement])
         if placement.is_npu:
             longest, response = placement.properties[npu.MAX_PROMPT], placement.properties[npu.MIN_RESPONSE]
             prompt, total = min(prompt, longest), min(total, longest + response)
-    if (
-        decoder_config.rope_switch is not None and prompt <= decoder_config.rope_switch
-    ):  # crossing it feeds everything again, as a prompt
-        total = min(total, decoder_config.rope_switch + 1)
+    if (switch := decoder_config.rope_switch) is not None and prompt <= switch:
+        total = min(total, switch + 1)  # crossing it computes everything again, as a prompt
     return min(prompt, total), total

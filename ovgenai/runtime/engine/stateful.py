@@ -33,8 +33,7 @@ class _Slot:
 
 
 class StatefulBackend:
-    can_batch = is_shared = False
-    shares_prefixes = False
+    can_batch = is_shared = shares_prefixes = False
     span_limit = None
 
     def __init__(

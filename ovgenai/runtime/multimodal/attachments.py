@@ -50,6 +50,10 @@ class Attachment:
         return replace(self, visuals=[_snapshot(visual) for visual in self.visuals])
 
 
+def audio_inputs(attachments: Sequence[Attachment]) -> list[AudioInput]:
+    return [each for item in attachments for each in item.visuals if isinstance(each, AudioInput)]
+
+
 def _snapshot(visual: Visual | AudioInput) -> Visual | AudioInput:
     if isinstance(visual, AudioInput):
         _ = visual.samples  # it keeps them
@@ -72,9 +76,7 @@ def attach_images(
         array = source.data if isinstance(source, ov.Tensor) else source
         sources += list(array) if isinstance(array, np.ndarray) and array.ndim == 4 and array.size else [source]
     _check_count(sources, name)
-    return [
-        Attachment(_pictures(source, f"{name}[{index}]", config, dpi), config) for index, source in enumerate(sources)
-    ]
+    return [Attachment(_pictures(each, f"{name}[{at}]", config, dpi), config) for at, each in enumerate(sources)]
 
 
 def _pictures(source: ImageSource | EncodedImage, name: str, config: GenerationConfig, dpi: int) -> Sequence[Visual]:
@@ -105,10 +107,8 @@ def attach_audios(audios: Audios | None, config: GenerationConfig, name: str = "
     has_rate = isinstance(audios, tuple) and len(audios) == 2 and isinstance(audios[1], Real)
     are_samples = isinstance(audios, list | tuple) and len(audios) > 0 and isinstance(audios[0], Real)
     _check_count(sources := [audios] if has_rate or are_samples else _listed(audios), name)
-    return [
-        Attachment([AudioInput(open_audio(source, RATE, f"{name}[{index}]"))], config)
-        for index, source in enumerate(sources)
-    ]
+    opened = (open_audio(each, RATE, f"{name}[{at}]") for at, each in enumerate(sources))
+    return [Attachment([AudioInput(recording)], config) for recording in opened]
 
 
 def _listed(value: Any) -> list[Any]:

@@ -61,19 +61,17 @@ def plan_audio(modalities: Modalities | None, sound: AudioInput) -> PlannedAudio
 class AudioEncoder:
     def __init__(self, graph: ov.Model, modes: tuple[str, ...], compiler: Compiler, cache: ByteCache) -> None:
         self._modes, self._cache = modes, cache
-        self._spectrogram_encoder = SpectrogramEncoder(graph, compiler, AUDIO_ENCODER)
+        self._graphs = SpectrogramEncoder(graph, compiler, AUDIO_ENCODER)
 
     def encode(
         self, item: PlannedAudio, mode: str | None, adapters: Mapping[str, np.ndarray], metrics: PerfMetrics
     ) -> Iterator[np.ndarray]:
         """The rows of each stretch. The cache holds those of every mode, since a later turn may change the mode."""
-        settings = [
-            values.tolist() for name, values in adapters.items() if name in self._spectrogram_encoder.encoder.inputs
-        ]
+        settings = [values.tolist() for name, values in adapters.items() if name in self._graphs.encoder.inputs]
         for segment in item.segments:
             samples = item.sound.samples[segment.start : segment.stop]
             rows = self._cache.get(key := content_key(samples, f"audio {segment.overlap} {settings}"))
             if rows is None:
                 further = {OVERLAP: np.array([segment.overlap], np.int64), **adapters}
-                self._cache.put(key, rows := self._spectrogram_encoder.encode(samples, metrics, further))
+                self._cache.put(key, rows := self._graphs.encode(samples, metrics, further))
             yield rows[self._modes.index(mode) if mode else 0]

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -65,20 +65,31 @@ class PlannedVisual:
         """What reaches the language model."""
         return kept_count(self.moving_tokens, self.options.pruning_ratio) + self.marks
 
+    @property
+    def depth(self) -> int:
+        """Frames in a frame group."""
+        return self.modalities.video.depth if isinstance(self.visual, Video) else 1
+
+    @property
+    def frame_count(self) -> int:
+        return min(len(self.visual), len(self.frame_groups) * self.depth) if isinstance(self.visual, Video) else 1
+
     @cached_property
     def layout(self) -> Layout:
         if isinstance(self.visual, Video):
             return self.modalities.video.layout(self.plan, self.visual, self.frame_groups)
         return self.modalities.pictures.layout(self.plan)
 
+    def frames(self) -> Iterator[np.ndarray]:
+        """Those of `frame_groups`, decoded in turn. A last frame group that is short repeats the last frame."""
+        assert not isinstance(self.visual, EncodedImage)
+        if not isinstance(self.visual, Video):
+            return iter([self.visual.load()])
+        places = np.add.outer(np.multiply(self.frame_groups, self.depth), range(self.depth)).ravel()
+        return self.visual.read(self.visual.numbers[np.minimum(places, len(self.visual) - 1)].tolist())
 
-def frames_of(video: Video, groups: Sequence[int], depth: int) -> list[int]:
-    """The numbers of the frames in `frame_groups`. A last frame group that is short repeats the last frame."""
-    return (
-        video.numbers[np.minimum(np.add.outer(np.multiply(groups, depth), range(depth)), len(video) - 1)]
-        .ravel()
-        .tolist()
-    )
+    def plan_within(self, share: int) -> Plan:
+        return _plan(self.modalities, self.visual, self.options, self.detail, share)
 
 
 class VisualBudget:
@@ -90,15 +101,13 @@ class VisualBudget:
     def __init__(
         self, modalities: Modalities, attachments: Sequence[Attachment], limit: int | None, room: int | None
     ) -> None:
-        visuals = [(visual, item.options) for item in attachments for visual in item.visuals]
-        media = [
-            _unbounded(modalities, visual, options) for visual, options in visuals if not isinstance(visual, AudioInput)
-        ]
+        given = [(visual, item.options) for item in attachments for visual in item.visuals]
+        media = [_unbounded(modalities, each, options) for each, options in given if not isinstance(each, AudioInput)]
         self._is_automatic = limit is None and any(item.detail == "native" for item in media)
-        self._modalities, self._limit, self._room = modalities, limit, room
+        self._limit, self._room = limit, room
         self._budget = min(AUTO_BUDGET, room or AUTO_BUDGET) if self._is_automatic else limit
         has_room = self._budget is None or _total(media) < self._budget
-        self._unbounded = [_with_chosen_detail(modalities, item, has_room=has_room) for item in media]
+        self._unbounded = [_with_chosen_detail(item, has_room=has_room) for item in media]
         self._share()
 
     def give_way(self, tokens: int) -> bool:
@@ -136,13 +145,13 @@ class VisualBudget:
             )
 
     def _share(self) -> None:
-        modalities, media, budget = self._modalities, self._unbounded, self._budget
+        media, budget = self._unbounded, self._budget
         if budget is not None and _total(media) > budget:
-            media = _with_fewer_frames(modalities, media, budget)
+            media = _with_fewer_frames(media, budget)
         thinned_by = _total(self._unbounded) - _total(media)
-        media = [_without_stills(modalities, item) for item in media]
+        media = [_without_stills(item) for item in media]
         self._wanted = _total(media) + thinned_by
-        self.media = _shrunk(modalities, media, budget) if budget is not None and _total(media) > budget else media
+        self.media = _shrunk(media, budget) if budget is not None and _total(media) > budget else media
 
 
 def plan_media(
@@ -158,7 +167,7 @@ def _total(media: Sequence[PlannedVisual]) -> int:
     return sum(item.tokens for item in media)
 
 
-def _plan(modalities: Modalities, visual: Visual, options: MediaOptions, detail: str, share: int | None) -> Plan:
+def _plan(modalities: Modalities, visual: Visual, options: MediaOptions, detail: str, share: int | None = None) -> Plan:
     if isinstance(visual, EncodedImage):
         return visual.plan
     try:
@@ -174,10 +183,8 @@ def _plan(modalities: Modalities, visual: Visual, options: MediaOptions, detail:
 def _unbounded(modalities: Modalities, visual: Visual, options: MediaOptions) -> PlannedVisual:
     groups, form, detail = 1, modalities.video, "native" if options.detail == "auto" else options.detail
     if modalities.page_reader and options.detail == "auto" and not isinstance(visual, Video):
-        plan = _plan(modalities, visual, options, "reference", None)
-        return PlannedVisual(
-            modalities, visual, options, plan, [0], "reference", "this model was trained on whole pages"
-        )
+        plan, reason = _plan(modalities, visual, options, "reference"), "this model was trained on whole pages"
+        return PlannedVisual(modalities, visual, options, plan, [0], "reference", reason)
     if isinstance(visual, Video):
         if visual.is_file:
             visual = visual.select(form.sample(visual, options.fps or form.fps, options.max_frames or form.max_frames))
@@ -185,18 +192,17 @@ def _unbounded(modalities: Modalities, visual: Visual, options: MediaOptions) ->
             visual = _thinned(visual, options.max_frames)
         visual = replace(visual, rate=visual.rate or options.fps or form.list_rate)
         groups = math.ceil(len(visual) / form.depth)
-    return PlannedVisual(
-        modalities, visual, options, _plan(modalities, visual, options, detail, None), list(range(groups)), detail
-    )
+    plan = _plan(modalities, visual, options, detail)
+    return PlannedVisual(modalities, visual, options, plan, list(range(groups)), detail)
 
 
-def _with_chosen_detail(modalities: Modalities, item: PlannedVisual, *, has_room: bool) -> PlannedVisual:
+def _with_chosen_detail(item: PlannedVisual, *, has_room: bool) -> PlannedVisual:
     """Settle `auto`. The pixels are read only where they decide."""
     if item.options.detail != "auto" or item.detail != "native" or isinstance(item.visual, EncodedImage):
         return item
     if isinstance(item.visual, Video):
         return replace(item, reason="frames are not enlarged")
-    if (enlarged := _plan(modalities, item.visual, item.options, "reference", None)) == item.plan:
+    if (enlarged := _plan(item.modalities, item.visual, item.options, "reference")) == item.plan:
         return replace(item, reason="the reference sees it the same way")
     if not has_room:
         return replace(item, reason="the budget has no room to enlarge it")
@@ -209,14 +215,11 @@ def _thinned(video: Video, count: int) -> Video:
     return video.select(evenly(len(video), count))
 
 
-def _with_fewer_frames(modalities: Modalities, media: list[PlannedVisual], budget: int) -> list[PlannedVisual]:
+def _with_fewer_frames(media: list[PlannedVisual], budget: int) -> list[PlannedVisual]:
     """Files share what the other media leave when those, too, are down to a frame group's least."""
 
     def least(item: PlannedVisual) -> int:
-        return max(
-            _plan(modalities, item.visual, item.options, item.detail, _LEAST_FOR_A_FRAME_GROUP).tokens,
-            min(item.plan.tokens, _LEAST_FOR_A_FRAME_GROUP),
-        )
+        return max(item.plan_within(_LEAST_FOR_A_FRAME_GROUP).tokens, min(item.plan.tokens, _LEAST_FOR_A_FRAME_GROUP))
 
     files = [index for index, item in enumerate(media) if isinstance(item.visual, Video) and item.visual.is_file]
     left = budget - sum(least(item) * len(item.frame_groups) for index, item in enumerate(media) if index not in files)
@@ -225,34 +228,32 @@ def _with_fewer_frames(modalities: Modalities, media: list[PlannedVisual], budge
         item = media[index]
         groups = max(1, left // (len(files) - done) // least(item))
         if groups < len(item.frame_groups) and isinstance(item.visual, Video):
-            media[index] = replace(
-                item, visual=_thinned(item.visual, groups * modalities.video.depth), frame_groups=list(range(groups))
-            )
+            video = _thinned(item.visual, groups * item.depth)
+            media[index] = replace(item, visual=video, frame_groups=list(range(groups)))
         left -= least(item) * len(media[index].frame_groups)
     return media
 
 
-def _without_stills(modalities: Modalities, item: PlannedVisual) -> PlannedVisual:
+def _without_stills(item: PlannedVisual) -> PlannedVisual:
     """Drop each frame group in which no frame differs enough from the last frame that was kept."""
     if not isinstance(item.visual, Video) or not item.options.min_frame_change:
         return item
-    depth, groups, last = modalities.video.depth, [], None
-    thumbnails = map(thumbnail, item.visual.read(frames_of(item.visual, item.frame_groups, depth)))
+    thumbnails, groups, last = map(thumbnail, item.frames()), [], None
     for group in item.frame_groups:
-        frames = list(islice(thumbnails, depth))
+        frames = list(islice(thumbnails, item.depth))
         if last is None or max(change(last, frame) for frame in frames) >= item.options.min_frame_change:
             groups.append(group)
             last = frames[-1]
     return replace(item, frame_groups=groups)
 
 
-def _shrunk(modalities: Modalities, media: list[PlannedVisual], budget: int) -> list[PlannedVisual]:
+def _shrunk(media: list[PlannedVisual], budget: int) -> list[PlannedVisual]:
     def order(index: int) -> int:
         return 0 if isinstance(media[index].visual, EncodedImage) else media[index].plan.tokens  # those cannot shrink
 
     media, waiting = list(media), sum(len(item.frame_groups) for item in media)
     for index in sorted(range(len(media)), key=order):
         item = media[index]
-        media[index] = replace(item, plan=_plan(modalities, item.visual, item.options, item.detail, budget // waiting))
+        media[index] = replace(item, plan=item.plan_within(budget // waiting))
         budget, waiting = budget - media[index].tokens, waiting - len(item.frame_groups)
     return media

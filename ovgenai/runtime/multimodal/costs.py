@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from ovgenai.errors import InputError
 from ovgenai.families.processing.audio import RATE
 from ovgenai.families.registry import Modalities
-from ovgenai.media.video import Video
-from ovgenai.runtime.multimodal.attachments import Attachment
-from ovgenai.runtime.multimodal.audio import AudioInput, PlannedAudio, plan_audio
+from ovgenai.runtime.multimodal.attachments import Attachment, audio_inputs
+from ovgenai.runtime.multimodal.audio import PlannedAudio, plan_audio
 from ovgenai.runtime.multimodal.budget import PlannedVisual, plan_media
 
 
@@ -46,31 +45,24 @@ def media_costs(
     modalities: Modalities | None, attachments: Sequence[Attachment], limit: int | None, room: int | None = None
 ) -> list[MediaCost]:
     """Recordings come last."""
-    sounds = [sound for item in attachments for sound in item.visuals if isinstance(sound, AudioInput)]
-    heard = [_audio_cost(plan_audio(modalities, sound)) for sound in sounds]
+    audio_costs = [_audio_cost(plan_audio(modalities, audio)) for audio in audio_inputs(attachments)]
     if modalities is None:
         raise InputError("This is a text model, so it takes no pictures. Use a vision-language model.")
-    seen = [
-        MediaCost(
-            name=item.visual.name,
-            size=str(item.visual.size),
-            resized=list(dict.fromkeys(map(str, item.plan.sizes))),
-            frames=frame_count(modalities, item),
-            tiles=len(item.plan.tiles) * len(item.frame_groups),
-            encoded_tokens=item.tokens,
-            visual_tokens=item.kept_tokens,
-            tile_boxes=[tuple(map(float, tile.box)) for tile in item.plan.tiles],
-            detail=item.detail,
-            reason=item.reason,
-        )
-        for item in plan_media(modalities, attachments, limit, room)
-    ]
-    return [*seen, *heard]
+    return [*map(_visual_cost, plan_media(modalities, attachments, limit, room)), *audio_costs]
 
 
-def frame_count(modalities: Modalities, item: PlannedVisual) -> int:
-    return (
-        min(len(item.visual), len(item.frame_groups) * modalities.video.depth) if isinstance(item.visual, Video) else 1
+def _visual_cost(item: PlannedVisual) -> MediaCost:
+    return MediaCost(
+        name=item.visual.name,
+        size=str(item.visual.size),
+        resized=list(dict.fromkeys(map(str, item.plan.sizes))),
+        frames=item.frame_count,
+        tiles=len(item.plan.tiles) * len(item.frame_groups),
+        encoded_tokens=item.tokens,
+        visual_tokens=item.kept_tokens,
+        tile_boxes=[tuple(map(float, tile.box)) for tile in item.plan.tiles],
+        detail=item.detail,
+        reason=item.reason,
     )
 
 

@@ -7,7 +7,8 @@ import openvino as ov
 
 from ovgenai.graphs.spectra import FEATURES, SAMPLES
 from ovgenai.graphs.surgery import cut
-from ovgenai.runtime.device.compiler import TILER, Compiler
+from ovgenai.runtime.device.compiler import Compiler
+from ovgenai.runtime.device.placement import TILER
 from ovgenai.runtime.device.pool import InferRequestPool, check_finite
 from ovgenai.runtime.request.metrics import PerfMetrics
 

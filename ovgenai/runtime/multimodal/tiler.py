@@ -12,8 +12,9 @@ from ovgenai.families.registry import Modalities
 from ovgenai.graphs.fusion import FRAMES, SIZES, TILES, fast_tiler, video_resizer
 from ovgenai.graphs.pixels import HostOps
 from ovgenai.graphs.surgery import cut
-from ovgenai.runtime.device.compiler import TILER, Compiler
+from ovgenai.runtime.device.compiler import Compiler
 from ovgenai.runtime.device.options import LoadOptions
+from ovgenai.runtime.device.placement import TILER
 from ovgenai.runtime.device.pool import InferRequestPool
 
 _FUSED_PIXELS = 32_000_000

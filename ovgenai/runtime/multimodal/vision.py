@@ -13,8 +13,9 @@ from ovgenai.graphs.pixels import HostOps
 from ovgenai.graphs.surgery import cut
 from ovgenai.media.images import Size
 from ovgenai.runtime.byte_cache import ByteCache, content_key
-from ovgenai.runtime.device.compiler import ENCODER, Compiler
+from ovgenai.runtime.device.compiler import Compiler
 from ovgenai.runtime.device.options import LoadOptions
+from ovgenai.runtime.device.placement import ENCODER
 from ovgenai.runtime.device.pool import InferRequestPool, check_finite
 from ovgenai.runtime.multimodal.tiler import Tiler
 from ovgenai.runtime.request.metrics import PerfMetrics

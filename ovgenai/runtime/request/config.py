@@ -15,19 +15,9 @@ import numpy as np
 from ovgenai.errors import InputError, check_count, unknown_option
 from ovgenai.media.framing import Framing
 from ovgenai.package.manifest import GENERATION, SPEECH, TRANSCRIPTION, TRANSLATION
+from ovgenai.runtime.request import config_fields
 from ovgenai.runtime.request.adapters import AdapterConfig
-from ovgenai.runtime.request.config_fields import (
-    FLAG,
-    SET,
-    TEXT,
-    count,
-    default_of,
-    field_specs,
-    instance,
-    number,
-    one_of,
-    option,
-)
+from ovgenai.runtime.request.config_fields import FLAG, SET, TEXT, count, default_of, instance, number, one_of, option
 from ovgenai.runtime.request.media_options import MediaOptions
 from ovgenai.runtime.request.structured import StructuredOutputConfig, check_choices
 from ovgenai.settings import Settings
@@ -143,13 +133,16 @@ class GenerationConfig(MediaOptions):
         super().__setattr__(name, value)
 
     def _read(self, settings: Settings) -> None:
-        for name in _FROM_CHECKPOINT:
-            if name in settings:
-                setattr(self, name, settings.get(name, type(getattr(self, name))))
+        self._take(settings, {name: type(getattr(self, name)) for name in _FROM_CHECKPOINT})
         if "eos_token_id" in settings:
             ends = settings.values["eos_token_id"]
             ends = ends if isinstance(ends, list) else [ends]
             self.eos_token_id, self.stop_token_ids = (ends or [-1])[0], set(ends)
+
+    def _take(self, settings: Settings, kinds: dict[str, type]) -> None:
+        for name, kind in kinds.items():
+            if name in settings:
+                setattr(self, name, settings.get(name, kind))
 
     def update_generation_config(self, **options: Any) -> None:
         for name, value in options.items():
@@ -172,7 +165,7 @@ class GenerationConfig(MediaOptions):
         return self.num_beams == self.num_return_sequences == 1
 
     def validate(self) -> None:
-        for name, spec in field_specs(type(self)).items():
+        for name, spec in config_fields.field_specs(type(self)).items():
             value = getattr(self, name)
             if spec.check:
                 spec.check(name, value)
@@ -211,6 +204,12 @@ def with_implied_sampling(options: dict[str, Any]) -> dict[str, Any]:
     return {"do_sample": options.get("temperature") != 0} | options if is_implied else options
 
 
+def token_limit(config: GenerationConfig, prompt_length: int, room: int) -> int:
+    """The most tokens to generate, where the model has `room` for so many."""
+    asked = config.max_new_tokens if config.max_new_tokens != UNLIMITED else config.max_length - prompt_length
+    return max(1, min(asked, room))
+
+
 def pop_cancel(options: dict[str, Any]) -> threading.Event | None:
     if not isinstance(cancel := options.pop("cancel", None), threading.Event | None):
         raise InputError(f"cancel is a {type(cancel).__name__}; use a threading.Event.")
@@ -239,6 +238,7 @@ def resolve_config(defaults: Config, given: Config | None, options: dict[str, An
 
 def _ignored(config: GenerationConfig, defaults: GenerationConfig) -> list[str]:
     """The options that the caller has set, and the config's task has no use for."""
-    unused = (name for name, spec in field_specs(type(config)).items() if spec.tasks and config._task not in spec.tasks)
+    specs = config_fields.field_specs(type(config))
+    unused = (name for name, spec in specs.items() if spec.tasks and config._task not in spec.tasks)
     values = ((name, getattr(config, name), default_of(config, name), getattr(defaults, name)) for name in unused)
     return [name for name, value, *unset in values if not any(np.array_equal(value, each) for each in unset)]

@@ -43,9 +43,8 @@ class PerfMetrics:
         for stage, times in other.durations.items():
             durations[stage] += times
         counts = ("input_tokens", "generated_tokens", "tiles", "encoded_tiles", "decoder_passes")
-        return replace(
-            self, durations=durations, **{name: getattr(self, name) + getattr(other, name) for name in counts}
-        )
+        sums = {name: getattr(self, name) + getattr(other, name) for name in counts}
+        return replace(self, durations=durations, **sums)
 
     @property
     def cached_tiles(self) -> int:
@@ -79,9 +78,8 @@ class PerfMetrics:
     @property
     def raw_metrics(self) -> SimpleNamespace:
         """In microseconds, as in openvino.genai."""
-        return SimpleNamespace(
-            **{name: [1000 * ms for ms in self.durations.get(stage, [])] for name, stage in _RAW.items()}
-        )
+        raw = {name: [1000 * ms for ms in self.durations.get(stage, [])] for name, stage in _RAW.items()}
+        return SimpleNamespace(**raw)
 
     def get_load_time(self) -> float:
         return self.load_time

@@ -44,9 +44,8 @@ class KeptRegions:
         else:
             pixels = self._load(frame)
         covered, lit = np.zeros((2, *self.size), np.uint8)
-        for (left, top, right, bottom), is_kept in zip(
-            np.rint(self.token_boxes).astype(int), self.kept[frame], strict=True
-        ):
+        boxes = np.rint(self.token_boxes).astype(int)
+        for (left, top, right, bottom), is_kept in zip(boxes, self.kept[frame], strict=True):
             covered[top:bottom, left:right] += 1
             lit[top:bottom, left:right] += is_kept
         brightness = _DIMMED + (1 - _DIMMED) * lit.astype(np.float32) / np.maximum(covered, 1)

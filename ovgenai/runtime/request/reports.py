@@ -3,22 +3,23 @@
 from dataclasses import asdict
 from typing import Any
 
+from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.results import DecodedResults
+
+
+def timing(metrics: PerfMetrics, **more: float) -> dict[str, float]:
+    times = {"load_ms": metrics.load_time, "ttft_ms": metrics.get_ttft().mean, "tpot_ms": metrics.get_tpot().mean}
+    return {name: round(value, 2) for name, value in (times | more).items()}
 
 
 def as_json(result: DecodedResults) -> dict[str, Any]:
     metrics = result.perf_metrics
-    timing = {
-        "load_ms": metrics.get_load_time(),
-        "ttft_ms": metrics.get_ttft().mean,
-        "tpot_ms": metrics.get_tpot().mean,
-    }
     report: dict[str, Any] = {
         "text": result.texts[0],
         "token_ids": result.token_ids[0],
         "finish_reason": result.finish_reasons[0].name.lower(),
         "usage": asdict(result.usage),
-        "timing": {name: round(value, 2) for name, value in timing.items()},
+        "timing": timing(metrics),
     }
     if result.logprobs[0]:
         report["logprobs"] = [round(token.logprob, 5) for token in result.logprobs[0]]

@@ -17,9 +17,8 @@ class ChatTokenizer:
         self.text = TextTokenizer(folder / "tokenizer.json", reserved)
         self.templates = template.read_templates(folder)
         self.original_template = self.templates.get("default", "")
-        self.padding_side = Settings.read(folder / "tokenizer_config.json", optional=True).get(
-            "padding_side", str, "right"
-        )
+        settings = Settings.read(folder / "tokenizer_config.json", optional=True)
+        self.padding_side = settings.get("padding_side", str, "right")
         self.special_tokens = template.read_special_tokens(folder)
 
     def special_id(self, name: str) -> int:

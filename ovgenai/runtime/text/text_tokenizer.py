@@ -82,9 +82,8 @@ class TextTokenizer:
         """In one call. No control token is found in them, and none is added."""
         for text in texts:
             _check_text(text)
-        return [
-            np.array(each.ids, np.int64) for each in self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
-        ]
+        encodings = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+        return [np.array(each.ids, np.int64) for each in encodings]
 
     def frame(self, count: int) -> list[tuple[int | None, int, int]]:
         """Where one text or a pair stands among the added tokens: which text, or else which token, and its type."""
@@ -150,8 +149,5 @@ class IncrementalDetokenizer:
         return text
 
     def _pending(self) -> str:
-        old, new = (
-            self._tokenizer.decode(ids, skip_special_tokens=self._skip)
-            for ids in (self._ids[: self._context], self._ids)
-        )
-        return new[len(old) :]
+        old = self._tokenizer.decode(self._ids[: self._context], skip_special_tokens=self._skip)
+        return self._tokenizer.decode(self._ids, skip_special_tokens=self._skip)[len(old) :]

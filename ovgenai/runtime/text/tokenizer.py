@@ -54,11 +54,8 @@ class Tokenizer:
         limit = max_length if truncation else None
         rows = [self._chat.text.encode(text, add_special_tokens=add_special_tokens, limit=limit) for text in texts]
         width = max(*map(len, rows), (pad_to_max_length and max_length) or 0)
-        filler = (
-            max(self.get_pad_token_id(), 0)
-            if "pad_token" in self._chat.special_tokens
-            else max(self.get_eos_token_id(), 0)
-        )
+        pad = "pad_token" if "pad_token" in self._chat.special_tokens else "eos_token"
+        filler = max(self._chat.special_id(pad), 0)
         ids, mask = np.full((len(rows), width), filler, np.int64), np.zeros((len(rows), width), np.int64)
         for index, row in enumerate(rows):
             span = slice(width - len(row), width) if side == "left" else slice(len(row))

@@ -26,10 +26,8 @@ class Tracks(NamedTuple):
 
 class Script:
     def __init__(self, config: Settings) -> None:
-        talker, kind = (
-            config.section("talker_config"),
-            config.choice("tts_model_type", "base", "custom_voice", "voice_design"),
-        )
+        talker = config.section("talker_config")
+        kind = config.choice("tts_model_type", "base", "custom_voice", "voice_design")
         self.clones, self.designs = kind == "base", kind == "voice_design"
         self.takes_instructions = not self.clones and config.get("tts_model_size", str, "") != "0b6"
         self.groups, size = talker.count("num_code_groups", 32), talker.count("vocab_size", 3072)

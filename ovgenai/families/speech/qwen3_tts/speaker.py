@@ -38,9 +38,8 @@ def speaker_encoder(config: Settings, weights: Weights, size: int) -> ov.Model:
     overall = [op.broadcast(part, op.shape_of(x)) for part in _statistics(x, op.softmax(x * f32(0), 2))]
     scores = op.tanh(_tdnn(op.concat([x, *overall], 1), weights / "asp.tdnn", config.count("enc_attention_channels")))
     pooled = op.concat(_statistics(x, op.softmax(conv1d(scores, weights / "asp.conv", last[0], 1), 2)), 1)
-    return build_model(
-        "speaker", {"speaker_embedding": reshape(conv1d(pooled, weights / "fc", size, 1), 1, size)}, [samples]
-    )
+    vector = reshape(conv1d(pooled, weights / "fc", size, 1), 1, size)
+    return build_model("speaker", {"speaker_embedding": vector}, [samples])
 
 
 def _log_mels(samples: Node) -> Node:
@@ -64,9 +63,8 @@ def _block(x: Node, weights: Weights, config: Settings, out: int, size: int, dil
         source = parts[index] + parts[index - 1] if index > 1 else parts[index]
         parts[index] = _tdnn(source, weights / "res2net_block.blocks" / (index - 1), share, size, dilation)
     y = _tdnn(op.concat(parts, 1), weights / "tdnn2", out)
-    gate = conv1d(
-        op.reduce_mean(y, i64([2]), keep_dims=True), weights / "se_block.conv1", config.count("enc_se_channels"), 1
-    )
+    mean = op.reduce_mean(y, i64([2]), keep_dims=True)
+    gate = conv1d(mean, weights / "se_block.conv1", config.count("enc_se_channels"), 1)
     return x + y * op.sigmoid(conv1d(op.relu(gate), weights / "se_block.conv2", out, 1))
 
 

@@ -22,10 +22,8 @@ class Qwen3TTS(ModelSpec):
     unused_tensors = r"^encoder\.|^decoder\.quantizer\.rvq_(first|rest)\.input_proj\."  # they turn sound into codes
 
     def __init__(self, folder: Path) -> None:
-        self._config, codec = (
-            Settings.read(folder / "config.json"),
-            Settings.read(folder / CODEC_FOLDER / "config.json"),
-        )
+        self._config = Settings.read(folder / "config.json")
+        codec = Settings.read(folder / CODEC_FOLDER / "config.json")
         self._config.choice("tokenizer_type", "qwen3_tts_tokenizer_12hz")
         codec.choice("output_sample_rate", RATE)
         talker, script = self._config.section("talker_config"), Script(self._config)

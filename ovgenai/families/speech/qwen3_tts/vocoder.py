@@ -30,30 +30,22 @@ class Vocoder(Llama):
     def graph(self, weights: Weights) -> ov.Model:
         """From `input_ids`, `[1, frames, groups]`, to `samples`, `[1, frames, samples of a frame]`."""
         config, graph = self._config, DecoderGraph(tokens=parameter("input_ids", [-1, -1, self._groups], "i64"))
-        x = _causal(
-            graph,
-            self._dequantised(graph.tokens, weights / "quantizer"),
-            weights / "pre_conv",
-            config.count("latent_dim"),
-            3,
-        )
+        x = self._dequantised(graph.tokens, weights / "quantizer")
+        x = _causal(graph, x, weights / "pre_conv", config.count("latent_dim"), 3)
         x = _swapped(self._transformer(graph, _swapped(x), weights / "pre_transformer"))
         for index, ratio in enumerate(config.get("upsampling_ratios", list)):
             x = _upsampled(graph, x, weights / "upsample" / index / 0, _channels(x), ratio, ratio)
             x = _convnext(graph, x, weights / "upsample" / index / 1)
-        x, rates = (
-            _causal(graph, x, weights / "decoder.0", config.count("decoder_dim"), 7),
-            config.get("upsample_rates", list),
-        )
+        x = _causal(graph, x, weights / "decoder.0", config.count("decoder_dim"), 7)
+        rates = config.get("upsample_rates", list)
         for index, rate in enumerate(rates, 1):
             block = weights / "decoder" / index / "block"
             x = _upsampled(graph, _snake(x, block / 0), block / 1, _channels(x) // 2, 2 * rate, rate)
             for unit, dilation in ((block / 2, 1), (block / 3, 3), (block / 4, 9)):
                 y = _causal(graph, _snake(x, unit / "act1"), unit / "conv1", _channels(x), 7, dilation=dilation)
                 x = x + conv1d(_snake(y, unit / "act2"), unit / "conv2.conv", _channels(x), 1)
-        x = _causal(
-            graph, _snake(x, weights / "decoder" / (len(rates) + 1)), weights / "decoder" / (len(rates) + 2), 1, 7
-        )
+        x = _snake(x, weights / "decoder" / (len(rates) + 1))
+        x = _causal(graph, x, weights / "decoder" / (len(rates) + 2), 1, 7)
         samples = reshape(op.clamp(x, -1, 1), dim(graph.tokens, 0, 1), -1)
         return build_model("vocoder", {"samples": samples}, graph.inputs, graph.sinks)
 

@@ -49,9 +49,8 @@ def relax(schema: dict[str, Any], is_enforced: Callable[[dict[str, Any]], bool])
             part.setdefault("additionalProperties", False)
         if isinstance(pattern := part.get("pattern"), str) and not is_enforced({"pattern": pattern}):
             del part["pattern"]
-            _require(
-                part, *({"pattern": each} for each in _without_lookaround(pattern) if is_enforced({"pattern": each}))
-            )
+            looser = ({"pattern": each} for each in _without_lookaround(pattern))
+            _require(part, *filter(is_enforced, looser))
         if "multipleOf" in part and not is_enforced({"multipleOf": part["multipleOf"]}):
             del part["multipleOf"]
         if isinstance(name := part.get("format"), str):

@@ -40,17 +40,11 @@ class GenerationModel(TaskModel):
         self.fingerprint, self._decoder_config = package.fingerprint, package.decoder
         self.modalities = modalities = read_modalities(package.folder)
         components = stage_components(manifest.DECODER if modalities else manifest.TEXT_DECODER, package.components)
-        ears = [AUDIO_ENCODER] if modalities and modalities.audio else []
+        others = [AUDIO_ENCODER] if modalities and modalities.audio else []
         columns = modalities.pictures.columns if modalities else PLAIN
-        self.compiler = compiler = Compiler(
-            options,
-            stages=len(components),
-            sees=modalities is not None,
-            others=ears,
-            traits=Traits.of(package, columns),
-        )
-        roles = stage_roles(len(components))
-        placements = [compiler.placements[role] for role in roles]
+        stages, traits = len(components), Traits.of(package, columns)
+        self.compiler = compiler = Compiler(options, stages=stages, sees=bool(modalities), others=others, traits=traits)
+        placements = [compiler.placements[role] for role in stage_roles(stages)]
         self.max_prompt, self.capacity = token_limits(self._decoder_config, placements)
         """The most tokens of a prompt, and of a prompt with its answer."""
         self.device_room = self.max_prompt if self.max_prompt < self._decoder_config.context_length else None
@@ -75,7 +69,7 @@ class GenerationModel(TaskModel):
             return graph
 
         vision = read(manifest.VISION) if modalities else None
-        audio = read(manifest.AUDIO) if ears else None
+        audio = read(manifest.AUDIO) if AUDIO_ENCODER in others else None
         graphs = [read(component) for component in components]
         self.adapters.check_installed()
         self.has_extra_outputs = bool(options.extra_outputs)

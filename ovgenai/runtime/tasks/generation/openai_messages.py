@@ -47,9 +47,8 @@ def _bind(
     gaps = [content.count(_Gap(kind)) for content in contents]
     last = max((index for index, message in enumerate(history) if message["role"] == "user"), default=len(media) - 1)
     if given:  # asking again replaces, and does not add to, what the earlier call bound
-        media = [
-            [] if index == last or (gaps[index] and sum(gaps) == len(given)) else old for index, old in enumerate(media)
-        ]
+        fills_gaps = sum(gaps) == len(given)
+        media = [[] if index == last or (gaps[index] and fills_gaps) else old for index, old in enumerate(media)]
     missing = [max(0, wanted - len(bound)) for wanted, bound in zip(gaps, media, strict=True)]
     if not any(missing):
         media[last] = given or media[last]
@@ -69,10 +68,8 @@ def _content(message: Mapping[str, Any], where: str, config: GenerationConfig) -
     if content is None and "tool_calls" not in message:
         raise InputError(f"{where} has no content. Give a string or a list of parts.")
     for index, part in enumerate(content if isinstance(content, list | tuple) else [content or ""]):
-        kind, name = (
-            str(part.get("type")).removesuffix("_url") if isinstance(part, Mapping) else "",
-            f"{where}.content[{index}]",
-        )
+        kind = str(part.get("type")).removesuffix("_url") if isinstance(part, Mapping) else ""
+        name = f"{where}.content[{index}]"
         if isinstance(part, str) or (kind == "text" and isinstance(part.get("text"), str)):
             yield part if isinstance(part, str) else part["text"]
         elif kind == "input_audio":

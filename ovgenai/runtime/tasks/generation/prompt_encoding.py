@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import groupby, islice
+from itertools import groupby, islice, pairwise
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from ovgenai.media.images import Picture
 from ovgenai.media.video import Video
 from ovgenai.runtime.engine.prompt import MediaChunk, Prompt, TextChunk
 from ovgenai.runtime.multimodal.audio import PlannedAudio
-from ovgenai.runtime.multimodal.budget import PlannedVisual, frames_of
+from ovgenai.runtime.multimodal.budget import PlannedVisual
 from ovgenai.runtime.multimodal.pruning import kept_count, relevance, select_diverse, select_moving
 from ovgenai.runtime.multimodal.vision import EncodedImage
 from ovgenai.runtime.request.metrics import PerfMetrics
@@ -32,9 +32,7 @@ class PromptEncoder:
 
     def encode(self, planned: PlannedPrompt) -> Prompt:
         slots = np.flatnonzero(planned.ids == SLOT_ID).tolist()
-        texts = [
-            planned.ids[start + 1 : stop] for start, stop in zip([-1, *slots], [*slots, len(planned.ids)], strict=True)
-        ]
+        texts = [planned.ids[start + 1 : stop] for start, stop in pairwise([-1, *slots, len(planned.ids)])]
         chunks: list[TextChunk | MediaChunk] = [TextChunk(texts[0])]
         with self.metrics.timing("prepare_embeddings"):
             for chunk, following in zip(self._media_chunks(planned), texts[1:], strict=True):
@@ -47,16 +45,10 @@ class PromptEncoder:
         if isinstance(visual, EncodedImage):
             yield visual.rows
             return
-        is_video = isinstance(visual, Video)
-        depth = vision.modalities.video.depth if is_video else 1
-        frames = (
-            visual.read(frames_of(visual, item.frame_groups, depth))
-            if isinstance(visual, Video)
-            else iter([visual.load()])
-        )
+        frames, is_video = item.frames(), isinstance(visual, Video)
         for _ in item.frame_groups:
             rows = []
-            group = np.stack(list(islice(frames, depth)))
+            group = np.stack(list(islice(frames, item.depth)))
             for tile_rows in vision.encode(group, item.plan, self.adapters, self.metrics, is_video=is_video):
                 rows.append(tile_rows)
                 self.check_cancelled()
@@ -65,28 +57,24 @@ class PromptEncoder:
     def _media_chunks(self, planned: PlannedPrompt) -> Iterator[MediaChunk]:
         """One for each run of tiles that no text interrupts."""
         is_pruned = any(item.kept_tokens < item.tokens for item, _ in planned.media if isinstance(item, PlannedVisual))
-        asked = {
-            question: self._mean_embedding(question) for question in {text for _, text in planned.media if is_pruned}
-        }
+        asked = {text: self._mean_embedding(text) for text in {text for _, text in planned.media if is_pruned}}
         for item, question in planned.media:
             if isinstance(item, PlannedAudio):
                 yield self._audio_chunk(item, planned.mode)
                 continue
-            groups, modalities, is_mark = list(self.frame_groups(item)), self.model.vision.modalities, item.plan.is_mark
+            groups, family, is_mark = list(self.frame_groups(item)), item.modalities.pictures, item.plan.is_mark
             kept = np.tile(is_mark | (item.kept_tokens == item.tokens), (len(groups), 1))
             if item.kept_tokens < item.tokens:
-                seen = [modalities.pictures.columns.split(rows[~is_mark])[0] for rows in groups]
-                kept[:, ~is_mark] = self._choose(item, seen, asked[question])
+                embeddings = [family.columns.split(rows[~is_mark])[0] for rows in groups]
+                kept[:, ~is_mark] = self._choose(item, embeddings, asked[question])
             if is_pruned:
-                self.regions.append(_regions(item, kept[:, ~is_mark], modalities.video.depth))
+                self.regions.append(_regions(item, kept[:, ~is_mark]))
             rows, kept, start = np.concatenate(groups), kept.ravel(), 0
             for is_run, run in groupby(item.layout, lambda part: isinstance(part, Tile)):
                 if is_run:
-                    positions = modalities.pictures.positions([part for part in run if isinstance(part, Tile)])
+                    positions = family.positions([part for part in run if isinstance(part, Tile)])
                     span = slice(start, start := start + positions.shape[1])
-                    chunk = MediaChunk(
-                        rows[span], positions, int(positions.max()) + 1, modalities.pictures.columns.two_way
-                    )
+                    chunk = MediaChunk(rows[span], positions, int(positions.max()) + 1, family.columns.two_way)
                     yield chunk.pruned(kept[span])
 
     def _audio_chunk(self, item: PlannedAudio, mode: str | None) -> MediaChunk:
@@ -106,10 +94,8 @@ class PromptEncoder:
                 seen += len(moving)
                 if count := kept_count(seen, item.options.pruning_ratio) - chosen:
                     rows = groups[index][moving]
-                    kept[
-                        index,
-                        moving[select_diverse(rows, relevance(rows, asked), item.options.relevance_weight, count)],
-                    ] = True
+                    diverse = select_diverse(rows, relevance(rows, asked), item.options.relevance_weight, count)
+                    kept[index, moving[diverse]] = True
                     chosen += count
                 self.check_cancelled()
         return kept
@@ -117,16 +103,15 @@ class PromptEncoder:
     def _mean_embedding(self, text: str) -> np.ndarray | None:
         tokenizer, embed = self.model.tokenizer.text, self.model.engine.embed
         ids = tokenizer.encode(tokenizer.as_typed(text), add_special_tokens=False)
-        return (
-            self.model.vision.modalities.pictures.columns.split(embed(ids))[0].mean(0) if embed and len(ids) else None
-        )
+        columns = self.model.vision.modalities.pictures.columns
+        return columns.split(embed(ids))[0].mean(0) if embed and len(ids) else None
 
 
-def _regions(item: PlannedVisual, kept: np.ndarray, depth: int) -> KeptRegions:
+def _regions(item: PlannedVisual, kept: np.ndarray) -> KeptRegions:
     visual, times = item.visual, [0.0]
     load: Callable[[int], np.ndarray] | None = None
     if isinstance(visual, Video):
-        firsts = np.multiply(item.frame_groups, depth)
+        firsts = np.multiply(item.frame_groups, item.depth)
         times, load = visual.times[firsts].tolist(), lambda group: next(visual.read([visual.numbers[firsts[group]]]))
     elif isinstance(visual, Picture):
         load = lambda _: visual.load()  # noqa: E731

@@ -11,6 +11,7 @@ from ovgenai.errors import InputError
 from ovgenai.families.processing.plans import Layout, Tile
 from ovgenai.families.registry import Modalities
 from ovgenai.media.video import Video
+from ovgenai.runtime.multimodal.attachments import audio_inputs
 from ovgenai.runtime.multimodal.audio import AudioInput, PlannedAudio, plan_audio
 from ovgenai.runtime.multimodal.budget import PlannedVisual, VisualBudget
 from ovgenai.runtime.multimodal.vision import EncodedImage
@@ -43,14 +44,12 @@ def plan_prompt(
 ) -> PlannedPrompt:
     """Pictures on an automatic budget give way to the text around them."""
     if attachments := [attachment for message in conversation.messages for attachment in message.attachments]:
-        sounds = [sound for item in attachments for sound in item.visuals if isinstance(sound, AudioInput)]
-        heard = _planned_audio(model, sounds)
+        audio = _planned_audio(model, audio_inputs(attachments))
         budget = VisualBudget(model.vision.modalities, attachments, config.max_visual_tokens, model.device_room)
         _check_encoded(model, budget.media, config)
         while True:
-            planned = _render(
-                model, conversation, _in_order(conversation.messages, budget.media, heard), config, metrics
-            )
+            media = _in_order(conversation.messages, budget.media, audio)
+            planned = _render(model, conversation, media, config, metrics)
             if len(planned) <= model.max_prompt or not budget.give_way(len(planned) - model.max_prompt):
                 break
         budget.check()
@@ -75,19 +74,15 @@ def _render(
         if isinstance(item, PlannedAudio):
             text += SLOT + following
             continue
-        label = "" if isinstance(item.visual, Video) else model.vision.modalities.pictures.label(next(numbers))
+        label = "" if isinstance(item.visual, Video) else item.modalities.pictures.label(next(numbers))
         text += label + _with_slots(item.layout) + following
     tokenizer = model.tokenizer.text
     if (fewest := tokenizer.fewest_tokens(unmarked(text))) > model.capacity:
         raise InputError(f"The prompt has at least {fewest} tokens, but the model holds {model.capacity}. Shorten it.")
     with metrics.timing("tokenization"):
         ids = tokenizer.encode(text, add_special_tokens=add_special_tokens)
-    kinds = {type(item) for item, _ in media}
-    mode = (
-        model.modalities.pictures.mode(sees=PlannedVisual in kinds, hears=PlannedAudio in kinds)
-        if model.modalities
-        else None
-    )
+    kinds, family = {type(item) for item, _ in media}, model.modalities.pictures if model.modalities else None
+    mode = family.mode(sees=PlannedVisual in kinds, hears=PlannedAudio in kinds) if family else None
     return PlannedPrompt(ids, media, tokenizer.decode(ids.tolist()) if config.echo else "", mode)
 
 
@@ -129,16 +124,9 @@ def _texts_between_media(model: GenerationModel, conversation: Conversation) -> 
     """Also says whether the tokenizer is to add its own start and end tokens."""
     tokenizer, modalities = model.tokenizer, model.modalities
     if conversation.is_raw:
-        parts = conversation.messages[0].parts
-        return "".join(part if isinstance(part, str) else SLOT * len(part.visuals) for part in parts).split(SLOT), True
-    messages = [
-        {
-            **message.others,
-            "role": message.role,
-            "content": _content(message, modalities) if modalities else message.text,
-        }
-        for message in conversation.messages
-    ]
+        return _text_with_slots(conversation.messages[0]).split(SLOT), True
+    turns = conversation.messages
+    messages = [{**turn.others, "role": turn.role, "content": _content(turn, modalities)} for turn in turns]
     rendered = tokenizer.render(messages, tools=conversation.tools, extra_context=conversation.extra_context)
     if modalities is None:
         return [rendered], False
@@ -147,12 +135,16 @@ def _texts_between_media(model: GenerationModel, conversation: Conversation) -> 
     return texts, not rendered.startswith(tokenizer.special_tokens.get("bos_token", SLOT))
 
 
-def _content(message: Message, modalities: Modalities) -> str | list[dict[str, Any]]:
+def _text_with_slots(message: Message) -> str:
+    return "".join(part if isinstance(part, str) else SLOT * len(part.visuals) for part in message.parts)
+
+
+def _content(message: Message, modalities: Modalities | None) -> str | list[dict[str, Any]]:
     """A video goes through the template as text, since released templates often have no branch for one."""
-    if not (modalities.pictures.template_takes_text_parts or message.attachments):
+    if modalities is None or not (modalities.pictures.template_takes_text_parts or message.attachments):
         return message.text
     if not modalities.pictures.template_takes_parts:
-        text = "".join(part if isinstance(part, str) else SLOT * len(part.visuals) for part in message.parts)
+        text = _text_with_slots(message)
         return re.sub(f"{SLOT}(?!\n)", f"{SLOT}\n", text) if modalities.pictures.media_end_lines else text
     content: list[dict[str, Any]] = []
     for part in message.parts:

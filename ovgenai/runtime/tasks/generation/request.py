@@ -16,17 +16,11 @@ from ovgenai.runtime.decoding.grammar import Grammar
 from ovgenai.runtime.decoding.loop import DecodeLoop
 from ovgenai.runtime.decoding.sampling import log_softmax
 from ovgenai.runtime.decoding.schema.reading import Schema, field_confidence, parse_answer
+from ovgenai.runtime.engine import speculative
 from ovgenai.runtime.engine.engine import Sequence
 from ovgenai.runtime.engine.prediction import MAX_PREDICTION, Prediction
-from ovgenai.runtime.engine.speculative import (
-    LONGEST_MATCH,
-    MOST_TOKENS,
-    AdaptiveProposer,
-    DraftSource,
-    NgramProposer,
-    Proposer,
-)
-from ovgenai.runtime.request.config import UNLIMITED, GenerationConfig
+from ovgenai.runtime.engine.speculative import AdaptiveProposer, DraftSource, NgramProposer, Proposer
+from ovgenai.runtime.request.config import UNLIMITED, GenerationConfig, token_limit
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.regions import KeptRegions
 from ovgenai.runtime.request.results import DecodedResults, GenerationFinishReason, Usage
@@ -91,7 +85,8 @@ class Request:
         prompt, cached, extra_outputs = None, 0, {}
         with DecodeLoop(model.engine, self.config, model.tokenizer.text, self.metrics) as loop, suppress(_Cancelled):
             prompt = encoder.encode(self.planned)
-            limit, first = self._token_limit(len(prompt)), model.engine.open(prompt, self._adapters)
+            limit = token_limit(self.config, len(prompt), model.capacity - len(prompt))
+            first = model.engine.open(prompt, self._adapters)
             cached, first.proposer, first.limit = first.num_computed_tokens, self._proposer(), len(prompt) + limit
             completion = loop.add(first, limit, self._constraint)
             yield from self._choose(self._choices, completion) if self._choices else self._decode(loop, completion)
@@ -163,24 +158,16 @@ class Request:
         config, source = self.config, self.draft_source
         if not (self.model.speculation and config.has_one_sequence()) or self._choices:
             return None
-        lookup = NgramProposer(config.num_assistant_tokens or MOST_TOKENS, config.max_ngram_size or LONGEST_MATCH)
-        fallback = lookup if self.model.prompt_lookup else None
+        most = config.num_assistant_tokens or speculative.MOST_TOKENS
+        longest = config.max_ngram_size or speculative.LONGEST_MATCH
+        fallback = NgramProposer(most, longest) if self.model.prompt_lookup else None
         if config.prediction:
             [tokens] = self.model.tokenizer.text.encode_plain([config.prediction[:MAX_PREDICTION]])
             source = Prediction.of(tokens.tolist())
         return AdaptiveProposer(source, len(self.planned), fallback) if source else fallback
 
-    def _token_limit(self, prompt_length: int) -> int:
-        config = self.config
-        asked = config.max_new_tokens if config.max_new_tokens != UNLIMITED else config.max_length - prompt_length
-        return max(1, min(asked, self.model.capacity - prompt_length))
-
     def _conclude(
-        self,
-        completions: list[CompletionState],
-        usage: Usage,
-        extra_outputs: dict[str, np.ndarray],
-        regions: list[KeptRegions],
+        self, completions: list[CompletionState], usage: Usage, extra: dict[str, np.ndarray], regions: list[KeptRegions]
     ) -> None:
         metrics = self.metrics
         metrics.input_tokens, metrics.generated_tokens = usage.prompt_tokens, usage.completion_tokens
@@ -197,7 +184,7 @@ class Request:
             finish_reasons=[completion.finish_reason for completion in completions] or [GenerationFinishReason.NONE],
             usage=usage,
             perf_metrics=metrics,
-            extra_outputs=extra_outputs,
+            extra_outputs=extra,
             kept_regions=regions,
             parsed=[value for value, _ in fields],
             confidence=[confidence for _, confidence in fields],

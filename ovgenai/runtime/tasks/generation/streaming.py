@@ -42,9 +42,8 @@ class TextStreamer(StreamerBase):
         self, tokenizer: Tokenizer, callback: TextCallback, detokenization_params: Mapping[str, Any] | None = None
     ) -> None:
         params = dict(detokenization_params or {})
-        self._decoder = IncrementalDetokenizer(
-            tokenizer._chat.text, skip_special_tokens=params.pop("skip_special_tokens", True)
-        )
+        skips = params.pop("skip_special_tokens", True)
+        self._decoder = IncrementalDetokenizer(tokenizer._chat.text, skip_special_tokens=skips)
         self._callback = callback
         for name in params:
             raise unknown_option(name, ["skip_special_tokens"])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ovgenai.errors import InferenceError
-from ovgenai.runtime.tasks.scoring.requests import CHOICE, NOUL, Question
+from ovgenai.runtime.tasks.scoring.requests import CHOICE, NOUL, Question, Request
 
 
 def probabilities(logits: np.ndarray, temperature: float = 1.0) -> np.ndarray:
@@ -27,6 +27,15 @@ def ranked(question: Question, shares: np.ndarray, scores: np.ndarray | None = N
     ]
 
 
+def response(request: Request, shares: list[np.ndarray], render: Callable[[Any], str], model: str) -> dict[str, Any]:
+    """`shares` are the probabilities for each of its questions."""
+    questions = request.questions.values()
+    if request.is_ranking:
+        return {"model": model, "ranked": ranked(next(iter(questions)), shares[0])}
+    answers = (answer(*pair, render, is_kev=model == "kev") for pair in zip(questions, shares, strict=True))
+    return {"model": model, "answers": dict(zip(request.questions, answers, strict=True))}
+
+
 def answer(question: Question, shares: np.ndarray, render: Callable[[Any], str], *, is_kev: bool) -> dict[str, Any]:
     def number(value: Any) -> float:
         return round(float(value), 4) if is_kev else float(value)
@@ -40,14 +49,12 @@ def answer(question: Question, shares: np.ndarray, render: Callable[[Any], str],
         confidence = 1 - shares @ np.abs(places - best) / np.abs(places - places.mean()).mean()
     else:
         confidence = (shares[best] - 1 / len(keys)) / (1 - 1 / len(keys))
-    result = {
+    result: dict[str, Any] = {
         "type": question.kind,
         question.kind: keys[best] if question.kind == CHOICE else number(shares @ places),
         "confidence": number(np.clip(confidence, 0, 1)),
         "probabilities": dict(zip(keys, map(number, shares), strict=True)),
     }
-    return (
-        result
-        if question.kind == CHOICE
-        else result | {"legend": {key: render(text) for key, text in question.options.items()}}
-    )
+    if question.kind != CHOICE:
+        result["legend"] = {key: render(text) for key, text in question.options.items()}
+    return result

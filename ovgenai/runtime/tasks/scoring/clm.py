@@ -8,7 +8,7 @@ import numpy as np
 from blake3 import blake3
 
 from ovgenai.runtime.byte_cache import ByteCache
-from ovgenai.runtime.tasks.scoring.answers import answer, probabilities, ranked
+from ovgenai.runtime.tasks.scoring.answers import probabilities, response
 from ovgenai.runtime.tasks.scoring.encoder import Row
 from ovgenai.runtime.tasks.scoring.headed import ASKING, OPTION, HeadedModel
 from ovgenai.runtime.tasks.scoring.rendering import clm_text
@@ -55,10 +55,7 @@ class Clm:
             probabilities(np.array(list(islice(vectors, len(question.options)))) @ state, request.temperature)
             for question, state in zip(questions, asking, strict=True)
         ]
-        if request.is_ranking:
-            return {"model": "clm", "ranked": ranked(next(iter(questions)), shares[0])}
-        answers = (answer(*pair, clm_text, is_kev=False) for pair in zip(questions, shares, strict=True))
-        return {"model": "clm", "answers": dict(zip(request.questions, answers, strict=True))}
+        return response(request, shares, clm_text, "clm")
 
     def vectors(self, texts: Sequence[tuple[int, str]]) -> list[np.ndarray]:
         """Of each text on its side. A text that repeats is encoded once."""

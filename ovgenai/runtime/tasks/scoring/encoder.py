@@ -46,9 +46,8 @@ def finite(values: np.ndarray, stage: str) -> np.ndarray:
 
 class Encoder:
     def __init__(self, package: Package, compiler: Compiler, role: str) -> None:
-        self._pool = InferRequestPool(
-            compiler.compile(package.read_graph(compiler.core, package.components[0]), role), role
-        )
+        graph = package.read_graph(compiler.core, package.components[0])
+        self._pool = InferRequestPool(compiler.compile(graph, role), role)
         self._vocabulary = package.decoder.vocab_size
         self.precision = str(compiler.placements[role].properties.get("KV_CACHE_PRECISION"))
         """Of its states."""
@@ -65,17 +64,15 @@ class Encoder:
                         state.state = ov.Tensor(values.copy())
                 outputs = self._pool.infer(request, self._inputs([rows[index] for index in batch], prefix))
                 for index, output in zip(batch, outputs, strict=True):
-                    results[index] = finite(
-                        np.array(rows[index].read(output[: len(rows[index].ids)])), self._pool.stage
-                    )
+                    row = rows[index]
+                    results[index] = finite(np.array(row.read(output[: len(row.ids)])), self._pool.stage)
         return [results[index] for index in range(len(rows))]
 
     def prefix(self, ids: np.ndarray) -> Prefix:
         with self._pool.lent() as request:
             self._pool.infer(request, self._inputs([Row(ids, np.asarray)], None))
-            return Prefix(
-                len(ids), tuple(finite(state.state.data.copy(), self._pool.stage) for state in _states(request))
-            )
+            states = tuple(finite(state.state.data.copy(), self._pool.stage) for state in _states(request))
+            return Prefix(len(ids), states)
 
     def _inputs(self, rows: list[Row], prefix: Prefix | None) -> dict[str, np.ndarray]:
         """Padding comes last, so that no real token is after it."""

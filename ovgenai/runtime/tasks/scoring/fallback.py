@@ -30,11 +30,8 @@ class GuardedEncoder:
     ) -> None:
         if options.device.strip().upper() == "NPU":
             raise InputError("The NPU needs fixed sizes, and batches of texts have none. Use the CPU or a GPU.")
-        if (
-            isinstance(idle_seconds, bool)
-            or not isinstance(idle_seconds, int | float)
-            or not 0 <= idle_seconds < math.inf
-        ):
+        is_number = isinstance(idle_seconds, int | float) and not isinstance(idle_seconds, bool)
+        if not (is_number and 0 <= idle_seconds < math.inf):
             raise InputError(f"fallback_idle_seconds is {idle_seconds!r}; use a number of at least 0.")
         self._package, self._options, self._role, self._idle_seconds = package, options, role, idle_seconds
         self.compiler = Compiler(options, stages=0, sees=False, others=[role, *others], traits=Traits.of(package))

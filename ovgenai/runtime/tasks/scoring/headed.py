@@ -22,9 +22,8 @@ class HeadedModel:
         self.encoder = GuardedEncoder(package, options, BACKBONE, idle_seconds, [HEADS])
         self.tokenizer, self.context = TextTokenizer(package.folder / "tokenizer.json"), package.decoder.context_length
         compiler = self.encoder.compiler
-        self._heads = InferRequestPool(
-            compiler.compile(package.read_graph(compiler.core, manifest.HEADS), HEADS), HEADS
-        )
+        graph = package.read_graph(compiler.core, manifest.HEADS)
+        self._heads = InferRequestPool(compiler.compile(graph, HEADS), HEADS)
         self.width = self._heads.compiled.output(0).get_partial_shape()[2].get_length()
 
     def project(self, hidden: Sequence[np.ndarray]) -> np.ndarray:

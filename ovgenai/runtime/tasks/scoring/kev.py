@@ -11,7 +11,7 @@ from blake3 import blake3
 from ovgenai.errors import ModelError
 from ovgenai.json_input import Json
 from ovgenai.runtime.byte_cache import ByteCache
-from ovgenai.runtime.tasks.scoring.answers import answer, probabilities, ranked
+from ovgenai.runtime.tasks.scoring.answers import probabilities, response
 from ovgenai.runtime.tasks.scoring.encoder import Encoder, Prefix, Row, States
 from ovgenai.runtime.tasks.scoring.headed import ASKING, OPTION, HeadedModel
 from ovgenai.runtime.tasks.scoring.rendering import kev_text
@@ -47,20 +47,12 @@ class Kev:
         self._state, self._ask, self._open, self._close, self._decide = (np.array([index], np.int64) for index in ids)
 
     def respond(self, request: Request) -> dict[str, Any]:
-        questions = request.questions.values()
-        shares = [probabilities(logits) for logits in self.logits(request)]
-        if request.is_ranking:
-            return {"model": "kev", "ranked": ranked(next(iter(questions)), shares[0])}
-        answers = (answer(*pair, kev_text, is_kev=True) for pair in zip(questions, shares, strict=True))
-        return {"model": "kev", "answers": dict(zip(request.questions, answers, strict=True))}
+        return response(request, [probabilities(logits) for logits in self.logits(request)], kev_text, "kev")
 
     def logits(self, request: Request) -> list[np.ndarray]:
         questions = request.questions.values()
-        texts = [
-            kev_text(request.state),
-            *(text for each in questions for text in (kev_text(each.instructions), *option_texts(each))),
-        ]
-        pieces = iter(self.model.tokenizer.encode_plain([escaped(text) for text in texts]))
+        asked = [text for each in questions for text in (kev_text(each.instructions), *option_texts(each))]
+        pieces = iter(self.model.tokenizer.encode_plain([escaped(text) for text in (kev_text(request.state), *asked)]))
         state = np.concatenate([self._state, next(pieces)])
         rows = [self._branch(next(pieces), list(islice(pieces, len(each.options)))) for each in questions]
         for name, row in zip(request.questions, rows, strict=True):
@@ -72,11 +64,8 @@ class Kev:
         return self.model.encoder.run(lambda encoder: self._score(encoder, state, rows))
 
     def _branch(self, instructions: np.ndarray, options: list[np.ndarray]) -> Row:
-        parts = [
-            np.concatenate([self._ask, instructions]),
-            *(np.concatenate([self._open, each, self._close]) for each in options),
-            self._decide,
-        ]
+        enclosed = [np.concatenate([self._open, each, self._close]) for each in options]
+        parts = [np.concatenate([self._ask, instructions]), *enclosed, self._decide]
         return Row(np.concatenate(parts), itemgetter(np.cumsum([len(part) for part in parts])[1:] - 1))
 
     def _score(self, encoder: Encoder, state: np.ndarray, rows: list[Row]) -> list[np.ndarray]:

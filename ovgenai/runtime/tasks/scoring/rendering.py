@@ -13,11 +13,8 @@ def clm_text(value: Any, depth: int = 0) -> str:
 
 
 def _clm_entry(label: str, value: Any, depth: int) -> str:
-    return (
-        f"{label}\n{clm_text(value, depth + 1)}"
-        if isinstance(value, dict | list) and value
-        else f"{label} {clm_text(value)}"
-    )
+    is_nested = isinstance(value, dict | list) and value
+    return f"{label}\n{clm_text(value, depth + 1)}" if is_nested else f"{label} {clm_text(value)}"
 
 
 def kev_text(value: Any, depth: int = 0) -> str:
@@ -30,7 +27,6 @@ def kev_text(value: Any, depth: int = 0) -> str:
             for key, item in value.items()
         )
     if isinstance(value, list):
-        return "\n".join(
-            f"{pad}- {item if isinstance(item, str) else kev_text(item, depth + 1).lstrip()}" for item in value
-        )
+        items = (item if isinstance(item, str) else kev_text(item, depth + 1).lstrip() for item in value)
+        return "\n".join(f"{pad}- {item}" for item in items)
     return "" if value is None else str(value)

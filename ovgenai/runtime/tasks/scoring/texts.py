@@ -24,18 +24,15 @@ class TextModel:
         self, package: Package, options: LoadOptions, max_length: int | None = None, idle_seconds: float = IDLE_SECONDS
     ) -> None:
         self.pooling, self._tokenizer = Pooling.read(package.folder), TextTokenizer(package.folder / "tokenizer.json")
-        context, stated = (
-            package.decoder.context_length,
-            Settings.read(package.folder / "tokenizer_config.json", optional=True),
-        )
+        context = package.decoder.context_length
+        stated = Settings.read(package.folder / "tokenizer_config.json", optional=True)
         if max_length is not None:
             check_count("max_length", max_length, least=8)
             if max_length > context:
                 raise InputError(f"max_length is {max_length}, but the model has {context} positions. Lower it.")
         limit = stated.values.get("model_max_length")
-        self._limit = max_length or min(
-            context, self.pooling.max_length or (limit if isinstance(limit, int) else context)
-        )
+        usual = self.pooling.max_length or (limit if isinstance(limit, int) else context)
+        self._limit = max_length or min(context, usual)
         self.encoder = GuardedEncoder(package, options, ENCODER, idle_seconds)
 
     def encode(

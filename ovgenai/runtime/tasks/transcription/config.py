@@ -54,11 +54,7 @@ class WhisperGenerationConfig(GenerationConfig):
 
     def _read(self, settings: Settings) -> None:
         super()._read(settings)
-        for name, kind in _FROM_CHECKPOINT.items():
-            if name in settings:
-                setattr(self, name, settings.get(name, kind))
-        if "task" in settings:
-            self.task = settings.get("task", str)
+        self._take(settings, _FROM_CHECKPOINT | {"task": str})
         if isinstance(language := settings.values.get("language"), str):  # a fine-tune's own
             self.language = language
 

@@ -20,7 +20,5 @@ def split_segments(tokens: list[int], first_time: int, length: int) -> tuple[lis
         return [Segment(times[0] or 0, last if last > (times[0] or 0) else length, tokens)] if tokens else [], length
     is_whole = times[-2] is None and times[-1] is not None  # nothing is said after the last timestamp
     bounds = [0, *pairs, len(tokens)] if is_whole else [0, *pairs]
-    segments = [
-        Segment(times[start] or 0, times[stop - 1] or 0, tokens[start:stop]) for start, stop in pairwise(bounds)
-    ]
+    segments = [Segment(times[at] or 0, times[stop - 1] or 0, tokens[at:stop]) for at, stop in pairwise(bounds)]
     return segments, length if is_whole else segments[-1].end or length

@@ -9,14 +9,11 @@ import numpy as np
 from ovgenai.media.audio import Recording, is_silent
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.results import GenerationFinishReason
+from ovgenai.runtime.tasks.transcription import results
 from ovgenai.runtime.tasks.transcription.clips import Clip, first_clip
 from ovgenai.runtime.tasks.transcription.config import WhisperGenerationConfig
 from ovgenai.runtime.tasks.transcription.model import WhisperModel
-from ovgenai.runtime.tasks.transcription.results import (
-    WhisperDecodedResultChunk,
-    WhisperDecodedResults,
-    WhisperWordTiming,
-)
+from ovgenai.runtime.tasks.transcription.results import WhisperDecodedResultChunk, WhisperWordTiming
 from ovgenai.runtime.tasks.transcription.segments import Segment, split_segments
 from ovgenai.runtime.tasks.transcription.voice_activity import Span, find_speech
 from ovgenai.runtime.tasks.transcription.window import WindowReader
@@ -39,7 +36,7 @@ class Transcription:
         self.seconds, self.language = recording.seconds, model.vocabulary.language(config)
         self.position = 0.0
         """How many of its `seconds` are done."""
-        self.result: WhisperDecodedResults | None = None
+        self.result: results.WhisperDecodedResults | None = None
         self._hotwords = model.vocabulary.encode("hotwords", config.hotwords)
         self._earlier = model.vocabulary.encode("initial_prompt", config.initial_prompt)
         self._aligner = model.aligner(config) if config.word_timestamps else None
@@ -141,7 +138,7 @@ class Transcription:
     def _conclude(self, chunks: list[WhisperDecodedResultChunk]) -> None:
         self._metrics.record("generate", self._metrics.called)
         reason = GenerationFinishReason.LENGTH if self._was_cut else GenerationFinishReason.STOP
-        self.result = WhisperDecodedResults(
+        self.result = results.WhisperDecodedResults(
             texts=["".join(chunk.text for chunk in chunks)],
             token_ids=[self._tokens],
             scores=[self._logprob / max(1, len(self._tokens))],

@@ -9,7 +9,7 @@ import numpy as np
 
 from ovgenai.runtime.decoding.loop import DecodeLoop
 from ovgenai.runtime.decoding.sampling import log_softmax
-from ovgenai.runtime.request.config import UNLIMITED
+from ovgenai.runtime.request.config import token_limit
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.results import GenerationFinishReason
 from ovgenai.runtime.tasks.transcription.config import WhisperGenerationConfig
@@ -68,13 +68,9 @@ class WindowReader:
         no_speech = float(np.exp(log_softmax(sequence.logits)[vocabulary.no_speech]))
         sequence.prompt = prompt_of(opening + vocabulary.instructions(config, language, is_timed=self.is_timed))
         logits_processor = WhisperLogitsProcessor(vocabulary, config, len(sequence.logits), is_timed=self.is_timed)
-        asked = config.max_new_tokens if config.max_new_tokens != UNLIMITED else config.max_length - len(sequence)
+        limit = token_limit(config, len(sequence), model.family.decoder_config.context_length - len(sequence))
         with DecodeLoop(model.engine, config, vocabulary, self.metrics) as loop:
-            loop.add(
-                sequence,
-                max(1, min(asked, model.family.decoder_config.context_length - len(sequence))),
-                logits_processor,
-            )
+            loop.add(sequence, limit, logits_processor)
             loop.step()
             while loop.running and not self.is_cancelled():
                 loop.step()
@@ -86,14 +82,8 @@ class WindowReader:
         tokens = completion.sequence.tokens[: -1 if has_ended else None]
         self.metrics.input_tokens += len(sequence.prompt)
         self.metrics.generated_tokens += len(completion.sequence.tokens)
-        return Reading(
-            tokens,
-            language,
-            has_ended,
-            completion.logits_processor.mean_logprob(has_ended=has_ended),
-            is_repetitive,
-            no_speech,
-        )
+        mean_logprob = completion.logits_processor.mean_logprob(has_ended=has_ended)
+        return Reading(tokens, language, has_ended, mean_logprob, is_repetitive, no_speech)
 
     def _likeliest_language(self, logits: np.ndarray | None) -> str:
         assert logits is not None

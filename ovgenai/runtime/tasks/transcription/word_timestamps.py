@@ -37,9 +37,8 @@ def first_columns(costs: np.ndarray) -> np.ndarray:
     firsts, (row, column) = np.zeros(len(costs), np.int64), costs.shape
     while row:
         firsts[row - 1] = column - 1
-        _, row, column = min(
-            (totals[cell], *cell) for cell in ((row - 1, column - 1), (row - 1, column), (row, column - 1))
-        )
+        neighbours = (row - 1, column - 1), (row - 1, column), (row, column - 1)
+        _, row, column = min((totals[cell], *cell) for cell in neighbours)
     return firsts
 
 

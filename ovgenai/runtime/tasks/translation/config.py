@@ -38,9 +38,7 @@ class TranslationGenerationConfig(GenerationConfig):
 
     def _read(self, settings: Settings) -> None:
         super()._read(settings)
-        for name, kind in _FROM_CHECKPOINT.items():
-            if name in settings:
-                setattr(self, name, settings.get(name, kind))
+        self._take(settings, _FROM_CHECKPOINT)
         for name, off in _NOT_IMPLEMENTED.items():
             settings.choice(name, off)
         self.stop_criteria = _STOPPING[settings.choice("early_stopping", *_STOPPING)]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from ovgenai.errors import InputError
 from ovgenai.runtime.decoding.completion import CompletionState
 from ovgenai.runtime.decoding.loop import DecodeLoop
-from ovgenai.runtime.request.config import UNLIMITED
+from ovgenai.runtime.request.config import token_limit
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.results import DecodedResults, GenerationFinishReason, TokenLogprob, Usage
 from ovgenai.runtime.tasks.translation.config import TranslationGenerationConfig
@@ -54,8 +54,7 @@ class Request:
         for name, token in config.named_tokens():
             if token >= model.decoder_config.vocab_size:
                 raise InputError(f"{name} has the token {token}; use ids below {model.decoder_config.vocab_size}.")
-        asked = config.max_new_tokens if config.max_new_tokens != UNLIMITED else config.max_length - 1
-        self._limit = max(1, min(asked, model.decoder_config.context_length))
+        self._limit = token_limit(config, 1, model.decoder_config.context_length)
 
     def translate(self, texts: list[str]) -> DecodedResults:
         metrics = self._metrics

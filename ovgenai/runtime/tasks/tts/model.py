@@ -29,9 +29,8 @@ from ovgenai.settings import Settings
 class SpeechModel(TaskModel):
     def _load(self, package: Package, options: LoadOptions) -> None:
         self.script = Script(Settings.read(package.folder / "config.json"))
-        self.compiler = Compiler(
-            options, sees=False, others=[ENCODER, EMBEDDER, PREDICTOR, VOCODER], traits=Traits.of(package)
-        )
+        others = [ENCODER, EMBEDDER, PREDICTOR, VOCODER]
+        self.compiler = Compiler(options, sees=False, others=others, traits=Traits.of(package))
         if self.compiler.placements[DECODER].is_npu:
             raise InputError("The NPU cannot give the talker's hidden states. Load the model on the CPU or a GPU.")
         talker = self._read(manifest.DECODER)
@@ -39,9 +38,8 @@ class SpeechModel(TaskModel):
         extra = prepare_stages([talker], [self.compiler.placements[DECODER]], [LAST_HIDDEN_STATE])
         with ThreadPoolExecutor() as threads:
             frames = threads.submit(self._pool, manifest.PREDICTOR, PREDICTOR)
-            self.talker = StatefulBackend(
-                [InferRequestPool(self.compiler.compile(talker, DECODER), "talker")], 1, extra
-            )
+            pool = InferRequestPool(self.compiler.compile(talker, DECODER), "talker")
+            self.talker = StatefulBackend([pool], 1, extra)
             self.vocoder = StatefulBackend([self._pool(manifest.VOCODER, VOCODER)])
             self._embedder = self._pool(manifest.EMBEDDINGS, EMBEDDER)
             self.tokenizer = TextTokenizer(package.folder / "tokenizer.json")
@@ -64,14 +62,13 @@ class SpeechModel(TaskModel):
         """All the codes of a frame, and the sum of their embeddings."""
         steps, size = self._predictor.compiled.input(predictor.NOISE).shape
         samples = config.subtalker_dosample and config.subtalker_temperature > 0
+        top_p = config.subtalker_top_p + (config.subtalker_top_p == 1)  # past rounding
         inputs = {
             LAST_HIDDEN_STATE: hidden[None, None],
             predictor.FIRST_CODE: np.array([[first]], np.int64),
             predictor.NOISE: rng.gumbel(size=(steps, size)).astype(np.float32),
             predictor.TOP_K: np.array([min(config.subtalker_top_k or size, size) if samples else 1], np.int64),
-            predictor.TOP_P: np.array(
-                [config.subtalker_top_p + (config.subtalker_top_p == 1)], np.float32
-            ),  # past rounding
+            predictor.TOP_P: np.array([top_p], np.float32),
             predictor.TEMPERATURE: np.array([max(config.subtalker_temperature, 1e-3) if samples else 1], np.float32),
         }
         with self._predictor.lent() as request:

@@ -21,7 +21,5 @@ def pieces_of(text: object, *, is_whole: bool, language: str = "en") -> list[str
         return [text]
     paragraphs = (" ".join(paragraph.split()) for paragraph in re.split(r"\n\s*\n", text))
     found = (sentence for paragraph in paragraphs for sentence in sentences(paragraph, language))
-    pieces = [
-        piece.strip() for sentence in found for piece, _ in fitted(sentence, lambda part: [0] * len(part), _SHORT)
-    ]
+    pieces = [piece.strip() for each in found for piece, _ in fitted(each, lambda part: [0] * len(part), _SHORT)]
     return [piece for piece in pieces if any(map(str.isalnum, piece))] or pieces[:1]

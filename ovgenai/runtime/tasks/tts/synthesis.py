@@ -49,9 +49,8 @@ class Speech:
         self._speaker = script.speaker(config.speaker)
         self._language = script.language(config.language, self._speaker)
         self._model, self._vector, self._config, self._cancel = model, vector, config, cancel
-        self._pieces = pieces_of(
-            text, is_whole=script.designs, language=CODES.get(spoken := (config.language or "en").lower(), spoken)
-        )
+        spoken = (config.language or "en").lower()
+        self._pieces = pieces_of(text, is_whole=script.designs, language=CODES.get(spoken, spoken))
         asked = f"<|im_start|>user\n{model.tokenizer.as_typed(instruction)}<|im_end|>\n" if instruction else ""
         self._opening = self._encode(f"{asked}<|im_start|>assistant\n")
         if (length := len(self._opening) + max(len(piece.encode()) for piece in self._pieces)) >= model.context:

@@ -52,11 +52,8 @@ def frames(
     prompt, later = np.split(rows, [len(tracks.text)])
     if vector is not None:
         prompt[tracks.voice_row] += vector
-    sounds, rng, fed_back = (
-        _Sounds(model.script.never_said),
-        np.random.default_rng([config.rng_seed, 1]),
-        later[:1].copy(),
-    )
+    sounds, fed_back = _Sounds(model.script.never_said), later[:1].copy()
+    rng = np.random.default_rng([config.rng_seed, 1])
     engine = Engine(model.talker, lambda ids: fed_back.repeat(len(ids), 0), PrefixCache(0), len(prompt))
     with DecodeLoop(engine, config, sounds, metrics) as loop:
         sequence = engine.open(Prompt([MediaChunk(prompt, np.arange(len(prompt))[None], len(prompt))]), {})

@@ -45,11 +45,8 @@ def read_vector(model: SpeechModel, source: Any) -> np.ndarray:
         vector = np.asarray(source.data if isinstance(source, ov.Tensor) else source)
     except (OSError, ValueError, EOFError) as error:
         raise InputError(f"Cannot read a speaker's vector from {name}: {error}. Save it again.") from error
-    if (
-        vector.dtype.kind != "f"
-        or vector.shape not in ((model.width,), (1, model.width))
-        or not np.isfinite(vector).all()
-    ):
+    has_shape = vector.shape in ((model.width,), (1, model.width))
+    if not (vector.dtype.kind == "f" and has_shape and np.isfinite(vector).all()):
         raise InputError(
             f"{name} has {vector.dtype} values of the shape {list(vector.shape)}, but this model's speakers have "
             f"{model.width} finite floats. Make it again with this model."
@@ -59,7 +56,6 @@ def read_vector(model: SpeechModel, source: Any) -> np.ndarray:
 
 def _check_clones(model: SpeechModel) -> None:
     if not model.script.clones:
-        remedy = (
-            f"choose a speaker: {', '.join(model.script.speakers)}" if model.script.speakers else "give an instruction"
-        )
+        speakers = model.script.speakers
+        remedy = f"choose a speaker: {', '.join(speakers)}" if speakers else "give an instruction"
         raise InputError(f"This checkpoint cannot clone a voice. Use a Base checkpoint, or {remedy}.")
