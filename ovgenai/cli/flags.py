@@ -146,8 +146,8 @@ def media_options(arguments: Namespace) -> dict[str, Any]:
 def attachments(arguments: Namespace, config: GenerationConfig) -> list[Attachment]:
     """Opens the files, so that a slip in an option or a name does not cost a download and an export."""
     config.validate()
-    seen = attach_videos(arguments.video, None, config) + attach_images(arguments.image, config)
-    return seen + attach_audios(arguments.audio, config)
+    visuals = attach_videos(arguments.video, None, config) + attach_images(arguments.image, config)
+    return visuals + attach_audios(arguments.audio, config)
 
 
 def add_generation(parser: ArgumentParser) -> None:

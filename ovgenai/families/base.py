@@ -144,6 +144,6 @@ class VisionFamily(ABC):
         """For a model that takes audio too. `processor` holds the settings of its feature extractor."""
         return None
 
-    def mode(self, *, sees: bool, hears: bool) -> str | None:
+    def mode(self, *, has_images: bool, has_audio: bool) -> str | None:
         """The one of `modes`, if any, for a prompt that has pictures or audio."""
         return None

@@ -52,10 +52,10 @@ class DecoderGraph:
             self.tokens = take(self._input, 0, embeddings_width, 2)
             self._extra = named(take(self._input, embeddings_width, END, 2), EXTRA_COLUMNS)
         self.positions = parameter("position_ids", [-1, -1] if position_axes == 1 else [position_axes, -1, -1], "i64")
-        self._seen = parameter("attention_mask", [-1, -1], "i64")
+        self._attention_mask = parameter("attention_mask", [-1, -1], "i64")
         self._beams = parameter("beam_idx", [-1], "i32")
         self._batch, self._new = dim(self._input, 0), dim(self._input, 1)
-        self.inputs = [self._input, self._seen, self.positions, self._beams]
+        self.inputs = [self._input, self._attention_mask, self.positions, self._beams]
         self._masks: dict[int | None, Node] = {}
         self.sinks: list[Node] = []
 
@@ -110,18 +110,18 @@ class DecoderGraph:
         return reshape(repeated, 0, query_heads, -1, size)
 
     def _mask(self, window: int | None) -> Node:
-        total = dim(self._seen, 1)
+        total = dim(self._attention_mask, 1)
 
         def queries_and_keys(places: Node) -> tuple[Node, Node]:
             return unsqueeze(take(places, total - self._new, END, 1), 1, 3), unsqueeze(places, 1, 2)
 
         queries, keys = queries_and_keys(unsqueeze(arange(total), 0))
         earlier = op.greater_equal(queries - keys, i64(0))
-        visible = op.logical_and(earlier, op.not_equal(unsqueeze(self._seen, 1, 2), i64(0)))
+        visible = op.logical_and(earlier, op.not_equal(unsqueeze(self._attention_mask, 1, 2), i64(0)))
         if self._columns.two_way:
             visible = op.logical_or(visible, self._same_run(total))
         if window is not None:  # counted in live tokens: padding and dropped tokens leave holes in the cache
-            visible = _within_window(visible, *queries_and_keys(op.cum_sum(self._seen, i64(1))), window)
+            visible = _within_window(visible, *queries_and_keys(op.cum_sum(self._attention_mask, i64(1))), window)
         return op.select(visible, f32(0), f32(MASKED))
 
     def _same_run(self, total: Node) -> Node:

@@ -13,9 +13,9 @@ from ovgenai.graphs.weights import Weights
 SOURCE, SOURCE_MASK = "encoder_hidden_states", "encoder_attention_mask"
 
 
-def padding_mask(seen: Node) -> Node:
+def padding_mask(attention_mask: Node) -> Node:
     """`[batch, tokens]`, with 0 for padding, to what attention adds to its scores."""
-    return unsqueeze(op.select(op.equal(seen, i64(0)), f32(MASKED), f32(0)), 1, 2)
+    return unsqueeze(op.select(op.equal(attention_mask, i64(0)), f32(MASKED), f32(0)), 1, 2)
 
 
 class CrossDecoderGraph(DecoderGraph):
@@ -27,8 +27,8 @@ class CrossDecoderGraph(DecoderGraph):
         self.source, self._source_mask = parameter(SOURCE, [-1 if is_batched else 1, -1, source_width], "f32"), None
         self.inputs.append(self.source)
         if is_batched:
-            self.inputs.append(seen := parameter(SOURCE_MASK, [-1, -1], "i64"))
-            self._source_mask = padding_mask(seen)
+            self.inputs.append(attention_mask := parameter(SOURCE_MASK, [-1, -1], "i64"))
+            self._source_mask = padding_mask(attention_mask)
             self._seats, self._seat_count = self._seat_by_source()
 
     def attend_source(self, layer: int, q: Node, k: Node, v: Node, heads: int) -> Node:

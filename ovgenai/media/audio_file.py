@@ -25,7 +25,7 @@ _LONGEST_MP3_FRAME = 2881
 
 
 @contextmanager
-def _sound(source: FileSource, name: str) -> Iterator[tuple[Any, Any]]:
+def _audio_stream(source: FileSource, name: str) -> Iterator[tuple[Any, Any]]:
     open_with = partial(opened, source, name, "an audio or video file", "WAV, MP3, FLAC or MP4")
     with open_with() as container:
         options = {} if container.streams.best("audio") else _LONG_PROBE
@@ -44,7 +44,7 @@ def survey(source: FileSource, name: str) -> float:
     if not isinstance(source, bytes) and os.path.exists(source) and not os.path.isfile(source):
         raise InputError(f"{name} is a folder, a pipe or a device. Give a file.")
     stated = _check_length(source, name)
-    with _sound(source, name) as (container, stream):
+    with _audio_stream(source, name) as (container, stream):
         deque(timeline := Timeline(container, stream), maxlen=0)
     faults = timeline.faults()
     is_blank = bool(faults.damage) and not timeline.read
@@ -57,7 +57,7 @@ def survey(source: FileSource, name: str) -> float:
 
 def _check_length(source: FileSource, name: str) -> float:
     """Finds a cut, with no decoding. Returns the seconds that an MP3's header states, and otherwise 0."""
-    with _sound(source, name) as (container, stream):
+    with _audio_stream(source, name) as (container, stream):
         latest, size, first = 0.0, 0, None
         for packet in packets(container):
             latest = max(latest, float(((packet.pts or 0) + (packet.duration or 0)) * (packet.time_base or 0)))
@@ -90,5 +90,5 @@ def _share_present(source: FileSource, name: str) -> float:
 
 def read_frames(source: FileSource, name: str) -> Iterator[av.AudioFrame | float]:
     """A number is a silence of that many seconds."""
-    with _sound(source, name) as (container, stream):
+    with _audio_stream(source, name) as (container, stream):
         yield from Timeline(container, stream)

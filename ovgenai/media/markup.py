@@ -38,5 +38,5 @@ def picture(pixels: np.ndarray | Image.Image, side: int = 420) -> Markup:
     return Markup('<img alt="" style="display: inline" src="data:image/jpeg;base64,{}"> ').format(data)
 
 
-def sound(wav: bytes) -> Markup:
+def audio(wav: bytes) -> Markup:
     return Markup('<audio controls src="data:audio/wav;base64,{}"></audio>').format(base64.b64encode(wav).decode())

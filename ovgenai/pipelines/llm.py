@@ -76,6 +76,6 @@ def _prompts(inputs: Any) -> list[Any]:
         mask = np.ones_like(ids) if isinstance(inputs, ov.Tensor) else np.atleast_2d(inputs.attention_mask.data)
         if ids.ndim != 2 or not ids.size or ids.dtype.kind != "i" or ids.min() < 0 or mask.shape != ids.shape:
             raise InputError("Token ids must be whole numbers from 0, in the shape [prompts, tokens] like their mask.")
-        return [PlannedPrompt(row[seen != 0].astype(np.int64)) for row, seen in zip(ids, mask, strict=True)]
+        return [PlannedPrompt(row[kept != 0].astype(np.int64)) for row, kept in zip(ids, mask, strict=True)]
     is_batch = isinstance(inputs, list | tuple) and inputs and all(isinstance(item, str) for item in inputs)
     return list(inputs) if is_batch else [inputs]

@@ -40,13 +40,13 @@ class Text2SpeechPipeline(TaskPipeline[SpeechModel, SpeechGenerationConfig]):
         """`voice` is a recording to clone; `speaker_embedding` is what `encode_voice` made of one."""
         listed = list(texts) if isinstance(texts, list | tuple) and texts else [texts]
         speeches = self._start(listed, speaker_embedding, options)
-        codes, sounds = [], []
+        codes, waveforms = [], []
         for speech in speeches:
             codes.append(np.array([*speech.frames()], np.int64).reshape(-1, self._model.script.groups))
-            sounds.append(ov.Tensor(speech.sound()[None]))
+            waveforms.append(ov.Tensor(speech.sound()[None]))
         metrics = reduce(add, (speech.perf_metrics for speech in speeches))
         reasons = [speech.finish_reason for speech in speeches]
-        return Text2SpeechDecodedResults(sounds, codes, reasons, Speech.rate, metrics)
+        return Text2SpeechDecodedResults(waveforms, codes, reasons, Speech.rate, metrics)
 
     __call__ = generate
 

@@ -85,7 +85,7 @@ def events(
     is_cancelled: Callable[[], bool],
 ) -> Generator[WatchEvent, None, None]:
     """Each frame is held against the last one that the model saw, so that a slow change adds up."""
-    seen: Scene | None = None
+    last_scene: Scene | None = None
     state: str | None = None
     due = quiet_until = 0.0
 
@@ -106,12 +106,12 @@ def events(
             clock = datetime.now().astimezone().isoformat(timespec="milliseconds") if frame.is_live else None
             pixels = framing.picture(open_picture(frame.load(), f"frame {frame.number}")).load()
             scene, due = Scene(pixels), frame.time + watch_options.interval
-            if seen and not seen.differs(scene, watch_options.min_change):
+            if last_scene and not last_scene.differs(scene, watch_options.min_change):
                 continue
             result = ask(pixels)
             if is_cancelled():
                 return
-            (answer, probability), seen = watch_options.verdict(result), scene
+            (answer, probability), last_scene = watch_options.verdict(result), scene
             earlier, state = state, answer and answer.casefold().rstrip(".")
             if answer is not None and state != earlier:
                 quiet_until = frame.time + watch_options.debounce

@@ -99,8 +99,8 @@ def transcriptions(service: Service, fields: dict[str, Any], cancel: threading.E
     ]
     timed = (word for each in chunks for word in each.words)
     words = [{"word": word.word.strip(), "start": word.start_ts, "end": word.end_ts} for word in timed]
-    facts = {"task": task or "transcribe", "language": transcription.language, "duration": transcription.position}
-    return JSONResponse(facts | {"text": text, "segments": segments, "words": words})
+    summary = {"task": task or "transcribe", "language": transcription.language, "duration": transcription.position}
+    return JSONResponse(summary | {"text": text, "segments": segments, "words": words})
 
 
 def translations(service: Service, fields: dict[str, Any], cancel: threading.Event) -> Reply:

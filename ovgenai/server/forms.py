@@ -62,7 +62,7 @@ class Link(BaseModel):
     detail: Literal["auto", "low", "high"] | None = None
 
 
-class Sound(BaseModel):
+class InputAudio(BaseModel):
     data: str
 
 
@@ -72,7 +72,7 @@ class Part(BaseModel):
     image_url: Link | str | None = None
     video_url: Link | str | None = None
     audio_url: Link | str | None = None
-    input_audio: Sound | None = None
+    input_audio: InputAudio | None = None
 
 
 class Call(BaseModel):

@@ -143,7 +143,7 @@ def _messages(form: forms.Chat, tools: Tools, policy: Policy) -> tuple[list[dict
                 continue
             _check_count(count := count + 1, policy)
             kind = part.type.removesuffix("_url").removeprefix("input_")
-            url = f"data:;base64,{value.data}" if isinstance(value, forms.Sound) else getattr(value, "url", value)
+            url = f"data:;base64,{value.data}" if isinstance(value, forms.InputAudio) else getattr(value, "url", value)
             content.append({"type": kind, kind: sources.read(url, where)})
             details.add(getattr(value, "detail", None))
         messages.append(tools.message(message, content))

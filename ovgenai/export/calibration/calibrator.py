@@ -41,7 +41,7 @@ class Calibrator:
 
     def __post_init__(self) -> None:
         self._vision = vision = self.front.vision
-        self.data.check_suits(sees=vision is not None)
+        self.data.check_suits(has_vision=vision is not None)
         self._tiles = list(_encoder_feeds(vision, self.data)) if vision else []
 
     def graphs(self, exact: Package, announce: Callable[[str], None]) -> Iterator[Component]:

@@ -58,10 +58,10 @@ class CalibrationData:
             picture.load()
         return cls(folder, revision, pictures, spread(passages, MAX_PASSAGES))
 
-    def check_suits(self, *, sees: bool) -> None:
-        if sees and not self.pictures:
+    def check_suits(self, *, has_vision: bool) -> None:
+        if has_vision and not self.pictures:
             raise InputError(f"The calibration folder {self.folder} has no pictures, which this model needs. Add some.")
-        if not sees and not self.passages:
+        if not has_vision and not self.passages:
             raise InputError(f"The calibration folder {self.folder} has no text. A text model needs .txt files.")
 
     @property

@@ -14,7 +14,7 @@ from ovgenai.settings import Settings
 BINARIES = ("*intgemm*.bin", "*intgemm*.bin.gz", "model.bin")
 _DECODER_FILES = ("decoder.yml", "*.decoder.yml", "config*.yml")
 _SIDES = ("src|source", "trg|tgt|target")
-_NEVER_SAID = ("<unk>", *(f"<0x{byte:02X}>" for byte in range(32)))
+_SUPPRESSED = ("<unk>", *(f"<0x{byte:02X}>" for byte in range(32)))
 """Marian's decoder suppresses these."""
 
 
@@ -38,7 +38,7 @@ def convert(folder: Path, target: Path) -> None:
     generation = {
         "num_beams": decoder.count("beam-size", 1 if is_recurrent else 4),
         "length_penalty": decoder.get("normalize", float, 1.0),
-        "bad_words_ids": [[target_ids[piece]] for piece in _NEVER_SAID if piece in target_ids],
+        "bad_words_ids": [[target_ids[piece]] for piece in _SUPPRESSED if piece in target_ids],
     }
     files: dict[str, Any] = {
         "config.json": config | ends,

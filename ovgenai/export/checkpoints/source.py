@@ -79,8 +79,8 @@ def folder_stamp(folder: Path) -> str:
     with suppress(ModelError):  # an export reports it
         paths += [folder / name for name in subfolder_files(folder)]
     stats = [(path.name, path.stat()) for path in paths if path.is_file()]
-    facts = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
-    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:40]
+    stamps = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
+    return hashlib.sha256(ascii(stamps).encode()).hexdigest()[:40]
 
 
 def _download(model: str, wanted: list[str], ref: str | None, unwanted: list[str]) -> Path:

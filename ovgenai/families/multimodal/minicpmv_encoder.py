@@ -31,10 +31,10 @@ class Encoder:
     def build(self, weights: Weights, hidden_size: int) -> ov.Model:
         pixels = parameter(PIXEL_VALUES, [-1, 3, -1, -1], "f32")
         grid = dim(pixels, 2, 3) / i64(self.patch)
-        x = self._resample(self._see(pixels, grid, weights / "vpm"), grid, weights / "resampler", hidden_size)
+        x = self._resample(self._tower_states(pixels, grid, weights / "vpm"), grid, weights / "resampler", hidden_size)
         return build_model("encoder", {"embeddings": reshape(x, -1, hidden_size)}, [pixels])
 
-    def _see(self, pixels: Node, grid: Node, weights: Weights) -> Node:
+    def _tower_states(self, pixels: Node, grid: Node, weights: Weights) -> Node:
         tower = self._tower
         hidden, trained = tower.count("hidden_size"), tower.count("image_size") // self.patch
         if self._as_one_row:

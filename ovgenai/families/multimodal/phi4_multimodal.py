@@ -94,15 +94,15 @@ class Phi4Multimodal(VisionFamily):
     def audio(self, processor: Settings) -> AudioFamily:
         return Phi4Audio(self._config, processor)
 
-    def mode(self, *, sees: bool, hears: bool) -> str | None:
-        return "vision" if sees else "speech" if hears else None
+    def mode(self, *, has_images: bool, has_audio: bool) -> str | None:
+        return "vision" if has_images else "speech" if has_audio else None
 
     def encoder(self, weights: Weights, hidden_size: int) -> ov.Model:
         """A tile comes without the patches that the reference masks, so its shape is its mask."""
         pixels, size = parameter(PIXEL_VALUES, [1, 3, -1, -1], "f32"), self._tower.count("hidden_size")
-        weights, seen = weights / "model.embed_tokens_extend.image_embed", dim(pixels, 2, 3) / i64(self._patch)
-        pooled = (seen + i64(1)) / i64(2)
-        x = self._see(pixels, seen, pooled * i64(2), weights / "img_processor")
+        weights, unmasked = weights / "model.embed_tokens_extend.image_embed", dim(pixels, 2, 3) / i64(self._patch)
+        pooled = (unmasked + i64(1)) / i64(2)
+        x = self._tower_states(pixels, unmasked, pooled * i64(2), weights / "img_processor")
         x = op.reduce_mean(reshape(x, -1, 2, pick(pooled, [1]), 2, size), i64([1, 3]))
         is_released = "sub_GN" in weights
         newline = weights.array("sub_GN" if is_released else "sub_img_feature_extensor", 1, 1, 1, size)
@@ -112,16 +112,16 @@ class Phi4Multimodal(VisionFamily):
         down = weights.find("img_projection_down", "img_projection.2", holding="weight")
         return build_model("encoder", {"embeddings": mlp(x, up, down, hidden_size, gelu, hidden_size)}, [pixels])
 
-    def _see(self, pixels: Node, seen: Node, grid: Node, weights: Weights) -> Node:
+    def _tower_states(self, pixels: Node, unmasked: Node, grid: Node, weights: Weights) -> Node:
         """Pooling takes in the masked patches beside an odd row or column. They are white, and at position 0."""
         size, trained, steps = self._tower.count("hidden_size"), self._side // self._patch, self.preprocessing
 
         white = f32(np.reshape(_WHITE * steps.scale + steps.shift, (1, 3, 1, 1)))
-        margin = shape(0, 0, (grid - seen) * i64(self._patch))
+        margin = shape(0, 0, (grid - unmasked) * i64(self._patch))
         planes = op.pad(pixels - white, i64([0] * 4), margin, "constant", f32(0)) + white
-        rows, columns = (buckets(pick(seen, [axis]), trained) for axis in (0, 1))
+        rows, columns = (buckets(pick(unmasked, [axis]), trained) for axis in (0, 1))
         places = unsqueeze(rows * i64(trained), 1) + columns
-        places = reshape(op.pad(places, i64([0, 0]), grid - seen, "constant", i64(-1)), 1, -1)
+        places = reshape(op.pad(places, i64([0, 0]), grid - unmasked, "constant", i64(-1)), 1, -1)
         mask = unsqueeze(op.select(op.less(places, i64(0)), f32(MASKED), f32(0)), 1, 2)
         table = (weights / "embeddings.position_embedding").at_least("f16").matrix(trained**2, size)
         x = embed_patch_grid(planes, weights / "embeddings.patch_embedding", grid, self._patch, size)
@@ -159,7 +159,7 @@ class Phi4Multimodal(VisionFamily):
             scaled = Size(max(1, int(size.height * across)), canvas.width)
         else:
             scaled = Size(canvas.height, max(1, int(size.width * down)))
-        seen = Size(*(math.ceil(length / patch) * patch for length in scaled))
+        unmasked = Size(*(math.ceil(length / patch) * patch for length in scaled))
 
         def tile(index: int, top: int, left: int, part: Size, stretch: Size) -> Tile:
             grid = Size(*(math.ceil(length / (2 * patch)) for length in part))
@@ -168,9 +168,9 @@ class Phi4Multimodal(VisionFamily):
             return Tile(index, grid, box, sizes=(scaled, Size(0, 0), canvas, part))
 
         crops, first = [], 0
-        table = np.empty([math.ceil(length / (2 * patch)) for length in seen], np.int64)
-        for top, left in product(range(0, seen.height, side), range(0, seen.width, side)):
-            part = Size(min(side, seen.height - top), min(side, seen.width - left))
+        table = np.empty([math.ceil(length / (2 * patch)) for length in unmasked], np.int64)
+        for top, left in product(range(0, unmasked.height, side), range(0, unmasked.width, side)):
+            part = Size(min(side, unmasked.height - top), min(side, unmasked.width - left))
             crops.append(crop := tile(top // side * counts.width + left // side, top, left, part, Size(1, 1)))
             cells = table[top // (2 * patch) :, left // (2 * patch) :][: crop.grid.height, : crop.grid.width]
             cells[:] = np.arange(first, first := first + crop.tokens).reshape(crop.grid)

@@ -42,7 +42,7 @@ class Bert(ModelSpec):
     def graph(self, component: str, root: Weights) -> ov.Model:
         config, weights = self._config, root.find("", "bert", "roberta", holding="embeddings.word_embeddings.weight")
         names = ("input_ids", "attention_mask", "position_ids", "token_type_ids")
-        ids, seen, places, types = inputs = [parameter(name, [-1, -1], "i64") for name in names]
+        ids, attention_mask, places, types = inputs = [parameter(name, [-1, -1], "i64") for name in names]
         tables = weights / "embeddings"
         x = embedding(ids, tables / "word_embeddings", self.decoder_config.vocab_size, self._size)
         for indices, name, count in (
@@ -50,7 +50,7 @@ class Bert(ModelSpec):
             (places + i64(self._first_position), "position", config.count("max_position_embeddings")),
         ):
             x = x + embedding(indices, (tables / f"{name}_embeddings").at_least("f16"), count, self._size)
-        x, mask, depth = self._norm(x, tables), padding_mask(seen), config.count("num_hidden_layers")
+        x, mask, depth = self._norm(x, tables), padding_mask(attention_mask), config.count("num_hidden_layers")
         for index in range(depth):
             first_only = self.task == RERANKING and index == depth - 1  # a score needs no other token's last state
             x = self._layer(take(x, 0, 1, 1) if first_only else x, x, mask, weights / "encoder.layer" / index)

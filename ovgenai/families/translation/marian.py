@@ -59,13 +59,13 @@ class Marian(ModelSpec):
         return self._encoder(weights) if component == SOURCE_ENCODER else self._decoder(weights)
 
     def _encoder(self, root: Weights) -> ov.Model:
-        ids, seen = (parameter(name, [-1, -1], "i64") for name in ("input_ids", "attention_mask"))
-        weights, layers, mask = root / "model.encoder", self._layers("encoder", Layers), padding_mask(seen)
+        ids, attention_mask = (parameter(name, [-1, -1], "i64") for name in ("input_ids", "attention_mask"))
+        weights, layers, mask = root / "model.encoder", self._layers("encoder", Layers), padding_mask(attention_mask)
         x = self._embed(ids, self._table(root, "encoder"), self.source_words)
         x = x + pick(self._places(weights), unsqueeze(arange(dim(ids, 1)), 0))
         for index in range(self.config.count("encoder_layers")):
             x = layers.encoder_layer(x, weights / "layers" / index, mask)
-        return build_model("encoder", {LAST_HIDDEN_STATE: x}, [ids, seen])
+        return build_model("encoder", {LAST_HIDDEN_STATE: x}, [ids, attention_mask])
 
     def _decoder(self, root: Weights) -> ov.Model:
         own, words, weights = self.config.section(OWN), self.decoder_config.vocab_size, root / "model.decoder"

@@ -44,7 +44,7 @@ class CompletionState:
         self.logprobs: list[TokenLogprob] = []
         self.finish_reason = GenerationFinishReason.NONE
         self._config, self._ends, self.logits_processor = config, end_tokens(config), logits_processor
-        self._decoder = IncrementalDetokenizer(detokenizer, skip_special_tokens=config.skip_special_tokens)
+        self._detokenizer = IncrementalDetokenizer(detokenizer, skip_special_tokens=config.skip_special_tokens)
         self._metrics = metrics
 
     @property
@@ -80,7 +80,7 @@ class CompletionState:
             self.finish(GenerationFinishReason.STOP)
             return
         with self._metrics.timing("detokenization"):
-            self._write(self._decoder.add(token))
+            self._write(self._detokenizer.add(token))
         if self.logits_processor:
             self.logits_processor.add(token)
             if self.logits_processor.complete:
@@ -90,13 +90,13 @@ class CompletionState:
 
     def finish(self, reason: GenerationFinishReason) -> None:
         if not self.finished:
-            self._write(self._decoder.end())
+            self._write(self._detokenizer.end())
         if not self.finished:
             self.finish_reason = reason
 
     def fork(self, sequence: Sequence) -> Self:
         twin = copy.copy(self)
-        twin.sequence, twin.logprobs, twin._decoder = sequence, list(self.logprobs), copy.copy(self._decoder)
+        twin.sequence, twin.logprobs, twin._detokenizer = sequence, list(self.logprobs), copy.copy(self._detokenizer)
         twin.logits_processor = self.logits_processor and self.logits_processor.fork()
         return twin
 

@@ -22,7 +22,7 @@ _MOST_PROBES = 100
 """The parts of a refused schema that are tried alone, to find the field at fault."""
 
 
-class Constraint:
+class GrammarLogitsProcessor:
     """How far one answer has come through its grammar."""
 
     def __init__(self, matcher: Any) -> None:
@@ -65,12 +65,12 @@ class GrammarCompiler:
         except ValueError as error:
             raise InputError(f"Structured output does not work with the tokenizer {tokenizer}: {error}") from error
 
-    def compile(self, grammar: "Grammar") -> Constraint:
+    def compile(self, grammar: "Grammar") -> GrammarLogitsProcessor:
         from llguidance import LLMatcher
 
         if (matcher := LLMatcher(self._tokenizer, grammar.text, log_level=0)).is_error():
             raise _refusal(grammar.kind, matcher.get_error())
-        return Constraint(matcher)
+        return GrammarLogitsProcessor(matcher)
 
 
 @dataclass(frozen=True)

@@ -19,11 +19,11 @@ def penalised(scores: np.ndarray, sequence: Sequence, config: GenerationConfig) 
     scores = scores.copy()
     if config.repetition_penalty != 1:
         keys = sequence.keys(0, len(sequence))
-        seen = keys[keys >= 0]
-        scores[seen] *= np.where(scores[seen] < 0, config.repetition_penalty, 1 / config.repetition_penalty)
+        present = keys[keys >= 0]
+        scores[present] *= np.where(scores[present] < 0, config.repetition_penalty, 1 / config.repetition_penalty)
     if config.presence_penalty or config.frequency_penalty:
-        said, counts = np.unique(np.array(sequence.tokens, np.int64), return_counts=True)
-        scores[said] -= config.presence_penalty + config.frequency_penalty * counts
+        generated, counts = np.unique(np.array(sequence.tokens, np.int64), return_counts=True)
+        scores[generated] -= config.presence_penalty + config.frequency_penalty * counts
     if 0 < (size := config.no_repeat_ngram_size) <= len(sequence):
         keys = sequence.keys(0, len(sequence))
         grams = np.lib.stride_tricks.sliding_window_view(keys, size)

@@ -25,22 +25,22 @@ class Sampling:
     """Greedy or random. The prompt is computed once, however many answers are wanted."""
 
     def __init__(self, first: CompletionState, config: GenerationConfig, fork: Fork) -> None:
-        self._answers, self._config, self._fork = [first], config, fork
+        self._completions, self._config, self._fork = [first], config, fork
         self._rng = np.random.default_rng(config.rng_seed)
 
     def advance(self) -> list[CompletionState]:
-        config = self._config
-        self._answers += [self._fork(self._answers[0]) for _ in range(config.num_return_sequences - len(self._answers))]
-        for completion in self._answers:
+        config, first = self._config, self._completions[0]
+        self._completions += [self._fork(first) for _ in range(config.num_return_sequences - len(self._completions))]
+        for completion in self._completions:
             if not completion.finished:
                 token = choose(completion.restrict(completion.logits), config, self._rng)
                 if config.is_multinomial() or config.logprobs:
                     completion.score += float(log_softmax(completion.logits)[token])
                 completion.add(token)
-        return [completion for completion in self._answers if not completion.finished]
+        return [completion for completion in self._completions if not completion.finished]
 
     def completions(self) -> list[CompletionState]:
-        return self._answers
+        return self._completions
 
 
 @dataclass
@@ -95,8 +95,8 @@ class BeamSearch:
             return False
         best = group.running[0]
         at_limit = criteria is StopCriteria.NEVER and self._config.length_penalty > 0
-        hope = self._per_length(best.score, best.limit if at_limit else len(best.sequence.tokens))
-        return criteria is StopCriteria.EARLY or hope <= group.finished[-1].score
+        best_possible = self._per_length(best.score, best.limit if at_limit else len(best.sequence.tokens))
+        return criteria is StopCriteria.EARLY or best_possible <= group.finished[-1].score
 
     def _per_length(self, score: float, length: int) -> float:
         return score / length**self._config.length_penalty

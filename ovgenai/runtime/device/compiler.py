@@ -31,7 +31,7 @@ class Compiler:
         options: LoadOptions,
         *,
         stages: int = 1,
-        sees: bool = True,
+        has_vision: bool = True,
         others: Sequence[str] = (),
         traits: Traits = NO_TRAITS,
     ) -> None:
@@ -44,7 +44,7 @@ class Compiler:
             return [name for name, mode in core.get_property(device, "SUPPORTED_PROPERTIES").items() if mode != "RO"]
 
         machine = Machine(lambda: core.available_devices, settable)
-        self.placements = place(options, stages, sees, machine, others, traits)
+        self.placements = place(options, stages, has_vision, machine, others, traits)
         for placement in self.placements.values():
             if "CACHE_DIR" in placement.properties:
                 _make_folder("cache_dir", placement.properties["CACHE_DIR"])

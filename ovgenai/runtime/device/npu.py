@@ -36,7 +36,7 @@ def stand_in(properties: Mapping[str, Any]) -> str | None:
 
 
 def decoder_properties(
-    given: Mapping[str, Any], facts: DecoderConfig | None, columns: Columns, *, is_last: bool
+    given: Mapping[str, Any], config: DecoderConfig | None, columns: Columns, *, is_last: bool
 ) -> dict[str, Any]:
     properties: dict[str, Any] = {"NPU_USE_NPUW": "YES", "NPUW_LLM": "YES", MAX_PROMPT: 1024, MIN_RESPONSE: 128}
     properties |= {"NPUW_LLM_BATCH_DIM": 0, "NPUW_LLM_SEQ_LEN_DIM": 2}
@@ -47,7 +47,7 @@ def decoder_properties(
         check_count(name.removeprefix("NPUW_LLM_"), properties[name], least=2 if name == MAX_PROMPT else 1)
     if not is_last:  # the next stage needs every position, and there is no output head to set apart
         properties |= {"NPUW_LLM_SHARED_HEAD": "NO", "NPUW_SLICE_OUT": "NO", _PREFILL: "STATIC"}
-    for name, fault in _static_hints(facts, columns, properties[MAX_PROMPT]).items():
+    for name, fault in _static_hints(config, columns, properties[MAX_PROMPT]).items():
         if (hint := properties.get(name, "STATIC")) != "STATIC":
             short = name.removeprefix("NPUW_LLM_") if name == _PREFILL else name
             warnings.warn(f"{short}={hint} would {fault}, so STATIC is used in its place.", stacklevel=2)
@@ -55,15 +55,15 @@ def decoder_properties(
     return properties
 
 
-def _static_hints(facts: DecoderConfig | None, columns: Columns, longest: int) -> dict[str, str]:
+def _static_hints(config: DecoderConfig | None, columns: Columns, longest: int) -> dict[str, str]:
     """The hints that must be STATIC for this decoder, and what any other value would do without an error."""
     hints: dict[str, str] = {}
-    if facts and (any(facts.windows) or not facts.windows):  # those of a traced decoder may be unknown
+    if config and (any(config.windows) or not config.windows):  # those of a traced decoder may be unknown
         # The other kinds of attention give one mask to all layers. Prefill in chunks uses such a kind by default.
         hints |= dict.fromkeys(_ATTENTION, "risk wrong masks for layers with a sliding window")
     if columns.two_way:
         hints[_PREFILL] = "feed the prompt in chunks, and hide the end of a picture from its start"
-    elif facts and facts.rope_switch is not None and facts.rope_switch < longest:
+    elif config and config.rope_switch is not None and config.rope_switch < longest:
         hints[_PREFILL] = "feed the prompt in chunks, and give the first ones LongRoPE's short frequencies"
     return hints
 

@@ -102,13 +102,13 @@ def default_properties(role: str, device: str, precision: str, family: str = "")
 def place(
     options: LoadOptions,
     stages: int,
-    sees: bool,
+    has_vision: bool,
     machine: Machine,
     others: Sequence[str] = (),
     traits: Traits = NO_TRAITS,
 ) -> dict[str, Placement]:
-    """Every component of a model whose decoder has `stages`, which has an encoder if it `sees`, and `others`."""
-    roles = [ENCODER, EMBEDDER] * sees + [*others, *stage_roles(stages)]
+    """Every component of a model whose decoder has `stages`, which has an encoder if it `has_vision`, and `others`."""
+    roles = [ENCODER, EMBEDDER] * has_vision + [*others, *stage_roles(stages)]
     overlay = read_overlay(options.overlay, list(dict.fromkeys(roles + [DECODER] * bool(stages))))
     shared = dict(options.properties)
     check_choice("ATTENTION_BACKEND", shared.pop("ATTENTION_BACKEND", "PA"), ["PA", "SDPA"])

@@ -19,7 +19,7 @@ class _Lane:
 
     requests: list[ov.InferRequest]
     extra_inputs: Mapping[str, np.ndarray]
-    seen: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    attention_mask: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     """The attention mask over its cache: 0 where a token was dropped."""
     slots: int = 1
 
@@ -65,13 +65,13 @@ class StatefulBackend:
     def _extend_lane(self, lane: _Lane, batch: list[Span]) -> np.ndarray:
         tokens, positions = np.stack([span.inputs for span in batch]), np.stack([span.positions for span in batch], 1)
         count, wanted = tokens.shape[1], batch[0].logit_rows
-        if self._uses_npu and count == 1 and not len(lane.seen):
+        if self._uses_npu and count == 1 and not len(lane.attention_mask):
             # The NPU takes a lone token for the next of whatever a request ran before, even after a reset.
             lane.requests = [stage.create() for stage in self._stages]
-        lane.seen = np.append(lane.seen, np.ones(count, np.int64))
+        lane.attention_mask = np.append(lane.attention_mask, np.ones(count, np.int64))
         inputs = {
             self._tokens_input: tokens,
-            "attention_mask": np.tile(lane.seen, (len(batch), 1)),
+            "attention_mask": np.tile(lane.attention_mask, (len(batch), 1)),
             "position_ids": positions if self.position_axes > 1 else positions[0],
             "beam_idx": np.array([span.slot.row for span in batch], np.int32),
             LOGIT_ROWS: np.arange(count - wanted, count, dtype=np.int64),
@@ -89,18 +89,18 @@ class StatefulBackend:
     def truncate(self, slot: _Slot, length: int) -> None:
         """Dropped tokens are masked, which is free, until they outnumber the live ones. Then the cache is rewritten."""
         lane = slot.lane
-        live = np.flatnonzero(lane.seen)
-        lane.seen[live[length:]] = 0
+        live = np.flatnonzero(lane.attention_mask)
+        lane.attention_mask[live[length:]] = 0
         if slot.extra:
             slot.extra = ({name: values[:length] for name, values in self.extra_outputs(slot).items()},)
         if not length:
             for request in lane.requests:
                 request.reset_state()
-            lane.seen, slot.row = lane.seen[:0], 0
-        elif len(lane.seen) > (2 * length if self._skips_masked else length):
+            lane.attention_mask, slot.row = lane.attention_mask[:0], 0
+        elif len(lane.attention_mask) > (2 * length if self._skips_masked else length):
             for state in (state for request in lane.requests for state in request.query_state()):
                 state.state = ov.Tensor(state.state.data.take(live[:length], axis=2))
-            lane.seen = np.ones(length, np.int64)
+            lane.attention_mask = np.ones(length, np.int64)
 
     def fork(self, slot: _Slot, row: int | None = None) -> _Slot:
         if self._uses_npu:

@@ -37,7 +37,7 @@ class AudioInput:
 
 @dataclass(frozen=True)
 class PlannedAudio:
-    sound: AudioInput
+    audio: AudioInput
     segments: list[AudioSegment]
 
     @property
@@ -46,16 +46,16 @@ class PlannedAudio:
         return sum(segment.tokens for segment in self.segments)
 
 
-def plan_audio(modalities: Modalities | None, sound: AudioInput) -> PlannedAudio:
-    if not (audio := modalities.audio if modalities else None):
+def plan_audio(modalities: Modalities | None, audio: AudioInput) -> PlannedAudio:
+    if not (family := modalities.audio if modalities else None):
         raise InputError(
-            f"This model takes no audio, so it cannot use {sound.name}. "
+            f"This model takes no audio, so it cannot use {audio.name}. "
             "Use one that does, such as Phi-4-multimodal, or `ovgenai transcribe` first."
         )
-    if (count := len(sound.samples)) < audio.shortest:
-        lasts, least = (1000 * samples / RATE for samples in (count, audio.shortest))
-        raise InputError(f"{sound.name} lasts {lasts:g} ms, but the model needs {least:g} ms. Give a longer recording.")
-    return PlannedAudio(sound, audio.plan(count))
+    if (count := len(audio.samples)) < family.shortest:
+        lasts, least = (1000 * samples / RATE for samples in (count, family.shortest))
+        raise InputError(f"{audio.name} lasts {lasts:g} ms, but the model needs {least:g} ms. Give a longer recording.")
+    return PlannedAudio(audio, family.plan(count))
 
 
 class AudioEncoder:
@@ -69,7 +69,7 @@ class AudioEncoder:
         """The rows of each stretch. The cache holds those of every mode, since a later turn may change the mode."""
         settings = [values.tolist() for name, values in adapters.items() if name in self._graphs.encoder.inputs]
         for segment in item.segments:
-            samples = item.sound.samples[segment.start : segment.stop]
+            samples = item.audio.samples[segment.start : segment.stop]
             rows = self._cache.get(key := content_key(samples, f"audio {segment.overlap} {settings}"))
             if rows is None:
                 further = {OVERLAP: np.array([segment.overlap], np.int64), **adapters}

@@ -67,5 +67,5 @@ def _visual_cost(item: PlannedVisual) -> MediaCost:
 
 
 def _audio_cost(item: PlannedAudio) -> AudioCost:
-    seconds = len(item.sound.samples) / RATE
-    return AudioCost(item.sound.name, f"{seconds:.1f} s", [], 0, len(item.segments), 0, 0, seconds, item.kept_tokens)
+    seconds = len(item.audio.samples) / RATE
+    return AudioCost(item.audio.name, f"{seconds:.1f} s", [], 0, len(item.segments), 0, 0, seconds, item.kept_tokens)

@@ -80,11 +80,11 @@ class DecodedResults:
         for header, groups in tables.items():
             parts += [markup.table(header, ((key, markup.share(each[key])) for key in each)) for each in groups]
         metrics = self.perf_metrics
-        facts = [f"First token {metrics.get_ttft().mean / 1000:.2f} s"]
-        facts += [f"{speed:.1f} tokens/s"] if (speed := metrics.get_throughput().mean) else []
-        facts.append("{} prompt tokens ({} visual, {} cached)".format(*astuple(self.usage)))
-        facts += ["cut by the token limit"] * (GenerationFinishReason.LENGTH in self.finish_reasons)
-        return "".join([*parts, markup.note(" · ".join(facts))])
+        notes = [f"First token {metrics.get_ttft().mean / 1000:.2f} s"]
+        notes += [f"{speed:.1f} tokens/s"] if (speed := metrics.get_throughput().mean) else []
+        notes.append("{} prompt tokens ({} visual, {} cached)".format(*astuple(self.usage)))
+        notes += ["cut by the token limit"] * (GenerationFinishReason.LENGTH in self.finish_reasons)
+        return "".join([*parts, markup.note(" · ".join(notes))])
 
 
 def joined(results: list[DecodedResults]) -> DecodedResults:

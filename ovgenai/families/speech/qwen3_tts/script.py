@@ -33,7 +33,7 @@ class Script:
         self.groups, size = talker.count("num_code_groups", 32), talker.count("vocab_size", 3072)
         self._code = {name: talker.get(f"codec_{name}_id", int) for name in _CODES}
         self.end = self._code["eos_token"]
-        self.never_said = [code for code in range(size - _CONTROL_CODES, size) if code != self.end]
+        self.suppressed_codes = [code for code in range(size - _CONTROL_CODES, size) if code != self.end]
         self._pad, self._bos, self._eos = (
             config.get(f"tts_{name}_token_id", int, 151671 + index) for index, name in enumerate(("pad", "bos", "eos"))
         )

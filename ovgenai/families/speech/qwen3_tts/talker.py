@@ -40,8 +40,8 @@ class Talker(Llama):
         )
         act = activation(config, "hidden_act", "silu")
         words = mlp(words, layers / "linear_fc1", layers / "linear_fc2", size, act, self.hidden_size)
-        sounds = self.embed(weights, op.maximum(codes, i64(0)))
-        rows = _where_given(text, words) + _where_given(codes, sounds)
+        code_rows = self.embed(weights, op.maximum(codes, i64(0)))
+        rows = _where_given(text, words) + _where_given(codes, code_rows)
         return build_model("embeddings", {"inputs_embeds": rows}, [text, codes])
 
     def _logits(self, weights: Weights, x: Node) -> Node:

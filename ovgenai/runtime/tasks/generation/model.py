@@ -43,8 +43,8 @@ class GenerationModel(TaskModel):
         others = [AUDIO_ENCODER] if modalities and modalities.audio else []
         columns = modalities.pictures.columns if modalities else PLAIN
         stages, traits = len(components), Traits.of(package, columns)
-        self.compiler = compiler = Compiler(options, stages=stages, sees=bool(modalities), others=others, traits=traits)
-        placements = [compiler.placements[role] for role in stage_roles(stages)]
+        self.compiler = Compiler(options, stages=stages, has_vision=bool(modalities), others=others, traits=traits)
+        placements = [self.compiler.placements[role] for role in stage_roles(stages)]
         self.max_prompt, self.capacity = token_limits(self._decoder_config, placements)
         """The most tokens of a prompt, and of a prompt with its answer."""
         self.device_room = self.max_prompt if self.max_prompt < self._decoder_config.context_length else None
@@ -77,15 +77,15 @@ class GenerationModel(TaskModel):
         self._vision, embed, prefix_cache = None, None, PrefixCache(options.prefix_cache)
         self.audio: AudioEncoder | None = None
         with ThreadPoolExecutor() as threads:
-            decoder = threads.submit(load_decoder, package, graphs, compiler, options, prefix_cache, columns)
+            decoder = threads.submit(load_decoder, package, graphs, self.compiler, options, prefix_cache, columns)
             reserved = [*filter(None, modalities.tags.values())] if modalities else []
             self.tokenizer = self._given_tokenizer or ChatTokenizer(package.folder, reserved)
             self.defaults = self._read_defaults()
             if modalities:
                 self._take_conventions(modalities.pictures)
-                self._vision = VisionEncoder(modalities, vision, compiler, options)
+                self._vision = VisionEncoder(modalities, vision, self.compiler, options)
                 if audio is not None:
-                    self.audio = AudioEncoder(audio, modes, compiler, self._vision.cache)
+                    self.audio = AudioEncoder(audio, modes, self.compiler, self._vision.cache)
                 embed = partial(_embed, self._pool(manifest.EMBEDDINGS, EMBEDDER, "token embedding"), columns)
             backend, self.stages = decoder.result()
         self.decoder = self.stages[-1]

@@ -88,11 +88,11 @@ class PromptEncoder:
 
     def _choose(self, item: PlannedVisual, groups: list[np.ndarray], asked: np.ndarray | None) -> np.ndarray:
         """bool `[frame groups, tokens]`. Static tokens go first; then each group loses the same share of the rest."""
-        kept, seen, chosen = np.zeros((len(groups), len(groups[0])), bool), 0, 0
+        kept, candidates, chosen = np.zeros((len(groups), len(groups[0])), bool), 0, 0
         with self.metrics.timing("pruning"):
             for index, moving in enumerate(select_moving(groups, item.moving_tokens)):
-                seen += len(moving)
-                if count := kept_count(seen, item.options.pruning_ratio) - chosen:
+                candidates += len(moving)
+                if count := kept_count(candidates, item.options.pruning_ratio) - chosen:
                     rows = groups[index][moving]
                     diverse = select_diverse(rows, relevance(rows, asked), item.options.relevance_weight, count)
                     kept[index, moving[diverse]] = True

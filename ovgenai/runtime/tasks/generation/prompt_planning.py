@@ -82,7 +82,7 @@ def _render(
     with metrics.timing("tokenization"):
         ids = tokenizer.encode(text, add_special_tokens=add_special_tokens)
     kinds, family = {type(item) for item, _ in media}, model.modalities.pictures if model.modalities else None
-    mode = family.mode(sees=PlannedVisual in kinds, hears=PlannedAudio in kinds) if family else None
+    mode = family.mode(has_images=PlannedVisual in kinds, has_audio=PlannedAudio in kinds) if family else None
     return PlannedPrompt(ids, media, tokenizer.decode(ids.tolist()) if config.echo else "", mode)
 
 
@@ -92,10 +92,10 @@ def _check_encoded(model: GenerationModel, media: list[PlannedVisual], config: G
         raise InputError("An encoded image comes from another model or other adapters. Give the picture itself.")
 
 
-def _in_order(messages: list[Message], visuals: list[PlannedVisual], sounds: list[PlannedAudio]) -> _Media:
-    seen, heard = iter(visuals), iter(sounds)
+def _in_order(messages: list[Message], visuals: list[PlannedVisual], audios: list[PlannedAudio]) -> _Media:
+    visuals_left, audios_left = iter(visuals), iter(audios)
     return [
-        (next(heard) if isinstance(visual, AudioInput) else next(seen), text)
+        (next(audios_left) if isinstance(visual, AudioInput) else next(visuals_left), text)
         for message in messages
         for text in [message.text]
         for item in message.attachments
@@ -103,11 +103,11 @@ def _in_order(messages: list[Message], visuals: list[PlannedVisual], sounds: lis
     ]
 
 
-def _planned_audio(model: GenerationModel, sounds: list[AudioInput]) -> list[PlannedAudio]:
+def _planned_audio(model: GenerationModel, audios: list[AudioInput]) -> list[PlannedAudio]:
     """Stops once they pass the context, since each is decoded to be counted."""
     planned, tokens = [], 0
-    for sound in sounds:
-        planned.append(item := plan_audio(model.modalities, sound))
+    for audio in audios:
+        planned.append(item := plan_audio(model.modalities, audio))
         if (tokens := tokens + item.kept_tokens) > model.capacity:
             raise InputError(
                 f"The audio has at least {tokens} tokens, but the model holds {model.capacity}. Shorten it."

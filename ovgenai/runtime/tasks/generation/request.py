@@ -67,11 +67,11 @@ class Request:
         self._adapters = self.model.adapters.select(self.config.adapters, self.planned.mode)
         if self.model.has_extra_outputs and not self.config.has_one_sequence():
             raise InputError("extra_outputs are for a single sequence. Set num_beams and num_return_sequences to 1.")
-        self._constraint, self._checker = None, None
+        self._logits_processor, self._checker = None, None
         if form := self.schema or self.config.structured_output_config:
             with self.metrics.timing("grammar"):
                 grammar = form.grammar if isinstance(form, Schema) else Grammar.of(form)
-                self._constraint, self._checker = self.model.grammars.compile(grammar), grammar.checker
+                self._logits_processor, self._checker = self.model.grammars.compile(grammar), grammar.checker
         if self.schema:
             self.config.logprobs = self.config.logprobs or 1
         self._choices = Choices(self.config.choices, self.model.tokenizer.text) if self.config.choices else None
@@ -88,7 +88,7 @@ class Request:
             limit = token_limit(self.config, len(prompt), model.capacity - len(prompt))
             first = model.engine.open(prompt, self._adapters)
             cached, first.proposer, first.limit = first.num_computed_tokens, self._proposer(), len(prompt) + limit
-            completion = loop.add(first, limit, self._constraint)
+            completion = loop.add(first, limit, self._logits_processor)
             yield from self._choose(self._choices, completion) if self._choices else self._decode(loop, completion)
             extra_outputs = model.engine.backend.extra_outputs(first.slot) if model.has_extra_outputs else {}
         completions = [completion for completions in loop.completions() for completion in completions]

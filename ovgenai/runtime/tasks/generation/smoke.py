@@ -17,7 +17,7 @@ def smoke_run(package: Package) -> None:
     """Raises if a graph does not compile or run, or gives values that are not finite."""
     model = GenerationModel(package, LoadOptions(precision="f32", preprocess="fused"))
     chunks: list[TextChunk | MediaChunk] = [TextChunk(np.arange(3))]
-    mode = model.modalities.pictures.mode(sees=True, hears=True) if model.modalities else None
+    mode = model.modalities.pictures.mode(has_images=True, has_audio=True) if model.modalities else None
     adapters = model.adapters.select(None, mode)
     if model.modalities:
         pixels = np.random.default_rng(0).integers(0, 256, (1, 40, 50, 3), np.uint8)

@@ -43,17 +43,17 @@ class TextStreamer(StreamerBase):
     ) -> None:
         params = dict(detokenization_params or {})
         skips = params.pop("skip_special_tokens", True)
-        self._decoder = IncrementalDetokenizer(tokenizer._chat.text, skip_special_tokens=skips)
+        self._detokenizer = IncrementalDetokenizer(tokenizer._chat.text, skip_special_tokens=skips)
         self._callback = callback
         for name in params:
             raise unknown_option(name, ["skip_special_tokens"])
 
     def write(self, token: int | Sequence[int]) -> StreamingStatus:
-        text = "".join(map(self._decoder.add, token if isinstance(token, Sequence) else [token]))
+        text = "".join(map(self._detokenizer.add, token if isinstance(token, Sequence) else [token]))
         return status_of(self._callback(text) if text else None)
 
     def end(self) -> None:
-        if text := self._decoder.end():
+        if text := self._detokenizer.end():
             self._callback(text)
 
 

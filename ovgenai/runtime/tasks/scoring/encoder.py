@@ -76,9 +76,9 @@ class Encoder:
 
     def _inputs(self, rows: list[Row], prefix: Prefix | None) -> dict[str, np.ndarray]:
         """Padding comes last, so that no real token is after it."""
-        ids, types, seen = np.zeros((3, len(rows), max(len(row.ids) for row in rows)), np.int64)
+        ids, types, attention_mask = np.zeros((3, len(rows), max(len(row.ids) for row in rows)), np.int64)
         for index, row in enumerate(rows):
-            ids[index, : len(row.ids)], seen[index, : len(row.ids)] = row.ids, 1
+            ids[index, : len(row.ids)], attention_mask[index, : len(row.ids)] = row.ids, 1
             types[index, : len(row.ids)] = 0 if row.types is None else row.types
         if ids.max() >= self._vocabulary:
             raise InputError(f"A text has the token id {ids.max()}, but the model knows {self._vocabulary} tokens.")
@@ -86,8 +86,8 @@ class Encoder:
         return {
             "input_ids": ids,
             "token_type_ids": types,
-            "attention_mask": np.pad(seen, ((0, 0), (past, 0)), constant_values=1),
-            "position_ids": past + seen.cumsum(1) - 1,
+            "attention_mask": np.pad(attention_mask, ((0, 0), (past, 0)), constant_values=1),
+            "position_ids": past + attention_mask.cumsum(1) - 1,
             "beam_idx": np.arange(len(rows), dtype=np.int32) * (not prefix),
         }
 

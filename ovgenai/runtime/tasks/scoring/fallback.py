@@ -34,7 +34,7 @@ class GuardedEncoder:
         if not (is_number and 0 <= idle_seconds < math.inf):
             raise InputError(f"fallback_idle_seconds is {idle_seconds!r}; use a number of at least 0.")
         self._package, self._options, self._role, self._idle_seconds = package, options, role, idle_seconds
-        self.compiler = Compiler(options, stages=0, sees=False, others=[role, *others], traits=Traits.of(package))
+        self.compiler = Compiler(options, stages=0, has_vision=False, others=[role, *others], traits=Traits.of(package))
         self._usual, self.fingerprint = Encoder(package, self.compiler, role), package.whole_fingerprint()
         self._hold: threading.Timer | None = None
 
@@ -56,7 +56,7 @@ class GuardedEncoder:
             if (safe := self._shared.get(key := (self.fingerprint, device))) is None:
                 warnings.warn(f"The {self._role} overflowed, so it is loaded again in f32.", stacklevel=2)
                 options = replace(self._options, device=device, precision="f32", properties={}, overlay=None, dump=None)
-                compiler = Compiler(options, stages=0, sees=False, others=[self._role])
+                compiler = Compiler(options, stages=0, has_vision=False, others=[self._role])
                 self._shared[key] = safe = Encoder(self._package, compiler, self._role)
             return safe
 

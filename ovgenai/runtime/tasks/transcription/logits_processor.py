@@ -17,7 +17,8 @@ class WhisperLogitsProcessor:
 
     def __init__(self, vocabulary: Vocabulary, config: WhisperGenerationConfig, size: int, *, is_timed: bool) -> None:
         self._vocabulary, self._is_timed, self._latest_start = vocabulary, is_timed, config.max_initial_timestamp_index
-        self._never, self._not_first = (_ids(config, f"{kind}suppress_tokens", size) for kind in ("", "begin_"))
+        self._suppressed = _ids(config, "suppress_tokens", size)
+        self._suppressed_first = _ids(config, "begin_suppress_tokens", size)
         self._last: tuple[int, ...] = ()
         """The last two tokens."""
         self._time = 0
@@ -31,9 +32,9 @@ class WhisperLogitsProcessor:
         return (self._sum + end) / (self._count + has_ended)
 
     def apply(self, scores: np.ndarray, end_tokens: list[int]) -> None:
-        scores[self._never] = -np.inf
+        scores[self._suppressed] = -np.inf
         if not self._last:
-            scores[self._not_first] = -np.inf
+            scores[self._suppressed_first] = -np.inf
         if self._is_timed:
             self._order_times(scores)
         self._scores, self._total = scores, _log_sum(scores)

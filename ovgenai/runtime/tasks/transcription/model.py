@@ -28,7 +28,7 @@ from ovgenai.runtime.text.chat_tokenizer import ChatTokenizer
 class WhisperModel(TaskModel):
     def _load(self, package: Package, options: LoadOptions) -> None:
         self.family = Whisper(package.folder)
-        self.compiler = compiler = Compiler(options, sees=False, others=[ENCODER])
+        self.compiler = compiler = Compiler(options, has_vision=False, others=[ENCODER])
         with ThreadPoolExecutor() as threads:
             engine = threads.submit(cross_engine, self._read(CROSS_DECODER), compiler, options)
             self._spectrogram_encoder = SpectrogramEncoder(self._read(SOURCE_ENCODER), compiler, ENCODER)
@@ -44,9 +44,9 @@ class WhisperModel(TaskModel):
         """At most one window, which is padded with silence."""
         return self._spectrogram_encoder.encode(np.pad(samples, (0, self.family.window - len(samples))), metrics)
 
-    def begin(self, heard: np.ndarray, opening: list[int]) -> Sequence:
+    def begin(self, encoded: np.ndarray, opening: list[int]) -> Sequence:
         """A sequence that has been fed `opening`, and has its logits."""
-        sequence = Sequence(prompt_of(opening), {}, self.engine.backend.create({SOURCE: heard}))
+        sequence = Sequence(prompt_of(opening), {}, self.engine.backend.create({SOURCE: encoded}))
         while sequence.logits is None:
             self.engine.step([sequence])
         return sequence

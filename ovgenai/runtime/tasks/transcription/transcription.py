@@ -16,7 +16,7 @@ from ovgenai.runtime.tasks.transcription.model import WhisperModel
 from ovgenai.runtime.tasks.transcription.results import WhisperDecodedResultChunk, WhisperWordTiming
 from ovgenai.runtime.tasks.transcription.segments import Segment, split_segments
 from ovgenai.runtime.tasks.transcription.voice_activity import Span, find_speech
-from ovgenai.runtime.tasks.transcription.window import WindowReader
+from ovgenai.runtime.tasks.transcription.window import WindowDecoder
 from ovgenai.runtime.tasks.transcription.word_timestamps import group_words, token_starts
 
 _SHORTEST = 0.1
@@ -61,10 +61,10 @@ class Transcription:
         family, config, chunks, start = self._model.family, self._config, [], 0
         samples = _topped_up(np.zeros(0, np.float32), blocks, family.window + 1)
         is_timed = config.return_timestamps or len(samples) > family.window  # the next window starts at a timestamp
-        reader = WindowReader(self._model, config, self._metrics, is_timed, self._has_stopped)
+        decoder = WindowDecoder(self._model, config, self._metrics, is_timed, self._has_stopped)
         while len(samples) >= _SHORTEST * family.rate and not self._has_stopped():
             clip = self._clip(samples[: family.window], is_last=len(samples) <= family.window)
-            found, done = self._window(reader, samples[: clip.length], clip, start / family.rate)
+            found, done = self._window(decoder, samples[: clip.length], clip, start / family.rate)
             samples, start = _topped_up(samples[done:], blocks, family.window + 1), start + done
             self.position = start / family.rate
             for chunk in found:
@@ -80,32 +80,32 @@ class Transcription:
             return first_clip(find_speech(samples), len(samples), is_last=is_last)
 
     def _window(
-        self, reader: WindowReader, samples: np.ndarray, clip: Clip, offset: float
+        self, decoder: WindowDecoder, samples: np.ndarray, clip: Clip, offset: float
     ) -> tuple[list[WhisperDecodedResultChunk], int]:
         """Its chunks, and how many of its samples they cover."""
         model, vocabulary, step = self._model, self._model.vocabulary, self._model.family.step
         if not clip.speech:
             return [], len(samples)
-        heard, length = model.encode(samples, self._metrics), -(-len(samples) // step)
-        if not (reading := reader.read(heard, vocabulary.opening(self._hotwords, self._earlier), self.language)):
+        encoded, length = model.encode(samples, self._metrics), -(-len(samples) // step)
+        if not (decoded := decoder.read(encoded, vocabulary.opening(self._hotwords, self._earlier), self.language)):
             return [], len(samples)
-        self.language = reading.language
-        segments, done = [Segment(0, length, reading.tokens)], length
-        if reader.is_timed:
-            segments, done = split_segments(reading.tokens, vocabulary.first_time, length)
+        self.language = decoded.language
+        segments, done = [Segment(0, length, decoded.tokens)], length
+        if decoder.is_timed:
+            segments, done = split_segments(decoded.tokens, vocabulary.first_time, length)
         segments = [segment for segment in segments if segment.start < length]  # what it hears in the padding
-        said = [token for segment in segments for token in segment.tokens]
-        self._tokens += said
-        self._logprob += reading.mean_logprob * len(said)
-        self._was_cut |= not reading.has_ended and done >= length
-        self._earlier = self._tokens if self._config.condition_on_prev_tokens and not reading.is_repetitive else []
+        tokens = [token for segment in segments for token in segment.tokens]
+        self._tokens += tokens
+        self._logprob += decoded.mean_logprob * len(tokens)
+        self._was_cut |= not decoded.has_ended and done >= length
+        self._earlier = self._tokens if self._config.condition_on_prev_tokens and not decoded.is_repetitive else []
 
         def seconds(sample: int) -> float:
             return round(offset + min(sample, len(samples)) / model.family.rate, 3)
 
         texts = [[token for token in segment.tokens if token < vocabulary.end] for segment in segments]
         spans = [clip.fitted(segment.start * step, segment.end * step) for segment in segments]
-        words = self._words(heard, texts, length, clip, seconds)
+        words = self._words(encoded, texts, length, clip, seconds)
         chunks = [
             WhisperDecodedResultChunk(vocabulary.decode(text), seconds(span.start), seconds(span.end), own)
             for span, text, own in zip(spans, texts, words, strict=True)
@@ -113,17 +113,17 @@ class Transcription:
         return [chunk for chunk in chunks if chunk.text.strip()], min(done * step, len(samples))
 
     def _words(
-        self, heard: np.ndarray, texts: list[list[int]], length: int, clip: Clip, seconds: Callable[[int], float]
+        self, encoded: np.ndarray, texts: list[list[int]], length: int, clip: Clip, seconds: Callable[[int], float]
     ) -> list[list[WhisperWordTiming]]:
         """Those of each of a window's `texts`."""
         family, vocabulary = self._model.family, self._model.vocabulary
-        said = [token for text in texts for token in text]
-        if not (self._aligner and said and self.language):
+        tokens = [token for text in texts for token in text]
+        if not (self._aligner and tokens and self.language):
             return [[] for _ in texts]
         prompt = [vocabulary.start, *vocabulary.instructions(self._config, self.language, is_timed=False)]
         with self._metrics.timing("alignment"):
             smoothing = family.config.count("median_filter_width", 7) | 1
-            times = (token_starts(self._aligner, heard, prompt, said, length, smoothing) * family.step).tolist()
+            times = (token_starts(self._aligner, encoded, prompt, tokens, length, smoothing) * family.step).tolist()
         words = []
         for text in texts:
             found = []

@@ -47,8 +47,8 @@ class Vocabulary:
 
     def opening(self, hotwords: list[int], earlier: list[int]) -> list[int]:
         """A prompt up to its start token. As much of the end of `earlier` as fits follows the hotwords."""
-        said = hotwords + earlier[max(0, len(hotwords) + len(earlier) - self._longest_prompt) :]
-        return [*([self._control("startofprev"), *said] if said else []), self.start]
+        tokens = hotwords + earlier[max(0, len(hotwords) + len(earlier) - self._longest_prompt) :]
+        return [*([self._control("startofprev"), *tokens] if tokens else []), self.start]
 
     def instructions(self, config: WhisperGenerationConfig, language: str, *, is_timed: bool) -> list[int]:
         """The rest of a prompt."""

@@ -18,7 +18,7 @@ from ovgenai.runtime.tasks.transcription.model import WhisperModel, prompt_of
 
 
 @dataclass(frozen=True)
-class Reading:
+class WindowResult:
     tokens: list[int]
     """Without the end token."""
     language: str
@@ -30,39 +30,39 @@ class Reading:
 
 
 @dataclass
-class WindowReader:
+class WindowDecoder:
     model: WhisperModel
     config: WhisperGenerationConfig
     metrics: PerfMetrics
     is_timed: bool
     is_cancelled: Callable[[], bool]
 
-    def read(self, heard: np.ndarray, opening: list[int], language: str | None) -> Reading | None:
+    def read(self, encoded: np.ndarray, opening: list[int], language: str | None) -> WindowResult | None:
         """None where there is no speech. If no reading is sound, the likeliest that ended by itself."""
-        config, readings = self.config, []
+        config, attempts = self.config, []
         for temperature in (None, *config.fallback_temperatures):
-            readings.append(reading := self._attempt(heard, opening, language, temperature))
-            language = reading.language
-            is_unlikely = config.logprob_threshold is not None and reading.mean_logprob < config.logprob_threshold
-            is_silent = config.no_speech_threshold is not None and reading.no_speech > config.no_speech_threshold
+            attempts.append(decoded := self._attempt(encoded, opening, language, temperature))
+            language = decoded.language
+            is_unlikely = config.logprob_threshold is not None and decoded.mean_logprob < config.logprob_threshold
+            is_silent = config.no_speech_threshold is not None and decoded.no_speech > config.no_speech_threshold
             if self.is_cancelled() or (is_silent and (is_unlikely or config.logprob_threshold is None)):
                 return None
-            if not (is_unlikely or reading.is_repetitive):
-                return reading
-        return max(readings, key=lambda reading: (reading.has_ended, reading.mean_logprob))
+            if not (is_unlikely or decoded.is_repetitive):
+                return decoded
+        return max(attempts, key=lambda decoded: (decoded.has_ended, decoded.mean_logprob))
 
     def _attempt(
-        self, heard: np.ndarray, opening: list[int], language: str | None, temperature: float | None
-    ) -> Reading:
+        self, encoded: np.ndarray, opening: list[int], language: str | None, temperature: float | None
+    ) -> WindowResult:
         model, vocabulary, config = self.model, self.model.vocabulary, copy.copy(self.config)
         if temperature is not None:
             config.update_generation_config(do_sample=True, temperature=temperature, num_beams=1)
         if language is None and len(opening) > 1:  # a prompt would sway it
-            alone = model.begin(heard, [vocabulary.start])
+            alone = model.begin(encoded, [vocabulary.start])
             language = self._likeliest_language(alone.logits)
             model.engine.release(alone)
         with self.metrics.timing("prefill"):
-            sequence = model.begin(heard, opening)
+            sequence = model.begin(encoded, opening)
         assert sequence.logits is not None
         language = language or self._likeliest_language(sequence.logits)
         no_speech = float(np.exp(log_softmax(sequence.logits)[vocabulary.no_speech]))
@@ -83,7 +83,7 @@ class WindowReader:
         self.metrics.input_tokens += len(sequence.prompt)
         self.metrics.generated_tokens += len(completion.sequence.tokens)
         mean_logprob = completion.logits_processor.mean_logprob(has_ended=has_ended)
-        return Reading(tokens, language, has_ended, mean_logprob, is_repetitive, no_speech)
+        return WindowResult(tokens, language, has_ended, mean_logprob, is_repetitive, no_speech)
 
     def _likeliest_language(self, logits: np.ndarray | None) -> str:
         assert logits is not None

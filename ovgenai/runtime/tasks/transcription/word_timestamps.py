@@ -13,12 +13,12 @@ _WITHOUT_SPACES = ("zh", "ja", "th", "lo", "my", "yue")
 
 
 def token_starts(
-    aligner: InferRequestPool, heard: np.ndarray, prompt: list[int], text: list[int], length: int, smoothing: int
+    aligner: InferRequestPool, encoded: np.ndarray, prompt: list[int], text: list[int], length: int, smoothing: int
 ) -> np.ndarray:
     """The step at which each token of `text` starts, and then where the last one ends."""
     ids = np.array([prompt + text], np.int64)
     inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "position_ids": np.arange(ids.size)[None]}
-    scores = aligner.run(inputs | {SOURCE: heard, "beam_idx": np.zeros(1, np.int32)})[0, :, :, :length]
+    scores = aligner.run(inputs | {SOURCE: encoded, "beam_idx": np.zeros(1, np.int32)})[0, :, :, :length]
     weights = np.exp(scores - scores.max(2, keepdims=True))
     weights /= weights.sum(2, keepdims=True)
     weights = (weights - weights.mean(1, keepdims=True)) / np.maximum(weights.std(1, keepdims=True), 1e-20)

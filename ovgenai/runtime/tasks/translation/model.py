@@ -24,7 +24,7 @@ from ovgenai.settings import Settings
 class TranslationModel(TaskModel):
     def _load(self, package: Package, options: LoadOptions) -> None:
         family, self.decoder_config = Marian(package.folder), package.decoder
-        self.compiler = compiler = Compiler(options, sees=False, others=[ENCODER])
+        self.compiler = compiler = Compiler(options, has_vision=False, others=[ENCODER])
         with ThreadPoolExecutor() as threads:
             engine = threads.submit(cross_engine, self._read(CROSS_DECODER), compiler, options)
             self.vocabulary = Vocabulary(package.folder, family)
@@ -43,14 +43,14 @@ class TranslationModel(TaskModel):
     def begin(self, sources: list[list[int]], metrics: PerfMetrics) -> list[Sequence]:
         """Encodes them in one call. The sequences must be stepped together."""
         lengths = np.array([len(source) for source in sources])
-        seen = (np.arange(lengths.max()) < lengths[:, None]).astype(np.int64)
-        ids = np.zeros_like(seen)
-        ids[seen == 1] = np.concatenate(sources)
+        attention_mask = (np.arange(lengths.max()) < lengths[:, None]).astype(np.int64)
+        ids = np.zeros_like(attention_mask)
+        ids[attention_mask == 1] = np.concatenate(sources)
         with metrics.timing("prefill"):
-            read = self._encoder.run({"input_ids": ids, "attention_mask": seen})
+            read = self._encoder.run({"input_ids": ids, "attention_mask": attention_mask})
         check_finite(read, self._encoder.stage)
         prompt = Prompt([TextChunk(np.array([self.start], np.int64))])
-        return self.engine.open_batch(prompt, {SOURCE: read, SOURCE_MASK: seen}, len(sources))
+        return self.engine.open_batch(prompt, {SOURCE: read, SOURCE_MASK: attention_mask}, len(sources))
 
 
 def smoke_run(package: Package) -> None:

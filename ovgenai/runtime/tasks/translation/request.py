@@ -22,7 +22,7 @@ _WORST_FIRST = (GenerationFinishReason.NONE, GenerationFinishReason.LENGTH, Gene
 
 
 @dataclass(frozen=True)
-class _Said:
+class _Output:
     """What is kept of an answer, which itself would keep its whole batch's arrays alive."""
 
     reason: GenerationFinishReason
@@ -61,14 +61,15 @@ class Request:
         with metrics.timing("tokenization"):
             split = self._split(texts)
         sources = [part.ids for parts in split for part in parts]
-        said = [_Said(GenerationFinishReason.NONE if ids else GenerationFinishReason.STOP) for ids in sources]
+        translated = [_Output(GenerationFinishReason.NONE if ids else GenerationFinishReason.STOP) for ids in sources]
         for batch in batches([len(ids) for ids in sources], self._config.num_beams):
             if not self._cancel.is_set():
                 for index, completion in zip(batch, self._run([sources[index] for index in batch]), strict=True):
-                    said[index] = self._kept(completion)
-        metrics.input_tokens, metrics.generated_tokens = sum(map(len, sources)), sum(len(one.tokens) for one in said)
+                    translated[index] = self._kept(completion)
+        metrics.input_tokens = sum(map(len, sources))
+        metrics.generated_tokens = sum(len(one.tokens) for one in translated)
         usage = Usage(prompt_tokens=metrics.input_tokens, completion_tokens=metrics.generated_tokens)
-        result, remaining = DecodedResults([], [], [], [], [], usage, metrics), iter(said)
+        result, remaining = DecodedResults([], [], [], [], [], usage, metrics), iter(translated)
         for parts in split:
             own = [next(remaining) for _ in parts]
             result.texts.append(rejoined(parts, [one.text for one in own]))
@@ -98,8 +99,8 @@ class Request:
             raise InputError("No token is left to choose. Loosen bad_words_ids or no_repeat_ngram_size.")
         return [completions[0] for completions in found]
 
-    def _kept(self, completion: CompletionState) -> _Said:
+    def _kept(self, completion: CompletionState) -> _Output:
         assert isinstance(completion.logits_processor, TranslationLogitsProcessor)
         reason = GenerationFinishReason.LENGTH if completion.logits_processor.was_forced else completion.finish_reason
         tokens = completion.sequence.tokens
-        return _Said(reason, self._model.vocabulary.decode(tokens), tokens, completion.score, completion.logprobs)
+        return _Output(reason, self._model.vocabulary.decode(tokens), tokens, completion.score, completion.logprobs)

@@ -30,7 +30,7 @@ class SpeechModel(TaskModel):
     def _load(self, package: Package, options: LoadOptions) -> None:
         self.script = Script(Settings.read(package.folder / "config.json"))
         others = [ENCODER, EMBEDDER, PREDICTOR, VOCODER]
-        self.compiler = Compiler(options, sees=False, others=others, traits=Traits.of(package))
+        self.compiler = Compiler(options, has_vision=False, others=others, traits=Traits.of(package))
         if self.compiler.placements[DECODER].is_npu:
             raise InputError("The NPU cannot give the talker's hidden states. Load the model on the CPU or a GPU.")
         talker = self._read(manifest.DECODER)

@@ -41,7 +41,7 @@ class Text2SpeechDecodedResults:
 
     def _repr_html_(self) -> str:
         _encode(file := io.BytesIO(), (speech.data[0] for speech in self.speeches), self.output_sample_rate)
-        return markup.sound(file.getvalue())
+        return markup.audio(file.getvalue())
 
 
 def write_wav(target: Path, chunks: Iterable[np.ndarray], rate: int) -> None:

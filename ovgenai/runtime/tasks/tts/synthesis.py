@@ -26,7 +26,7 @@ from ovgenai.runtime.tasks.tts.voice import SHORTEST
 _LEAST_BOUND, _FRAMES_A_TOKEN = 50, 12
 """Frames to allow for any piece, and for each of its tokens. Ordinary speech takes about four."""
 _FIRST_CHUNK, _LONGEST_CHUNK = 2, 16
-_NO_SOUND = np.zeros(0, np.float32)
+_NO_SAMPLES = np.zeros(0, np.float32)
 
 
 class Speech:
@@ -58,7 +58,8 @@ class Speech:
         self.perf_metrics, self.finish_reason = metrics, GenerationFinishReason.NONE
         self._waiting: list[np.ndarray] = []
         self._ready: list[np.ndarray] = []
-        self._heard: list[np.ndarray] | None = [] if script.clones and vector is None and self._pieces[1:] else None
+        clones_itself = script.clones and vector is None and len(self._pieces) > 1
+        self._voice_sample: list[np.ndarray] | None = [] if clones_itself else None
         """Without a given voice, the first piece's sound: it is cloned for the others."""
         self._slot: Slot = None
         self._decoded, self._chunk, self._is_cancelled = 0, _FIRST_CHUNK, False
@@ -78,7 +79,7 @@ class Speech:
         """That of the frames since the last call."""
         self._decode()
         ready, self._ready = self._ready, []
-        return np.concatenate([_NO_SOUND, *ready])
+        return np.concatenate([_NO_SAMPLES, *ready])
 
     def __iter__(self) -> Self:
         return self
@@ -104,7 +105,7 @@ class Speech:
         return self._model.tokenizer.encode(text, add_special_tokens=False).tolist()
 
     def _run(self) -> Generator[np.ndarray, None, None]:
-        reasons = []
+        reasons, metrics = [], self.perf_metrics
         for number, piece in enumerate(self._pieces):
             self._slot, self._decoded = self._model.vocoder.create({}), 0
             try:
@@ -112,9 +113,10 @@ class Speech:
                 self._decode()
             finally:
                 self._model.vocoder.release(self._slot)
-            if self._heard and len(heard := np.concatenate(self._heard)) >= SHORTEST * RATE and not is_silent(heard):
-                self._vector, self._heard = self._model.speaker_encoder.encode(heard, self.perf_metrics)[0], None
-        self.perf_metrics.record("generate", self.perf_metrics.called)
+            sample = np.concatenate(self._voice_sample or [_NO_SAMPLES])
+            if len(sample) >= SHORTEST * RATE and not is_silent(sample):
+                self._vector, self._voice_sample = self._model.speaker_encoder.encode(sample, metrics)[0], None
+        metrics.record("generate", metrics.called)
         self.finish_reason = max(reasons, key=lambda reason: reason is GenerationFinishReason.LENGTH)
 
     def _speak(self, piece: str, number: int) -> Generator[np.ndarray, None, GenerationFinishReason]:
@@ -149,5 +151,5 @@ class Speech:
                 metrics.record("first_sound", metrics.called)
             self._decoded, metrics.generated_tokens = self._decoded + len(codes), metrics.generated_tokens + len(codes)
             self._ready.append(sound)
-            if self._heard is not None:
-                self._heard.append(sound)
+            if self._voice_sample is not None:
+                self._voice_sample.append(sound)

@@ -17,16 +17,16 @@ from ovgenai.runtime.tasks.tts.config import SpeechGenerationConfig
 from ovgenai.runtime.tasks.tts.model import SpeechModel
 
 
-class _Sounds:
+class _CodeLogitsProcessor:
     """The talker's codes as the decode loop sees them: some are never said, and none has a text."""
 
     complete = False
 
-    def __init__(self, never: list[int]) -> None:
-        self._never = np.array(never)
+    def __init__(self, suppressed: list[int]) -> None:
+        self._suppressed = np.array(suppressed)
 
     def apply(self, scores: np.ndarray, end_tokens: list[int]) -> None:
-        scores[self._never] = -np.inf
+        scores[self._suppressed] = -np.inf
 
     def add(self, token: int) -> None:
         pass
@@ -52,17 +52,17 @@ def frames(
     prompt, later = np.split(rows, [len(tracks.text)])
     if vector is not None:
         prompt[tracks.voice_row] += vector
-    sounds, fed_back = _Sounds(model.script.never_said), later[:1].copy()
+    processor, next_input = _CodeLogitsProcessor(model.script.suppressed_codes), later[:1].copy()
     rng = np.random.default_rng([config.rng_seed, 1])
-    engine = Engine(model.talker, lambda ids: fed_back.repeat(len(ids), 0), PrefixCache(0), len(prompt))
-    with DecodeLoop(engine, config, sounds, metrics) as loop:
+    engine = Engine(model.talker, lambda ids: next_input.repeat(len(ids), 0), PrefixCache(0), len(prompt))
+    with DecodeLoop(engine, config, processor, metrics) as loop:
         sequence = engine.open(Prompt([MediaChunk(prompt, np.arange(len(prompt))[None], len(prompt))]), {})
-        completion = loop.add(sequence, limit, sounds)
+        completion = loop.add(sequence, limit, processor)
         while loop.step() and not completion.finished:
             hidden = model.talker.take_extra_outputs(sequence.slot)[LAST_HIDDEN_STATE][-1]
             with metrics.timing("code_prediction"):
                 codes, row = model.complete_frame(hidden, sequence.tokens[-1], config, rng)
-            fed_back[:] = row + later[min(len(sequence.tokens), len(later)) - 1]
+            next_input[:] = row + later[min(len(sequence.tokens), len(later)) - 1]
             keep(codes)
             yield codes.copy()
     return completion.finish_reason
