@@ -1,1 +1,1 @@
-"""Many requests from a file or a folder, to a file that a later run can go on with."""
+"""Offline batch jobs: many requests from a file or a folder, into a file from which a later run resumes."""

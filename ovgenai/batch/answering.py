@@ -1,4 +1,4 @@
-"""From items to their rows."""
+"""Runs a job's items through a pipeline, and makes an output row of each."""
 
 import json
 import threading

@@ -1,4 +1,4 @@
-"""A job's output file, which is also all that it remembers: one whole line for each item that is done."""
+"""A job's output file, which is also its resume state: one whole line for each item that is done."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping

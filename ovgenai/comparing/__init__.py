@@ -1,1 +1,1 @@
-"""What a change of weights or settings does to a model on the questions of its user."""
+"""A/B comparison: what a change of weights or settings does to a model on its user's questions."""

@@ -1,4 +1,4 @@
-"""The choices that shape a package."""
+"""Export options: weight format, calibration, adapter, stages and front end."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""What quantising did to a component: for the manifest, for the terminal, and as a warning."""
+"""The quantisation report of a component: for the manifest, for the terminal, and as a warning."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""What a family has to state. Everything else exists once, in the runtime."""
+"""The base classes of model families. Whatever a family does not state exists once, in the runtime."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable

@@ -13,7 +13,7 @@ from ovgenai.settings import Settings
 Activation: TypeAlias = Callable[[Node], Node]
 
 MASKED = -65504.0
-"""Added to the scores of keys that may not be seen: the lowest value that is finite in f16 too."""
+"""Added to the scores of keys that may not be attended to: the lowest value that is finite in f16 too."""
 
 
 def gelu(x: Node) -> Node:

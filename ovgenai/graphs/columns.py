@@ -1,4 +1,4 @@
-"""What a media row brings to the decoder besides its embedding."""
+"""Extra columns of `inputs_embeds`: what a media row brings to the decoder besides its embedding."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""What every stateful decoder has: its inputs, attention masks and key-value cache.
+"""What every stateful decoder has: its inputs, attention masks and KV cache.
 
 The names are optimum-intel's. The cache's form is the one that the CPU plugin fuses and that the paged-attention
 and NPU transformations recognise, so change it only with the fusion tests in view.
@@ -62,7 +62,7 @@ class DecoderGraph:
     def attend(
         self, layer: int, q: Node, k: Node, v: Node, *, window: int | None = None, scale: float | None = None
     ) -> Node:
-        """Causal attention over the cache and the new keys. Heads come in split and go out joined."""
+        """Causal attention over the KV cache and the new keys. Heads come in split and go out joined."""
         heads = q.get_output_partial_shape(0)[1].get_length()
         k, v = self._remember(layer, "key", k, heads), self._remember(layer, "value", v, heads)
         if window not in self._masks:

@@ -30,7 +30,7 @@ def keep_angles_in_f32(graph: ov.Model, core: ov.Core) -> None:
         mark = core.read_model(_MARKED).get_parameters()[0].get_rt_info()[KEEP_PRECISION]
         for node in nodes:
             node.set_rt_info(mark, KEEP_PRECISION)
-        # The GPU spreads a mark downstream as far as a Convert. Without one it would reach the key-value cache.
+        # The GPU spreads a mark downstream as far as a Convert. Without one it would reach the KV cache.
         readers = wave.output(0).get_target_inputs()
         boundary = op.convert(wave, wave.get_output_element_type(0))
         for reader in readers:

@@ -1,4 +1,4 @@
-"""Stores a weight matrix as f32, f16, int8 or int4, in the forms that OpenVINO's plugins run without unpacking."""
+"""Weight quantisation: a matrix as f32, f16, int8 or int4, in the forms that OpenVINO runs without unpacking."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

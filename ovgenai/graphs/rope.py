@@ -1,4 +1,4 @@
-"""Rotary position tables, with the scalings that checkpoints use to reach past their training length."""
+"""Rotary position embeddings (RoPE), with the scalings that checkpoints use to reach past their training length."""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""How far a matrix's stored values are from the checkpoint's, estimated on a few rows of each block."""
+"""Quantisation error of a matrix against the checkpoint's values, estimated on a few rows of each block."""
 
 from dataclasses import dataclass, field
 

@@ -1,4 +1,4 @@
-"""Silero's voice activity detector, for a whole stretch of sound in one call."""
+"""Silero's voice activity detector, for a whole window of audio in one call."""
 
 from collections.abc import Mapping
 
@@ -10,7 +10,7 @@ from ovgenai.graphs.ops import f32, i64, parameter, reshape
 
 FRAMES = "frames"
 RATE, FRAME, CONTEXT = 16_000, 512, 64
-"""It judges `FRAME` samples at a time, and hears the `CONTEXT` before them too."""
+"""It judges `FRAME` samples at a time, with the `CONTEXT` before them."""
 _HOP, _STRIDES = 128, (1, 2, 2, 1)
 _GATES = [1, 0, 2, 3]
 """PyTorch's input, forget, cell and output gates, in OpenVINO's order."""

@@ -1,4 +1,4 @@
-"""How builders reach a checkpoint's tensors."""
+"""`Weights`: how graph builders read a checkpoint's tensors."""
 
 from dataclasses import dataclass, field, replace
 from math import prod

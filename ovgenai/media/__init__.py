@@ -1,1 +1,1 @@
-"""Files, bytes and arrays in; RGB frames out."""
+"""Media decoding: from files, bytes and arrays to RGB frames and audio samples."""

@@ -22,7 +22,7 @@ _LOUDEST = 16.0
 """Floats beyond this are on another scale than -1 to 1."""
 _BLOCK = 1 << 13
 _RELATED = 0.3
-"""The correlation beyond which two channels carry the same sound."""
+"""The correlation beyond which two channels carry the same signal."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Recording:
 
 
 def is_silent(samples: np.ndarray) -> bool:
-    """Whether it stays within one step of 16-bit sound."""
+    """Whether it stays within one step of 16-bit audio."""
     return bool(np.abs(samples).max(initial=0) < 1.5 / 32768)
 
 

@@ -1,4 +1,4 @@
-"""The sound of an audio or video file."""
+"""Decodes the audio stream of an audio or video file."""
 
 import os
 import re
@@ -20,7 +20,7 @@ _UNSTATED = 0x7F00_0000
 _ESTIMATED = ("mp3", "aac", "loas", "ac3", "eac3", "dts", "amr", "mpeg", "mpegts")
 """Formats whose length FFmpeg may guess from the bit rate."""
 _LONG_PROBE = {"analyzeduration": str(3600 * av.time_base), "probesize": str(256 << 20)}
-"""In MPEG and FLV files, FFmpeg knows of sound that starts late only if it looks this far."""
+"""In MPEG and FLV files, FFmpeg knows of audio that starts late only if it looks this far."""
 _LONGEST_MP3_FRAME = 2881
 
 

@@ -1,4 +1,4 @@
-"""Tells whether a frame differs from an earlier one."""
+"""Change detection: whether a frame differs from an earlier one."""
 
 from functools import cached_property
 

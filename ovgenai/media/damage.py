@@ -1,4 +1,4 @@
-"""What could not be read of an audio or video file."""
+"""Warnings and errors for the parts of an audio or video file that could not be decoded."""
 
 import math
 import warnings

@@ -1,4 +1,4 @@
-"""Turns a picture or a video's frames, and cuts out a part."""
+"""Rotates and crops a picture or a video's frames."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Puts a file's sound at its real times, past gaps and damage."""
+"""Puts a file's audio at its real times, past gaps and damage."""
 
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ import av
 from ovgenai.media.container import decode, packets
 
 _JITTER, _RESTART = 0.1, 1.0
-"""Seconds by which sound may be late before that is a gap, and early before its clock has started again."""
+"""Seconds by which audio may be late before that is a gap, and early before its clock has started again."""
 _MOST_SILENCE = 24 * 3600
 """In all gaps together. Beyond that the timestamps are wrong."""
 _UNTIMED = ("mp3", "aac", "loas", "ac3", "eac3", "dts")
@@ -30,7 +30,7 @@ class Faults(NamedTuple):
     """Those that the file was recorded with."""
     jumps: list[float]
     lost: float
-    """Seconds of sound that damage took."""
+    """Seconds of audio that damage took."""
 
 
 class Timeline:
@@ -40,7 +40,7 @@ class Timeline:
         self._container, self._stream = container, stream
         self._origin = (container.start_time or 0) / av.time_base
         self.position = self.read = 0.0
-        """Seconds in all, and of decoded sound."""
+        """Seconds in all, and of decoded audio."""
         self._damage: list[float] = []
         self._jumps: list[float] = []
         self._gaps: list[tuple[float, float]] = []
@@ -109,7 +109,7 @@ class Timeline:
                 yield packet
 
     def _without_tags(self) -> Iterator[Any]:
-        """FFmpeg takes the tags between joined files for sound, and puts stray bytes into the next frame's packet."""
+        """FFmpeg takes the tags between joined files for audio, and puts stray bytes into the next frame's packet."""
         tag_end = end = 0
         for packet in packets(self._container, self._stream):
             if packet.size:

@@ -1,4 +1,4 @@
-"""Where ovgenai keeps what it can make again."""
+"""The cache folder, for exported packages and compiled models."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Writes a result beside its target and renames it into place."""
+"""Atomic writes: a result is written beside its target and renamed into place."""
 
 import secrets
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""What the generating pipelines share: loading, defaults, the built-in chat, and starting a request."""
+"""The pipelines' base classes: default configs and profiles; for generation, also loading, chat and requests."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

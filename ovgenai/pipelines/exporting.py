@@ -1,4 +1,4 @@
-"""Exports on request, and on a checkpoint's first use."""
+"""`export_model`, and the cache of packages that are exported on a checkpoint's first use."""
 
 import hashlib
 import logging

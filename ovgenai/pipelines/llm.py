@@ -1,4 +1,4 @@
-"""Text in, text out."""
+"""`LLMPipeline`: text generation with a language model."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -60,7 +60,7 @@ class LLMPipeline(Pipeline):
 
 
 def _run_together(requests: list[Request]) -> list[DecodedResults]:
-    """As so many callers, whose steps a batching backend joins."""
+    """On a thread each, so that continuous batching joins their steps."""
     can_batch = requests[0].model.engine.backend.can_batch
     with ThreadPoolExecutor(_PROMPTS_AT_ONCE if can_batch else 1) as threads:
         try:

@@ -1,4 +1,4 @@
-"""What each kind of package is run with."""
+"""The table of tasks: the pipeline, command and smoke test of each kind of package."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Text to text in another language."""
+"""`TranslationPipeline`: machine translation."""
 
 import copy
 from collections.abc import Sequence

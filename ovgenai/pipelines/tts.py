@@ -1,4 +1,4 @@
-"""Text to speech."""
+"""`Text2SpeechPipeline`: speech synthesis."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -51,7 +51,7 @@ class Text2SpeechPipeline(TaskPipeline[SpeechModel, SpeechGenerationConfig]):
     __call__ = generate
 
     def stream(self, text: str, speaker_embedding: Any = None, **options: Any) -> Speech:
-        """Chunks of sound as they are made, or single frames."""
+        """Chunks of audio as they are made, or single frames."""
         return self._start([text], speaker_embedding, options)[0]
 
     def encode_voice(self, recording: AudioSource) -> np.ndarray:

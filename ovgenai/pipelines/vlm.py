@@ -1,4 +1,4 @@
-"""Questions about pictures, video and audio."""
+"""`VLMPipeline`: text generation from pictures, video and audio with a vision-language model."""
 
 import threading
 from collections.abc import Generator, Mapping, Sequence

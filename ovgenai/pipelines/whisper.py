@@ -1,4 +1,4 @@
-"""Speech to text."""
+"""`WhisperPipeline`: speech recognition."""
 
 from typing import Any
 

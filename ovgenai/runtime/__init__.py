@@ -1,1 +1,1 @@
-"""From a package and a request to tokens."""
+"""Inference: from a package and a request to tokens."""

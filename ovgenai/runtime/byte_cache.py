@@ -1,4 +1,4 @@
-"""A cache that is bounded in bytes and entries."""
+"""A cache of arrays, bounded in bytes and entries: for encoder outputs, option vectors and prefix states."""
 
 import heapq
 import threading

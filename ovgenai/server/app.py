@@ -1,4 +1,4 @@
-"""The routes."""
+"""The FastAPI application and its routes."""
 
 import time
 from collections.abc import Awaitable, Callable, Mapping

@@ -1,4 +1,4 @@
-"""The bodies of the two generating routes."""
+"""The request bodies of /v1/chat/completions and /v1/completions."""
 
 import secrets
 from typing import Annotated, Any, Literal

@@ -151,7 +151,7 @@ def _messages(form: forms.Chat, tools: Tools, policy: Policy) -> tuple[list[dict
 
 
 def _check_media(request: Request, policy: Policy) -> None:
-    """A draft knows the media's sizes, and has decoded no picture."""
+    """A planned prompt knows the media's sizes, and has decoded no picture."""
     planned = [item for item, _ in request.planned.media if isinstance(item, PlannedVisual)]
     for visual in (item.visual for item in planned):
         if visual.size.height * visual.size.width > policy.max_megapixels * 10**6:

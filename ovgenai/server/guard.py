@@ -1,4 +1,4 @@
-"""Turns away what is not meant for this server, before any of its body is read."""
+"""Middleware that turns away what is not meant for this server, before any of its body is read."""
 
 import ipaddress
 import secrets

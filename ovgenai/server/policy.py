@@ -1,4 +1,4 @@
-"""What the operator allows."""
+"""The server's policy: the API key, allowed hosts and request limits."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Quantises with the user's data in view, and measures each component against the unquantised one."""
+"""Data-aware quantisation, which also measures each component against the unquantised one."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace

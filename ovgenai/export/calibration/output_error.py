@@ -1,4 +1,4 @@
-"""Runs a quantised graph and the unquantised one on the same inputs."""
+"""Quantisation error at the outputs: runs a quantised graph and the unquantised one on the same inputs."""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,4 +1,4 @@
-"""Phi-4-multimodal's ears: log-mel features, convolutions that take eight frames to a token, and a Conformer."""
+"""Phi-4-multimodal's audio encoder: log-mel features, convolutions that subsample by eight, and a Conformer."""
 
 import math
 

@@ -19,7 +19,7 @@ _UNSTATED_CONTEXT = 2048
 
 
 def read_decoder_config(folder: Path, text: Settings) -> DecoderConfig:
-    """A traced graph may count windows and positions in cache slots, so a masked token is never as good as gone."""
+    """A traced graph may count windows and positions in KV cache slots, so a masked token is never as good as gone."""
     with suppress(ModelError):  # a builder knows its architecture's defaults, but not every architecture has one
         return replace(LanguageModelSpec.read(folder).text.decoder_config, skips_masked=False)
     context = next((text.count(key) for key in _CONTEXT_KEYS if key in text), _UNSTATED_CONTEXT)

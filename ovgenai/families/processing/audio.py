@@ -1,4 +1,4 @@
-"""How a language model takes audio."""
+"""The base class of a language model's audio input: its segments and its encoder."""
 
 from abc import ABC, abstractmethod
 from typing import NamedTuple
@@ -12,12 +12,12 @@ OVERLAP = "overlap"
 
 
 class AudioSegment(NamedTuple):
-    """The samples that one encoder call hears."""
+    """The samples of one encoder call."""
 
     start: int
     stop: int
     overlap: int
-    """How many tokens at its start are only context, and belong to the stretch before."""
+    """How many tokens at its start are only context, and belong to the segment before."""
     tokens: int
     """Those that it gives."""
 
@@ -33,7 +33,7 @@ class AudioFamily(ABC):
 
     @abstractmethod
     def graph(self, weights: Weights, hidden_size: int) -> ov.Model:
-        """From a stretch's `samples` and `overlap`, through `input_features`, to `embeddings`.
+        """From a segment's `samples` and `overlap`, through `input_features`, to `embeddings`.
 
         Those are `[modes, tokens, hidden]`, for each of the family's `modes`.
         """

@@ -1,4 +1,4 @@
-"""How a picture is resized, cut and written into a prompt."""
+"""Tile plans and layouts: how a picture is resized, cut and written into a prompt."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""How a family takes video. A family without a way of its own takes frames as pictures."""
+"""Video input: frame sampling and layout. A family without a format of its own takes frames as pictures."""
 
 from typing import Protocol
 
@@ -42,7 +42,7 @@ class VideoFormat:
         return self._family.plan(size, detail, budget)
 
     def layout(self, plan: Plan, video: Video, groups: list[int]) -> Layout:
-        """The whole video's, of which `frame_groups` are shown."""
+        """The whole video's, of which the frame groups `groups` are shown."""
         return [item for _ in groups for item in self._family.layout(plan)]
 
 

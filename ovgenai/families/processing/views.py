@@ -1,4 +1,4 @@
-"""Preprocessing that is all in the plan: a picture is seen in views, each cropped, resized, framed and cut."""
+"""Preprocessing that is all in the plan: a picture has views, each cropped, resized, framed and cut."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self

@@ -1,4 +1,4 @@
-"""How hidden states become a text's vector, as sentence-transformers' files state it."""
+"""Pooling: how hidden states become a text's embedding, as sentence-transformers' files state it."""
 
 import json
 from collections.abc import Callable

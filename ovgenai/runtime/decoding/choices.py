@@ -1,4 +1,4 @@
-"""The probabilities of fixed answers, from one pass over the prompt."""
+"""Choice scoring: the probabilities of fixed answers, with one prefill of the prompt for all of them."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeAlias

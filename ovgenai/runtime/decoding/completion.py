@@ -1,4 +1,4 @@
-"""One answer as it grows: its text, its score, and whether it has ended."""
+"""The state of one completion (its text, score and finish reason), and the logits processor protocol."""
 
 import copy
 from collections.abc import Collection
@@ -15,7 +15,7 @@ from ovgenai.runtime.text.text_tokenizer import Detokenizer, IncrementalDetokeni
 
 
 class LogitsProcessor(Protocol):
-    """What an answer may say next, such as a grammar."""
+    """Restricts the next token of one completion, as a grammar does."""
 
     @property
     def complete(self) -> bool: ...
@@ -64,7 +64,7 @@ class CompletionState:
         return len(self.text) - _overlap(self.text, self._config.stop_strings)
 
     def restrict(self, scores: np.ndarray) -> np.ndarray:
-        """A copy of `scores` under the penalties and the rules."""
+        """A copy of `scores` under the penalties and the logits processor."""
         scores = penalised(scores, self.sequence, self._config)
         if self.logits_processor:
             self.logits_processor.apply(scores, [token for token in self._ends if token < len(scores)])

@@ -1,4 +1,4 @@
-"""Holds an answer to a JSON schema, a regular expression or a grammar, through llguidance."""
+"""Constrained decoding: a logits processor for a JSON schema, a regex or a grammar, through llguidance."""
 
 import copy
 import json
@@ -23,7 +23,7 @@ _MOST_PROBES = 100
 
 
 class GrammarLogitsProcessor:
-    """How far one answer has come through its grammar."""
+    """Masks the tokens that the grammar does not allow at this point of one completion."""
 
     def __init__(self, matcher: Any) -> None:
         self._matcher = matcher

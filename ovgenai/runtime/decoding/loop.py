@@ -1,4 +1,4 @@
-"""The one decode loop: it steps the answers to one prompt, or to several that run side by side."""
+"""The decode loop of every task: it steps the completions of one prompt, or of several side by side."""
 
 from functools import partial
 from typing import Self
@@ -19,7 +19,7 @@ class DecodeLoop:
     ) -> None:
         self._engine, self._config, self._detokenizer, self._metrics = engine, config, detokenizer, metrics
         self._searches: dict[Search, list[CompletionState]] = {}
-        """Each with its answers that have not ended."""
+        """Each with its completions that have not ended."""
         self._open: list[Sequence] = []
         self._clock = metrics.called
 
@@ -36,7 +36,7 @@ class DecodeLoop:
         return [completion.sequence for completions in self._searches.values() for completion in completions]
 
     def step(self) -> bool:
-        """Whether it chose tokens. It does not while a long prompt is still being fed."""
+        """Whether it chose tokens. It does not before the last chunk of a prefill."""
         running, metrics = self.running, self._metrics
         self._release_all_but(running)
         is_first = not running[0].tokens

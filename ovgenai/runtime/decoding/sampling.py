@@ -1,4 +1,4 @@
-"""From logits to a token, in transformers' order: penalties, temperature, top-k, top-p, min-p."""
+"""Sampling: from logits to a token, in transformers' order: penalties, temperature, top-k, top-p, min-p."""
 
 import numpy as np
 
@@ -15,7 +15,7 @@ def end_tokens(config: GenerationConfig) -> set[int]:
 
 
 def penalised(scores: np.ndarray, sequence: Sequence, config: GenerationConfig) -> np.ndarray:
-    """A copy of `scores` with what `sequence` may not or should not say next held down."""
+    """A copy of `scores` under the penalties, the ban on repeated n-grams, and `min_new_tokens`."""
     scores = scores.copy()
     if config.repetition_penalty != 1:
         keys = sequence.keys(0, len(sequence))

@@ -1,4 +1,4 @@
-"""The two ways to choose tokens: each answer on its own, or beams that compete."""
+"""Decoding strategies: greedy or sampled decoding, and beam search."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -16,13 +16,13 @@ Fork: TypeAlias = Callable[[CompletionState], CompletionState]
 
 class Search(Protocol):
     def advance(self) -> list[CompletionState]:
-        """Add a token to the running answers, whose logits are ready. Returns those that run on."""
+        """Add a token to the running completions, whose logits are ready. Returns those that run on."""
 
     def completions(self) -> list[CompletionState]: ...
 
 
 class Sampling:
-    """Greedy or random. The prompt is computed once, however many answers are wanted."""
+    """Greedy or random. The prompt is computed once, however many completions are wanted."""
 
     def __init__(self, first: CompletionState, config: GenerationConfig, fork: Fork) -> None:
         self._completions, self._config, self._fork = [first], config, fork

@@ -1,4 +1,4 @@
-"""The choices that are made when a package is loaded."""
+"""Load options: device, precision, cache sizes and OpenVINO properties."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -24,15 +24,15 @@ class LoadOptions:
     preprocess: str = field(default_factory=_default_preprocessing)
     resize: str = "reference"
     prefill_chunk: int = 2048
-    """Large, since the CPU plugin's attention is slower for tokens that follow a filled cache."""
+    """Large, since the CPU plugin's attention is slower for tokens that follow a filled KV cache."""
     prefix_cache: int = 4
-    """How many finished requests leave their key-value cache for later ones."""
+    """Prefix caching: how many finished requests leave their KV cache for later ones."""
     encoder_cache: int = 256 << 20
     """Bytes of encoder outputs that are kept."""
     kv_cache: int = 4 << 30
-    """Bytes to which the paged key-value cache may grow, or to one whole context if that is more."""
+    """Bytes to which the paged KV cache may grow, or to one whole context if that is more."""
     speculation: bool = True
-    """False turns off every kind of draft; `prompt_lookup` turns off that kind alone."""
+    """False turns off all speculative decoding; `prompt_lookup` turns off that kind alone."""
     prompt_lookup: bool = True
     adapters: AdapterConfig | None = None
     overlay: OverlaySource = None

@@ -1,4 +1,4 @@
-"""The settings that single components get in place of the pipeline's."""
+"""Per-component overrides of the device, precision, threads and properties."""
 
 import os
 from collections.abc import Collection, Mapping

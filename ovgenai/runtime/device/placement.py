@@ -1,4 +1,4 @@
-"""Which device each component runs on, and with which properties. Nothing here touches a device."""
+"""Device placement: where each component runs, and with which properties. Nothing here touches a device."""
 
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -107,7 +107,7 @@ def place(
     others: Sequence[str] = (),
     traits: Traits = NO_TRAITS,
 ) -> dict[str, Placement]:
-    """Every component of a model whose decoder has `stages`, which has an encoder if it `has_vision`, and `others`."""
+    """Every component of a model whose decoder has `stages`, with an encoder if it `has_vision`, and `others`."""
     roles = [ENCODER, EMBEDDER] * has_vision + [*others, *stage_roles(stages)]
     overlay = read_overlay(options.overlay, list(dict.fromkeys(roles + [DECODER] * bool(stages))))
     shared = dict(options.properties)

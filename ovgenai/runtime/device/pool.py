@@ -1,4 +1,4 @@
-"""Infer requests, shared between threads."""
+"""A pool of OpenVINO infer requests, shared between threads."""
 
 import threading
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""What can be recorded of each call to a compiled graph: its time by node, and its tensors."""
+"""Profiling and tensor dumps: each call to a compiled graph can record its time by node, and its tensors."""
 
 import itertools
 from collections.abc import Callable, Mapping

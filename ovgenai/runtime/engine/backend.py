@@ -1,4 +1,4 @@
-"""What the engine needs from a decoder, whatever holds its key-value cache."""
+"""The attention backend protocol: what the engine needs from a decoder, whatever holds its KV cache."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 Slot = Any
-"""One sequence's cache. Only the backend that made it looks inside."""
+"""One sequence's KV cache. Only the backend that made it looks inside."""
 
 
 @dataclass(frozen=True)
@@ -26,13 +26,13 @@ class Span:
 class Backend(Protocol):
     position_axes: int
     can_append: bool
-    """Whether a slot that holds tokens takes several more in one span. Chunked prefill and prefix reuse need it."""
+    """Whether a slot that holds tokens takes several more in one span. Chunked prefill and prefix caching need it."""
     can_batch: bool
-    """Whether the spans of unrelated slots run in one call."""
+    """Continuous batching: whether the spans of unrelated slots run in one call."""
     shares_prefixes: bool
     """Whether a fork goes its own way. Otherwise forks must be extended together, by equal lengths."""
     can_speculate: bool
-    """Whether computing a few more tokens, and dropping them again, is cheap."""
+    """Speculative decoding: whether computing a few draft tokens, and dropping them again, is cheap."""
 
     @property
     def is_shared(self) -> bool:
@@ -56,4 +56,4 @@ class Backend(Protocol):
     def release(self, slot: Slot) -> None: ...
 
     def extra_outputs(self, slot: Slot) -> dict[str, np.ndarray]:
-        """The tensors that were asked for at load, `[tokens, ...]` over all that the slot was fed."""
+        """The tensors that were asked for at load, `[tokens, ...]` over all of the slot's tokens."""

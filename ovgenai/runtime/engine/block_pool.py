@@ -1,4 +1,4 @@
-"""The memory of the paged backend: blocks of keys and values, shared by counting their users."""
+"""The paged KV cache: reference-counted blocks of keys and values."""
 
 import numpy as np
 import openvino as ov

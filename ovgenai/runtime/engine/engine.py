@@ -1,4 +1,4 @@
-"""The one engine: it feeds sequences to a backend, a step at a time."""
+"""The inference engine: steps sequences through chunked prefill, decoding and speculative decoding."""
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
@@ -14,7 +14,7 @@ from ovgenai.runtime.engine.speculative import Proposer
 
 @dataclass(eq=False)
 class Sequence:
-    """The tokens of one answer in the making, and their cache."""
+    """The tokens of one completion, and their KV cache."""
 
     prompt: Prompt
     extra_inputs: Mapping[str, np.ndarray]
@@ -27,14 +27,14 @@ class Sequence:
     logits: np.ndarray | None = None
     """For the next token, once the slot holds all the others."""
     reusable: bool = True
-    """False while a step is under way, so that a cache which an exception interrupted is never kept."""
+    """False while a step is under way, so that a KV cache which an exception interrupted is never kept."""
     forked: bool = False
     proposer: Proposer | None = None
-    """Where set, guessed tokens are fed along with each chosen one."""
+    """Speculative decoding: where set, its draft tokens are verified along with each chosen token."""
     limit: int = 0
-    """The length that it cannot pass, so that nothing is guessed beyond it."""
+    """The length that it cannot pass, so that nothing is drafted beyond it."""
     draft_tokens: list[tuple[int, np.ndarray]] = field(default_factory=list)
-    """Guesses that the slot holds after its `num_computed_tokens` tokens, each with the logits that follow it."""
+    """Those that the slot holds beyond `num_computed_tokens`, each with the logits that follow it."""
 
     passes: int = 0
     """Of the decoder, not counting those on the start of a long prompt."""
@@ -64,7 +64,7 @@ class Engine:
     """LongRoPE: a call that reaches past this many tokens uses other frequencies, and so must all before it."""
 
     def open(self, prompt: Prompt, extra_inputs: Mapping[str, np.ndarray]) -> Sequence:
-        """A sequence whose `num_computed_tokens` tokens, if any, an earlier request already computed."""
+        """A new sequence. On a prefix cache hit, it starts with `num_computed_tokens` above 0."""
         sequence = Sequence(prompt, extra_inputs)
         context, wanted = self._context(sequence, len(prompt)), prompt.keys[:-1]
         if self.backend.shares_prefixes:
@@ -85,9 +85,9 @@ class Engine:
         return [Sequence(prompt, inputs, slot, forked=True) for slot in slots]
 
     def step(self, sequences: list[Sequence]) -> None:
-        """Feed each sequence its next tokens: a chunk of its prompt, or the token that was just chosen.
+        """Compute each sequence's next tokens: a chunk of its prompt, or the token that was just chosen.
 
-        A token that was guessed rightly has been fed already. Choosing tokens thus knows nothing of guesses.
+        An accepted draft token has been computed already, so the sampler knows nothing of speculation.
         """
         behind = (each for each in sequences if each.num_computed_tokens < len(each))
         if not (sequences := [each for each in behind if not self._accepts_draft_token(each)]):
@@ -104,7 +104,7 @@ class Engine:
                 self._keep(sequence, self.backend.fork(sequence.slot))  # others need not wait for its answer to end
 
     def rewind(self, sequence: Sequence, tokens: list[int]) -> None:
-        """Put `tokens` in place of those generated. The cache keeps what both have in common."""
+        """Put `tokens` in place of those generated. The KV cache keeps what both have in common."""
         if (old := sequence.tokens) != tokens:
             shared = next((at for at, token in enumerate(old) if tokens[at : at + 1] != [token]), len(old))
             sequence.tokens, sequence.logits = tokens, None
@@ -118,12 +118,12 @@ class Engine:
         return replace(sequence, slot=self.backend.fork(sequence.slot), tokens=list(sequence.tokens))
 
     def release(self, sequence: Sequence) -> None:
-        """Keep the sequence's cache for later requests if it is sound, or else free it."""
+        """Leave the sequence's KV cache to the prefix cache if it is intact, or else free it."""
         slot, sequence.slot = sequence.slot, None
         if slot is None:
             return
-        is_sound = sequence.reusable and (self.backend.shares_prefixes or not sequence.forked)
-        if is_sound and self.backend.can_append and self.prefix_cache.capacity:
+        is_intact = sequence.reusable and (self.backend.shares_prefixes or not sequence.forked)
+        if is_intact and self.backend.can_append and self.prefix_cache.capacity:
             self._keep(sequence, slot)
         else:
             self.backend.release(slot)

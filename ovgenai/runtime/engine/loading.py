@@ -1,4 +1,4 @@
-"""Loads a decoder onto the backend that suits it."""
+"""Chooses a decoder's attention backend, paged or stateful, and compiles the decoder for it."""
 
 import logging
 import warnings

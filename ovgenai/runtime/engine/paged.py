@@ -1,4 +1,4 @@
-"""The backend with paged attention: all callers share one infer request, one cache and each step."""
+"""The paged attention backend, with continuous batching: all callers share one infer request and KV cache."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ from ovgenai.runtime.engine.scheduler import BatchScheduler, Job
 from ovgenai.runtime.engine.static_decode import StaticDecodeGraph
 
 _SHARED_CHUNK = 128
-"""Prompt tokens in a step while others are generating, who wait that long for their next token."""
+"""The prefill chunk while other requests are decoding, since their next token waits for it."""
 
 
 @dataclass(eq=False)

@@ -1,4 +1,4 @@
-"""The one index of caches that earlier requests left behind, by the keys of their tokens."""
+"""Prefix caching: finds the longest reusable KV cache for a prompt."""
 
 import threading
 from collections.abc import Hashable
@@ -25,7 +25,7 @@ def common_length(first: np.ndarray, second: np.ndarray) -> int:
 
 
 class PrefixCache:
-    """`context` is whatever else shaped a cache, such as the adapters; only equal contexts share."""
+    """`context` is whatever else shaped a KV cache, such as the adapters; only equal contexts share."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
@@ -34,9 +34,9 @@ class PrefixCache:
         """A backend that shares slots locks with this too, so that none is freed between `find` and its fork."""
 
     def take(self, context: Hashable, keys: np.ndarray) -> tuple[Slot, int] | None:
-        """Remove the slot that shares the longest start with `keys`, and say how long that is.
+        """Remove the slot that shares the longest prefix with `keys`, and say how long that is.
 
-        A long conversation is not given up for the sake of a short shared start, such as a system prompt.
+        A long conversation is not given up for the sake of a short shared prefix, such as a system prompt.
         """
         with self.lock:
             for length, entry in self._matches(context, keys):

@@ -1,4 +1,4 @@
-"""A prompt as the engine sees it: chunks of text and media, with a key and a position for every token."""
+"""The engine's prompt: chunks of text and media, with a prefix cache key and a position for every token."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -36,7 +36,7 @@ class MediaChunk:
     advance: int
     """Where the next chunk starts."""
     is_whole: bool = False
-    """Whether its rows see each other both ways, so that prefill may not split it."""
+    """Whether its rows attend to each other bidirectionally, so that prefill may not split it."""
     is_visual: bool = True
 
     def __len__(self) -> int:
@@ -57,7 +57,7 @@ class MediaChunk:
 class Prompt:
     def __init__(self, chunks: Sequence[TextChunk | MediaChunk], axes: int = 1) -> None:
         self.keys = np.concatenate([chunk.keys for chunk in chunks])
-        """Two prompts that start with the same keys start with the same cache."""
+        """Two prompts that start with the same keys start with the same KV cache."""
         self.positions = np.empty((axes, len(self.keys)), np.int64)
         self.next_position = 0
         """The first generated token's. M-RoPE's delta is this less the prompt's length."""

@@ -1,4 +1,4 @@
-"""Joins the calls of several threads into one. It has no thread of its own: who finds the model idle runs the batch."""
+"""Continuous batching without a background thread: the caller that finds the decoder idle runs the step for all."""
 
 import threading
 import time

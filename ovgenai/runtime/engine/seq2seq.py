@@ -14,7 +14,7 @@ from ovgenai.runtime.engine.stateful import StatefulBackend
 
 
 def cross_engine(decoder: ov.Model, compiler: Compiler, options: LoadOptions) -> Engine:
-    """The encoder's output goes in as a sequence's further inputs. No cache outlives its sequence."""
+    """The encoder's output goes in as a sequence's further inputs. No KV cache outlives its sequence."""
     if (placement := compiler.placements[DECODER]).is_npu:
         raise InputError(
             "The NPU does not run a decoder with cross-attention. Load the model on the CPU or a GPU; "

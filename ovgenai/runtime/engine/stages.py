@@ -1,4 +1,4 @@
-"""The passes that fit a decoder's stages to their devices, and the limits that follow."""
+"""Pipeline stages of a decoder: the passes that fit each to its device, and the token limits that follow."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""The backend that keeps each sequence's cache in the state of an infer request."""
+"""The stateful backend: each sequence's KV cache is the state of an OpenVINO infer request."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ class _Lane:
     requests: list[ov.InferRequest]
     extra_inputs: Mapping[str, np.ndarray]
     attention_mask: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
-    """The attention mask over its cache: 0 where a token was dropped."""
+    """The attention mask over its KV cache: 0 where a token was dropped."""
     slots: int = 1
 
 
@@ -66,7 +66,7 @@ class StatefulBackend:
         tokens, positions = np.stack([span.inputs for span in batch]), np.stack([span.positions for span in batch], 1)
         count, wanted = tokens.shape[1], batch[0].logit_rows
         if self._uses_npu and count == 1 and not len(lane.attention_mask):
-            # The NPU takes a lone token for the next of whatever a request ran before, even after a reset.
+            # The NPU takes a single token for the next of whatever a request ran before, even after a reset.
             lane.requests = [stage.create() for stage in self._stages]
         lane.attention_mask = np.append(lane.attention_mask, np.ones(count, np.int64))
         inputs = {
@@ -87,7 +87,7 @@ class StatefulBackend:
         return output[:, output.shape[1] - wanted :]
 
     def truncate(self, slot: _Slot, length: int) -> None:
-        """Dropped tokens are masked, which is free, until they outnumber the live ones. Then the cache is rewritten."""
+        """Dropped tokens are masked, which is free, until they outnumber the live ones. Then the state is rewritten."""
         lane = slot.lane
         live = np.flatnonzero(lane.attention_mask)
         lane.attention_mask[live[length:]] = 0

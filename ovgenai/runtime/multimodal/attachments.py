@@ -34,11 +34,11 @@ MAX_ATTACHMENTS = 4096
 
 @dataclass(frozen=True, eq=False)
 class Attachment:
-    """One thing that the caller gave. A document has a visual for each page, and a recording has its one sound."""
+    """One thing that the caller gave. A document has a visual for each page, and a recording has one `AudioInput`."""
 
     visuals: Sequence[Visual | AudioInput]
     options: MediaOptions
-    """That of the call which brought it, so that later turns of a chat see it as the first did."""
+    """Those of the call which brought it, so that later turns of a chat treat it as the first did."""
 
     @property
     def kind(self) -> str:

@@ -1,4 +1,4 @@
-"""Plans and encodes the recordings in a prompt, one stretch a call, and never twice the same stretch."""
+"""Plans and encodes the audio in a prompt, one segment a call, through the encoder cache."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -66,7 +66,7 @@ class AudioEncoder:
     def encode(
         self, item: PlannedAudio, mode: str | None, adapters: Mapping[str, np.ndarray], metrics: PerfMetrics
     ) -> Iterator[np.ndarray]:
-        """The rows of each stretch. The cache holds those of every mode, since a later turn may change the mode."""
+        """The rows of each segment. The cache holds those of every mode, since a later turn may change the mode."""
         settings = [values.tolist() for name, values in adapters.items() if name in self._graphs.encoder.inputs]
         for segment in item.segments:
             samples = item.audio.samples[segment.start : segment.stop]

@@ -1,4 +1,4 @@
-"""Shares a request's visual tokens between its pictures and frames, before anything is encoded."""
+"""The visual token budget: shared between a request's pictures and frames before anything is encoded."""
 
 import math
 import warnings

@@ -1,4 +1,4 @@
-"""What media will cost, known before anything runs."""
+"""The token cost of each picture, video and recording, known before anything runs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Chooses which visual tokens the language model gets.
+"""Visual token pruning: chooses which of the encoder's tokens the language model gets.
 
 `select_diverse` is CDPruner (Zhang et al., arXiv 2506.10967), with openvino.genai's blend of relevance and diversity.
 `select_moving` is Efficient Video Sampling (Bagrov et al., arXiv 2510.14624).

@@ -1,4 +1,4 @@
-"""An encoder of sound, cut where its spectrogram ends: that part must run in f32, and the rest need not."""
+"""An audio encoder, cut where its spectrogram ends: that part must run in f32, and the rest need not."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""From frames at their own size to the uint8 tiles that the encoder sees."""
+"""Image preprocessing: resizes and cuts frames into the encoder's uint8 tiles, in a graph or on the host."""
 
 import logging
 import math
@@ -31,7 +31,7 @@ class Tiler:
             self._pictures = self._pool(fast_tiler(self._steps) if self._is_fast else cut(graph, outputs=[TILES]))
 
     def tiles(self, frames: np.ndarray, plan: Plan, *, is_video: bool) -> list[np.ndarray]:
-        """`[frames of a frame_group, height, width, 3]` for each of the plan's tiles."""
+        """`[frames of a frame group, height, width, 3]` for each of the plan's tiles."""
         sizes = [frames.shape[1:3], *plan.sizes, *(size for tile in plan.tiles for size in tile.sizes)]
         pool, pixels = self._pictures, len(frames) * max(map(math.prod, sizes))
         if pool and pixels > _FUSED_PIXELS:

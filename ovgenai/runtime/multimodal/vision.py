@@ -1,4 +1,4 @@
-"""Runs a vision encoder, one tile a call, and never twice on the same tile."""
+"""Runs a vision encoder, one tile a call, through the encoder cache."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

@@ -1,1 +1,1 @@
-"""Other forms of a package, and reports on one."""
+"""Packages in memory and optimum-cli folders, and the report that `inspect` gives of a package."""

@@ -1,4 +1,4 @@
-"""The options of one request. Names and defaults are openvino.genai's."""
+"""`GenerationConfig`: sampling parameters and a request's other options. Names and defaults are openvino.genai's."""
 
 import copy
 import os

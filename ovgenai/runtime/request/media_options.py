@@ -1,4 +1,4 @@
-"""The options of a request that decide how its pictures and videos are seen. GenerationConfig inherits them."""
+"""A request's options for pictures and video: detail, budget, frames and pruning. GenerationConfig inherits them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

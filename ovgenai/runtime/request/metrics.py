@@ -1,4 +1,4 @@
-"""Where a request's time went. The getters are openvino.genai's, and all times are in milliseconds."""
+"""A request's performance metrics. The getters are openvino.genai's, and all times are in milliseconds."""
 
 import time
 from collections import defaultdict

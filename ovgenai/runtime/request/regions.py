@@ -1,4 +1,4 @@
-"""Which parts of a picture or video reached the language model."""
+"""The regions of a picture or video whose tokens pruning kept."""
 
 from collections.abc import Callable
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""What a request returns."""
+"""A request's results: texts, log-probabilities, finish reasons and token usage."""
 
 from dataclasses import astuple, dataclass, field
 from enum import Enum

@@ -1,4 +1,4 @@
-"""A conversation that the caller keeps."""
+"""`ChatHistory`: a conversation that the caller keeps."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Text to token ids and back, keeping what a user typed apart from control tokens.
+"""Tokenization and incremental detokenization, keeping what a user typed apart from control tokens.
 
 The `tokenizers` library runs the checkpoint's own tokenizer, so the ids are the reference's. Its matching of control
 tokens is switched off. Each one has a secret alias instead, which `encode` puts in wherever the control token is not

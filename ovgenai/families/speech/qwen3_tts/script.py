@@ -11,7 +11,7 @@ RATE = 24000
 NONE = -1
 """A track's gap."""
 _CONTROL_CODES = 1024
-"""So many of the talker's last ids are not sounds."""
+"""So many of the talker's last ids are control codes, not audio."""
 _CODES = ("pad", "bos", "eos_token", "think", "nothink", "think_bos", "think_eos")
 
 

@@ -19,7 +19,7 @@ CODEC_FOLDER = "speech_tokenizer"
 
 class Qwen3TTS(ModelSpec):
     task = SPEECH
-    unused_tensors = r"^encoder\.|^decoder\.quantizer\.rvq_(first|rest)\.input_proj\."  # they turn sound into codes
+    unused_tensors = r"^encoder\.|^decoder\.quantizer\.rvq_(first|rest)\.input_proj\."  # they turn audio into codes
 
     def __init__(self, folder: Path) -> None:
         self._config = Settings.read(folder / "config.json")

@@ -1,4 +1,4 @@
-"""Codes to sound. Every layer looks only back and keeps what it needs as a state, so chunks may have any size."""
+"""The vocoder: codes to audio. Every layer is causal and keeps its past as a state, so chunks may have any size."""
 
 import numpy as np
 import openvino as ov

@@ -1,4 +1,4 @@
-"""Checks a finished answer against the parts of its JSON schema that no grammar holds it to."""
+"""Validates a finished answer against the parts of its JSON schema that no grammar can enforce."""
 
 import json
 from functools import reduce

@@ -1,4 +1,4 @@
-"""Answers in JSON: the schema that a model is shown and held to, and how sure it was of each field."""
+"""Structured output in JSON: the schema that a model is shown and held to, and each field's confidence."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""Says as much of a JSON schema as it can in the keywords that llguidance enforces. Its lenient mode skips the rest."""
+"""Relaxes a JSON schema to the keywords that llguidance enforces. Its lenient mode skips the rest."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""What the caller said, as messages whose media stand where they belong."""
+"""Chat messages, with each attachment placed where its tag stands in the text."""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Turns a draft into a prompt: media are decoded, encoded and pruned, one picture or frame group at a time."""
+"""Encodes a planned prompt: media are decoded, encoded and pruned, one picture or frame group at a time."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Drafts a prompt from messages. All that can be refused is settled here, before any pixel is encoded."""
+"""Plans a prompt: chat template, tokens and media budget. All that can be refused is, before any pixel is encoded."""
 
 import re
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""One request, from its draft to its result."""
+"""One generation request, from its planned prompt to its result."""
 
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator

@@ -1,4 +1,4 @@
-"""A short run of every graph, which a package must pass before it is put in place."""
+"""The smoke test: a short run of every graph, which a package must pass before it is put in place."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Hands an answer to its caller as it comes: through a streamer, or as an iterator."""
+"""Streaming: hands an answer to its caller as it comes, through a streamer or as an iterator."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing

@@ -10,7 +10,7 @@ from ovgenai.runtime.tasks.scoring.requests import CHOICE, NOUL, Question, Reque
 
 
 def probabilities(logits: np.ndarray, temperature: float = 1.0) -> np.ndarray:
-    """Every path's pass through here."""
+    """The softmax that every kind of scoring model goes through."""
     with np.errstate(all="ignore"):
         weights = np.exp((logits.astype(np.float64) - logits.max()) / temperature)
     if not ((shares := weights / weights.sum()) >= 0).all() or not (shares <= 1).all():

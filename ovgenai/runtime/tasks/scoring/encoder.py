@@ -1,4 +1,4 @@
-"""The one scoring path: rows of tokens, in padded batches of like length, through an encoder or a decoder."""
+"""Scoring's forward pass: rows of tokens, in padded batches of like length, through an encoder or a decoder."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Prefix:
-    """What a decoder holds after some tokens."""
+    """A decoder's KV cache and recurrent states after some tokens."""
 
     length: int
     states: States

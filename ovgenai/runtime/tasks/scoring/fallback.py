@@ -1,4 +1,4 @@
-"""Retries what overflows an encoder on a copy in f32, which is loaded on demand and let go when idle."""
+"""The f32 fallback: what overflows an encoder runs again on a copy that is loaded on demand and freed when idle."""
 
 import math
 import threading

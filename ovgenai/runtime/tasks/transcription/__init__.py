@@ -1,1 +1,1 @@
-"""Speech to text."""
+"""Speech recognition with Whisper."""

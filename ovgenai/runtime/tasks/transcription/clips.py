@@ -1,4 +1,4 @@
-"""Chooses what Whisper hears of a window, and fits its times to the speech that was found there."""
+"""Clips a window to the speech that voice activity detection found, and fits Whisper's timestamps to it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

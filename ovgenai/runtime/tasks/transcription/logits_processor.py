@@ -1,4 +1,4 @@
-"""What Whisper may say next."""
+"""Whisper's logits processor: token suppression and timestamp constraints."""
 
 import copy
 from typing import Self
@@ -11,7 +11,7 @@ from ovgenai.runtime.tasks.transcription.vocabulary import Vocabulary
 
 
 class WhisperLogitsProcessor:
-    """Some tokens are never said. Timestamps, where wanted, come in pairs around the text and never run back."""
+    """Timestamps, where wanted, come in pairs around the text and never run back."""
 
     complete = False
 

@@ -45,14 +45,14 @@ class WhisperModel(TaskModel):
         return self._spectrogram_encoder.encode(np.pad(samples, (0, self.family.window - len(samples))), metrics)
 
     def begin(self, encoded: np.ndarray, opening: list[int]) -> Sequence:
-        """A sequence that has been fed `opening`, and has its logits."""
+        """A sequence with `opening` prefilled, and its logits ready."""
         sequence = Sequence(prompt_of(opening), {}, self.engine.backend.create({SOURCE: encoded}))
         while sequence.logits is None:
             self.engine.step([sequence])
         return sequence
 
     def aligner(self, config: WhisperGenerationConfig) -> InferRequestPool:
-        """The decoder, giving the attention of the heads that follow time. It is compiled on first use."""
+        """The decoder, giving the attention of the alignment heads. It is compiled on first use."""
         heads = config.alignment_heads
         if not (heads and all(isinstance(pair, list | tuple) and [*map(type, pair)] == [int, int] for pair in heads)):
             raise InputError(

@@ -12,7 +12,7 @@ class Segment(NamedTuple):
 
 
 def split_segments(tokens: list[int], first_time: int, length: int) -> tuple[list[Segment], int]:
-    """Also says how many of the window's `length` steps are done with. Speech that runs past them is heard again."""
+    """Also says how many of the window's `length` steps are done with. Speech that runs past them is decoded again."""
     times = [token - first_time if token >= first_time else None for token in tokens]
     pairs = [index for index in range(1, len(tokens)) if None not in times[index - 1 : index + 1]]
     if not pairs:

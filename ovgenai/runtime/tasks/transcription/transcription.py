@@ -1,4 +1,4 @@
-"""One recording, window by window. Only a window of its samples is in memory at a time."""
+"""Long-form transcription: one recording, window by window. Only a window of its samples is in memory at a time."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -93,7 +93,7 @@ class Transcription:
         segments, done = [Segment(0, length, decoded.tokens)], length
         if decoder.is_timed:
             segments, done = split_segments(decoded.tokens, vocabulary.first_time, length)
-        segments = [segment for segment in segments if segment.start < length]  # what it hears in the padding
+        segments = [segment for segment in segments if segment.start < length]  # not those in the padding
         tokens = [token for segment in segments for token in segment.tokens]
         self._tokens += tokens
         self._logprob += decoded.mean_logprob * len(tokens)

@@ -1,4 +1,4 @@
-"""Decodes one window of a recording, and again at higher temperatures while its text looks wrong."""
+"""Decodes one window of a recording, with temperature fallback while its text is repetitive or unlikely."""
 
 import copy
 import zlib
@@ -38,7 +38,7 @@ class WindowDecoder:
     is_cancelled: Callable[[], bool]
 
     def read(self, encoded: np.ndarray, opening: list[int], language: str | None) -> WindowResult | None:
-        """None where there is no speech. If no reading is sound, the likeliest that ended by itself."""
+        """None where there is no speech. If no attempt passes, the likeliest that ended by itself."""
         config, attempts = self.config, []
         for temperature in (None, *config.fallback_temperatures):
             attempts.append(decoded := self._attempt(encoded, opening, language, temperature))

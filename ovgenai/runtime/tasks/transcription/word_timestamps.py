@@ -1,4 +1,4 @@
-"""When each word was said: the cheapest path through the cross-attention of the heads that follow time."""
+"""Word timestamps: dynamic time warping over the cross-attention of the alignment heads."""
 
 from itertools import groupby
 

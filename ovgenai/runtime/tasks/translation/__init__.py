@@ -1,1 +1,1 @@
-"""Text to text in another language."""
+"""Machine translation with Marian."""

@@ -1,4 +1,4 @@
-"""Bad words and the forced end, as transformers applies them."""
+"""Translation's logits processor: bad words and the forced end token, as transformers applies them."""
 
 import copy
 from typing import Self

@@ -1,1 +1,1 @@
-"""Text to speech."""
+"""Speech synthesis with Qwen3-TTS."""

@@ -33,7 +33,7 @@ class SpeechGenerationConfig(GenerationConfig):
     non_streaming_mode: bool | None = option(None, FLAG)
     """Whether the talker reads all of the text first. By default it does, unless the model clones voices."""
     chunk_frames: int | None = option(None, count(1, _MOST_CHUNK_FRAMES))
-    """In each chunk of sound. By default the first chunks are short and later ones longer."""
+    """In each chunk of audio. By default the first chunks are short and later ones longer."""
 
     def _read(self, settings: Settings) -> None:
         super()._read(settings)

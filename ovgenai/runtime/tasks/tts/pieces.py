@@ -1,4 +1,4 @@
-"""The pieces in which a text is spoken."""
+"""Splits a long text into the pieces that are synthesised one at a time."""
 
 import re
 

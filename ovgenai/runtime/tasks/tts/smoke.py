@@ -1,4 +1,4 @@
-"""A short run of every graph."""
+"""The smoke test: a short run of every graph."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""One text as it is spoken: frame by frame, or in chunks of sound."""
+"""Streaming synthesis of one text: frame by frame, or in chunks of audio."""
 
 import copy
 import threading
@@ -60,7 +60,7 @@ class Speech:
         self._ready: list[np.ndarray] = []
         clones_itself = script.clones and vector is None and len(self._pieces) > 1
         self._voice_sample: list[np.ndarray] | None = [] if clones_itself else None
-        """Without a given voice, the first piece's sound: it is cloned for the others."""
+        """Without a given voice, the first piece's audio: it is cloned for the others."""
         self._slot: Slot = None
         self._decoded, self._chunk, self._is_cancelled = 0, _FIRST_CHUNK, False
         self._frames = self._run()
@@ -76,7 +76,7 @@ class Speech:
             yield codes
 
     def sound(self) -> np.ndarray:
-        """That of the frames since the last call."""
+        """The samples of the frames since the last call."""
         self._decode()
         ready, self._ready = self._ready, []
         return np.concatenate([_NO_SAMPLES, *ready])

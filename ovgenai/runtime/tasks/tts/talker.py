@@ -18,7 +18,7 @@ from ovgenai.runtime.tasks.tts.model import SpeechModel
 
 
 class _CodeLogitsProcessor:
-    """The talker's codes as the decode loop sees them: some are never said, and none has a text."""
+    """Suppresses the talker's control codes. It is the decode loop's detokenizer too, since no code has a text."""
 
     complete = False
 

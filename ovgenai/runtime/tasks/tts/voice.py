@@ -1,4 +1,4 @@
-"""A speaker's vector: from a recording, or one that was saved."""
+"""Voice cloning: a speaker embedding from a recording, or one that was saved."""
 
 import os
 from typing import Any
