@@ -1,5 +1,6 @@
 """Checkpoints, packages and pipelines that are made once and shared. A test that changes one works on a copy."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -7,10 +8,15 @@ import subprocess
 import sys
 import threading
 from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 from unittest import mock
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
+
+from tests.support import fourth
 
 os.environ["CI"] = "true"  # OpenVINO's telemetry reads it on import, so a fixture would be too late
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # for torch, since two test processes run at once
@@ -27,48 +33,103 @@ for line in sys.stdin:
 """
 
 
+def pytest_configure():
+    """Each worker keeps to its own cores. OpenVINO would otherwise run a thread on every core in each of them."""
+    if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+        cores, count = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
+        os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) % count :: count] or cores)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Files with slow tests go first, so that no worker is left alone with one at the end."""
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """A test that is not marked slow can download nothing and sees no earlier download. Nor can its fixtures."""
+    from huggingface_hub import constants
+
+    with pytest.MonkeyPatch.context() as patch:
+        if not item.get_closest_marker("slow"):
+            for name, value in {
+                "HF_HUB_OFFLINE": True,
+                "HF_HUB_CACHE": str(Path(__file__).with_name("absent")),
+            }.items():
+                patch.setattr(constants, name, value)
+                patch.setenv(name, str(value))
+            patch.setenv("PIP_NO_INDEX", "1")
+            patch.setattr(fourth, "installed", lambda: pytest.fail("This needs transformers 4. Mark the test slow."))
+        return (yield)
+
+
+def _key(*values):
+    """Values may be lists and dictionaries, and the order of keys is ignored."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=repr).encode()).hexdigest()[:12]
+
+
 def _once(make):
-    """Like functools.cache, but arguments may be lists and dictionaries, and the order of keywords is ignored."""
+    """Like functools.cache, by `_key`."""
     made = {}
 
     def get(*args, **options):
-        key = json.dumps([args, options], sort_keys=True, default=repr)
-        if key not in made:
+        if (key := _key(args, options)) not in made:
             made[key] = make(*args, **options)
         return made[key]
 
     return get
 
 
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory):
+    """`shared(name, fill)`: the path that `fill` returns for an empty folder. Only the first worker to ask calls it."""
+    own = tmp_path_factory.getbasetemp()
+    (root := (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "shared").mkdir(exist_ok=True)
+
+    def get(name, fill):
+        with FileLock(root / f"{name}.lock"):
+            if not (done := root / f"{name}.done").exists():
+                shutil.rmtree(root / name, ignore_errors=True)
+                (root / name).mkdir()
+                done.write_text(str(fill(root / name)), "utf-8")
+            return Path(done.read_text("utf-8"))
+
+    return get
+
+
 @pytest.fixture(scope="session", autouse=True)
-def export_cache(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("cache")
+def export_cache(shared):
+    folder = shared("cache", lambda folder: folder)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OVGENAI_CACHE", str(folder))
         yield folder
 
 
 @pytest.fixture(scope="session", autouse=True)
-def tokenizers_converted_once(tmp_path_factory):
+def tokenizers_converted_once(shared):
     """Starting the converter takes most of a tiny export's time. Here one process serves all, and each only once."""
     from ovgenai.export import exporter, tokenizer
 
-    converted, command = {}, [sys.executable, "-c", CONVERTER]
+    command = [sys.executable, "-c", CONVERTER]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "encoding": "utf-8"}
+
+    def convert(source, folder):
+        with lock:
+            print(json.dumps([str(source), str(folder)]), file=converter.stdin, flush=True)
+            if converter.stdout.readline() != "{}\n":  # let the product say what is wrong
+                with tokenizer.converting_tokenizer(source, folder):
+                    pass
+        return folder
 
     @contextmanager
     def converting(source, target):
-        key = tuple(path.read_bytes() for path in sorted([*source.glob("*token*.*"), *source.glob("vocab.*")]))
-        with lock:
-            if key not in converted:
-                folder = tmp_path_factory.mktemp("tokenizer")
-                print(json.dumps([str(source), str(folder)]), file=converter.stdin, flush=True)
-                if converter.stdout.readline() != "{}\n":  # let the product say what is wrong
-                    with tokenizer.converting_tokenizer(source, folder):
-                        pass
-                converted[key] = folder
+        files = sorted([*source.glob("*token*.*"), *source.glob("vocab.*")])
+        key = _key(*(hashlib.sha256(path.read_bytes()).hexdigest() for path in files))
+        converted = shared(f"tokenizer-{key}", partial(convert, source))
         yield
-        shutil.copytree(converted[key], target, dirs_exist_ok=True)
+        shutil.copytree(converted, target, dirs_exist_ok=True)
 
     lock, environment = threading.Lock(), os.environ | tokenizer._QUIET
     with subprocess.Popen(command, env=environment, **pipes) as converter, pytest.MonkeyPatch.context() as patch:
@@ -83,33 +144,37 @@ def copied(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def checkpoint(tmp_path_factory):
+def checkpoint(shared):
     """`checkpoint(name, layout=None, **overrides)`: the folder of a tiny checkpoint; see support/tiny.py."""
     from tests.support import catalogue, layouts
 
     @_once
     def build(name, layout=None, **overrides):
-        folder = tmp_path_factory.mktemp(f"{name}-checkpoint")
-        if layout:
-            return layouts.rewrite(build(name, **overrides), folder, catalogue.rewriter(name, layout))
-        return catalogue.BUILDERS[name](folder, **overrides)
+        def fill(folder):
+            if layout:
+                return layouts.rewrite(build(name, **overrides), folder, catalogue.rewriter(name, layout))
+            return catalogue.BUILDERS[name](folder, **overrides)
+
+        return shared(f"{name}-checkpoint-{_key(layout, overrides)}", fill)
 
     return build
 
 
 @pytest.fixture(scope="session")
-def package(checkpoint, tmp_path_factory):
+def package(checkpoint, shared):
     """`package(name, weights="f32", **overrides)`: the folder that this checkpoint was exported to."""
     import ovgenai
 
-    @_once
-    def export(source, weights):
-        folder = tmp_path_factory.mktemp(f"{source.name}-{weights}-") / "package"
+    def export(source, weights, folder):
         with mock.patch("ovgenai.pipelines.exporting.smoke_run"):  # the test that asked for it runs it
-            ovgenai.export_model(source, folder, weights=weights, progress=False)
-        return folder
+            return ovgenai.export_model(source, folder / "package", weights=weights, progress=False)
 
-    return lambda name, weights="f32", **overrides: export(checkpoint(name, **overrides), weights)
+    @_once
+    def get(name, weights="f32", **overrides):
+        source = checkpoint(name, **overrides)
+        return shared(f"{name}-{weights}-{_key(source)}", partial(export, source, weights))
+
+    return get
 
 
 @pytest.fixture(scope="session")

@@ -13,11 +13,10 @@ from ovgenai.media.audio import open_audio
 from ovgenai.server.forms import Chat
 from ovgenai.server.tools import Tools
 from tests.server.chatting import PHOTO, asking, data_url
-from tests.support import fourth, sounds
+from tests.support import sounds
 from tests.support.families import scorers, whisper
 
 MODELS = {"eyes": "idefics3", "text": "llama", "ears": "whisper", "reranker": "bert", "clm": "clm", "kev": "kev"}
-MODELS |= {"voice": "qwen3_tts-custom"} if fourth.installed() else {}
 WEATHER = {"type": "object", "properties": {"city": {"$ref": "#/$defs/city"}}, "required": ["city"]}
 WEATHER |= {"additionalProperties": False, "$defs": {"city": {"enum": ["Oslo", "Lima"]}}}
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": WEATHER}}]
@@ -147,10 +146,16 @@ def test_transcriptions(client, package, tmp_path):
     assert client.audio.translations.create(**unfiltered).text
 
 
-@pytest.mark.skipif("voice" not in MODELS, reason="needs qwen-tts")
-def test_speech(client):
+@pytest.fixture
+def speaking(serving, package):
+    with serving(f"voice={package('qwen3_tts-custom')}") as running, running.client() as client:
+        yield client
+
+
+@pytest.mark.slow
+def test_speech(speaking):
     create = partial(
-        client.audio.speech.create, model="voice", input="Hello.", voice="ryan", extra_body={"max_tokens": 6}
+        speaking.audio.speech.create, model="voice", input="Hello.", voice="ryan", extra_body={"max_tokens": 6}
     )
     samples = np.frombuffer(create(response_format="pcm").content, "<i2") / 32768
     assert len(samples) == 5 * 1920

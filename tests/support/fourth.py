@@ -5,11 +5,14 @@ torch among them, are the test environment's. `python -m tests.support.fourth` i
 """
 
 import atexit
+import multiprocessing
 import os
 import pickle
+import runpy
 import shutil
 import subprocess
 import sys
+import tempfile
 import traceback
 import zlib
 from functools import cache
@@ -57,7 +60,7 @@ def environment():
 
 
 @cache
-def _server():
+def _server(purpose):
     command = [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()"]
     server = subprocess.Popen(command, env=environment(), stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     atexit.register(server.communicate)
@@ -77,14 +80,41 @@ def _serve():
             replies.flush()
 
 
-def call(function, *arguments, **options):
-    """The result of a module's function under transformers 4. One process serves all calls, since it starts slowly."""
-    server = _server()
+def _ask(purpose, function, arguments, options):
+    server = _server(purpose)
     pickle.dump((function, arguments, options), server.stdin)
     server.stdin.flush()
     result, failure = pickle.load(server.stdout)
     assert not failure, failure
     return result
+
+
+def call(function, *arguments, **options):
+    """The result of a module's function under transformers 4. One process serves all calls, since it starts slowly."""
+    return _ask("calls", function, arguments, options)
+
+
+def run_worker(module, *arguments, variables):
+    """Like the exporter's `run_worker`, but forked from a process that has already imported optimum-intel."""
+    return _ask("forks", _fork, (module, [*map(str, arguments)], variables), {})
+
+
+def _fork(module, arguments, variables):
+    from ovgenai._telemetry import import_quietly
+
+    def run():
+        os.dup2(log.fileno(), 2)
+        os.environ.update(variables)
+        sys.argv[1:] = arguments
+        runpy.run_module(module, run_name="__main__")
+
+    for name in ("nncf", "optimum.exporters.openvino.model_configs"):
+        import_quietly(name)
+    with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as log:
+        (child := multiprocessing.get_context("fork").Process(target=run)).start()
+        child.join()
+        log.seek(0)
+        return child.exitcode, log.read()
 
 
 if __name__ == "__main__":

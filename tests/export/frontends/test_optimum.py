@@ -1,6 +1,7 @@
 """The optimum front end. It runs under transformers 4, on checkpoints that 5 saved and gives the reference for."""
 
 import json
+import os
 import sys
 import tempfile
 from types import SimpleNamespace
@@ -12,16 +13,22 @@ import transformers
 from tokenizers import Tokenizer
 
 import ovgenai
+from ovgenai.export.frontends import optimum
 from ovgenai.export.frontends.tracing import missed_range
 from ovgenai.export.tokenizer import converting_tokenizer
+from ovgenai.export.worker import run_worker
 from tests.support import fourth, reference, vocabularies
 from tests.support.awkward import picture
 from tests.support.layouts import edited_json
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def workers_have_the_extra(monkeypatch):
-    """An export's processes get this one's path."""
+    """An export's processes get this one's path. Importing optimum-intel takes long, so they are forked."""
+    if hasattr(os, "fork"):
+        monkeypatch.setattr(optimum, "run_worker", fourth.run_worker)
     monkeypatch.setattr(sys, "path", [str(fourth.folder()), *sys.path])
     yield
     assert transformers.__version__.startswith("5.")
@@ -48,7 +55,8 @@ def matrices(path):
     return {(x.get_element_type().get_type_name(), tuple(x.shape)) for x in constants if np.prod(x.shape) > 4000}
 
 
-def test_an_architecture_without_a_builder_equals_transformers(checkpoint, tmp_path, capfd):
+def test_an_architecture_without_a_builder_equals_transformers(checkpoint, tmp_path, capfd, monkeypatch):
+    monkeypatch.setattr(optimum, "run_worker", run_worker)  # a fresh process, as for a user
     folder = ovgenai.export_model(checkpoint("gpt_neox"), tmp_path / "out", weights="f32", progress=False)
     assert capfd.readouterr() == ("", "")
     assert json.loads((folder / "ovgenai.json").read_bytes())["frontend"] == "optimum"
