@@ -146,7 +146,7 @@ def test_notebook(path, checkpoint, tmp_path):
     assert not any(cell.get("outputs") for cell in notebook.cells), "Clear the outputs before committing."
     shutil.copytree(ROOT / "samples", tmp_path / "samples")
     stand_in(
-        " ".join(re.findall(r'"(\w+/[\w.-]+)"', "".join(cell.source for cell in notebook.cells))), folder, checkpoint
+        " ".join(re.findall(r'"([\w-]+/[\w.-]+)"', "".join(cell.source for cell in notebook.cells))), folder, checkpoint
     )
     notebook.cells.insert(0, nbformat.v4.new_code_cell(SKIP_TOKENIZER_GRAPHS))
     nbclient.execute(notebook, cwd=folder, timeout=300)

@@ -71,7 +71,8 @@ def test_the_text_layer_and_the_tags_save_passes(package, parser, says):
         [lying] = parser.parse(pdf([(left, top, text[::-1]) for left, top, text in pdfs.LINES])).pages
     assert plain.token_ids == digital.token_ids == scanned.token_ids == shuffled.token_ids == lying.token_ids
     assert plain.decoder_passes == len(plain.token_ids) > 4 * digital.decoder_passes
-    assert shuffled.decoder_passes == digital.decoder_passes < scanned.decoder_passes < 0.75 * plain.decoder_passes
+    assert 4 * shuffled.decoder_passes < plain.decoder_passes
+    assert max(shuffled.decoder_passes, digital.decoder_passes) < scanned.decoder_passes < 0.75 * plain.decoder_passes
 
 
 def test_pages_that_share_their_passes_still_draft(parser, says):

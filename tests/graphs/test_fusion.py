@@ -51,9 +51,9 @@ def test_the_first_inference_at_a_larger_size_equals_the_second(package, name):
 def test_the_video_branch_joins_two_frames(checkpoint, package):
     frames, folder = np.stack([picture(120, 90), 255 - picture(120, 90)]), package("qwen2_vl")
     processor = reference.load(checkpoint("qwen2_vl"))[1].image_processor
-    theirs, _ = processor._preprocess(
-        list(frames), **{key: getattr(processor, key) for key in _PROCESSOR_SETTINGS}, do_convert_rgb=False
-    )
+    # Only the processor of stills resizes with Pillow. A patch is [channel, frame, pixel], and a still fills both frames.
+    first, second = (processor([frame])["pixel_values"].reshape(-1, 3, 2, processor.patch_size**2) for frame in frames)
+    theirs = np.stack([first[:, :, 0], second[:, :, 1]], axis=2).reshape(len(first), -1)
     ours = run(folder, frames, ["pixel_values"])
     assert_pixels_close(ours, theirs)
 
@@ -67,9 +67,3 @@ def test_the_video_branch_joins_two_frames(checkpoint, package):
 def test_the_picture_branch_is_the_video_branch_of_a_still(package):
     still = picture(120, 90)[None]
     np.testing.assert_array_equal(*(run(package("qwen2_vl"), still.repeat(n, 0), ["pixel_values"]) for n in (1, 2)))
-
-
-_PROCESSOR_SETTINGS = (
-    *("do_resize", "size", "resample", "do_rescale", "rescale_factor", "do_normalize", "image_mean", "image_std"),
-    *("patch_size", "temporal_patch_size", "merge_size"),
-)

@@ -167,7 +167,7 @@ def test_vision_preprocess_cpp_selects_host_preprocessing(package, monkeypatch):
         ({"max_new_tokens": -1}, "max_new_tokens is -1"),
         ({"temperature": float("nan")}, "temperature is nan"),
         ({"top_p": 0}, "top_p is 0"),
-        ({"detail": "high"}, "auto, reference, low"),
+        ({"detail": "high"}, "auto, reference, native, low"),
     ],
 )
 def test_bad_request_options(vlm, options, cause):

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
+import ovgenai
 from ovgenai.families.multimodal.gemma3 import Gemma3Vision
 from ovgenai.families.processing.plans import Tile
 from ovgenai.families.registry import read_modalities
@@ -89,6 +90,8 @@ if __name__ == "__main__":
     record = recorded()
     for name, build in catalogue.VISION.items():
         with tempfile.TemporaryDirectory() as work:
-            record[name] = samples(build(Path(work))) | record.get(name, {})
+            (source := Path(work, "checkpoint")).mkdir()
+            package = ovgenai.export_model(build(source), Path(work, "package"), weights="f32")
+            record[name] = samples(package) | record.get(name, {})
     text = yaml.safe_dump(record, sort_keys=False, allow_unicode=True, width=10_000)
     RECORD.write_text(_HEADER + text, "utf-8", newline="\n")

@@ -21,11 +21,11 @@ def test_a_stored_package_opens_and_gives_its_answer(archive, tmp_path):
 
 
 @pytest.mark.parametrize("name", catalogue.VISION)
-def test_resize_plans_and_prompt_layouts_are_those_that_stored_packages_expect(checkpoint, name):
-    now, recorded = plans.samples(checkpoint(name)), plans.recorded().get(name, {})
+def test_resize_plans_and_prompt_layouts_are_those_that_stored_packages_expect(package, name):
+    now, recorded = plans.samples(package(name)), plans.recorded().get(name, {})
     assert {case: now.get(case) for case in recorded} == recorded, "Stored packages rely on these. Keep them."
     assert now.keys() == recorded.keys(), "Run `python -m tests.promises.plans` to record the new samples."
 
 
-def test_every_vision_family_has_recorded_plans(checkpoint):
-    assert {type(read_vision_family(checkpoint(name))) for name in plans.recorded()} == set(VISION_FAMILIES.values())
+def test_every_vision_family_has_recorded_plans(package):
+    assert {type(read_vision_family(package(name))) for name in plans.recorded()} == set(VISION_FAMILIES.values())

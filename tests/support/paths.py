@@ -4,4 +4,3 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 PHOTO = ROOT / "samples" / "coffee.jpg"
-SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"

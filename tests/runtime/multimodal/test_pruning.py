@@ -64,7 +64,8 @@ def test_pruning_equals_the_reference_with_those_tokens_masked_out(checkpoint, v
     ids = inputs["input_ids"] = torch.cat([inputs["input_ids"], torch.tensor([result.token_ids[0][:-1]])], 1)
     seen = inputs["attention_mask"] = torch.ones_like(ids)
     if name == "qwen2_5_vl":
-        inputs["position_ids"] = model.model.get_rope_index(ids, inputs["image_grid_thw"])[0]
+        kinds = inputs["mm_token_type_ids"] = (ids == model.config.image_token_id).int()
+        inputs["position_ids"] = model.model.get_rope_index(ids, kinds, inputs["image_grid_thw"])[0]
     kept = np.concatenate([regions.kept.ravel() for regions in result.kept_regions])
     seen[ids == model.config.image_token_id] = torch.tensor(kept).long()
     assert model(**inputs).logits[0, -10:].argmax(-1).tolist() == result.token_ids[0]
