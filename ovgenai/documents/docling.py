@@ -1,5 +1,6 @@
 """A page's DocTags as a `DoclingDocument`. docling-core reads the tags and writes every format."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,6 +11,8 @@ from PIL import Image
 from ovgenai.documents.doctags import repaired
 from ovgenai.media.pages import Page
 
+_MARKER = re.compile(r"(?:(\d{1,3}[.)])|[-*·•◦▪■●○‣])\s+(?=\S)")
+
 
 def page_document(markup: str, page: Page, name: str) -> DoclingDocument:
     """Boxes are in the page's own units: points for a PDF, else pixels. Of its pixels only the figures stay."""
@@ -17,6 +20,7 @@ def page_document(markup: str, page: Page, name: str) -> DoclingDocument:
         [repaired(markup, min(page.size))], [Image.fromarray(page.load())]
     )
     document = DoclingDocument.load_from_doctags(tags, name)
+    _take_out_markers(document)
     width, height = page.points or page.size[::-1]
     document.pages[1].image, document.pages[1].size = None, Size(width=width, height=height)
     for place in _places(document):
@@ -30,6 +34,15 @@ def concatenated(documents: list[DoclingDocument], name: str) -> DoclingDocument
     whole = DoclingDocument.concatenate(documents) if documents else DoclingDocument(name=name)
     whole.name = name
     return _numbered(whole, numbers)
+
+
+def _take_out_markers(document: DoclingDocument) -> None:
+    """The model copies a list item's number or bullet into its text, and a writer would add another."""
+    for item in document.texts:
+        if item.label == "list_item" and (marker := _MARKER.match(item.text)):
+            item.text = item.text[marker.end() :]
+            if marker[1]:
+                item.marker, item.enumerated = f"{marker[1][:-1]}.", True
 
 
 def _numbered(document: DoclingDocument, numbers: list[int]) -> DoclingDocument:

@@ -44,6 +44,20 @@ def test_markup_that_is_cut_anywhere_can_be_closed(length):
     assert "<" not in doctags.plain_text(markup)
 
 
+@pytest.mark.parametrize(
+    ("kind", "texts", "lines"),
+    [
+        ("unordered_list", ["3. Dig", "4) Sow"], ["3. Dig", "4. Sow"]),
+        ("ordered_list", ["1. Dig", "Sow"], ["1. Dig", "2. Sow"]),
+        ("unordered_list", ["· Dig", "3.5 kg", "-4 degrees"], ["- Dig", "- 3.5 kg", "- -4 degrees"]),
+    ],
+)
+def test_a_list_item_has_one_marker(kind, texts, lines):
+    [page] = open_pages(np.zeros((20, 20, 3), np.uint8), "a")
+    items = "".join(pdfs.tagged("list_item", (0, 0, 90, 90), text) for text in texts)
+    assert as_text([Sheet(f"<{kind}>{items}</{kind}>", page)], "md", "a").splitlines() == lines
+
+
 CELL_SOUP = st.lists(st.sampled_from([*(f"<{tag}>" for tag in doctags.CELLS), "<nl>", "a", " "]), max_size=14)
 
 
