@@ -41,7 +41,7 @@ def _arguments() -> argparse.Namespace:
     add("--repeats", type=int, default=2, metavar="N", help="timed runs of each contender (default: %(default)s)")
     add("--questions", type=int, default=100, metavar="N", help="of each set, for accuracy (default: %(default)s)")
     add("--data", type=Path, metavar="DIR", help="a folder with labelled charts/, receipts/, speech/ and pdfs/")
-    add("--sides", nargs="*", choices=accuracy.SIDES, default=accuracy.SIDES, help="for accuracy: who answers")
+    add("--sides", nargs="*", choices=accuracy.SIDES, default=accuracy.SIDES, help="for accuracy and document-facts")
     add("--python", default=sys.executable, help="the interpreter for our side, such as one without torch")
     add(
         "--results", type=Path, default=report.RESULTS, metavar="FILE", help="another file, with its own page beside it"

@@ -7,6 +7,7 @@ again. Each side is scored on the questions that it has answered.
 import json
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +17,10 @@ from benchmarks.names import OURS, REFERENCE, TRANSFORMERS
 from benchmarks.processes import Sample, Worker
 from benchmarks.question_sets import CHARTS, RECEIPTS, SPEECH, Question
 from benchmarks.report import Record, Result, Results
+from ovgenai import GenerationConfig
+from ovgenai.families.registry import read_modalities
+from ovgenai.runtime.multimodal.attachments import attach_images
+from ovgenai.runtime.multimodal.costs import media_costs
 
 SIDES = {"defaults": OURS, "reference": REFERENCE, "transformers": TRANSFORMERS}
 """By the names that `--sides` takes."""
@@ -88,6 +93,26 @@ def _marks(questions: list[Question], saved: Answers) -> Record:
     return scores
 
 
+def _seen_alike(settings: Settings) -> dict[str, list[int]]:
+    """By kind: how many pictures get the same tiles by default as at reference detail, of all that the set has.
+
+    It needs no model run, and the answers about those cannot differ.
+    """
+    modalities = read_modalities(models.checkpoint(settings, models.SMOLVLM))
+
+    def tiles(image: Path, **options: str) -> object:
+        config = GenerationConfig(**options)
+        [cost] = media_costs(modalities, attach_images([image], config), config.max_visual_tokens)
+        return cost.resized, cost.tile_boxes
+
+    counts: dict[str, list[int]] = {}
+    sets = _question_sets(replace(settings, questions=Settings.questions))
+    for kind, image in {(each.kind, each.image): None for questions, _ in sets for each in questions}:
+        alike, total = counts.get(kind, (0, 0))
+        counts[kind] = [alike + (tiles(image) == tiles(image, detail="reference")), total + 1]
+    return counts
+
+
 def _word_errors(settings: Settings) -> Record:
     assert settings.data
     said = {f"{SPEECH}/{path.name}": (path, text) for path, text in question_sets.recordings(settings.data)}
@@ -116,4 +141,5 @@ def accuracy(settings: Settings) -> Results:
             _answer(settings, ["transformers"], partial(models.transformers, settings, models.SMOLVLM), jobs)
         asked += questions
     facts = {"kinds": _marks(asked, _saved(settings)), SPEECH: _word_errors(settings) if settings.data else {}}
+    facts["seen_alike"] = _seen_alike(settings)
     yield "accuracy", Result(f"SmolVLM-256M on {CHARTS}, {RECEIPTS} and drawn questions; whisper-base", facts=facts)

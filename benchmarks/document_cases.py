@@ -2,10 +2,13 @@
 
 import json
 import time
+from collections import defaultdict
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 
 import pypdfium2
+from docling_core.types.doc.document import DoclingDocument, DocTagsDocument
 from PIL import Image
 
 from benchmarks import facts, models, question_sets
@@ -18,7 +21,12 @@ from ovgenai.families.processing.page_readers import PAGE_READERS
 from ovgenai.media.pages import open_pages
 from tests.support import pdfs
 
+_Key = tuple[str, int]
+"""A file's name and a page's number."""
+_READER = PAGE_READERS[0]
 _TIMED = "earnings.pdf"
+_FURTHER_TOKENS = 300
+"""transformers notices no loop, so it is stopped this long after the place where ours ended."""
 _RECOGNISED = ("small_page_size.pdf", "mattsnotes.pdf")
 """Their text layer is a machine's reading of a scan."""
 
@@ -29,7 +37,7 @@ def _folder(settings: Settings) -> Path:
     return folder
 
 
-def _parsed(settings: Settings, files: list[Path]) -> dict[tuple[str, int], Record]:
+def _parsed(settings: Settings, files: list[Path]) -> dict[_Key, Record]:
     """Kept in the work folder, since they take a minute a page. Delete `parsed.jsonl` to start again."""
     log = settings.work / "parsed.jsonl"
     done = {row["file"] for row in question_sets.read_rows(log)} if log.exists() else set()
@@ -41,42 +49,80 @@ def _parsed(settings: Settings, files: list[Path]) -> dict[tuple[str, int], Reco
     return {(Path(row["file"]).name, row["page"]): row for row in question_sets.read_rows(log)}
 
 
+def _picture(settings: Settings, file: Path, number: int) -> Path:
+    """As Docling draws it, for a peer that takes no PDF."""
+    [page] = open_pages(file, "", str(number), _READER.dpi)
+    Image.fromarray(page.load()).save(path := settings.work / f"{file.stem}-{number}.png")
+    return path
+
+
+def _read_by_transformers(settings: Settings, pages: dict[_Key, Record]) -> dict[_Key, str]:
+    """Markdown by docling-core alone. Each page is saved, and only those saved count if `--sides` leaves it out."""
+    log = settings.work / "parsed-by-transformers.jsonl"
+
+    def saved() -> dict[_Key, str]:
+        rows = question_sets.read_rows(log) if log.exists() else []
+        return {(row["file"], row["page"]): row["markup"] for row in rows}
+
+    if "transformers" in settings.sides and (left := [key for key in pages if key not in saved()]):
+        with models.transformers(settings, DOCLING)() as worker:
+            for name, number in left:
+                picture = _picture(settings, _folder(settings) / name, number)
+                sample = worker.ask(_READER.prompt, [picture], len(pages[name, number]["token_ids"]) + _FURTHER_TOKENS)
+                with log.open("a", encoding="utf-8") as rows:
+                    print(json.dumps({"file": name, "page": number, "markup": sample["markup"]}), file=rows)
+    documents = {key: DocTagsDocument.from_doctags_and_image_pairs([text], None) for key, text in saved().items()}
+    return {key: DoclingDocument.load_from_doctags(tags).export_to_markdown() for key, tags in documents.items()}
+
+
 def document_facts(settings: Settings) -> Results:
-    folder = _folder(settings)
-    known, pages = question_sets.read_rows(folder / "facts.jsonl"), _parsed(settings, sorted(folder.glob("*.pdf")))
+    """Pages with the most facts come first."""
+    folder, known = _folder(settings), defaultdict[_Key, list[Record]](list)
+    for fact in question_sets.read_rows(folder / "facts.jsonl"):
+        known[fact["pdf"], fact["page"]].append(fact)
+    pages = dict(sorted(_parsed(settings, sorted(folder.glob("*.pdf"))).items(), key=lambda it: -len(known[it[0]])))
     start = time.perf_counter()
     plain = {key: pypdfium2.PdfDocument(folder / key[0])[key[1] - 1].get_textpage().get_text_range() for key in pages}
     plain_ms = 1000 * (time.perf_counter() - start) / len(pages)
-    table = [["Page", "Ended by", "Tokens", "Decoder passes", "Facts", "Hold", "Hold in the plain text layer"]]
-    totals, digital = [0, 0, 0], [0, 0]
+    sides = {key: page["markdown"] for key, page in pages.items()}, plain, _read_by_transformers(settings, pages)
+
+    def row(name: str, keys: Collection[_Key], ending: str = "") -> list[str]:
+        tokens, passes = (
+            sum(len(pages[key]["token_ids"]) for key in keys),
+            sum(pages[key]["decoder_passes"] for key in keys),
+        )
+        held = [
+            str(sum(facts.holds(fact, texts[key]) for key in keys for fact in known[key]))
+            if texts.keys() >= {*keys}
+            else ""
+            for texts in sides
+        ]
+        return [name, ending, str(tokens), f"{tokens / passes:.1f}", str(sum(len(known[key]) for key in keys)), *held]
+
+    table = [
+        ["Page", "Ended by", "Tokens", "Tokens a pass", "Facts", "Hold", "In the text layer", "In transformers f32"]
+    ]
     for key, page in pages.items():
-        own = [fact for fact in known if (fact["pdf"], fact["page"]) == key]
-        counts = [len(own), *(sum(facts.holds(fact, text) for fact in own) for text in (page["markdown"], plain[key]))]
-        work = [len(page["token_ids"]), page["decoder_passes"]]
-        totals = [sum(pair) for pair in zip(totals, counts, strict=True)]
-        if page["finish_reason"] == "stop" and plain[key].strip() and key[0] not in _RECOGNISED:
-            digital = [sum(pair) for pair in zip(digital, work, strict=True)]
         ending = ", ".join(filter(None, (page["finish_reason"], page["recovery"])))
-        table.append([f"{Path(key[0]).stem[:20]}, {key[1]}", ending, *map(str, work + counts)])
-    table.append(["All", "", "", "", *map(str, totals)])
-    table.append(
-        [f"Born-digital, ended by themselves: {digital[0] / digital[1]:.1f}x", "", *map(str, digital), *[""] * 3]
-    )
+        table.append(row(f"{Path(key[0]).stem[:20]}, {key[1]}", [key], ending))
+    digital = [key for key in pages if plain[key].strip() and key[0] not in _RECOGNISED]
+    table += [row("**All**", pages)]
+    table += [row("Born-digital", [key for key in digital if pages[key]["finish_reason"] == "stop"], "stop")]
+    table += [row("Those that transformers read", sides[-1])] if 0 < len(sides[-1]) < len(pages) else []
     description = f"granite-docling on olmOCR-bench's sample pages; reading a text layer takes {plain_ms:.0f} ms a page"
     yield "document-facts", Result(description, facts={"table": table})
 
 
 def document_time(settings: Settings) -> Results:
     """Each run has a new process, so that no tile is cached. Loading is not timed."""
-    file, [reader] = _folder(settings) / _TIMED, PAGE_READERS
-    Image.fromarray(open_pages(file, "", dpi=reader.dpi)[0].load()).save(picture := settings.work / "timed-page.png")
+    file = _folder(settings) / _TIMED
 
     def trial(start: models.Starter, method: str, arguments: Record, _: int) -> Sample:
         with start() as worker:
             sample = worker.call(method, **arguments)
         return {"seconds": sample["whole_seconds"], "peak_rss_mb": sample["peak_rss_mb"]}
 
-    asking = {"prompt": reader.prompt, "images": [picture], "max_new_tokens": 4096}
+    asking = {"prompt": _READER.prompt, "images": [_picture(settings, file, 1)], "max_new_tokens": 4096}
     trials = {
         DOCLING_VLM: partial(trial, models.docling_vlm(settings), "parse", {"path": file}),
         OPTIMUM: partial(trial, models.optimum_intel(settings, DOCLING), "ask", asking),

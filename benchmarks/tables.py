@@ -35,6 +35,11 @@ def _right(marks: str) -> str:
     return f"{marks.count('1')} of {len(marks)}" if marks else _UNMEASURED
 
 
+def _seen_alike(cases: Cases, kinds: Sequence[str]) -> str:
+    counts = [pair for kind, pair in cases.get("accuracy", {}).get("seen_alike", {}).items() if kind in kinds]
+    return "{} of {}".format(*map(sum, zip(*counts, strict=True))) if counts else ""
+
+
 def _accuracy_of(cases: Cases, kinds: Sequence[str]) -> str:
     ours, reference = (_marks(cases, kinds, side) for side in (OURS, REFERENCE))
     return f"{_right(ours)}, against {reference.count('1')}" if ours and len(ours) == len(reference) else _UNMEASURED
@@ -55,7 +60,7 @@ def targets(cases: Cases, *, less_work: bool) -> str:
 
 def accuracy(cases: Cases) -> str:
     """Where transformers has answered only the first questions of a set, a further row compares on those."""
-    rows, verdicts = [["Set", "Defaults", "`--detail reference`", "transformers f32"]], []
+    rows, verdicts = [["Set", "Defaults", "`--detail reference`", "transformers f32", "Pictures seen alike"]], []
     for name, kinds in _SETS.items():
         ours, reference, theirs = (_marks(cases, kinds, side) for side in (OURS, REFERENCE, TRANSFORMERS))
         if is_partial := 0 < len(theirs) < len(ours):
@@ -63,13 +68,16 @@ def accuracy(cases: Cases) -> str:
                 f"The first {len(theirs)} of those",
                 *(_right(marks[: len(theirs)]) for marks in (ours, reference)),
             ]
-        rows.append([name, _right(ours), _right(reference), _right("" if is_partial else theirs)])
-        rows += [[*first, _right(theirs)]] if is_partial else []
+        rows.append(
+            [name, _right(ours), _right(reference), "" if is_partial else _right(theirs), _seen_alike(cases, kinds)]
+        )
+        rows += [[*first, _right(theirs), ""]] if is_partial else []
         if ours and len(ours) == len(reference):
             verdicts.append(100 * (reference.count("1") - ours.count("1")) / len(ours))
     if heard := cases.get("accuracy", {}).get(SPEECH):
         rates = {side: f"{each['errors'] / each['words']:.1%} of {each['words']} words" for side, each in heard.items()}
-        rows.append(["Speech, word error rate", rates.get(OURS, _UNMEASURED), "", rates.get(TRANSFORMERS, _UNMEASURED)])
+        ours, theirs = (rates.get(side, _UNMEASURED) for side in (OURS, TRANSFORMERS))
+        rows.append(["Speech, word error rate", ours, "", theirs, ""])
     if not verdicts:
         return markdown(rows)
     verdict = "met" if max(verdicts) <= ACCURACY_POINTS else "**missed**"

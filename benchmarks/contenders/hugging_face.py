@@ -28,7 +28,7 @@ class HuggingFace:
     def ask(
         self, prompt: str, images: list[str], max_new_tokens: int, one_tile: bool = False, reuse: bool = False
     ) -> Figures:
-        """With `reuse`, a question about the last picture does not encode it again."""
+        """With `reuse`, a question about the last picture does not encode it again. `markup` keeps special tokens."""
         self._processor.image_processor.do_image_splitting = not one_tile  # The processor ignores it as a keyword.
         start, times = time.perf_counter(), []
 
@@ -44,8 +44,8 @@ class HuggingFace:
             self._swap_in_features(inputs, str(images))
         [ids] = self._model.generate(**inputs, max_new_tokens=max_new_tokens, do_sample=False, logits_processor=[clock])
         length = inputs["input_ids"].shape[1]
-        answer = self._processor.decode(ids[length:], skip_special_tokens=True)
-        return {"answer": answer, "seconds": times[0], "prompt_tokens": length, "tokens": len(times)}
+        answer, markup = (self._processor.decode(ids[length:], skip_special_tokens=skip) for skip in (True, False))
+        return {"answer": answer, "markup": markup, "seconds": times[0], "prompt_tokens": length, "tokens": len(times)}
 
     @torch.no_grad()
     def _swap_in_features(self, inputs: dict[str, Any], key: str) -> None:

@@ -51,7 +51,7 @@ def test_the_first_inference_at_a_larger_size_equals_the_second(package, name):
 def test_the_video_branch_joins_two_frames(checkpoint, package):
     frames, folder = np.stack([picture(120, 90), 255 - picture(120, 90)]), package("qwen2_vl")
     processor = reference.load(checkpoint("qwen2_vl"))[1].image_processor
-    # Only the processor of stills resizes with Pillow. A patch is [channel, frame, pixel], and a still fills both frames.
+    # Only the processor of stills resizes with Pillow. A patch is [channel, frame, pixel]; a still fills both frames.
     first, second = (processor([frame])["pixel_values"].reshape(-1, 3, 2, processor.patch_size**2) for frame in frames)
     theirs = np.stack([first[:, :, 0], second[:, :, 1]], axis=2).reshape(len(first), -1)
     ours = run(folder, frames, ["pixel_values"])
