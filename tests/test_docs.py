@@ -16,7 +16,8 @@ from PIL import Image
 
 import ovgenai
 from ovgenai.cli import build_parser
-from tests.support import clips, lora
+from ovgenai.export.checkpoints.source import find_source
+from tests.support import clips, layouts, lora
 from tests.support.awkward import picture
 from tests.support.families import scorers
 from tests.support.paths import ROOT
@@ -38,6 +39,8 @@ STAND_INS = {
     "BASE": "llama",
     "my-fine-tune": "llama",
 }
+NEVER_STOP = ("idefics3", "smolvlm", "llama", "docling", "qwen3_tts")
+"""With random weights, these run to their limit of tokens."""
 ONLY_PARSED = re.compile(
     r"[GN]PU|ovgenai (serve|bundle)|OpenAI\(|DocumentConverter|--ray|--calibrate|smolvlm-ov|pythia|ROMANCE"
 )
@@ -64,8 +67,15 @@ def stand_in(text, folder, checkpoint):
     for name in (name for name in STAND_INS if name in text):
         shutil.copytree(checkpoint(STAND_INS[name]), folder / name)
         settings = folder / name / "generation_config.json"
-        if STAND_INS[name] in ("idefics3", "smolvlm", "llama", "docling"):  # random weights never end an answer
+        if STAND_INS[name].startswith(NEVER_STOP):
             settings.write_text(json.dumps(json.loads(settings.read_bytes()) | {"max_new_tokens": 64}), "utf-8")
+
+
+def use_real_weights_with_one_tile(name):
+    shutil.rmtree(name)
+    shutil.copytree(find_source(name).folder, name)
+    with layouts.edited_json(Path(name, "preprocessor_config.json")) as processor:
+        processor["size"] = processor["max_image_size"]
 
 
 def lay_out(text, checkpoint):
@@ -92,14 +102,15 @@ def lay_out(text, checkpoint):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if "```" in page.read_text("utf-8")], ids=lambda p: p.stem)
+@pytest.mark.slow
 def test_examples(page, checkpoint, cli, tmp_path, monkeypatch):
     code = "".join(re.findall(r"```.*?```", page.read_text("utf-8"), re.DOTALL))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("ovgenai.cli.flags.DEFAULT_NEW_TOKENS", 64)
     monkeypatch.setattr(sys, "stdin", StringIO())
     lay_out(code, checkpoint)
-    if page.stem == "extracting":  # random weights write no usable number, so the real model is downloaded
-        shutil.rmtree("HuggingFaceTB")
+    if page.stem == "extracting":  # random weights write no usable number
+        use_real_weights_with_one_tile("HuggingFaceTB/SmolVLM-256M-Instruct")
     names = {"ovgenai": ovgenai}
     for language, block in re.findall(r"```(\w*)\n(.*?)```", code, re.DOTALL):
         if language == "python":
@@ -141,6 +152,7 @@ def test_named_modules_and_folders_exist():
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_notebook(path, checkpoint, tmp_path):
     notebook, folder = nbformat.read(path, as_version=4), tmp_path / "notebooks"
     assert not any(cell.get("outputs") for cell in notebook.cells), "Clear the outputs before committing."

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.paths import ROOT
 
+pytestmark = pytest.mark.slow
 RECIPES = {"qwen2_vl": "qwen2_5_vl", "llama": "gemma3_text", "llava": "llava_next", "pixtral": "mistral3"}
 RECIPES |= {"minicpmv": "minicpmv-2.6"}
 """The tiny checkpoint of each recipe that has none of its own name."""

@@ -138,6 +138,7 @@ def wait_for_rows(process, out):
         time.sleep(0.01)
 
 
+@pytest.mark.slow
 def test_resuming_after_a_kill_neither_loses_nor_repeats_a_row(job, tmp_path):
     command, out = [*job[0], "-o", tmp_path / "out.jsonl"], tmp_path / "out.jsonl"
     with subprocess.Popen(command) as process:
@@ -150,6 +151,7 @@ def test_resuming_after_a_kill_neither_loses_nor_repeats_a_row(job, tmp_path):
     assert rows(out) == job[1]
 
 
+@pytest.mark.slow
 def test_ray_gives_the_same_rows_when_a_worker_is_killed(job, tmp_path):
     with subprocess.Popen([*job[0], "-o", (out := tmp_path / "out.jsonl"), "--ray", "--workers", "2"]) as process:
         wait_for_rows(process, out)
@@ -178,6 +180,7 @@ with connected("local"), socket.create_server(("127.0.0.1", 0)) as free:
 """
 
 
+@pytest.mark.slow
 def test_the_ray_serve_recipe(package):
     run = subprocess.run([sys.executable, "-c", SERVE, package("idefics3")], cwd=ROOT, capture_output=True, check=False)
     assert run.returncode == 0, run.stderr.decode()

@@ -20,6 +20,7 @@ print(json.dumps([name for name in ("torch", "transformers", "nncf", "huggingfac
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="runs the shell script")
+@pytest.mark.slow
 def test_a_bundle_installs_offline_and_runs_from_a_read_only_folder(cli, package, vlm, tmp_path):
     code, out, error = cli("bundle", package("idefics3"), bundle := tmp_path / "my bundle")
     assert (code, out.strip(), " MB." in error) == (0, str(bundle), True)
@@ -59,6 +60,7 @@ def test_a_bundle_installs_offline_and_runs_from_a_read_only_folder(cli, package
     assert "is not empty" in cli("bundle", package("idefics3"), bundle)[2]
 
 
+@pytest.mark.slow
 def test_a_bundle_for_windows_has_its_wheels_and_its_script(cli, package, tmp_path):
     assert cli("bundle", package("idefics3"), tmp_path / "out", "--platform", "win_amd64", "--python", "3.12")[0] == 0
     wheels = [path.name for path in (tmp_path / "out" / "wheels").iterdir()]

@@ -97,6 +97,7 @@ def test_files_saved_on_windows(checkpoint, copied, vlm):
     assert ours == clean
 
 
+@pytest.mark.slow
 def test_the_cache_exports_once_and_again_after_retraining(checkpoint, copied, monkeypatch):
     folder, exports = copied(checkpoint("idefics3")), Mock(wraps=exporting._export)
     monkeypatch.setattr(exporting, "_export", exports)
@@ -115,6 +116,7 @@ def test_the_cache_exports_once_and_again_after_retraining(checkpoint, copied, m
     assert fingerprint() != first
 
 
+@pytest.mark.slow
 def test_a_damaged_cache_entry_is_exported_again(checkpoint, copied):
     folder = copied(checkpoint("idefics3"))
     first = exporting.open_package(folder, {}, progress=False)

@@ -88,6 +88,7 @@ def test_concurrent_writers_leave_one_whole_package(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
 
+@pytest.mark.slow
 def test_a_killed_export_leaves_nothing_that_loads_and_the_next_one_tidies_up(checkpoint, tmp_path):
     stall = "import sys, time, ovgenai.pipelines.exporting as e; e.smoke_run = lambda _: time.sleep(99)"
     script = f"{stall}; e.export_model(*sys.argv[1:], progress=False)"

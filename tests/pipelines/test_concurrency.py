@@ -90,6 +90,7 @@ def test_streams_that_are_cancelled_paused_or_dropped(watched):
     check()
 
 
+@pytest.mark.slow
 def test_memory_is_flat_over_a_thousand_requests(package):
     pipe = ovgenai.VLMPipeline(package("qwen2_vl"), encoder_cache=1 << 18)
 

@@ -85,6 +85,7 @@ def test_a_client_disconnect_cancels_its_request(server, stream):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals and a memory cap")
+@pytest.mark.slow
 def test_api_key_media_allowlist_size_limits_full_queue_and_graceful_shutdown(serving, package, site, tmp_path):
     (tmp_path / "media" / "link.png").symlink_to(tmp_path / "secret.png")
     settings = ["--api-key", "k", "--media-host", site[0], "--media-folder", tmp_path / "media", "--max-frames", 2]
@@ -146,6 +147,7 @@ def test_api_key_media_allowlist_size_limits_full_queue_and_graceful_shutdown(se
         assert server.process.wait(30) == 0
 
 
+@pytest.mark.slow
 def test_a_load_with_disconnects_and_bad_bodies(server):
     questions = [
         asking(*[data_url(png(picture(40 + index, 50)))] * (index % 2), text=f"What is {index}?") for index in range(24)

@@ -24,7 +24,7 @@ from tests.graphs.test_quantize import EXACT, stored
 from tests.support import reference
 from tests.support.awkward import picture
 
-pytestmark = pytest.mark.filterwarnings("ignore:Quantising changed the output")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Quantising changed the output")]
 
 WORDS = re.findall(r"\w+", "the a red blue small dog cat house tree is sees near under what where how many two and why")
 SPIKED = "model.layers.0.mlp.down_proj.weight"

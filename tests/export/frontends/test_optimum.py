@@ -57,7 +57,9 @@ def matrices(path):
 
 def test_an_architecture_without_a_builder_equals_transformers(checkpoint, tmp_path, capfd, monkeypatch):
     monkeypatch.setattr(optimum, "run_worker", run_worker)  # a fresh process, as for a user
-    folder = ovgenai.export_model(checkpoint("gpt_neox"), tmp_path / "out", weights="f32", progress=False)
+    source = checkpoint("gpt_neox")
+    capfd.readouterr()
+    folder = ovgenai.export_model(source, tmp_path / "out", weights="f32", progress=False)
     assert capfd.readouterr() == ("", "")
     assert json.loads((folder / "ovgenai.json").read_bytes())["frontend"] == "optimum"
     result = ovgenai.LLMPipeline(folder, precision="f32").generate(["What is this?"], max_new_tokens=16)

@@ -163,6 +163,7 @@ def test_config_variants_match_the_reference(checkpoint, overrides):
         assert (np.linalg.norm(rows - theirs, axis=1) / np.linalg.norm(theirs, axis=1)).max() < tolerance
 
 
+@pytest.mark.slow
 def test_the_tokenizer_of_34b(checkpoint, tmp_path):
     """Yi's is a SentencePiece file whose turn marks are its own pieces, with no start token and no leading space."""
 

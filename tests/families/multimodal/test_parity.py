@@ -149,6 +149,7 @@ def test_image_embeddings(checkpoint, vlm, name, image):
 
 
 @pytest.mark.parametrize(("name", "layout"), [(name, kind) for name in tiny.VISION for kind in layouts.available(name)])
+@pytest.mark.slow
 def test_checkpoint_layouts(checkpoint, package, name, layout):
     folder = checkpoint(name, layout=layout)
     if layout in layouts.SAME_WEIGHTS:

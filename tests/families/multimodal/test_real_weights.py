@@ -7,6 +7,7 @@ import pytest
 from tests.support import reference
 from tests.support.awkward import picture
 
+pytestmark = pytest.mark.slow
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 TILE_TOKENS = 64
 

@@ -117,14 +117,11 @@ def test_a_family_without_video_takes_frames_as_pictures(vlm):
     assert as_video.token_ids == as_pictures.token_ids
 
 
-def test_real_smolvlm2_describes_a_video(tmp_path):
-    frames = [clips.ball("red" if index < 10 else "blue", 20 + 10 * index) for index in range(20)]
-    pipe = ovgenai.VLMPipeline(
-        "HuggingFaceTB/SmolVLM2-256M-Video-Instruct", weights="int8", precision="f32", progress=False
-    )
-    answer = pipe.generate(
-        "Describe what happens in this video.", videos=[clips.write(tmp_path / "a.mp4", frames, 5)], max_new_tokens=60
-    )
-    text = answer.texts[0].lower()
-    assert "circle" in text or "ball" in text
-    assert 0 <= text.find("red") < text.find("blue")
+@pytest.mark.slow
+def test_real_smolvlm2_matches_the_reference(tmp_path):
+    model, frames = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct", [clips.ball("red", x) for x in (20, 200)]
+    answer = expected(model, frames, fps=1.0, duration=2.0)
+    reference.load.cache_clear()
+    pipe = ovgenai.VLMPipeline(ovgenai.export_model(model, tmp_path, weights="f32", progress=False), precision="f32")
+    check(pipe, answer, videos=[frames], videos_metadata=[ovgenai.VideoMetadata(fps=1.0)])
+    assert "red" in answer.text

@@ -21,6 +21,7 @@ from tests.support.awkward import picture
 from tests.support.families import whisper
 from tests.support.layouts import edited_json
 
+pytestmark = pytest.mark.slow
 SEEING = ("idefics3", "smolvlm", "qwen2_vl", "qwen2_5_vl")
 OPENING = "Here is a long opening that both of the requests share, word for word. "
 F32 = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}

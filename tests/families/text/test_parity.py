@@ -235,6 +235,7 @@ def real(request, tmp_path_factory):
 
 
 @pytest.mark.parametrize("ends", [False, True], ids=["by-length", "by-eos"])
+@pytest.mark.slow
 def test_real_weights_greedy(real, ends):
     model, pipe = real
     answer = reference.greedy(model, REAL[model][ends], (), STEPS)
@@ -251,6 +252,7 @@ def test_real_weights_greedy(real, ends):
         (True, {"num_beams": 3, "num_return_sequences": 3, "length_penalty": 0.5, "max_new_tokens": 10}),
     ],
 )
+@pytest.mark.slow
 def test_real_weights_beams(real, ends, options):
     model, pipe = real
     tokens, scores = reference.beams(model, REAL[model][ends], **options)

@@ -87,6 +87,7 @@ def _prompt(length):
     return np.random.default_rng(length).integers(5, 200, length)
 
 
+@pytest.mark.slow
 def test_sliding_windows_with_chunked_prefill(mixed_windows):
     pipe, cpu = mixed_windows("NPU", NPUW_DEVICES="CPU", MAX_PROMPT_LEN=2048), mixed_windows("CPU")
     for ids in map(_prompt, (30, 1030)):

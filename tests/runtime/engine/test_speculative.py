@@ -41,6 +41,7 @@ def test_speculative_decoding_matches_plain_decoding(vlm, monkeypatch, backend, 
     assert len(calls) < 40
 
 
+@pytest.mark.slow
 def test_prompt_lookup_saves_passes_when_a_real_model_quotes_its_prompt(monkeypatch):
     text = "The old lighthouse keeper climbed the ninety stone steps every evening, "
     text += "trimmed the wick, and wrote the weather in a green book."

@@ -36,6 +36,7 @@ def embedder(name=MINILM):
 
 
 @pytest.mark.filterwarnings("ignore:.*were cut")
+@pytest.mark.slow
 def test_scores_equal_the_references_alone_and_in_a_ragged_batch():
     model = st.CrossEncoder(RERANKER, activation_fn=torch.nn.Identity())
     for query in (QUERY, "Who lives in Berlin? " * 70):
@@ -50,6 +51,7 @@ def test_scores_equal_the_references_alone_and_in_a_ragged_batch():
 
 
 @pytest.mark.parametrize("name", [MINILM, "intfloat/e5-small-v2"])
+@pytest.mark.slow
 def test_embeddings_equal_the_references_alone_and_in_a_ragged_batch(name):
     expected = st.SentenceTransformer(name).encode(TEXTS)
     with pytest.warns(UserWarning, match="1 of 6 texts were cut"):
@@ -57,6 +59,7 @@ def test_embeddings_equal_the_references_alone_and_in_a_ragged_batch(name):
     np.testing.assert_allclose(embedder(name).embed_query(TEXTS[1]), expected[1], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_config_of_openvino_genai():
     kind = ovgenai.TextEmbeddingPipeline
     config = kind.Config(pooling_type=kind.PoolingType.CLS, normalize=False, query_instruction="query: ")
@@ -103,6 +106,7 @@ def test_every_pooling_mode_and_a_module_that_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("name", [RERANKER, MINILM])
+@pytest.mark.slow
 def test_the_command(cli, tmp_path, name):
     request = {"state": QUERY, "candidates": {"museums": TEXTS[0], "people": TEXTS[1]}}
     (file := tmp_path / "request.json").write_text(json.dumps(request), encoding="utf-8")

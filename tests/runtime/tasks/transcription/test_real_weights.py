@@ -15,7 +15,7 @@ import ovgenai
 from tests.support import clips, sounds
 from tests.support.sounds import RATE, spoken
 
-pytestmark = pytest.mark.skipif(not sounds.HAS_VOICE, reason="needs the program espeak-ng")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not sounds.HAS_VOICE, reason="needs the program espeak-ng")]
 
 TINY, BASE = "openai/whisper-tiny", "openai/whisper-base"
 SHORT = "The weather is nice today. Please open the window, and bring me a cup of coffee."

@@ -53,6 +53,7 @@ def test_vad_matches_pysilero():
 
 @pytest.mark.parametrize("level", [0.002, 0.03, 0.4])
 @pytest.mark.parametrize("kind", NOISES)
+@pytest.mark.slow
 def test_noise_gives_no_text_and_costs_no_decoding(kind, level):
     result = pipeline().generate(pcm16(level * NOISES[kind]))
     assert (result.texts, result.language, result.perf_metrics.generated_tokens) == ([""], None, 0)
@@ -66,6 +67,7 @@ def test_faint_or_buried_speech_is_found(gain, kind, level):
     assert (span.start / RATE, span.end / RATE) == pytest.approx((3, 5), abs=0.3)
 
 
+@pytest.mark.slow
 def test_vad_can_be_switched_off(transcribe, tmp_path):
     file = sounds.write(tmp_path / "a.wav", (0.002 * NOISES["hum"]).astype(np.float32))
     assert transcribe(file) == (0, "", "")
@@ -73,12 +75,14 @@ def test_vad_can_be_switched_off(transcribe, tmp_path):
 
 
 @pytest.mark.parametrize("delay", [0.8, 11, 29.8, 700])
+@pytest.mark.slow
 def test_timestamps_include_leading_silence(delay):
     result = pipeline().generate(np.concatenate([silence(delay), SPEECH]), return_timestamps=True, word_timestamps=True)
     assert re.fullmatch(rf" which \w+ {PHRASE} [\w ]+\W?", result.texts[0].lower())
     assert (result.chunks[0].start_ts, result.words[0].start_ts) == pytest.approx((delay, delay), abs=0.2)
 
 
+@pytest.mark.slow
 def test_subtitles_of_a_film_whose_sound_is_late_and_has_a_gap(transcribe, tmp_path):
     film = flaws.film(tmp_path / "a.mp4", [(5, SPEECH), (20, SPEECH)], "aac")
     code, out, error = transcribe(film, "--format", "srt", "--word-timestamps")

@@ -16,6 +16,7 @@ from ovgenai.runtime.tasks.tts.pieces import pieces_of
 from tests.support import fourth, sounds
 from tests.support.families.qwen3_tts import RATE, VOICE, greedy, speaker_embedding
 
+pytestmark = pytest.mark.slow
 TEXT = "What is this? It is a red circle."
 LONG = "The quick brown fox jumps over the lazy dog, then waits by the river. " * 6
 LENGTH, STOP, NONE = (ovgenai.GenerationFinishReason[name] for name in ("LENGTH", "STOP", "NONE"))
