@@ -65,7 +65,7 @@ def given(arguments: Namespace, names: Iterable[str]) -> dict[str, Any]:
 
 
 def add_model(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a hub id, a checkpoint's folder or a package")
+    parser.add_argument("model", metavar="MODEL", help="a hub id, a checkpoint's folder, a GGUF file or a package")
     add_exporting(parser)
 
 

@@ -13,18 +13,22 @@ WEIGHTS = ("auto", "f32", "f16", "int8", "int4")
 FRONTENDS = ("auto", "native", "optimum")
 _MODEL_OPTIONS = ("adapter", "base")
 FOLDER_OPTIONS = (*_MODEL_OPTIONS, "calibrate")
-_HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+_HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(?<!\.gguf)|\w[\w.-]*/\w[\w.-]*:\w[\w.-]*", re.ASCII)
+"""After a colon comes which of its GGUF files to take."""
 
 
 def local_folder(model: str) -> Path | None:
-    """The folder that `model` names, or None where it is a hub id."""
+    """The folder or GGUF file that `model` names, or None where it is a hub id."""
     path = Path(model).expanduser()
     if model and path.is_dir():
         return path.resolve()
     if path.is_file():
-        raise ModelError(f"{model} is a file. Give the model's folder, or a hub id such as owner/name.")
+        if path.suffix.lower() == ".gguf":
+            return path.parent.resolve() / path.name  # in the hub's cache it is a link to a file without an ending
+        raise ModelError(f"{model} is a file. Give the model's folder, a .gguf file, or a hub id such as owner/name.")
     if not _HUB_ID.fullmatch(model):
-        raise ModelError(f"The folder {model!r} does not exist. Give a model's folder, or a hub id such as owner/name.")
+        kind = "file" if model.endswith(".gguf") else "folder"
+        raise ModelError(f"The {kind} {model!r} does not exist. Give a model's folder, or a hub id such as owner/name.")
     return None
 
 

@@ -1,5 +1,6 @@
 """The quantisation report of a component: for the manifest, for the terminal, and as a warning."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -32,6 +33,9 @@ class Report:
     def of_rounding(cls, kind: str, matrices: Sequence[RoundingError]) -> Self:
         if not matrices:
             return cls(kind)
+        if kept := Counter(matrix.kind for matrix in matrices if matrix.is_unchanged):
+            counts = ", ".join(f"{count} in {name}" for name, count in sorted(kept.items()))
+            kind = f"the checkpoint's own integers ({counts}) and {len(matrices) - kept.total()} in {kind}"
         if widened := sum(matrix.is_widened for matrix in matrices):
             kind += f" with {widened} of {len(matrices)} matrices in f16"
         figures = {

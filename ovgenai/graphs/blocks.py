@@ -5,8 +5,9 @@ from typing import TypeAlias
 
 import numpy as np
 import openvino.opset15 as op
+from openvino.utils.node_factory import NodeFactory
 
-from ovgenai.graphs.ops import END, Node, f32, i64, named, permute, reshape, take, width
+from ovgenai.graphs.ops import END, Node, f32, i64, named, permute, pick, reshape, take, width
 from ovgenai.graphs.weights import Weights
 from ovgenai.settings import Settings
 
@@ -14,15 +15,22 @@ Activation: TypeAlias = Callable[[Node], Node]
 
 MASKED = -65504.0
 """Added to the scores of keys that may not be attended to: the lowest value that is finite in f16 too."""
+REORDERED = "/reordered"
+"""Ends the name of a Gather that puts a projection's inputs in the order of its quantised columns."""
 
 
 def gelu(x: Node) -> Node:
     return op.gelu(x, "ERF")
 
 
+def silu(x: Node) -> Node:
+    """`op.swish` adds an input for beta, with which the CPU plugin does not recognise a block of experts."""
+    return NodeFactory("opset4").create("Swish", [x.output(0)])
+
+
 _ACTIVATIONS: dict[str, Activation] = {
-    "silu": lambda x: op.swish(x),
-    "swish": lambda x: op.swish(x),
+    "silu": silu,
+    "swish": silu,
     "relu": lambda x: op.relu(x),
     "gelu": gelu,
     "gelu_new": lambda x: op.gelu(x, "TANH"),
@@ -44,7 +52,10 @@ def linear(
     x: Node, weights: Weights, out: int, *, bias: bool = True, part: range | None = None, transposed: bool = False
 ) -> Node:
     """`part` takes some outputs of a joined projection. The MatMul has the module's name, for adapters to find."""
-    y = op.matmul(x, weights.matrix(out, width(x), part=part, transposed=transposed), False, True)
+    stored = weights.stored(out, width(x), part=part, transposed=transposed)
+    if stored.order is not None:
+        (x := pick(x, stored.order, axis=-1)).set_friendly_name(f"{weights.path}{REORDERED}")
+    y = op.matmul(x, stored(), False, True)
     y.set_friendly_name(weights.path if part is None else f"{weights.path}[{part.start}:{part.stop}]")
     return y + _along_last_axis(weights.array("bias", out)[part or range(out)], y) if bias else y
 
@@ -89,10 +100,11 @@ def gated_mlp(x: Node, weights: Weights, inner: int, act: Activation, *, bias: b
     return linear(act(gate) * up, weights / "down_proj", width(x), bias=bias)
 
 
-def rms_norm(x: Node, weights: Weights, eps: float, offset: float = 0.0) -> Node:
+def rms_norm(x: Node, weights: Weights | None, eps: float, offset: float = 0.0) -> Node:
+    """Without `weights` it has no gain."""
     mean_square = op.reduce_mean(op.power(x, f32(2)), i64([-1]), keep_dims=True)
     normed = x * op.power(op.sqrt(mean_square + f32(eps)), f32(-1))
-    return normed * _along_last_axis(weights.array("weight", width(x)) + offset, x)
+    return normed * _along_last_axis(weights.array("weight", width(x)) + offset, x) if weights else normed
 
 
 def layer_norm(x: Node, weights: Weights, eps: float) -> Node:

@@ -8,6 +8,7 @@ import numpy as np
 import openvino as ov
 import openvino.opset15 as op
 
+from ovgenai.graphs.blocks import REORDERED
 from ovgenai.graphs.logit_rows import output_head
 from ovgenai.graphs.ops import Node, build_model, f32, pick
 from ovgenai.graphs.quantize import widen
@@ -54,6 +55,8 @@ def add_branch(parts: Sequence[Projection], loras: Sequence[tuple[Lora, int]], a
     lows: dict[tuple[int, int], Node] = {}
     for part in parts:
         source, port = part.node.input_value(0), part.node.output(0)
+        if source.get_node().get_friendly_name().endswith(REORDERED):
+            source = source.get_node().input_value(0)
         if (key := (source.get_node().get_instance_id(), source.get_index())) not in lows:
             lows[key] = op.matmul(source, a, False, True) * scales
         b = _factor(np.concatenate([lora.b[part.start : part.stop] for lora, _ in loras], 1))

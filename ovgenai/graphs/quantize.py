@@ -1,6 +1,6 @@
 """Weight quantisation: a matrix as f32, f16, int8 or int4, in the forms that OpenVINO runs without unpacking."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,11 +9,10 @@ import openvino.opset15 as op
 from openvino._offline_transformations import compress_model_transformation
 
 from ovgenai.errors import ModelError
+from ovgenai.graphs.matrices import Integers, Matrix
 from ovgenai.graphs.ops import Node, f32, reshape
 from ovgenai.graphs.rounding_error import LARGE_BULK_ERROR, RoundingError, sampled_rows
 
-_BLOCK = 1 << 20
-"""Values rounded at a time: the f32 copy of a matrix never exists whole."""
 SMALLEST_GROUP = 16
 _SMALLEST_SCALE = np.finfo(np.float16).smallest_subnormal
 
@@ -28,6 +27,11 @@ class WeightFormat:
     may_widen: bool = False
     """For int8: a matrix that it harms stays f16."""
 
+    def holds(self, integers: Integers) -> bool:
+        """Whether a quantised checkpoint's matrix stays as it is. Rounding it to more bits would gain nothing."""
+        size = integers.levels.shape[2]
+        return size % 2 == 0 and (self.kind == "int8" or integers.bits <= 4)
+
     def group_for(self, width: int) -> int | None:
         """The group size to use on a row of `width` values, or None where int4 cannot hold it."""
         if width % 2:
@@ -39,32 +43,11 @@ class WeightFormat:
 
 
 @dataclass(frozen=True)
-class Matrix:
-    """A weight `[rows, columns]` that is read in slices of rows."""
-
-    name: str
-    shape: tuple[int, int]
-    read: Callable[[slice], np.ndarray]
-
-    def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
-        rows, columns = self.shape
-        step = max(1, _BLOCK // columns)
-        for start in range(0, rows, step):
-            span = slice(start, min(start + step, rows))
-            yield span, self.read(span)
-
-    def as_f16(self, values: np.ndarray) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            narrow = values.astype(np.float16)
-        if not np.isfinite(narrow).all():
-            raise ModelError(f"Tensor {self.name} has values that are not finite or too large. Try --weights f32.")
-        return narrow
-
-
-@dataclass(frozen=True)
 class Stored:
     view: Callable[[], Node]
     error: RoundingError | None = None
+    order: np.ndarray | None = None
+    """As in `Integers`: the inputs must be put in this order."""
 
     def __call__(self) -> Node:
         """A new f32 view of the same constants, as tied weights need."""
@@ -76,7 +59,9 @@ def store(matrix: Matrix, form: WeightFormat) -> Stored:
         return _f32(matrix)
     if form.kind == "f16":
         return _f16(matrix)
-    if form.kind == "int4" and (group := form.group_for(matrix.shape[1])):
+    if (first := matrix.read_integers(slice(0, 1))) and form.holds(first):
+        return _unchanged(matrix, first)
+    if form.kind == "int4" and (group := form.group_for(matrix.shape[-1])):
         return _int4(matrix, group, form.symmetric)
     stored = _int8(matrix)
     if form.may_widen and stored.error and stored.error.bulk > LARGE_BULK_ERROR:
@@ -87,7 +72,7 @@ def store(matrix: Matrix, form: WeightFormat) -> Stored:
 def _f32(matrix: Matrix) -> Stored:
     tensor = ov.Tensor(ov.Type.f32, matrix.shape)
     for span, block in matrix.blocks():
-        tensor.data[span] = block
+        _rows(tensor, matrix)[span] = block
     constant = ov.op.Constant(tensor)
     return Stored(lambda: constant)
 
@@ -95,7 +80,7 @@ def _f32(matrix: Matrix) -> Stored:
 def _f16(matrix: Matrix, *, is_widened: bool = False) -> Stored:
     tensor, error = ov.Tensor(ov.Type.f16, matrix.shape), RoundingError(matrix.name, "f16", is_widened=is_widened)
     for span, block in matrix.blocks():
-        tensor.data[span] = narrow = matrix.as_f16(block)
+        _rows(tensor, matrix)[span] = narrow = matrix.as_f16(block)
         error.add(block, narrow[sampled_rows(block)])
     constant = ov.op.Constant(tensor)
     return Stored(lambda: widen(constant), error)
@@ -115,26 +100,23 @@ def widen(constant: Node) -> Node:
 
 def _int8(matrix: Matrix) -> Stored:
     error = RoundingError(matrix.name, "int8")
-    levels, scales = ov.Tensor(ov.Type.i8, matrix.shape), np.empty((matrix.shape[0], 1), np.float16)
+    levels, scales = ov.Tensor(ov.Type.i8, matrix.shape), np.empty((matrix.rows, 1), np.float16)
     for span, block in matrix.blocks():
         scales[span] = np.maximum(matrix.as_f16(np.abs(block).max(1, keepdims=True) / 127), _SMALLEST_SCALE)
         scaled = block / scales[span].astype(np.float32)
-        levels.data[span] = np.rint(scaled, out=scaled).clip(-127, 127, out=scaled)
+        _rows(levels, matrix)[span] = np.rint(scaled, out=scaled).clip(-127, 127, out=scaled)
         sample = sampled_rows(block)
         error.add(block, scaled[sample] * scales[span][sample])
-    constant = ov.op.Constant(levels)
-    return Stored(lambda: op.convert(op.convert(constant, "f16") * op.constant(scales), "f32"), error)
+    return Stored(_decompressed(matrix, levels, scales, None), error)
 
 
 def _int4(matrix: Matrix, group: int, symmetric: bool) -> Stored:
-    error = RoundingError(matrix.name, "int4")
-    rows, columns = matrix.shape
-    grouped = (rows, columns // group, group)
-    levels = ov.Tensor(ov.Type.i4 if symmetric else ov.Type.u4, grouped if group < columns else matrix.shape)
-    packed = levels.data.view(np.uint8).reshape(rows, -1)
-    scales, zeros = np.empty((*grouped[:2], 1), np.float16), np.empty((*grouped[:2], 1), np.uint8)
+    error, groups = RoundingError(matrix.name, "int4"), matrix.shape[-1] // group
+    levels = ov.Tensor(ov.Type.i4 if symmetric else ov.Type.u4, _grouped(matrix, groups))
+    packed = _rows(levels, matrix).view(np.uint8)
+    scales, zeros = (np.empty((matrix.rows, groups, 1), kind) for kind in (np.float16, np.uint8))
     for span, block in matrix.blocks():
-        block = block.reshape(-1, *grouped[1:])
+        block = block.reshape(-1, groups, group)
         low, high = np.minimum(block.min(2, keepdims=True), 0), np.maximum(block.max(2, keepdims=True), 0)
         # The symmetric range is -8 to 7, so the scale takes the sign that puts the largest value on -8.
         scale = matrix.as_f16(np.where(-low > high, low, high) / -8 if symmetric else (high - low) / 15)
@@ -144,19 +126,60 @@ def _int4(matrix: Matrix, group: int, symmetric: bool) -> Stored:
         packed[span] = _pack(nibbles ^ 8 if symmetric else nibbles).reshape(len(block), -1)
         sample = sampled_rows(block)
         error.add(block, (nibbles[sample].astype(np.float32) - zeros[span][sample]) * scale[sample])
-    per_group = scales.shape if group < columns else (rows, 1)
-    zero_points = ov.Tensor(ov.Type.u4, per_group)
-    zero_points.data[:] = _pack(zeros)
-    constant = ov.op.Constant(levels)
+    return Stored(_decompressed(matrix, levels, scales, None if symmetric else zeros), error)
+
+
+def _unchanged(matrix: Matrix, first: Integers) -> Stored:
+    """The checkpoint's own integers, with their scales and zero points in the narrowest types that are exact."""
+    groups, is_narrow = first.levels.shape[1], first.bits <= 4
+    levels = ov.Tensor(ov.Type.u4 if is_narrow else ov.Type.u8, _grouped(matrix, groups))
+    scales, zeros = np.empty((2, matrix.rows, groups, 1), np.float32)
+    for span in matrix.spans():
+        block = matrix.read_integers(span)
+        assert block is not None
+        values = _pack(block.levels) if is_narrow else block.levels
+        _rows(levels, matrix)[span] = values.reshape(len(block.levels), -1)
+        scales[span], zeros[span] = block.scales, block.zeros
+    if not (np.isfinite(scales).all() and np.isfinite(zeros).all()):
+        raise ModelError(f"Tensor {matrix.name} has scales that are not finite. Download or quantise it again.")
+    with np.errstate(over="ignore"):
+        narrow, whole = scales.astype(np.float16), zeros.clip(0, 15 if is_narrow else 255).astype(np.uint8)
+    is_whole = np.array_equal(whole, zeros)
+    factors = narrow if is_whole and np.array_equal(narrow, scales) else scales
+    error = RoundingError(matrix.name, f"int{first.bits}", is_unchanged=True)
+    return Stored(_decompressed(matrix, levels, factors, whole if is_whole else zeros), error, first.order)
+
+
+def _grouped(matrix: Matrix, groups: int) -> tuple[int, ...]:
+    return matrix.shape if groups == 1 else (*matrix.shape[:-1], groups, matrix.shape[-1] // groups)
+
+
+def _rows(tensor: ov.Tensor, matrix: Matrix) -> np.ndarray:
+    return tensor.data.reshape(matrix.rows, -1)
+
+
+def _decompressed(
+    matrix: Matrix, levels: ov.Tensor, scales: np.ndarray, zeros: np.ndarray | None
+) -> Callable[[], Node]:
+    """Makes `(levels - zeros) * scales` in the form that the plugins run on the integers themselves."""
+    form, kind = (*list(levels.shape)[:-1], 1), scales.dtype
+    constant, factors, offsets = ov.op.Constant(levels), op.constant(scales.reshape(form)), None
+    if zeros is not None and zeros.dtype == np.uint8 and levels.element_type == ov.Type.u4:
+        (packed := ov.Tensor(ov.Type.u4, form)).data[:] = _pack(zeros)
+        offsets = ov.op.Constant(packed)
+    elif zeros is not None:
+        offsets = op.constant(zeros.reshape(form))
+    shape = matrix.shape  # the matrix would keep what it has read alive
 
     def view() -> Node:
-        x = op.convert(constant, "f16")
-        if not symmetric:
-            x = x - op.convert(ov.op.Constant(zero_points), "f16")
-        x = x * op.constant(scales.reshape(per_group))
-        return op.convert(reshape(x, rows, columns) if group < columns else x, "f32")
+        x = op.convert(constant, kind)
+        if offsets is not None:
+            x = x - (offsets if offsets.get_element_type() == ov.Type.f32 else op.convert(offsets, kind))
+        x = x * factors
+        x = reshape(x, *shape) if len(form) > len(shape) else x
+        return x if kind == np.float32 else op.convert(x, "f32")
 
-    return Stored(view, error)
+    return view
 
 
 def _pack(nibbles: np.ndarray) -> np.ndarray:

@@ -33,6 +33,8 @@ class RoundingError:
     """Without the largest weights. Outliers are stored well and dominate `squares`, while they erase the others."""
     is_widened: bool = False
     """It is f16 because int8 lost too much."""
+    is_unchanged: bool = False
+    """The checkpoint came quantised, and its integers were kept."""
 
     @property
     def bulk(self) -> float:

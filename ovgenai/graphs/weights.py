@@ -1,14 +1,17 @@
 """`Weights`: how graph builders read a checkpoint's tensors."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from math import prod
 from typing import Protocol, Self
 
 import numpy as np
 
 from ovgenai.errors import ModelError
-from ovgenai.graphs.ops import Node
-from ovgenai.graphs.quantize import Matrix, Stored, WeightFormat, store
+from ovgenai.graphs.matrices import Integers, Matrix
+from ovgenai.graphs.ops import Node, pick
+from ovgenai.graphs.quantize import Stored, WeightFormat, store
 from ovgenai.graphs.rounding_error import RoundingError
 
 
@@ -22,6 +25,9 @@ class TensorReader(Protocol):
     def read(self, name: str, rows: slice = ...) -> np.ndarray:
         """The tensor, or a slice of its first axis, as f32."""
 
+    def integers(self, name: str, rows: slice) -> Integers | None:
+        """Those rows of a matrix as they were quantised, if they were."""
+
 
 @dataclass(frozen=True)
 class Weights:
@@ -31,6 +37,7 @@ class Weights:
     form: WeightFormat
     path: str = ""
     _stored: dict[tuple[str, int, bool], Stored] = field(default_factory=dict)
+    _names: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def errors(self) -> list[RoundingError]:
@@ -38,7 +45,7 @@ class Weights:
         return [stored.error for stored in self._stored.values() if stored.error]
 
     def __truediv__(self, child: str | int) -> Self:
-        return replace(self, path=f"{self.path}.{child}".strip("."))
+        return replace(self, path=f"{self.path}.{self._names.get(str(child), child)}".strip("."))
 
     def __contains__(self, name: str) -> bool:
         return (self / name).path in self.reader
@@ -52,25 +59,69 @@ class Weights:
         order = ("int4", "int8", "f16", "f32")
         return replace(self, form=WeightFormat(kind)) if order.index(self.form.kind) < order.index(kind) else self
 
-    def array(self, name: str, *shape: int) -> np.ndarray:
-        return self.reader.read(self._checked(name, shape, flatten=False))
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        """For a family that has a shared block's modules under other names."""
+        return replace(self, _names=names)
+
+    def array(self, name: str, *shape: int, rows: slice = slice(None)) -> np.ndarray:
+        return self.reader.read(self._checked(name, shape, flatten=False), rows)
 
     def matrix(
         self, rows: int, columns: int, *, part: range | None = None, transposed: bool = False, name: str = "weight"
     ) -> Node:
         """The module's weight as an f32 node `[rows, columns]`, or the rows of it that `part` names."""
+        stored = self.stored(rows, columns, part=part, transposed=transposed, name=name)
+        return stored() if stored.order is None else pick(stored(), np.argsort(stored.order), axis=1)
+
+    def stored(
+        self, rows: int, columns: int, *, part: range | None = None, transposed: bool = False, name: str = "weight"
+    ) -> Stored:
+        """The same, for a caller that can give the inputs in the matrix's `order`."""
         name = self._checked(name, (columns, rows) if transposed else (rows, columns), flatten=True)
         kept = part or range(rows)
-        key = (name, kept.start, transposed)
-        if key not in self._stored:
+        if (key := (name, kept.start, transposed)) not in self._stored:
             whole = self.reader.read(name).reshape(columns, rows).T if transposed else None
+            self._stored[key] = store(self._rows(name, kept, columns, whole), self.form)
+        return self._stored[key]
 
-            def read(span: slice) -> np.ndarray:
-                span = slice(kept.start + span.start, kept.start + span.stop)
-                return self.reader.read(name, span).reshape(-1, columns) if whole is None else whole[span]
+    def experts(self, name: str, count: int, rows: int, columns: int) -> Node:
+        """`[count, rows, columns]`, from the module `name` of each of the experts 0, 1, 2 and so on."""
+        names = [(self / index / name)._checked("weight", (rows, columns), flatten=False) for index in range(count)]
+        return self._experts(f"{self.path}.*.{name}", 0, [self._rows(each, range(rows), columns) for each in names])
 
-            self._stored[key] = store(Matrix(name, (len(kept), columns), read), self.form)
-        return self._stored[key]()
+    def stacked_experts(self, name: str, count: int, rows: int, columns: int, part: range | None = None) -> Node:
+        """The same from one tensor, which is read an expert at a time. Its last two axes may be swapped."""
+        path, kept = (self / name).path, part or range(rows)
+        is_swapped = rows != columns and name in self and self.reader.shape(path) == (count, columns, rows)
+        self._checked(name, (count, columns, rows) if is_swapped else (count, rows, columns), flatten=False)
+
+        @lru_cache(1)
+        def expert(index: int) -> np.ndarray:
+            [values] = self.reader.read(path, slice(index, index + 1))
+            return (values.T if is_swapped else values)[kept.start : kept.stop]
+
+        def matrix(index: int) -> Matrix:
+            return Matrix(path, (len(kept), columns), lambda span: expert(index)[span])
+
+        return self._experts(path, kept.start, [matrix(index) for index in range(count)])
+
+    def _experts(self, name: str, start: int, experts: list[Matrix]) -> Node:
+        self._stored[name, start, False] = stored = store(Matrix.of_experts(name, experts), self.form)
+        return stored()
+
+    def _rows(self, name: str, kept: range, columns: int, whole: np.ndarray | None = None) -> Matrix:
+        def shifted(span: slice) -> slice:
+            return slice(kept.start + span.start, kept.start + span.stop)
+
+        shape = len(kept), columns
+        if whole is not None:
+            return Matrix(name, shape, lambda span: whole[shifted(span)])
+        return Matrix(
+            name,
+            shape,
+            lambda span: self.reader.read(name, shifted(span)).reshape(-1, columns),
+            lambda span: self.reader.integers(name, shifted(span)),
+        )
 
     def _checked(self, name: str, expected: tuple[int, ...], *, flatten: bool) -> str:
         name = (self / name).path

@@ -10,7 +10,7 @@ import numpy as np
 from ovgenai.errors import ModelError
 from ovgenai.package.pickles import LazyTensor, load_pickle
 
-_FLOATS = ("BF16", "F16", "F32", "F64")
+FLOATS = ("BF16", "F16", "F32", "F64")
 _PICKLES = (".bin", ".pt", ".pth")
 UNQUANTISED = "Export the unquantised model, with --weights int8 or int4."
 
@@ -19,15 +19,19 @@ class TensorFiles:
     def __init__(self, paths: Iterable[Path]) -> None:
         self._places: dict[str, Path] = {}
         self._shapes: dict[str, tuple[int, ...]] = {}
+        self._kinds: dict[str, str] = {}
         self._pickled: dict[str, LazyTensor] = {}
         for path in paths:
             if path.suffix in _PICKLES:
                 for name, tensor in _state_dict(path).items():
                     self._places[name], self._shapes[name], self._pickled[name] = path, tensor.shape, tensor
+                    self._kinds[name] = tensor.kind
                 continue
             with _opened(path) as file:
                 for name in file.keys():  # noqa: SIM118  (not a dict)
-                    self._places[name], self._shapes[name] = path, tuple(file.get_slice(name).get_shape())
+                    saved = file.get_slice(name)
+                    self._places[name], self._shapes[name] = path, tuple(saved.get_shape())
+                    self._kinds[name] = saved.get_dtype()
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._places)
@@ -39,18 +43,26 @@ class TensorFiles:
         return self._shapes[name]
 
     def read(self, name: str, rows: slice = slice(None)) -> np.ndarray:
+        if (kind := self.kind(name)) not in FLOATS:
+            raise ModelError(f"{self._places[name]}: tensor {name} is already quantised ({kind}). {UNQUANTISED}")
+        return self.read_as_saved(name, rows).astype(np.float32, copy=False)
+
+    def integers(self, name: str, rows: slice) -> None:
+        """These files hold floats, unless a quantiser's settings say how to read them."""
+
+    def path(self, name: str) -> Path:
+        return self._places[name]
+
+    def kind(self, name: str) -> str:
+        """Its type, as safetensors names it."""
+        return self._kinds[name]
+
+    def read_as_saved(self, name: str, rows: slice = slice(None)) -> np.ndarray:
         if pickled := self._pickled.get(name):
-            self._check_is_float(name, pickled.kind)
-            return pickled.read(rows).astype(np.float32, copy=False)
+            return pickled.read(rows)
         # Mapped anew for each slice: pages of a map that stays open would count as this process's memory.
         with _opened(self._places[name]) as file:
-            tensor = file.get_slice(name)
-            self._check_is_float(name, tensor.get_dtype())
-            return (tensor[rows] if self._shapes[name] else file.get_tensor(name)).astype(np.float32, copy=False)
-
-    def _check_is_float(self, name: str, kind: str) -> None:
-        if kind not in _FLOATS:
-            raise ModelError(f"{self._places[name]}: tensor {name} is already quantised ({kind}). {UNQUANTISED}")
+            return file.get_slice(name)[rows] if self._shapes[name] else file.get_tensor(name)
 
 
 def _state_dict(path: Path) -> dict[str, LazyTensor]:

@@ -64,7 +64,7 @@ def test_bad_tensors_are_named(checkpoint, copied, edit, cause):
 @pytest.mark.parametrize(
     ("edit", "cause"),
     [
-        (lambda config: config.update(quantization_config={"quant_method": "awq"}), "already quantised (awq)"),
+        (lambda config: config.update(quantization_config={"quant_method": "hqq"}), "already quantised (hqq)"),
         (lambda config: config.update(model_type="teapot"), "'teapot'"),
         (lambda config: config["text_config"].update(hidden_act="mish"), "text_config.hidden_act is 'mish'"),
         (lambda config: config["text_config"]["rope_parameters"].update(rope_type="odd"), "rope_type is 'odd'"),

@@ -30,14 +30,18 @@ PACKAGES = (
 )
 
 
-def install():
-    folder = user_cache_path("ovgenai-tests", ensure_exists=True) / f"fourth-{zlib.crc32(repr(PACKAGES).encode()):08x}"
+def cache_folder():
+    return user_cache_path("ovgenai-tests", ensure_exists=True)
+
+
+def install(packages=PACKAGES):
+    folder = cache_folder() / f"fourth-{zlib.crc32(repr(packages).encode()):08x}"
     with FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
             partial = folder.with_suffix(".partial")
             shutil.rmtree(partial, ignore_errors=True)
             options = ["--quiet", "--no-deps", "--no-compile", "--target", partial]
-            subprocess.run([sys.executable, "-m", "pip", "install", *options, *PACKAGES], check=True)
+            subprocess.run([sys.executable, "-m", "pip", "install", *options, *packages], check=True)
             partial.rename(folder)
     return folder
 

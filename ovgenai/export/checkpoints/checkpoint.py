@@ -11,8 +11,12 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from ovgenai.errors import ModelError
+from ovgenai.export.checkpoints.gguf import folder as gguf
+from ovgenai.export.checkpoints.gguf.tensors import GgufTensors
+from ovgenai.export.checkpoints.quantised import QuantisedTensors, read_quantisation
+from ovgenai.graphs.matrices import Integers
 from ovgenai.graphs.weights import TensorReader
-from ovgenai.package.tensors import UNQUANTISED, TensorFiles
+from ovgenai.package.tensors import TensorFiles
 from ovgenai.settings import Settings
 
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
@@ -22,27 +26,17 @@ _NOT_NEEDED = re.compile(r"(\.inv_freq|\.position_ids|\.attn\.(masked_)?bias|(^|
 """Buffers that older releases saved, and the copy of a tied head."""
 
 
-def refuse_quantised(config: Settings) -> None:
-    for section in (config, config.section("text_config")):
-        for key in ("quantization_config", "quantization"):
-            if key in section:
-                usual = "MLX" if key == "quantization" else "bitsandbytes"
-                method = section.section(key).get("quant_method", str, usual)
-                raise section.error(
-                    key, f"says that the checkpoint is already quantised ({method}). {UNQUANTISED[:-1]}"
-                )
-
-
-class Checkpoint(TensorFiles):
+class Checkpoint:
     """A module that PEFT wrapped keeps its tensors under `base_layer`. Here they go by the module's own name."""
 
     def __init__(self, folder: Path, further: Sequence[Path] = ()) -> None:
         """`further` are files of tensors that belong with the folder's own."""
-        super().__init__([*_weight_files(folder), *further])
+        self._files = _open_tensors(folder, further)
         self.folder, self.origin = folder, str(folder)
-        self._saved_as = {name.replace(f"{_WRAPPED}.", "."): name for name in super().__iter__()}
+        self._saved_as = {name.replace(f"{_WRAPPED}.", "."): name for name in self._files}
         self.on_read: Callable[[int], object] = lambda values: None
         self._unread = {name for name in self if not _NOT_NEEDED.search(name)}
+        self._unread -= self._files.optional if isinstance(self._files, QuantisedTensors) else set()
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._saved_as)
@@ -51,7 +45,7 @@ class Checkpoint(TensorFiles):
         return name in self._saved_as
 
     def shape(self, name: str) -> tuple[int, ...]:
-        return super().shape(self._saved_as[name])
+        return self._files.shape(self._saved_as[name])
 
     @property
     def wrapped_modules(self) -> list[str]:
@@ -63,10 +57,16 @@ class Checkpoint(TensorFiles):
         return sum(prod(self.shape(name)) for name in self)
 
     def read(self, name: str, rows: slice = slice(None)) -> np.ndarray:
-        values = super().read(self._saved_as[name], rows)
+        values = self._files.read(self._saved_as[name], rows)
         self._unread.discard(name)
         self.on_read(values.size)
         return values
+
+    def integers(self, name: str, rows: slice) -> Integers | None:
+        if found := self._files.integers(self._saved_as[name], rows):
+            self._unread.discard(name)
+            self.on_read(found.levels.size)
+        return found
 
     def skip(self, name: str) -> None:
         """Count a tensor as used, since another took its place."""
@@ -79,6 +79,14 @@ class Checkpoint(TensorFiles):
                 f"{self.origin} has {len(left)} tensors that its architecture does not use, such as "
                 f"{min(left)}. Check that config.json belongs to these weights."
             )
+
+
+def _open_tensors(folder: Path, further: Sequence[Path]) -> TensorFiles | QuantisedTensors | GgufTensors:
+    if (folder / gguf.INDEX).exists():
+        return gguf.open_tensors(folder)
+    settings = read_quantisation(Settings.read(folder / "config.json", optional=True))
+    files = TensorFiles([*_weight_files(folder), *further])
+    return QuantisedTensors(files, settings) if settings else files
 
 
 def _weight_files(folder: Path) -> list[Path]:

@@ -86,6 +86,9 @@ class Archive:
     def shape(self, name: str) -> tuple[int, ...]:
         return self.read(name).shape
 
+    def integers(self, name: str, rows: slice) -> None:
+        """A quantised model is refused."""
+
     def read(self, name: str, rows: slice = slice(None)) -> np.ndarray:
         values = self._load(stored := self._names[name])
         if values.dtype.kind != "f":

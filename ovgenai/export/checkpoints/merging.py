@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ovgenai.export.checkpoints.checkpoint import Checkpoint
+from ovgenai.graphs.matrices import Integers
 from ovgenai.package.peft import HEAD, Lora, PeftAdapter, plain_name
 from ovgenai.settings import Settings
 
@@ -55,6 +56,10 @@ class MergedCheckpoint:
             return self._unmerged(name, rows) + (lora.scale * lora.a.T[rows]) @ lora.b.T
         values = self._unmerged(name, rows)
         return _merged(values.reshape(len(values), -1), lora, rows).reshape(values.shape)
+
+    def integers(self, name: str, rows: slice) -> Integers | None:
+        """What the adapter changes has to be rounded again."""
+        return None if name in self._loras or name in self._saved else self._base.integers(self._sources[name], rows)
 
     def _unmerged(self, name: str, rows: slice) -> np.ndarray:
         if name not in self._saved:

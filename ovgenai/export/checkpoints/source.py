@@ -4,6 +4,7 @@ import glob
 import hashlib
 from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from ovgenai.errors import ModelError
@@ -26,6 +27,7 @@ _UNWANTED = ["*/*", "consolidated*"]
 class Source:
     name: str
     folder: Path
+    """Or a GGUF file."""
     revision: str
     """A hub commit, or for a local folder a stamp that changes when any of its files does."""
     ref: str | None = None
@@ -50,13 +52,31 @@ def is_exported(folder: Path) -> bool:
 def find_source(model: str, *, weights: bool = True, ref: str | None = None) -> Source:
     if folder := local_folder(model):
         return Source(str(folder), folder, folder_stamp(folder))
+    if ":" in model:
+        return _download_gguf(model, ref)
     folder = _download(model, _SMALL + _WEIGHTS if weights else _SMALL, ref, _UNWANTED)
+    if model.lower().endswith("gguf") and not (folder / "config.json").exists():
+        raise ModelError(f"{model} has no config.json. Name one of its GGUF files, as in {model}:Q4_K_M.")
     further = [glob.escape(name) for name in subfolder_files(folder, weights=weights)]
     if weights and not any(folder.glob("*.safetensors")) and not is_exported(folder):
         further += _PICKLED_WEIGHTS + foreign_downloads(folder)
     if further:
         _download(model, further, folder.name, ["*.optimizer.npz"])  # of the same commit
     return Source(model, folder, folder.name, ref)
+
+
+def _download_gguf(model: str, ref: str | None) -> Source:
+    """`owner/name:Q4_K_M`, in any case, or with a whole file name after the colon."""
+    repository, _, kind = model.partition(":")
+    ending = "".join(f"[{letter.lower()}{letter.upper()}]" for letter in kind.removesuffix(".gguf"))
+    wanted = [f"{start}{ending}{shard}.gguf" for start in ("", "*[-._/]") for shard in ("", "-0????-of-0????")]
+    folder = _download(repository, wanted, ref, ["*mmproj*"])
+    names = [path.relative_to(folder).as_posix() for path in folder.rglob("*.gguf") if "mmproj" not in path.name]
+    if not (found := [name for name in names if any(fnmatchcase(name, pattern) for pattern in wanted)]):
+        raise ModelError(
+            f"{repository} has no GGUF file whose name ends in {kind}. Check its list of files on the hub."
+        )
+    return Source(model, folder / min(found, key=lambda name: (len(name), name)), folder.name, ref)
 
 
 def is_unchanged(record: Settings) -> bool:
@@ -69,13 +89,17 @@ def is_unchanged(record: Settings) -> bool:
 def _downloaded_revision(model: str, ref: str | None) -> str | None:
     from huggingface_hub import try_to_load_from_cache
 
-    paths = (try_to_load_from_cache(model, name, revision=ref) for name in ("config.json", ADAPTER_CONFIG))
+    paths = (
+        try_to_load_from_cache(model, name, revision=ref)
+        for name in ("config.json", ADAPTER_CONFIG)
+        if ":" not in model
+    )
     return next((Path(path).parent.name for path in paths if isinstance(path, str)), None)
 
 
 def folder_stamp(folder: Path) -> str:
     """The change time counts too, since copying tools restore the modification time."""
-    paths = sorted(folder.iterdir())
+    paths = [folder] if folder.is_file() else sorted(folder.iterdir())
     with suppress(ModelError):  # an export reports it
         paths += [folder / name for name in subfolder_files(folder)]
     stats = [(path.name, path.stat()) for path in paths if path.is_file()]

@@ -1,0 +1,73 @@
+"""What a GGUF file says before its data: its settings, and where each tensor lies."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+from gguf import GGUFReader, quants
+
+from ovgenai.errors import ModelError, last_line
+from ovgenai.settings import Settings
+
+_SHARD = re.compile(r"-\d{5}-of-(\d{5})(?=\.gguf$)")
+
+
+class Tensor(NamedTuple):
+    path: str
+    offset: int
+    kind: int
+    """Its `GGMLQuantizationType`."""
+    shape: tuple[int, ...]
+    size: int
+    """In bytes."""
+
+    def rows(self, rows: np.ndarray) -> np.ndarray:
+        """The bytes of some rows, counted through all the axes but the last."""
+        count = int(np.prod(self.shape[:-1]))
+        return np.array(np.memmap(self.path, np.uint8, "r", self.offset, (count, self.size // count))[rows])
+
+    def values(self, rows: np.ndarray | None = None) -> np.ndarray:
+        data = self.rows(np.arange(np.prod(self.shape[:-1], dtype=int)) if rows is None else rows)
+        try:
+            return quants.dequantize(data, self.kind)  # type: ignore[arg-type]
+        except NotImplementedError as error:
+            raise ModelError(f"{self.path}: {error}. Use another quantisation of the model.") from error
+
+
+@dataclass(frozen=True)
+class Header:
+    settings: Settings
+    """Keys of the architecture are without its name."""
+    tensors: dict[str, Tensor]
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """A model in several files is given by any of them."""
+        count = int(match[1]) if (match := _SHARD.search(path.name)) else 1
+        shards = [path.with_name(_SHARD.sub(f"-{at + 1:05}-of-{count:05}", path.name)) for at in range(count)]
+        values, tensors = {}, {}
+        for shard in reversed(shards):
+            try:
+                reader = GGUFReader(shard)
+                values = {key: field.contents() for key, field in reader.fields.items()}
+            except Exception as error:  # the library has no one type for a bad file
+                remedy = "Download or copy it again."
+                raise ModelError(f"{shard} is missing, damaged or not GGUF ({last_line(error)}). {remedy}") from error
+            for each in reader.tensors:
+                shape = tuple(each.shape[::-1].tolist())
+                tensors[each.name] = Tensor(
+                    str(shard), int(each.data_offset), each.tensor_type, shape, int(each.n_bytes)
+                )
+        prefix = f"{values.get('general.architecture')}."
+        return cls(Settings({key.removeprefix(prefix): value for key, value in values.items()}, str(path)), tensors)
+
+    @property
+    def architecture(self) -> str:
+        return self.settings.get("general.architecture", str)
+
+    def tensor(self, name: str) -> Tensor:
+        if name not in self.tensors:
+            raise ModelError(f"{self.settings.origin} has no tensor {name}. Download or convert it again.")
+        return self.tensors[name]
