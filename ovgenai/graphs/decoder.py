@@ -22,6 +22,7 @@ from ovgenai.graphs.ops import (
     i64,
     named,
     parameter,
+    permute,
     pick,
     reshape,
     shape,
@@ -29,8 +30,11 @@ from ovgenai.graphs.ops import (
     unsqueeze,
     width,
 )
+from ovgenai.graphs.weights import Weights
 
 HIDDEN_STATES, LAST_HIDDEN_STATE = "hidden_states", "last_hidden_state"
+RECURRENT = "recurrent."
+"""Starts the name of each state that has a fixed size, and so cannot give a token back."""
 
 
 class DecoderGraph:
@@ -48,9 +52,9 @@ class DecoderGraph:
         else:
             self._input = parameter("inputs_embeds", [-1, -1, columns.width(embeddings_width)], "f32")
         self.tokens, self._columns = self._input, columns
-        if embeddings_width and columns != PLAIN:
+        if embeddings_width and width(self._input) > embeddings_width:
             self.tokens = take(self._input, 0, embeddings_width, 2)
-            self._extra = named(take(self._input, embeddings_width, END, 2), EXTRA_COLUMNS)
+            self.extra = named(take(self._input, embeddings_width, END, 2), EXTRA_COLUMNS)
         self.positions = parameter("position_ids", [-1, -1] if position_axes == 1 else [position_axes, -1, -1], "i64")
         self._attention_mask = parameter("attention_mask", [-1, -1], "i64")
         self._beams = parameter("beam_idx", [-1], "i32")
@@ -72,7 +76,7 @@ class DecoderGraph:
     def end_layer(self, layer: int, x: Node) -> Node:
         """The next layer's input, named as transformers counts it, for extra outputs and for splitting."""
         if layer < self._columns.deep_layers:
-            x = x + take(self._extra, layer * width(x), (layer + 1) * width(x), 2)
+            x = x + take(self.extra, layer * width(x), (layer + 1) * width(x), 2)
         return named(x, f"{HIDDEN_STATES}.{layer + 1}")
 
     def finish(self, logits: Node) -> ov.Model:
@@ -92,6 +96,28 @@ class DecoderGraph:
         past, keep = self.state(name, initial, form)
         keep(present := update(op.gather(past, self._beams, i64(0))))
         return present
+
+    def recur(self, name: str, form: tuple[int, ...], step: Callable[[Node], tuple[Node, Node]]) -> Node:
+        """The output of `step`, which takes a state that starts as zeros, and gives an output and the next state."""
+        outputs = []
+
+        def update(past: Node) -> Node:
+            output, present = step(past)
+            outputs.append(output)
+            return present
+
+        self.carried(RECURRENT + name, self.zeros(*form), update, [-1, *form])
+        return outputs[0]
+
+    def convolve(self, layer: int, x: Node, weights: Weights, taps: int) -> Node:
+        """A causal convolution of each channel on its own, over a token and the few before it."""
+        kernel = f32(weights.array("weight", width(x), 1, taps)[:, None])
+
+        def step(past: Node) -> tuple[Node, Node]:
+            joined = op.concat([past, permute(x, 0, 2, 1)], 2)
+            return op.group_convolution(joined, kernel, [1], [0], [0], [1]), take(joined, 1 - taps, END, 2)
+
+        return permute(self.recur(f"convolution.{layer}", (width(x), taps - 1), step), 0, 2, 1)
 
     def computed_once(self, name: str, value: Node) -> Node:
         """`value` as it was in a sequence's first call. The plugins then skip the nodes that made it."""
@@ -118,7 +144,7 @@ class DecoderGraph:
         queries, keys = queries_and_keys(unsqueeze(arange(total), 0))
         earlier = op.greater_equal(queries - keys, i64(0))
         visible = op.logical_and(earlier, op.not_equal(unsqueeze(self._attention_mask, 1, 2), i64(0)))
-        if self._columns.two_way:
+        if self._columns.is_two_way(window):
             visible = op.logical_or(visible, self._same_run(total))
         if window is not None:  # counted in live tokens: padding and dropped tokens leave holes in the cache
             visible = _within_window(visible, *queries_and_keys(op.cum_sum(self._attention_mask, i64(1))), window)
@@ -126,7 +152,7 @@ class DecoderGraph:
 
     def _same_run(self, total: Node) -> Node:
         """Which pairs of new tokens belong to one picture. A picture is never split between calls."""
-        is_media = op.convert(op.greater(pick(self._extra, -1, axis=2), f32(0.5)), "i32")
+        is_media = op.convert(op.greater(pick(self.extra, -1, axis=2), f32(0.5)), "i32")
         runs = (op.cum_sum(op.constant(1, ov.Type.i32) - is_media, i64(1)) + op.constant(1, ov.Type.i32)) * is_media
         keys = op.pad(runs, shape(0, total - self._new), i64([0, 0]), "constant")
         queries = unsqueeze(runs + is_media - op.constant(1, ov.Type.i32), 1, 3)  # -1 for text, which no key has

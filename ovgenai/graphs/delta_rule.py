@@ -2,15 +2,19 @@
 
 For each token, `S *= exp(decay)`, then `S += outer(k, rate * (v - k @ S))`, and the output is `q @ S`.
 
-A Loop solves a chunk of tokens at a time, so time and memory are linear in the length. The CPU plugin has a kernel for
-the token-by-token form, but in bf16 it rounds S after every token, which loses the slow decays of long memories.
+It has two forms, each a Loop. Generation takes a token at a time, for which the plugins have a kernel. Scoring solves a
+chunk at a time, which wastes most of a decoding step, but in bf16 does not round S after every token.
+
+In both, `state` is `[batch, heads, key size, value size]`; `q`, `k` and `v` are `[batch, tokens, heads, size]`; `decay`
+(a logarithm) and `rate` are `[batch, tokens, heads]`. They scale `q`, and return the outputs and the last state.
 """
 
 import numpy as np
 import openvino as ov
 import openvino.opset15 as op
+from openvino.opset13 import squeeze
 
-from ovgenai.graphs.ops import END, Node, dim, f32, i64, permute, reshape, shape, take, unsqueeze, width
+from ovgenai.graphs.ops import END, Node, dim, f32, i64, permute, pick, reshape, shape, take, unsqueeze, width
 
 CHUNK = 64
 _UP_TO, _BEFORE = np.tri(CHUNK), np.tri(CHUNK, k=-1)
@@ -18,12 +22,38 @@ _ONE_BY_ONE = (0, 1, 1, -1, 0)
 """A Loop's start, stride, part size, end and axis."""
 
 
-def gated_delta_rule(q: Node, k: Node, v: Node, decay: Node, rate: Node, state: Node) -> tuple[Node, Node]:
-    """The outputs, and the state after the last token.
+def stepwise_delta_rule(q: Node, k: Node, v: Node, decay: Node, rate: Node, state: Node) -> tuple[Node, Node]:
+    """It becomes `GatedDeltaNet` only with just these nodes, down to the scale's ShapeOf and the older Squeeze."""
+    scale = op.power(op.convert(pick(op.shape_of(q), 3), "f32"), f32(0.5))
+    q, k, v = (permute(x, 0, 2, 1, 3) for x in (q, k, v))
+    inputs = [q / scale, k, v, permute(decay, 0, 2, 1), permute(rate, 0, 2, 1)]
+    forms = [list(x.get_output_partial_shape(0)) for x in inputs]
+    parts = [op.parameter(ov.PartialShape([*form[:2], ov.Dimension(1), *form[3:]]), ov.Type.f32) for form in forms]
+    step = op.parameter([], ov.Type.i64)
+    past, earlier = (op.parameter(x.get_output_partial_shape(0), ov.Type.f32) for x in (state, v))
+    query, key, value = (squeeze(x, i64(2)) for x in parts[:3])
 
-    `state` is `[batch, heads, key size, value size]`. The others are `[batch, tokens, heads, size]`, where the size of
-    `decay` (a logarithm) and `rate` is 1.
-    """
+    faded, key = past * unsqueeze(op.exp(parts[3]), -1), unsqueeze(key, -1)
+    present = faded + key * unsqueeze((value - op.reduce_sum(faded * key, i64(-2))) * parts[4], -2)
+    y = op.reduce_sum(present * unsqueeze(query, -1), i64(-2), keep_dims=True)
+    results = [
+        op.result(x) for x in (op.constant([True]), present, op.scatter_update(earlier, unsqueeze(step, 0), y, 2))
+    ]
+
+    loop = op.loop(dim(v, 2), op.constant(True))
+    loop.set_function(ov.Model(results, [step, *parts, past, earlier]))
+    loop.set_special_body_ports([0, 0])
+    for part, whole in zip(parts, inputs, strict=True):
+        loop.set_sliced_input(part, whole.output(0), *_ONE_BY_ONE[:-1], 2)
+    loop.set_merged_input(past, state.output(0), results[1].output(0))
+    loop.set_merged_input(earlier, op.broadcast(f32(0), op.shape_of(v)).output(0), results[2].output(0))
+    outputs, last = (loop.get_iter_value(results[index].output(0), -1) for index in (2, 1))
+    loop.validate_and_infer_types()
+    return permute(outputs, 0, 2, 1, 3), reshape(last, 0, 0, 0, 0)
+
+
+def chunked_delta_rule(q: Node, k: Node, v: Node, decay: Node, rate: Node, state: Node) -> tuple[Node, Node]:
+    q, decay, rate = q * f32(width(q) ** -0.5), unsqueeze(decay, 3), unsqueeze(rate, 3)
     inputs = [_chunked(x) for x in (q, k, v, decay, rate)]
     chunks = [op.parameter([1, -1, _heads(x), CHUNK, width(x)], ov.Type.f32) for x in (q, k, v, decay, rate)]
     past = op.parameter(state.get_output_partial_shape(0), ov.Type.f32)

@@ -79,6 +79,8 @@ class DecoderConfig:
     """The length past which LongRoPE changes its frequencies."""
     skips_masked: bool = True
     """Whether a token that `attention_mask` hides is as good as gone, also to windows and positions."""
+    can_truncate: bool = True
+    """False with recurrent layers, whose states cannot give a token back."""
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,8 @@ def stand_in(properties: Mapping[str, Any]) -> str | None:
 def decoder_properties(
     given: Mapping[str, Any], config: DecoderConfig | None, columns: Columns, *, is_last: bool
 ) -> dict[str, Any]:
+    if config and not config.can_truncate:
+        raise InputError("ovgenai does not run recurrent layers on the NPU. Put the decoder on the CPU or a GPU.")
     properties: dict[str, Any] = {"NPU_USE_NPUW": "YES", "NPUW_LLM": "YES", MAX_PROMPT: 1024, MIN_RESPONSE: 128}
     properties |= {"NPUW_LLM_BATCH_DIM": 0, "NPUW_LLM_SEQ_LEN_DIM": 2}
     properties |= {SHORT_NAMES.get(name, name): value for name, value in given.items()}

@@ -21,6 +21,8 @@ class Span:
     """`[axes, tokens]`"""
     logit_rows: int = 1
     """How many of the last tokens need logits."""
+    is_checkpoint: bool = False
+    """Whether the slot must be able to go back to the end of this span."""
 
 
 class Backend(Protocol):
@@ -33,6 +35,8 @@ class Backend(Protocol):
     """Whether a fork goes its own way. Otherwise forks must be extended together, by equal lengths."""
     can_speculate: bool
     """Speculative decoding: whether computing a few draft tokens, and dropping them again, is cheap."""
+    can_truncate: bool
+    """Whether a slot can go back to any length. With recurrent layers it goes back only to its last few checkpoints."""
 
     @property
     def is_shared(self) -> bool:
@@ -48,7 +52,8 @@ class Backend(Protocol):
     def extend(self, spans: Sequence[Span]) -> list[np.ndarray]:
         """The logits `[logit_rows, vocabulary]` of each span, valid until its slot is next extended."""
 
-    def truncate(self, slot: Slot, length: int) -> None: ...
+    def truncate(self, slot: Slot, length: int) -> int:
+        """Returns the length that the slot then has, which is less where it cannot go back to just that."""
 
     def fork(self, slot: Slot, row: int | None = None) -> Slot:
         """With `row`, of an empty slot: the fork starts on that row of the further inputs."""

@@ -35,7 +35,8 @@ class Sequence:
     """The length that it cannot pass, so that nothing is drafted beyond it."""
     draft_tokens: list[tuple[int, np.ndarray]] = field(default_factory=list)
     """Those that the slot holds beyond `num_computed_tokens`, each with the logits that follow it."""
-
+    checkpoints: frozenset[int] = frozenset()
+    """The lengths at which prefill pauses to save the recurrent states."""
     passes: int = 0
     """Of the decoder, not counting those on the start of a long prompt."""
 
@@ -73,9 +74,10 @@ class Engine:
                 match = match and (self.backend.fork(match[0]), match[1])
         else:
             match = self.prefix_cache.take(context, wanted)
-        if match:
-            self.backend.truncate(*match)
-        sequence.slot, sequence.num_computed_tokens = match or (self.backend.create(extra_inputs), 0)
+        sequence.slot, shared = match or (self.backend.create(extra_inputs), 0)
+        sequence.num_computed_tokens = shared and self.backend.truncate(sequence.slot, shared)
+        if not self.backend.can_truncate:  # what two prompts share, such as a system prompt, a third may share too
+            sequence.checkpoints = frozenset({shared, *prompt.branch_points})
         return sequence
 
     def open_batch(self, prompt: Prompt, inputs: Mapping[str, np.ndarray], count: int) -> list[Sequence]:
@@ -110,8 +112,8 @@ class Engine:
             sequence.tokens, sequence.logits = tokens, None
             if (kept := len(sequence.prompt) + min(shared, len(tokens) - 1)) < sequence.num_computed_tokens:
                 crosses = self.rope_switch is not None and kept <= self.rope_switch < sequence.num_computed_tokens
-                sequence.num_computed_tokens = kept if self.backend.can_append and not crosses else 0
-                self.backend.truncate(sequence.slot, sequence.num_computed_tokens)
+                kept = kept if self.backend.can_append and not crosses else 0
+                sequence.num_computed_tokens = self.backend.truncate(sequence.slot, kept)
 
     def fork(self, sequence: Sequence) -> Sequence:
         sequence.forked = True
@@ -162,9 +164,11 @@ class Engine:
         start, stop = sequence.num_computed_tokens, len(sequence)
         if self.backend.can_append:
             chunk = min(self.prefill_chunk, self.backend.span_limit or stop)
-            stop = sequence.prompt.next_break(min(stop, max(start + chunk, least)))
+            pauses = (length for length in sequence.checkpoints if length > start)
+            stop = sequence.prompt.next_break(min(stop, max(start + chunk, least), *pauses))
         inputs = np.append(np.maximum(sequence.keys(start, stop), 0), np.array(draft, np.int64))
         if self.embed:
             inputs = self.embed(inputs)
             sequence.prompt.merge(inputs, start)
-        return Span(sequence.slot, inputs, sequence.positions(start, stop + len(draft)), 1 + len(draft))
+        positions = sequence.positions(start, stop + len(draft))
+        return Span(sequence.slot, inputs, positions, 1 + len(draft), stop in sequence.checkpoints)

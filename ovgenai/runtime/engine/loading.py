@@ -36,6 +36,7 @@ def can_page(
         "a split decoder": len(placements) > 1,
         **{f"the device {placement.device}": placement.device != "CPU" for placement in placements},
         "a graph from optimum-intel": package.manifest.values.get("frontend") != "native",
+        "recurrent layers": not package.decoder.can_truncate,
         "LongRoPE": package.decoder.rope_switch is not None,
         "a window shorter than a picture": any(size and size < columns.longest_run for size in package.decoder.windows),
         "run-time adapters": is_adapted or options.adapters,
@@ -80,7 +81,10 @@ def load_decoder(
     with ThreadPoolExecutor() as threads:
         stages = [InferRequestPool(stage, stage.role) for stage in threads.map(compiler.compile, graphs, roles)]
     uses_npu = any(placement.is_npu for placement in placements)
-    return StatefulBackend(stages, axes, extra, skips_masked=config.skips_masked, uses_npu=uses_npu), stages
+    if not config.can_truncate:
+        _log.info("Speculative decoding is off, since recurrent layers cannot take a wrong draft back.")
+    traits = {"skips_masked": config.skips_masked, "uses_npu": uses_npu, "can_truncate": config.can_truncate}
+    return StatefulBackend(stages, axes, extra, **traits), stages
 
 
 def _position_axes(graph: ov.Model) -> int:

@@ -29,7 +29,7 @@ class _Slot:
 
 
 class PagedBackend:
-    can_append = can_batch = can_speculate = shares_prefixes = True
+    can_append = can_batch = can_speculate = can_truncate = shares_prefixes = True
 
     def __init__(
         self,
@@ -68,11 +68,12 @@ class PagedBackend:
             span.slot.is_finite = bool(np.isfinite(logits).all())
         return outcome
 
-    def truncate(self, slot: _Slot, length: int) -> None:
+    def truncate(self, slot: _Slot, length: int) -> int:
         with self._lock:
             kept = -(-length // BLOCK_TOKENS)
             dropped, slot.blocks, slot.length = slot.blocks[kept:], slot.blocks[:kept], length
             self.blocks.drop(dropped)
+        return length
 
     def fork(self, slot: _Slot, row: int | None = None) -> _Slot:
         with self._lock:

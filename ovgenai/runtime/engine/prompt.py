@@ -55,7 +55,8 @@ class MediaChunk:
 
 
 class Prompt:
-    def __init__(self, chunks: Sequence[TextChunk | MediaChunk], axes: int = 1) -> None:
+    def __init__(self, chunks: Sequence[TextChunk | MediaChunk], axes: int = 1, header: int = 1) -> None:
+        """The last `header` tokens open the answer, and the next turn may write them otherwise."""
         self.keys = np.concatenate([chunk.keys for chunk in chunks])
         """Two prompts that start with the same keys start with the same KV cache."""
         self.positions = np.empty((axes, len(self.keys)), np.int64)
@@ -69,6 +70,8 @@ class Prompt:
                 self._media.append((offset, chunk))
             offset += len(chunk)
             self.next_position += chunk.advance
+        self.branch_points = {len(self) - header, *(start + len(chunk) for start, chunk in self._media[-1:])}
+        """Where a later prompt is likely to part from this one: in the next turn, or with another question."""
 
     def __len__(self) -> int:
         return len(self.keys)

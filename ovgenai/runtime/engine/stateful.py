@@ -3,14 +3,19 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 import openvino as ov
 
 from ovgenai.errors import InputError
+from ovgenai.graphs.decoder import RECURRENT
 from ovgenai.graphs.logit_rows import LOGIT_ROWS
 from ovgenai.runtime.device.pool import InferRequestPool
 from ovgenai.runtime.engine.backend import Span
+
+_CHECKPOINTS = 3
+"""For each sequence. One takes 50 MB in Qwen3.5-4B."""
 
 
 @dataclass(eq=False)
@@ -22,6 +27,12 @@ class _Lane:
     attention_mask: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     """The attention mask over its KV cache: 0 where a token was dropped."""
     slots: int = 1
+    checkpoints: dict[int, list[np.ndarray]] = field(default_factory=dict)
+    """The recurrent states as they were at some lengths."""
+
+    def states(self, *, is_recurrent: bool) -> list[Any]:
+        found = (state for request in self.requests for state in request.query_state())
+        return [state for state in found if state.name.startswith(RECURRENT) == is_recurrent]
 
 
 @dataclass(eq=False)
@@ -44,11 +55,12 @@ class StatefulBackend:
         *,
         skips_masked: bool = False,
         uses_npu: bool = False,
+        can_truncate: bool = True,
     ) -> None:
         """`extra` has the stage that gives each extra output."""
         self._stages, self._extra, self._skips_masked, self._uses_npu = stages, extra, skips_masked, uses_npu
-        self.can_append = not uses_npu
-        self.can_speculate = self.can_append and skips_masked and not extra
+        self.can_append, self.can_truncate = not uses_npu, can_truncate
+        self.can_speculate = self.can_append and can_truncate and skips_masked and not extra
         self._tokens_input = "input_ids" if "input_ids" in stages[0].inputs else "inputs_embeds"
         self.position_axes = position_axes
 
@@ -79,6 +91,10 @@ class StatefulBackend:
         }
         for stage, request in zip(self._stages, lane.requests, strict=True):
             inputs["inputs_embeds"] = output = stage.infer(request, inputs)[:, -count:]  # the NPU pads on the left
+        if batch[0].is_checkpoint:
+            saved = [state.state.data.copy() for state in lane.states(is_recurrent=True)]
+            latest = list(lane.checkpoints.items())[1 - _CHECKPOINTS :]
+            lane.checkpoints = dict(latest) | {int(lane.attention_mask.sum()): saved}
         extra = {name: lane.requests[stage].get_tensor(name).data for name, stage in self._extra.items()}
         for row, span in enumerate(batch):
             span.slot.row = row
@@ -86,10 +102,12 @@ class StatefulBackend:
                 span.slot.extra += ({name: values[row, -count:].copy() for name, values in extra.items()},)
         return output[:, output.shape[1] - wanted :]
 
-    def truncate(self, slot: _Slot, length: int) -> None:
+    def truncate(self, slot: _Slot, length: int) -> int:
         """Dropped tokens are masked, which is free, until they outnumber the live ones. Then the state is rewritten."""
         lane = slot.lane
         live = np.flatnonzero(lane.attention_mask)
+        if length < len(live) and not self.can_truncate:
+            length = self._restore(lane, length)
         lane.attention_mask[live[length:]] = 0
         if slot.extra:
             slot.extra = ({name: values[:length] for name, values in self.extra_outputs(slot).items()},)
@@ -98,9 +116,18 @@ class StatefulBackend:
                 request.reset_state()
             lane.attention_mask, slot.row = lane.attention_mask[:0], 0
         elif len(lane.attention_mask) > (2 * length if self._skips_masked else length):
-            for state in (state for request in lane.requests for state in request.query_state()):
+            for state in lane.states(is_recurrent=False):
                 state.state = ov.Tensor(state.state.data.take(live[:length], axis=2))
             lane.attention_mask = np.ones(length, np.int64)
+        return length
+
+    def _restore(self, lane: _Lane, most: int) -> int:
+        """Put back the recurrent states of the last checkpoint within `most` tokens, and return its length."""
+        lane.checkpoints = {length: saved for length, saved in lane.checkpoints.items() if length <= most}
+        if length := max(lane.checkpoints, default=0):
+            for state, values in zip(lane.states(is_recurrent=True), lane.checkpoints[length], strict=True):
+                state.state = ov.Tensor(values)
+        return length
 
     def fork(self, slot: _Slot, row: int | None = None) -> _Slot:
         if self._uses_npu:

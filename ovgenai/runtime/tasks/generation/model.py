@@ -138,4 +138,5 @@ class GenerationModel(TaskModel):
 
 def _embed(pool: InferRequestPool, columns: Columns, ids: np.ndarray) -> np.ndarray:
     rows = pool.run({"input_ids": ids[None]})[0]
-    return rows if columns == PLAIN else np.pad(rows, ((0, 0), (0, columns.width(rows.shape[1]) - rows.shape[1])))
+    missing = columns.width(rows.shape[1] - columns.per_layer) - rows.shape[1]
+    return np.pad(rows, ((0, 0), (0, missing))) if missing else rows

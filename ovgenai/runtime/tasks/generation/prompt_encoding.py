@@ -37,7 +37,7 @@ class PromptEncoder:
         with self.metrics.timing("prepare_embeddings"):
             for chunk, following in zip(self._media_chunks(planned), texts[1:], strict=True):
                 chunks += [chunk, TextChunk(following)]
-        return Prompt(chunks, self.model.engine.backend.position_axes)
+        return Prompt(chunks, self.model.engine.backend.position_axes, planned.header)
 
     def frame_groups(self, item: PlannedVisual) -> Iterator[np.ndarray]:
         """The rows of each frame group."""

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from itertools import count, groupby
+from os.path import commonprefix
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -34,6 +35,8 @@ class PlannedPrompt:
     """Goes in front of each answer's text."""
     mode: str | None = None
     """Which of the family's `modes` its media call for."""
+    header: int = 1
+    """As in `Prompt`."""
 
     def __len__(self) -> int:
         return int(np.count_nonzero(self.ids != SLOT_ID)) + sum(item.kept_tokens for item, _ in self.media)
@@ -81,9 +84,17 @@ def _render(
         raise InputError(f"The prompt has at least {fewest} tokens, but the model holds {model.capacity}. Shorten it.")
     with metrics.timing("tokenization"):
         ids = tokenizer.encode(text, add_special_tokens=add_special_tokens)
+        header = 1 if model.engine.backend.can_truncate else _header_tokens(model, conversation, texts[-1])
     kinds, family = {type(item) for item, _ in media}, model.modalities.pictures if model.modalities else None
     mode = family.mode(has_images=PlannedVisual in kinds, has_audio=PlannedAudio in kinds) if family else None
-    return PlannedPrompt(ids, media, tokenizer.decode(ids.tolist()) if config.echo else "", mode)
+    return PlannedPrompt(ids, media, tokenizer.decode(ids.tolist()) if config.echo else "", mode, header)
+
+
+def _header_tokens(model: GenerationModel, conversation: Conversation, last: str) -> int:
+    """How many tokens the template writes to open the answer. `last` is the prompt's text after its media."""
+    without = _texts_between_media(model, conversation, opens_answer=False)[0][-1]
+    header = last[len(commonprefix([last, without])) :]  # noqa: RUF071  (it is meant to compare characters)
+    return max(1, len(model.tokenizer.text.encode(header, add_special_tokens=False)))
 
 
 def _check_encoded(model: GenerationModel, media: list[PlannedVisual], config: GenerationConfig) -> None:
@@ -120,14 +131,18 @@ def _with_slots(layout: Layout) -> str:
     return "".join(SLOT if is_media else "".join(map(str, run)) for is_media, run in runs)
 
 
-def _texts_between_media(model: GenerationModel, conversation: Conversation) -> tuple[list[str], bool]:
+def _texts_between_media(
+    model: GenerationModel, conversation: Conversation, *, opens_answer: bool = True
+) -> tuple[list[str], bool]:
     """Also says whether the tokenizer is to add its own start and end tokens."""
     tokenizer, modalities = model.tokenizer, model.modalities
     if conversation.is_raw:
         return _text_with_slots(conversation.messages[0]).split(SLOT), True
     turns = conversation.messages
     messages = [{**turn.others, "role": turn.role, "content": _content(turn, modalities)} for turn in turns]
-    rendered = tokenizer.render(messages, tools=conversation.tools, extra_context=conversation.extra_context)
+    rendered = tokenizer.render(
+        messages, add_generation_prompt=opens_answer, tools=conversation.tools, extra_context=conversation.extra_context
+    )
     if modalities is None:
         return [rendered], False
     written = modalities.pictures.placeholder * modalities.pictures.placeholder_repeats
