@@ -17,9 +17,11 @@ from ovgenai._version import __version__
 from ovgenai.errors import InputError, ModelError, last_line
 from ovgenai.export.calibration.calibrator import Calibrator, Prompter
 from ovgenai.export.calibration.data import CalibrationData
-from ovgenai.export.checkpoints.checkpoint import Checkpoint, Tensors, refuse_quantised, write_checkpoint
+from ovgenai.export.checkpoints.checkpoint import Checkpoint, Tensors, write_checkpoint
 from ovgenai.export.checkpoints.fine_tune import Parts
+from ovgenai.export.checkpoints.gguf.folder import INDEX as GGUF_INDEX
 from ovgenai.export.checkpoints.merging import MergedCheckpoint
+from ovgenai.export.checkpoints.quantised import read_quantisation
 from ovgenai.export.checkpoints.source import Source
 from ovgenai.export.frontends.base import Component, FrontEnd
 from ovgenai.export.frontends.native import NativeFrontEnd
@@ -27,7 +29,8 @@ from ovgenai.export.frontends.optimum import OptimumFrontEnd
 from ovgenai.export.options import ExportOptions
 from ovgenai.export.report import Report
 from ovgenai.export.tokenizer import FROM_BASE, check_has_tokenizer, converting_tokenizer, copying_tokenizer
-from ovgenai.families.registry import FAMILIES, TEXT_FAMILIES, VISION_FAMILIES, family_name
+from ovgenai.families.registry import FAMILIES, NATIVE, VISION_FAMILIES, family_name
+from ovgenai.families.scoring.heads import HEAD_SETTINGS
 from ovgenai.families.scoring.pooling import POOLING_CONFIG, POOLING_FILES, flat_name
 from ovgenai.graphs.quantize import WeightFormat
 from ovgenai.graphs.split import split_decoder
@@ -35,6 +38,7 @@ from ovgenai.graphs.surgery import number_nodes
 from ovgenai.package.manifest import DECODER, GRAPH_REVISION, TEXT_DECODER, Package, graph_path, write_manifest
 from ovgenai.package.peft import PeftAdapter
 from ovgenai.package.staging import staged
+from ovgenai.package.tensors import UNQUANTISED
 from ovgenai.settings import Settings
 
 _COPIED = (
@@ -64,7 +68,7 @@ def export(
 ) -> None:
     """`source` is in the Hugging Face layout; see `as_checkpoint`."""
     parts = Parts.find(source, options)
-    refuse_quantised(Settings.read(parts.weights.folder / "config.json"))
+    read_quantisation(Settings.read(parts.weights.folder / "config.json"))  # an unknown kind is the first thing to say
     with parts.gathered() as files:
         config = Settings.read(files / "config.json")
         _check_complete(files, config)
@@ -129,7 +133,7 @@ def _check_complete(files: Path, config: Settings) -> None:
     check_has_tokenizer(files)
     has_own_file = (files / "preprocessor_config.json").exists()
     has_processor = has_own_file or "image_processor" in Settings.read(files / "processor_config.json", optional=True)
-    if family_name(config) in VISION_FAMILIES and not has_processor:
+    if family_name(config) in VISION_FAMILIES and not (has_processor or (files / HEAD_SETTINGS).exists()):
         raise ModelError(f"{files} has no preprocessor_config.json. {FROM_BASE}")
 
 
@@ -141,10 +145,9 @@ def _front_end(
     if parts.heads and not is_native:
         raise InputError("CLM and KEV need the native front end. Leave frontend out.")
     if options.calibrate and not is_native:
-        raise InputError(
-            "calibrate needs the native front end, which builds "
-            f"{', '.join(VISION_FAMILIES | TEXT_FAMILIES)}. Export with optimum-intel without it."
-        )
+        raise InputError(f"calibrate needs the native front end, which builds {NATIVE}. Export without it.")
+    if not is_native and (read_quantisation(config) or (parts.weights.folder / GGUF_INDEX).exists()):
+        raise InputError(f"A quantised checkpoint needs the native front end, which builds {NATIVE}. {UNQUANTISED}")
     if not is_native and len(parts.sources) == 1:
         return OptimumFrontEnd(parts.weights.folder, options, advance)
     checkpoint = Checkpoint(parts.weights.folder, parts.further_tensors(files))

@@ -50,10 +50,16 @@ class TextFamily(ABC):
     """Each layer's sliding window."""
     rope_switch: int | None = None
     """The length past which LongRoPE changes its frequencies."""
+    is_recurrent = False
+    """Whether some layers keep a state of fixed size in place of a KV cache."""
+    unused_tensors = ""
+    """As in `ModelSpec`."""
 
     @property
     def decoder_config(self) -> DecoderConfig:
-        return DecoderConfig(self.context_length, self.vocab_size, self.windows, self.rope_switch)
+        return DecoderConfig(
+            self.context_length, self.vocab_size, self.windows, self.rope_switch, can_truncate=not self.is_recurrent
+        )
 
     @abstractmethod
     def embed(self, weights: Weights, ids: Node) -> Node:

@@ -9,31 +9,43 @@ import openvino as ov
 
 from ovgenai.families.base import ModelSpec, TextFamily, TextFamilyFactory, VisionFamily
 from ovgenai.families.multimodal.gemma3 import Gemma3Vision
+from ovgenai.families.multimodal.gemma4 import Gemma4Vision
 from ovgenai.families.multimodal.glm_edge_v import GlmEdgeV
+from ovgenai.families.multimodal.glm_ocr import GlmOcr
 from ovgenai.families.multimodal.idefics3 import Idefics3
+from ovgenai.families.multimodal.lfm2_vl import Lfm2VL
 from ovgenai.families.multimodal.llava import Llava
 from ovgenai.families.multimodal.llava_next import LlavaNext
 from ovgenai.families.multimodal.minicpmv import MiniCPMV
+from ovgenai.families.multimodal.paddleocr_vl import PaddleOcrVL
 from ovgenai.families.multimodal.phi3_v import Phi3V
 from ovgenai.families.multimodal.phi4_multimodal import Phi4Multimodal
 from ovgenai.families.multimodal.pixtral import Mistral3, Pixtral
 from ovgenai.families.multimodal.qwen2_vl import Qwen2VL, Qwen25VL
-from ovgenai.families.multimodal.qwen3_vl import Qwen3VL
+from ovgenai.families.multimodal.qwen3_vl import Qwen3VL, Qwen3VLMoe, Qwen35VL, Qwen35VLMoe
 from ovgenai.families.multimodal.smolvlm import SmolVLM
 from ovgenai.families.multimodal.yi_vl import YiVL
 from ovgenai.families.processing.audio import AudioFamily
 from ovgenai.families.processing.page_readers import PageReader, find_page_reader
 from ovgenai.families.processing.video import VideoFormat
 from ovgenai.families.scoring.bert import Bert
+from ovgenai.families.scoring.decoder_embedder import DecoderEmbedder
 from ovgenai.families.scoring.heads import HEAD_SETTINGS, Headed
+from ovgenai.families.scoring.mpnet import MPNet
+from ovgenai.families.scoring.pooling import is_pooled
 from ovgenai.families.speech.qwen3_tts.spec import Qwen3TTS
 from ovgenai.families.speech.whisper import Whisper
 from ovgenai.families.text import llama
 from ovgenai.families.text.gemma3 import Gemma3
-from ovgenai.families.text.glm import Glm
+from ovgenai.families.text.gemma4 import Gemma4
+from ovgenai.families.text.glm import Glm, GlmOcrText
 from ovgenai.families.text.gpt2 import GPT2
-from ovgenai.families.text.granite import Granite
-from ovgenai.families.text.qwen3_5 import Qwen35
+from ovgenai.families.text.granite import Granite, GraniteMoe
+from ovgenai.families.text.lfm2 import Lfm2
+from ovgenai.families.text.ministral3 import Ministral3
+from ovgenai.families.text.qwen3_5 import Qwen35, Qwen35Backbone
+from ovgenai.families.text.qwen_moe import QWEN3_MOE, QWEN3_VL_MOE, Qwen35Moe
+from ovgenai.families.text.smollm3 import SmolLM3
 from ovgenai.families.translation.marian import Marian
 from ovgenai.graphs.columns import PLAIN
 from ovgenai.graphs.fusion import fuse_preprocessing
@@ -54,6 +66,17 @@ TEXT_FAMILIES: dict[str, TextFamilyFactory] = {
     "gemma3_text": Gemma3,
     "glm": Glm,
     "granite": Granite,
+    "granitemoe": GraniteMoe,
+    "qwen3_moe": QWEN3_MOE,
+    "qwen3_vl_moe_text": QWEN3_VL_MOE,
+    "qwen3_5_text": Qwen35,
+    "qwen3_5_moe_text": Qwen35Moe,
+    "lfm2": Lfm2,
+    "gemma4_text": Gemma4,
+    "ministral3": Ministral3,
+    "smollm3": SmolLM3,
+    "paddleocr_vl_text": llama.PADDLEOCR_VL,
+    "glm_ocr_text": GlmOcrText,
     "gpt2": GPT2,
 }
 VISION_FAMILIES: dict[str, type[VisionFamily]] = {
@@ -62,7 +85,14 @@ VISION_FAMILIES: dict[str, type[VisionFamily]] = {
     "qwen2_vl": Qwen2VL,
     "qwen2_5_vl": Qwen25VL,
     "qwen3_vl": Qwen3VL,
+    "qwen3_vl_moe": Qwen3VLMoe,
+    "qwen3_5": Qwen35VL,
+    "qwen3_5_moe": Qwen35VLMoe,
     "gemma3": Gemma3Vision,
+    "gemma4": Gemma4Vision,
+    "lfm2_vl": Lfm2VL,
+    "paddleocr_vl": PaddleOcrVL,
+    "glm_ocr": GlmOcr,
     "llava": Llava,
     "llava_next": LlavaNext,
     "yi_vl": YiVL,
@@ -74,17 +104,18 @@ VISION_FAMILIES: dict[str, type[VisionFamily]] = {
     "phi4_multimodal": Phi4Multimodal,
     "phi4mm": Phi4Multimodal,
 }
-BACKBONES: dict[str, TextFamilyFactory] = TEXT_FAMILIES | {"qwen3_5": Qwen35, "qwen3_5_text": Qwen35}
-"""For CLM and KEV. Qwen3.5's recurrent states cannot be cut back, as the engine needs for generating."""
+BACKBONES: dict[str, TextFamilyFactory] = TEXT_FAMILIES | dict.fromkeys(("qwen3_5", "qwen3_5_text"), Qwen35Backbone)
+"""For CLM and KEV."""
+ENCODERS = {"bert": Bert, "roberta": Bert, "xlm-roberta": Bert, "mpnet": MPNet}
 OTHER_FAMILIES: dict[str, Callable[[Path], ModelSpec]] = {
     "whisper": Whisper,
     "marian": Marian,
     "qwen3_tts": Qwen3TTS,
-    "bert": Bert,
-    "roberta": Bert,
-    "xlm-roberta": Bert,
+    **ENCODERS,
 }
 FAMILIES = (*VISION_FAMILIES, *TEXT_FAMILIES, *OTHER_FAMILIES)
+NATIVE = ", ".join(name for name in FAMILIES if not name.endswith("_text"))
+"""For messages."""
 
 
 def family_name(config: Settings) -> str:
@@ -109,7 +140,7 @@ class LanguageModelSpec(ModelSpec):
         self.components = (VISION, EMBEDDINGS, DECODER) if self.vision else (TEXT_DECODER,)
         self.components += (AUDIO,) if self.audio else ()
         self.decoder_config = self.text.decoder_config
-        self.unused_tensors = self.vision.unused_tensors if self.vision else ""
+        self.unused_tensors = "|".join(filter(None, (part.unused_tensors for part in (self.text, self.vision) if part)))
 
     def graph(self, component: str, weights: Weights) -> ov.Model:
         text, vision = self.text, self.vision
@@ -139,6 +170,9 @@ def read_spec(folder: Path) -> ModelSpec:
     if (folder / HEAD_SETTINGS).exists():
         text = config.section("text_config") if "text_config" in config else config
         return Headed(folder, BACKBONES[config.choice("model_type", *BACKBONES)](text))
+    if (text_family := TEXT_FAMILIES.get(family_name(config))) and is_pooled(folder):
+        config.choice("is_causal", True)
+        return DecoderEmbedder(folder, text_family(config))
     return OTHER_FAMILIES.get(config.choice("model_type", *FAMILIES), LanguageModelSpec.read)(folder)
 
 

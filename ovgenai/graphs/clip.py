@@ -14,9 +14,10 @@ from ovgenai.settings import Settings
 
 CLIP, SIGLIP = "clip_vision_model", "siglip_vision_model"
 _SHARED = {"hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 12, "num_attention_heads": 12}
+SIGLIP_DEFAULTS = _SHARED | {"image_size": 224, "patch_size": 16, "layer_norm_eps": 1e-6}
 _DEFAULTS: dict[str, dict[str, Any]] = {
     CLIP: _SHARED | {"image_size": 224, "patch_size": 32, "hidden_act": "quick_gelu", "layer_norm_eps": 1e-5},
-    SIGLIP: _SHARED | {"image_size": 224, "patch_size": 16, "layer_norm_eps": 1e-6},
+    SIGLIP: SIGLIP_DEFAULTS,
 }
 TOWERS = ("vision_tower.vision_model", "model.vision_tower.vision_model", "model.vision_tower", "vision_tower")
 """Where releases of transformers save a tower."""

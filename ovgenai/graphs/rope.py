@@ -10,11 +10,12 @@ from ovgenai.graphs.ops import Node, dim, f32, i64, permute, pick, reshape, shap
 from ovgenai.settings import Settings
 
 # "dynamic" only differs past max_position_embeddings, which is where we stop.
-_KINDS = ("default", "mrope", "dynamic", "linear", "llama3", "yarn", "longrope")
+_KINDS = ("default", "mrope", "dynamic", "linear", "llama3", "yarn", "longrope", "proportional")
 _KNOWN_KEYS = {
     *("rope_type", "type", "rope_theta", "partial_rotary_factor", "mrope_section", "mrope_interleaved"),
     *("factor", "attention_factor", "original_max_position_embeddings", "low_freq_factor", "high_freq_factor"),
     *("beta_fast", "beta_slow", "truncate", "finetuned", "short_factor", "long_factor"),
+    *("mscale", "mscale_all_dim", "max_position_embeddings"),
 }
 _TRAINED = "original_max_position_embeddings"
 
@@ -73,19 +74,28 @@ def scaling_key(config: Settings) -> str:
     return "rope_parameters" if "rope_parameters" in config else "rope_scaling"
 
 
-def read_rope(config: Settings, head_size: int, *, longrope_names: tuple[str, ...] = (), layer_kind: str = "") -> Rope:
+def read_rope(
+    config: Settings,
+    head_size: int,
+    *,
+    longrope_names: tuple[str, ...] = (),
+    layer_kind: str = "",
+    own_keys: tuple[str, ...] = (),
+) -> Rope:
     """transformers 4 writes `rope_theta` and `rope_scaling`; 5 joins them in `rope_parameters`.
 
     With `layer_kind`, the latter has a section for each kind of layer. `longrope_names` are older names of LongRoPE.
+    `own_keys` are those that the family implements itself.
     """
     scaling = config.section(scaling_key(config))
     if layer_kind and "rope_parameters" in config:
         scaling.get(layer_kind, dict)
         scaling = scaling.section(layer_kind)
-    if unknown := [key for key in scaling.values if key in scaling and key not in _KNOWN_KEYS]:
+    if unknown := [key for key in scaling.values if key in scaling and key not in (*_KNOWN_KEYS, *own_keys)]:
         raise scaling.error(unknown[0], "is not implemented in ovgenai")
     theta = scaling.get("rope_theta", float, config.get("rope_theta", float, 10000.0))
-    size = int(head_size * scaling.get("partial_rotary_factor", float, config.get("partial_rotary_factor", float, 1.0)))
+    share = scaling.get("partial_rotary_factor", float, config.get("partial_rotary_factor", float, 1.0))
+    size = int(head_size * share)
     if size % 2 or not 0 < size <= head_size:
         raise config.error("partial_rotary_factor", f"and head_dim make RoPE turn {size} of {head_size} values")
     frequencies, gain = base_frequencies(size, theta), 1.0
@@ -95,6 +105,9 @@ def read_rope(config: Settings, head_size: int, *, longrope_names: tuple[str, ..
         return _longrope(frequencies, scaling, config)
     if kind == "linear":
         frequencies /= scaling.get("factor", float)
+    elif kind == "proportional":  # the whole head's frequencies, of which the slower ones stand still
+        frequencies = base_frequencies(head_size, theta) * (np.arange(head_size // 2) < size // 2)
+        frequencies /= scaling.get("factor", float, 1.0)
     elif kind == "llama3":
         frequencies = _llama3(frequencies, scaling)
     elif kind == "yarn":
@@ -127,7 +140,9 @@ def _yarn(frequencies: np.ndarray, scaling: Settings, theta: float, context: int
     )
     first, last = max(math.floor(fast), 0), min(math.ceil(slow), 2 * len(frequencies) - 1)
     share = 1 - (np.arange(len(frequencies)) - first) / (last - first or 1e-3)
-    gain = scaling.get("attention_factor", float, 1 + 0.1 * math.log(max(factor, 1)))
+    scales = [scaling.get(key, float, 0.0) for key in ("mscale", "mscale_all_dim")]
+    own, overall = (1 + 0.1 * scale * math.log(max(factor, 1)) for scale in (scales if all(scales) else (1, 0)))
+    gain = scaling.get("attention_factor", float, own / overall)
     return _blend(frequencies, factor, share), gain
 
 

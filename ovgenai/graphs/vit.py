@@ -1,8 +1,11 @@
 """The parts that vision transformers share."""
 
+import math
+
+import numpy as np
 import openvino.opset15 as op
 
-from ovgenai.graphs.blocks import MASKED, activation, join_heads, layer_norm, linear, mlp, split_heads
+from ovgenai.graphs.blocks import MASKED, activation, join_heads, layer_norm, linear, mlp, rotate, split_heads
 from ovgenai.graphs.ops import Node, arange, dim, f32, i64, permute, pick, reshape, unsqueeze, width
 from ovgenai.graphs.weights import Weights
 from ovgenai.settings import Settings
@@ -27,11 +30,14 @@ def _project_patches(cells: Node, weights: Weights, count: int, patch: int, hidd
     return linear(rows, weights.at_least("f16"), hidden, bias=bias)
 
 
-def clip_layer(x: Node, weights: Weights, config: Settings, mask: Node | None = None) -> Node:
-    """One encoder layer of CLIP or SigLIP. `mask` is added to the attention scores."""
+def clip_layer(
+    x: Node, weights: Weights, config: Settings, mask: Node | None = None, tables: tuple[Node, Node] | None = None
+) -> Node:
+    """One encoder layer of CLIP or SigLIP. `mask` is added to the attention scores, and `tables` are RoPE's."""
     eps, heads = config.get("layer_norm_eps", float), config.count("num_attention_heads")
     normed, attention = layer_norm(x, weights / "layer_norm1", eps), weights / "self_attn"
     q, k, v = (split_heads(linear(normed, attention / f"{name}_proj", width(x)), heads) for name in "qkv")
+    q, k = (rotate(q, *tables), rotate(k, *tables)) if tables else (q, k)
     x = x + linear(join_heads(op.scaled_dot_product_attention(q, k, v, mask)), attention / "out_proj", width(x))
     act, inner = activation(config, "hidden_act", "gelu_pytorch_tanh"), config.count("intermediate_size")
     return x + mlp(layer_norm(x, weights / "layer_norm2", eps), weights / "mlp.fc1", weights / "mlp.fc2", inner, act)
@@ -53,6 +59,24 @@ def merge_order_places(grid: Node, merge: int) -> tuple[Node, Node]:
     rows, columns = (unsqueeze(arange(pick(grid, [axis])), 1 - axis) for axis in (0, 1))
     rows, columns = (reshape(in_blocks(op.broadcast(places, grid), merge), -1) for places in (rows, columns))
     return rows, columns
+
+
+def stretched_positions(table: np.ndarray, grid: Node, merge: int, *, antialias: bool) -> Node:
+    """A square table of learned positions, resized bilinearly to `grid`, with a row for each patch in merge order."""
+    side, size = math.isqrt(len(table)), table.shape[1]
+
+    def shares(axis: int) -> Node:
+        """Of each entry in each place. Distances are in integers, which stay exact in bf16."""
+        length = pick(grid, [axis])
+        centres = unsqueeze(arange(length) * i64(2 * side) + i64(side), 1)
+        reach = (op.maximum(length, i64(side)) if antialias else length) * i64(2)
+        weights = op.convert(op.maximum(reach - op.abs(i64(range(1, 2 * side, 2)) * length - centres), i64(0)), "f32")
+        return weights / op.reduce_sum(weights, i64([1]), keep_dims=True)
+
+    rows = op.matmul(shares(0), f32(table.reshape(side, -1)), False, False)
+    whole = reshape(op.matmul(shares(1), reshape(rows, 0, side, size), False, False), -1, size)
+    row, column = merge_order_places(grid, merge)
+    return pick(whole, row * pick(grid, [1]) + column)
 
 
 class Windows:

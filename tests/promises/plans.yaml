@@ -752,3 +752,235 @@ yi_vl:
   video:
     tiles: 0 give 8x8 tokens from 0x0 60x60 64x64 0x0 64x64 64x64
     layout: '[128]'
+gemma4:
+  tags:
+    image: <|image|>
+    video: ''
+    label: ''
+  host:
+    pixel_values: float32 [504, 48]
+    grid: int64 [2]
+  50x40 reference:
+    tiles: 0 give 9x7 tokens from 108x84
+    layout: <|image>[63]<image|>
+  50x40 native:
+    tiles: 0 give 9x7 tokens from 108x84
+    layout: <|image>[63]<image|>
+  330x110 reference:
+    tiles: 0 give 14x4 tokens from 168x48
+    layout: <|image>[56]<image|>
+  330x110 native:
+    tiles: 0 give 14x4 tokens from 168x48
+    layout: <|image>[56]<image|>
+  170x450 reference:
+    tiles: 0 give 5x13 tokens from 60x156
+    layout: <|image>[65]<image|>
+  170x450 native:
+    tiles: 0 give 5x13 tokens from 60x156
+    layout: <|image>[65]<image|>
+  video:
+    tiles: 0 give 8x8 tokens from 96x96
+    layout: <|image>[64]<image|><|image>[64]<image|>
+gemma4-moe:
+  tags:
+    image: <|image|>
+    video: ''
+    label: ''
+  host:
+    pixel_values: float32 [504, 48]
+    grid: int64 [2]
+  50x40 reference:
+    tiles: 0 give 9x7 tokens from 108x84
+    layout: <|image>[63]<image|>
+  50x40 native:
+    tiles: 0 give 9x7 tokens from 108x84
+    layout: <|image>[63]<image|>
+  330x110 reference:
+    tiles: 0 give 14x4 tokens from 168x48
+    layout: <|image>[56]<image|>
+  330x110 native:
+    tiles: 0 give 14x4 tokens from 168x48
+    layout: <|image>[56]<image|>
+  170x450 reference:
+    tiles: 0 give 5x13 tokens from 60x156
+    layout: <|image>[65]<image|>
+  170x450 native:
+    tiles: 0 give 5x13 tokens from 60x156
+    layout: <|image>[65]<image|>
+  video:
+    tiles: 0 give 8x8 tokens from 96x96
+    layout: <|image>[64]<image|><|image>[64]<image|>
+lfm2_vl:
+  tags:
+    image: <image>
+    video: ''
+    label: ''
+  host:
+    pixel_values: float32 [64, 192]
+    grid: int64 [2]
+  50x40 reference:
+    tiles: 0 give 3x2 tokens from 48x32 48x32
+    layout: <|image_start|>[6]<|image_end|>
+  50x40 native:
+    tiles: 0 give 3x2 tokens from 48x32 48x32
+    layout: <|image_start|>[6]<|image_end|>
+  330x110 reference:
+    tiles: 0,1,2 give 4x4 tokens from 192x64 64x64; 0 give 9x3 tokens from 144x48 144x48
+    layout: <|image_start|><|img_row_1_col_1|>[16]<|img_row_1_col_2|>[16]<|img_row_1_col_3|>[16]<|img_thumbnail|>[27]<|image_end|>
+  330x110 native:
+    tiles: 0,1,2 give 4x4 tokens from 192x64 64x64; 0 give 9x3 tokens from 144x48 144x48
+    layout: <|image_start|><|img_row_1_col_1|>[16]<|img_row_1_col_2|>[16]<|img_row_1_col_3|>[16]<|img_thumbnail|>[27]<|image_end|>
+  170x450 reference:
+    tiles: 0,1,2 give 4x4 tokens from 64x192 64x64; 0 give 3x9 tokens from 48x144 48x144
+    layout: <|image_start|><|img_row_1_col_1|>[16]<|img_row_2_col_1|>[16]<|img_row_3_col_1|>[16]<|img_thumbnail|>[27]<|image_end|>
+  170x450 native:
+    tiles: 0,1,2 give 4x4 tokens from 64x192 64x64; 0 give 3x9 tokens from 48x144 48x144
+    layout: <|image_start|><|img_row_1_col_1|>[16]<|img_row_2_col_1|>[16]<|img_row_3_col_1|>[16]<|img_thumbnail|>[27]<|image_end|>
+  video:
+    tiles: 0 give 4x4 tokens from 64x64 64x64
+    layout: <|image_start|>[16]<|image_end|><|image_start|>[16]<|image_end|>
+paddleocr_vl:
+  tags:
+    image: <|IMAGE_START|><|IMAGE_PLACEHOLDER|><|IMAGE_END|>
+    video: ''
+    label: ''
+  host:
+    pixel_values: float32 [192, 588]
+    grid: int64 [2]
+  50x40 reference:
+    tiles: 0 give 4x3 tokens from 112x84
+    layout: '<|IMAGE_START|>[12 #e7cec7cb]<|IMAGE_END|>'
+  50x40 native:
+    tiles: 0 give 4x3 tokens from 112x84
+    layout: '<|IMAGE_START|>[12 #e7cec7cb]<|IMAGE_END|>'
+  330x110 reference:
+    tiles: 0 give 12x4 tokens from 336x112
+    layout: '<|IMAGE_START|>[48 #a3ab60f1]<|IMAGE_END|>'
+  330x110 native:
+    tiles: 0 give 12x4 tokens from 336x112
+    layout: '<|IMAGE_START|>[48 #a3ab60f1]<|IMAGE_END|>'
+  170x450 reference:
+    tiles: 0 give 6x16 tokens from 168x448
+    layout: '<|IMAGE_START|>[96 #babf073c]<|IMAGE_END|>'
+  170x450 native:
+    tiles: 0 give 6x16 tokens from 168x448
+    layout: '<|IMAGE_START|>[96 #babf073c]<|IMAGE_END|>'
+  video:
+    tiles: 0 give 3x3 tokens from 84x84
+    layout: '<|IMAGE_START|>[9 #15b7df26]<|IMAGE_END|><|IMAGE_START|>[9 #15b7df26]<|IMAGE_END|>'
+glm_ocr:
+  tags:
+    image: <|begin_of_image|><|image|><|end_of_image|>
+    video: ''
+    label: ''
+  host:
+    pixel_values: float32 [192, 1176]
+    grid: int64 [2]
+  50x40 reference:
+    tiles: 0 give 3x2 tokens from 84x56
+    layout: '<|begin_of_image|>[6 #376d61f4]<|end_of_image|>'
+  50x40 native:
+    tiles: 0 give 3x2 tokens from 84x56
+    layout: '<|begin_of_image|>[6 #376d61f4]<|end_of_image|>'
+  330x110 reference:
+    tiles: 0 give 12x4 tokens from 336x112
+    layout: '<|begin_of_image|>[48 #a3ab60f1]<|end_of_image|>'
+  330x110 native:
+    tiles: 0 give 12x4 tokens from 336x112
+    layout: '<|begin_of_image|>[48 #a3ab60f1]<|end_of_image|>'
+  170x450 reference:
+    tiles: 0 give 4x13 tokens from 112x364
+    layout: '<|begin_of_image|>[52 #b87d90b6]<|end_of_image|>'
+  170x450 native:
+    tiles: 0 give 4x13 tokens from 112x364
+    layout: '<|begin_of_image|>[52 #b87d90b6]<|end_of_image|>'
+  video:
+    tiles: 0 give 2x2 tokens from 56x56
+    layout: '<|begin_of_image|>[4 #658e7e8c]<|end_of_image|><|begin_of_image|>[4 #658e7e8c]<|end_of_image|>'
+qwen3_vl_moe:
+  tags:
+    image: <|vision_start|><|image_pad|><|vision_end|>
+    video: <|vision_start|><|video_pad|><|vision_end|>
+    label: ''
+  host:
+    pixel_values: float32 [120, 1536]
+    grid: int64 [2]
+  50x40 reference:
+    tiles: 0 give 3x2 tokens from 96x64
+    layout: '<|vision_start|>[6 #376d61f4]<|vision_end|>'
+  50x40 native:
+    tiles: 0 give 3x2 tokens from 96x64
+    layout: '<|vision_start|>[6 #376d61f4]<|vision_end|>'
+  330x110 reference:
+    tiles: 0 give 10x3 tokens from 320x96
+    layout: '<|vision_start|>[30 #cd1f7f91]<|vision_end|>'
+  330x110 native:
+    tiles: 0 give 10x3 tokens from 320x96
+    layout: '<|vision_start|>[30 #cd1f7f91]<|vision_end|>'
+  170x450 reference:
+    tiles: 0 give 5x14 tokens from 160x448
+    layout: '<|vision_start|>[70 #26e63217]<|vision_end|>'
+  170x450 native:
+    tiles: 0 give 5x14 tokens from 160x448
+    layout: '<|vision_start|>[70 #26e63217]<|vision_end|>'
+  video:
+    tiles: 0 give 2x2 tokens from 64x64
+    layout: '<0.8 seconds><|vision_start|>[4 #658e7e8c]<|vision_end|><3.8 seconds><|vision_start|>[4 #658e7e8c]<|vision_end|>'
+qwen3_5:
+  tags:
+    image: <|vision_start|><|image_pad|><|vision_end|>
+    video: <|vision_start|><|video_pad|><|vision_end|>
+    label: ''
+  host:
+    pixel_values: float32 [120, 1536]
+    grid: int64 [2]
+  50x40 reference:
+    tiles: 0 give 3x2 tokens from 96x64
+    layout: '<|vision_start|>[6 #376d61f4]<|vision_end|>'
+  50x40 native:
+    tiles: 0 give 3x2 tokens from 96x64
+    layout: '<|vision_start|>[6 #376d61f4]<|vision_end|>'
+  330x110 reference:
+    tiles: 0 give 10x3 tokens from 320x96
+    layout: '<|vision_start|>[30 #cd1f7f91]<|vision_end|>'
+  330x110 native:
+    tiles: 0 give 10x3 tokens from 320x96
+    layout: '<|vision_start|>[30 #cd1f7f91]<|vision_end|>'
+  170x450 reference:
+    tiles: 0 give 5x14 tokens from 160x448
+    layout: '<|vision_start|>[70 #26e63217]<|vision_end|>'
+  170x450 native:
+    tiles: 0 give 5x14 tokens from 160x448
+    layout: '<|vision_start|>[70 #26e63217]<|vision_end|>'
+  video:
+    tiles: 0 give 2x2 tokens from 64x64
+    layout: '<0.8 seconds><|vision_start|>[4 #658e7e8c]<|vision_end|><3.8 seconds><|vision_start|>[4 #658e7e8c]<|vision_end|>'
+qwen3_5_moe:
+  tags:
+    image: <|vision_start|><|image_pad|><|vision_end|>
+    video: <|vision_start|><|video_pad|><|vision_end|>
+    label: ''
+  host:
+    pixel_values: float32 [120, 1536]
+    grid: int64 [2]
+  50x40 reference:
+    tiles: 0 give 3x2 tokens from 96x64
+    layout: '<|vision_start|>[6 #376d61f4]<|vision_end|>'
+  50x40 native:
+    tiles: 0 give 3x2 tokens from 96x64
+    layout: '<|vision_start|>[6 #376d61f4]<|vision_end|>'
+  330x110 reference:
+    tiles: 0 give 10x3 tokens from 320x96
+    layout: '<|vision_start|>[30 #cd1f7f91]<|vision_end|>'
+  330x110 native:
+    tiles: 0 give 10x3 tokens from 320x96
+    layout: '<|vision_start|>[30 #cd1f7f91]<|vision_end|>'
+  170x450 reference:
+    tiles: 0 give 5x14 tokens from 160x448
+    layout: '<|vision_start|>[70 #26e63217]<|vision_end|>'
+  170x450 native:
+    tiles: 0 give 5x14 tokens from 160x448
+    layout: '<|vision_start|>[70 #26e63217]<|vision_end|>'
+  video:
+    tiles: 0 give 2x2 tokens from 64x64
+    layout: '<0.8 seconds><|vision_start|>[4 #658e7e8c]<|vision_end|><3.8 seconds><|vision_start|>[4 #658e7e8c]<|vision_end|>'

@@ -14,6 +14,8 @@ from ovgenai.settings import Settings
 
 NEAR_TIE = 1e-3
 ASSEMBLED = {}
+IMAGE_PROCESSORS = {}
+"""By model type, the class to use where transformers has none with Pillow."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,10 @@ def load(checkpoint):
     if not sees:
         return model, tf.AutoTokenizer.from_pretrained(checkpoint)
     processor = tf.AutoProcessor.from_pretrained(checkpoint)
-    processor.image_processor = tf.AutoImageProcessor.from_pretrained(checkpoint, backend="pil")
+    if own := IMAGE_PROCESSORS.get(config.model_type):
+        processor.image_processor = own.from_pretrained(checkpoint)
+    else:
+        processor.image_processor = tf.AutoImageProcessor.from_pretrained(checkpoint, backend="pil")
     return model, processor
 
 
@@ -159,7 +164,8 @@ def image_features(checkpoint, image, **processor_options):
         return model.features(_pillow(image)).numpy()
     model, processor = load(checkpoint)
     inputs = processor.image_processor([_pillow(image)], return_tensors="pt", **processor_options)
-    inputs.pop("num_crops", None)
+    for name in ("num_crops", "num_soft_tokens_per_image"):
+        inputs.pop(name, None)
     return torch.cat(list(model.get_image_features(**inputs).pooler_output)).numpy()
 
 

@@ -48,23 +48,32 @@ def decoder_config(tokenizer, **overrides):
     return DECODER | ids | {"vocab_size": (len(tokenizer) // 32 + 1) * 32} | overrides
 
 
+def _adds_one(model, name):
+    """Whether a norm adds 1 to its gain."""
+    is_decoder = not any(part in name for part in ("vision_tower", "visual", "linear_attn"))
+    return is_decoder and model.config.model_type.startswith(("gemma3", "qwen3_5"))
+
+
 @torch.no_grad()
 def randomise(model, tokenizer, seed):
     """Attention is sharp and its output is strong: otherwise each token would depend on the last one alone."""
     generator = torch.Generator().manual_seed(seed)
-    is_gemma = model.config.model_type.startswith("gemma3")  # it adds 1 to gains, and enlarges embeddings
+    is_gemma = model.config.model_type.startswith("gemma")  # it enlarges embeddings
     for name, weight in model.named_parameters():
-        if name.endswith("bias"):
+        if name.endswith("A_log"):  # from heads that remember a whole prompt to heads that forget at once
+            weight.copy_(torch.linspace(-6, 1, len(weight)))
+        elif name.endswith("bias"):
             weight.normal_(0, 0.1, generator=generator)
         elif weight.ndim == 1:
             # With gains of one sign, a tied head would choose the token that it was just given, for ever.
             signs = torch.randn(weight.shape, generator=generator).sign()
-            weight.normal_(1, 0.25, generator=generator).mul_(signs).sub_(int(is_gemma and "vision_tower" not in name))
+            weight.normal_(1, 0.25, generator=generator).mul_(signs).sub_(int(_adds_one(model, name)))
         elif name.endswith(("embed_tokens.weight", "position_embedding.weight", "wte.weight", "wpe.weight")):
             weight.normal_(0, 0.1 if is_gemma else 0.3, generator=generator)
         else:
             sharp = ("q_proj.weight", "k_proj.weight", "qkv.weight", "qkv_proj.weight", "c_attn.weight")
             inputs = len(weight) if ".c_" in name else weight[0].numel()  # GPT-2's matrices are transposed
+            inputs = weight.shape[-1] if ".experts." in name else inputs
             weight.normal_(0, (1.6 if name.endswith(sharp) else 1) * inputs**-0.5, generator=generator)
     # Greedy decoding then picks neither control tokens nor padding rows, and answers have the length asked for.
     model.get_output_embeddings().weight[min(tokenizer.added_tokens_decoder) :] *= 0.1

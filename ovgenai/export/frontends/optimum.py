@@ -17,7 +17,7 @@ from ovgenai.export.report import Report
 from ovgenai.export.worker import run_worker
 from ovgenai.families.optimum.model import TracedModel, is_decoder_only
 from ovgenai.families.optimum.vision import TOWERS
-from ovgenai.families.registry import TEXT_FAMILIES, VISION_FAMILIES
+from ovgenai.families.registry import NATIVE, VISION_FAMILIES
 from ovgenai.package.manifest import GENERATION, graph_path
 from ovgenai.settings import Settings
 
@@ -77,6 +77,6 @@ def _check(config: Settings, options: ExportOptions) -> None:
         raise config.error(
             "model_type",
             f"is {family!r}, and the optimum front end is not installed. The native families are "
-            f"{', '.join(VISION_FAMILIES | TEXT_FAMILIES)}. For others, and for --frontend optimum, "
+            f"{NATIVE}. For others, and for --frontend optimum, "
             f"run `{tracing.INSTALL}`",
         )

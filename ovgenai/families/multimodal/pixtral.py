@@ -10,7 +10,7 @@ from ovgenai.families.multimodal.llava import projector
 from ovgenai.families.processing.patches import MergedPatches
 from ovgenai.families.processing.plans import Layout, Plan, run_of
 from ovgenai.graphs import blocks
-from ovgenai.graphs.ops import Node, build_model, permute, reshape, unsqueeze, width
+from ovgenai.graphs.ops import Node, build_model, reshape, unsqueeze, width
 from ovgenai.graphs.rope import base_frequencies
 from ovgenai.graphs.weights import Weights
 from ovgenai.media.images import Size
@@ -98,12 +98,10 @@ class Mistral3(Pixtral):
         return self._config.count("spatial_merge_size", 2)
 
     def _merge(self, x: Node, weights: Weights) -> Node:
-        """The merger takes a cell channel by channel."""
         module = weights.find("multi_modal_projector", "model.multi_modal_projector", holding="norm.weight")
-        hidden, patches = width(x), self._patches.merge**2
         x = blocks.rms_norm(x, module / "norm", self.text_config.get("rms_norm_eps", float, 1e-6))
-        cells = reshape(permute(reshape(x, -1, patches, hidden), 0, 2, 1), -1, hidden * patches)
-        return blocks.linear(cells, module / "patch_merger.merging_layer", hidden, bias=False)
+        cells = self._patches.cells_by_channel(x)
+        return blocks.linear(cells, module / "patch_merger.merging_layer", width(x), bias=False)
 
 
 def _attention(x: Node, weights: Weights, heads: int, tables: tuple[Node, Node]) -> Node:

@@ -33,6 +33,7 @@ _LOW_DETAIL_TOKENS = 128
 class Qwen2VL(VisionFamily):
     placeholder = "<|vision_start|><|image_pad|><|vision_end|>"
     _defaults: ClassVar[dict[str, Any]] = {"embed_dim": 1280, "mlp_ratio": 4}
+    _default_pixels = (56 * 56, 1280 * 28 * 28)
     _width_key = "embed_dim"
 
     def __init__(self, config: Settings, processor: Settings) -> None:
@@ -40,7 +41,7 @@ class Qwen2VL(VisionFamily):
         self._vision = config.section("vision_config").with_defaults(_VISION_DEFAULTS | self._defaults)
         sides = map(self._vision.count, ("patch_size", "spatial_merge_size", "temporal_patch_size"))
         self.preprocessing = self._patches = MergedPatches(processor, *sides)
-        self._pixels = pixel_limits(processor, 56 * 56, 1280 * 28 * 28)
+        self._pixels = pixel_limits(processor, *self._default_pixels)
 
     def _read_text(self, text: Settings) -> Settings:
         text.section(scaling_key(text)).choice("mrope_interleaved", False)
@@ -57,7 +58,7 @@ class Qwen2VL(VisionFamily):
             block = tower / "blocks" / index
             joined = blocks.joined_linear(self._norm(x, block / "norm1"), block / "attn.qkv", [hidden] * 3)
             q, k, v = (blocks.split_heads(part, heads) for part in joined)
-            q, k = blocks.rotate(q, *tables), blocks.rotate(k, *tables)
+            q, k = (blocks.rotate(y, *tables) for y in self._normed_heads(q, k, block / "attn"))
             if index in windows:
                 y = windows[index].attend(q, k, v)
             else:
@@ -69,6 +70,9 @@ class Qwen2VL(VisionFamily):
 
     def _embed(self, pixels: Node, grid: Node, tower: Weights, hidden: int) -> Node:
         return blocks.linear(pixels, (tower / "patch_embed.proj").at_least("f16"), hidden, bias=False)
+
+    def _normed_heads(self, q: Node, k: Node, weights: Weights) -> tuple[Node, Node]:
+        return q, k
 
     def _merge(self, states: list[Node], tower: Weights, hidden_size: int) -> Node:
         """The tokens, from each layer's output."""
@@ -91,7 +95,7 @@ class Qwen2VL(VisionFamily):
         return blocks.mlp(x, weights / "fc1", weights / "fc2", inner, act)
 
     def plan(self, size: Size, detail: str, budget: int | None = None) -> Plan:
-        return _plan(size, self._patches, self._pixels, detail, budget)
+        return smart_plan(size, self._patches, self._pixels, detail, budget)
 
     def layout(self, plan: Plan) -> Layout:
         return ["<|vision_start|>", *plan.tiles, "<|vision_end|>"]
@@ -153,7 +157,7 @@ class FramePairs(VideoFormat):
         return evenly(len(video), count)
 
     def plan(self, size: Size, detail: str, budget: int | None = None, frames: int = 1) -> Plan:
-        return _plan(size, self._patches, self._pixels, detail, budget)
+        return smart_plan(size, self._patches, self._pixels, detail, budget)
 
     def layout(self, plan: Plan, video: Video, groups: list[int]) -> Layout:
         assert video.rate is not None
@@ -162,13 +166,25 @@ class FramePairs(VideoFormat):
         return self._family.layout(Plan(plan.sizes, tiles))
 
 
+def with_mrope(text: Settings, sections: list[int], *, is_interleaved: bool = False) -> Settings:
+    """A decoder's config with what its class takes for granted about M-RoPE."""
+    scaling = text.section(key := scaling_key(text))
+    rope = {
+        "mrope_section": scaling.get("mrope_section", list, sections),
+        "mrope_interleaved": scaling.choice("mrope_interleaved", is_interleaved),
+    }
+    return replace(text, values={**text.values, key: {**scaling.values, **rope}})
+
+
 def pixel_limits(processor: Settings, least: int, most: int) -> tuple[int, int]:
     size = processor.section("size")
     least, most = size.count("shortest_edge", least), size.count("longest_edge", most)
     return processor.count("min_pixels", least), processor.count("max_pixels", most)
 
 
-def _plan(size: Size, patches: MergedPatches, pixels: tuple[int, int], detail: str, budget: int | None) -> Plan:
+def smart_plan(
+    size: Size, patches: MergedPatches, pixels: tuple[float, float], detail: str, budget: int | None
+) -> Plan:
     if detail == "low":
         budget = _LOW_DETAIL_TOKENS if budget is None else min(budget, _LOW_DETAIL_TOKENS)
     return patches.plan(size, smart_grid(size, patches.cell, *pixels), budget)

@@ -9,13 +9,12 @@ from typing import Any, ClassVar
 import numpy as np
 import openvino.opset15 as op
 
-from ovgenai.families.multimodal.qwen2_vl import FramePairs, Qwen2VL, smart_grid
+from ovgenai.families.multimodal.qwen2_vl import FramePairs, Qwen2VL, smart_grid, with_mrope
 from ovgenai.families.processing.plans import Layout, Plan
 from ovgenai.families.processing.video import VideoFormat
 from ovgenai.graphs import blocks
 from ovgenai.graphs.columns import Columns
 from ovgenai.graphs.ops import Node, f32, i64, pick, unsqueeze, width
-from ovgenai.graphs.rope import scaling_key
 from ovgenai.graphs.vit import merge_order_places
 from ovgenai.graphs.weights import Weights
 from ovgenai.media.images import Size
@@ -35,10 +34,11 @@ class Qwen3VL(Qwen2VL):
         _TAPS: [8, 16, 24],
     }
     _width_key = "hidden_size"
+    _decoder, _sections = "qwen3_vl_text", (24, 20, 20)
 
     def __init__(self, config: Settings, processor: Settings) -> None:
         super().__init__(config, processor)
-        self._taps, depth = self._vision.get(_TAPS, list), self._vision.count("depth")
+        self._taps, depth = self._read_taps(), self._vision.count("depth")
         if self._taps != [index for index in range(depth) if index in self._taps]:
             raise self._vision.error(_TAPS, f"is {self._taps}, but must be rising numbers of the {depth} layers")
         self.columns = Columns(deep_layers=len(self._taps))
@@ -46,13 +46,12 @@ class Qwen3VL(Qwen2VL):
         if self._side**2 != places:
             raise self._vision.error(_PLACES, f"is {places}, which is not a square")
 
+    def _read_taps(self) -> list[int]:
+        return self._vision.get(_TAPS, list)
+
     def _read_text(self, text: Settings) -> Settings:
-        scaling = text.section(key := scaling_key(text))
-        rope = {
-            "mrope_section": scaling.get("mrope_section", list, [24, 20, 20]),
-            "mrope_interleaved": scaling.choice("mrope_interleaved", True),
-        }
-        return replace(text, values={**text.values, "model_type": "qwen3_vl_text", key: {**scaling.values, **rope}})
+        text = replace(text, values={**text.values, "model_type": self._decoder})
+        return with_mrope(text, list(self._sections), is_interleaved=True)
 
     def _embed(self, pixels: Node, grid: Node, tower: Weights, hidden: int) -> Node:
         """The square table of positions is stretched over the picture bilinearly, corner to corner."""
@@ -81,6 +80,23 @@ class Qwen3VL(Qwen2VL):
         return _TimedPairs(self, processor)
 
 
+class Qwen3VLMoe(Qwen3VL):
+    _decoder = "qwen3_vl_moe_text"
+
+
+class Qwen35VL(Qwen3VL):
+    """Qwen3.5 and 3.6 have Qwen3-VL's tower without DeepStack."""
+
+    _decoder, _sections = "qwen3_5_text", (11, 11, 10)
+
+    def _read_taps(self) -> list[int]:
+        return []
+
+
+class Qwen35VLMoe(Qwen35VL):
+    _decoder = "qwen3_5_moe_text"
+
+
 def _two_layers(x: Node, weights: Weights, inner: int, act: blocks.Activation, out: int) -> Node:
     return blocks.mlp(x, weights / "linear_fc1", weights / "linear_fc2", inner, act, out)
 
@@ -104,9 +120,8 @@ class _TimedPairs(FramePairs):
         return np.linspace(0, len(video) - 1, count).round().astype(np.int64)
 
     def plan(self, size: Size, detail: str, budget: int | None = None, frames: int = 1) -> Plan:
-        cell = self._patches.cell
-        enlarged = Size(*(int(side * max(1, cell / min(size))) for side in size))
-        grid = smart_grid(enlarged, cell, *self._pixels, frames + -frames % self.depth)
+        enlarged = self._patches.at_least_a_cell(size)
+        grid = smart_grid(enlarged, self._patches.cell, *self._pixels, frames + -frames % self.depth)
         plan = self._patches.plan(size, grid, budget)
         if detail == "low":  # as for a picture: the video's own lower limit is a token or two for a frame group
             return min(plan, self._family.plan(size, detail, budget), key=lambda plan: plan.tokens)

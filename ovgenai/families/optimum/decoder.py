@@ -57,8 +57,8 @@ def _check(graph: ov.Model, subject: str) -> None:
     # The engine drops tokens by cutting axis 2 of every state.
     if odd := [shape for shape in states if shape.rank.is_dynamic or len(shape) != 4 or shape[2].is_static]:
         raise ModelError(
-            f"{subject} has a state of the shape {odd[0]}, as recurrent layers do. ovgenai runs only decoders whose "
-            "states are key-value caches, [batch, heads, tokens, size]. Use another model."
+            f"{subject} has a state of the shape {odd[0]}, as recurrent layers do. A traced decoder may have only "
+            "key-value caches, [batch, heads, tokens, size]. For Qwen3.5 or LFM2, give the checkpoint itself."
         )
     if extra := [port.any_name for port in graph.inputs if not port.get_names() & _INPUTS]:
         raise ModelError(f"{subject} takes the input {extra[0]!r}, which ovgenai cannot supply. Use another model.")

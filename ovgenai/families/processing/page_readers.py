@@ -8,17 +8,25 @@ from pathlib import Path
 class PageReader:
     families: tuple[str, ...]
     end: str
-    """The control token that ends a page. Having it tells such a checkpoint from the rest of its family."""
+    """The control token that ends a page. Having it tells such a checkpoint from the rest of its family.
+
+    It is empty where the whole family reads pages, and ends one as it ends any answer.
+    """
     prompt: str
     dpi: int
     """At which a PDF is drawn. The picture then gets the reference's geometry."""
     markup: str
+    """One of `documents.markups.MARKUPS`."""
 
 
-PAGE_READERS = (PageReader(("idefics3", "smolvlm"), "</doctag>", "Convert this page to docling.", 144, "doctags"),)
+PAGE_READERS = (
+    PageReader(("idefics3", "smolvlm"), "</doctag>", "Convert this page to docling.", 144, "doctags"),
+    PageReader(("paddleocr_vl",), "", "OCR:", 144, "markdown"),
+    PageReader(("glm_ocr",), "", "Text Recognition:", 200, "markdown"),
+)
 
 
 def find_page_reader(folder: Path, family: str) -> PageReader | None:
     readers, vocabulary = [each for each in PAGE_READERS if family in each.families], folder / "tokenizer.json"
-    tokens = vocabulary.read_bytes() if readers and vocabulary.is_file() else b""
-    return next((reader for reader in readers if f'"{reader.end}"'.encode() in tokens), None)
+    tokens = vocabulary.read_bytes() if any(each.end for each in readers) and vocabulary.is_file() else b""
+    return next((reader for reader in readers if not reader.end or f'"{reader.end}"'.encode() in tokens), None)

@@ -8,7 +8,7 @@ import openvino.opset15 as op
 from ovgenai.families.processing.plans import Plan, Tile
 from ovgenai.graphs.clip import CLIP_NORMALISATION
 from ovgenai.graphs.fusion import PIXEL_VALUES, Preprocessing
-from ovgenai.graphs.ops import Node, parameter, reshape
+from ovgenai.graphs.ops import Node, parameter, permute, reshape, width
 from ovgenai.graphs.pixels import Frames, PixelOps
 from ovgenai.graphs.rope import Rope
 from ovgenai.graphs.vit import merge_order_places
@@ -40,6 +40,17 @@ class MergedPatches(Preprocessing):
     def parameters(self) -> tuple[Node, Node]:
         """The encoder's inputs."""
         return parameter(PIXEL_VALUES, [-1, 3 * self.depth * self.patch**2], "f32"), parameter(GRID, [2], "i64")
+
+    def channels_last(self, pixels: Node) -> Node:
+        """For a tower that takes a patch pixel by pixel, and not channel by channel."""
+        return reshape(permute(reshape(pixels, 0, 3, self.patch**2), 0, 2, 1), 0, width(pixels))
+
+    def cells_by_channel(self, x: Node) -> Node:
+        """A row for each cell, as a convolution over its patches takes it."""
+        return reshape(permute(reshape(x, -1, self.merge**2, width(x)), 0, 2, 1), -1, width(x) * self.merge**2)
+
+    def at_least_a_cell(self, size: Size) -> Size:
+        return Size(*(int(side * max(1, self.cell / min(size))) for side in size))
 
     def rotary_tables(self, grid: Node, by_row: list[float], by_column: list[float]) -> tuple[Node, Node]:
         """For the frequencies that turn with a patch's row, and those that turn with its column."""

@@ -40,20 +40,19 @@ class Bert(ModelSpec):
         Pooling.read(folder)  # what it refuses should stop the export
 
     def graph(self, component: str, root: Weights) -> ov.Model:
-        config, weights = self._config, root.find("", "bert", "roberta", holding="embeddings.word_embeddings.weight")
+        config, weights = self._config, self._body(root)
         names = ("input_ids", "attention_mask", "position_ids", "token_type_ids")
         ids, attention_mask, places, types = inputs = [parameter(name, [-1, -1], "i64") for name in names]
         tables = weights / "embeddings"
         x = embedding(ids, tables / "word_embeddings", self.decoder_config.vocab_size, self._size)
-        for indices, name, count in (
-            (types, "token_type", config.count("type_vocab_size")),
-            (places + i64(self._first_position), "position", config.count("max_position_embeddings")),
-        ):
+        for indices, name, count in self._indexed_tables(places, types):
             x = x + embedding(indices, (tables / f"{name}_embeddings").at_least("f16"), count, self._size)
-        x, mask, depth = self._norm(x, tables), padding_mask(attention_mask), config.count("num_hidden_layers")
+        x, depth = self._norm(x, tables), config.count("num_hidden_layers")
+        mask = self._score_bias(padding_mask(attention_mask), weights)
         for index in range(depth):
             first_only = self.task == RERANKING and index == depth - 1  # a score needs no other token's last state
-            x = self._layer(take(x, 0, 1, 1) if first_only else x, x, mask, weights / "encoder.layer" / index)
+            rows, bias = (take(x, 0, 1, 1), take(mask, 0, 1, 2)) if first_only else (x, mask)
+            x = self._layer(rows, x, bias, weights / "encoder.layer" / index)
         if self.task == EMBEDDING:
             return build_model("encoder", {LAST_HIDDEN_STATE: x}, inputs)
         dense = weights / "pooler.dense" if self._is_bert else root / "classifier.dense"
@@ -61,14 +60,32 @@ class Bert(ModelSpec):
         logits = mlp(x, dense.at_least("f16"), out.at_least("f32"), self._size, op.tanh, self._labels)
         return build_model("encoder", {"logits": logits}, inputs)
 
+    def _body(self, root: Weights) -> Weights:
+        return root.find("", "bert", "roberta", holding="embeddings.word_embeddings.weight")
+
+    def _indexed_tables(self, places: Node, types: Node) -> list[tuple[Node, str, int]]:
+        """What is added to a word's embedding: the indices, name and length of each table."""
+        return [
+            (types, "token_type", self._config.count("type_vocab_size")),
+            (places + i64(self._first_position), "position", self._config.count("max_position_embeddings")),
+        ]
+
+    def _score_bias(self, mask: Node, weights: Weights) -> Node:
+        return mask
+
+    def _attention_outputs(self, attention: Weights) -> tuple[Weights, Weights]:
+        """The projection, and the module that has the norm."""
+        return attention / "output.dense", attention / "output"
+
     def _layer(self, x: Node, whole: Node, mask: Node, weights: Weights) -> Node:
         config, size, attention = self._config, self._size, weights / "attention"
         q, k, v = (
             split_heads(linear(source, attention / "self" / name, size), config.count("num_attention_heads"))
             for source, name in ((x, "query"), (whole, "key"), (whole, "value"))
         )
-        y = linear(join_heads(op.scaled_dot_product_attention(q, k, v, mask)), attention / "output.dense", size)
-        x, act = self._norm(x + y, attention / "output"), activation(config, "hidden_act", "gelu")
+        projection, normed = self._attention_outputs(attention)
+        y = linear(join_heads(op.scaled_dot_product_attention(q, k, v, mask)), projection, size)
+        x, act = self._norm(x + y, normed), activation(config, "hidden_act", "gelu")
         y = mlp(x, weights / "intermediate.dense", weights / "output.dense", config.count("intermediate_size"), act)
         return self._norm(x + y, weights / "output")
 

@@ -63,12 +63,20 @@ class Pooling:
         )
 
 
-def _modules(path: Path) -> list[str]:
+def is_pooled(folder: Path) -> bool:
+    """Whether sentence-transformers' files make this model an embedder."""
+    return "Pooling" in _kinds(folder / POOLING_FILES[0])
+
+
+def _kinds(path: Path) -> list[str]:
     try:
-        kinds = [module["type"].rpartition(".")[2] for module in json.loads(path.read_bytes())] if path.exists() else []
+        return [module["type"].rpartition(".")[2] for module in json.loads(path.read_bytes())] if path.exists() else []
     except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
         raise ModelError(f"{path} is not a list of modules ({error}). Copy the model again.") from error
-    for kind in set(kinds) - {"Transformer", "Pooling", "Normalize"}:
+
+
+def _modules(path: Path) -> list[str]:
+    for kind in set(kinds := _kinds(path)) - {"Transformer", "Pooling", "Normalize"}:
         raise ModelError(f"{path} has a module of the type {kind}; ovgenai implements Transformer, Pooling, Normalize.")
     return kinds
 

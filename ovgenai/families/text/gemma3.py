@@ -8,7 +8,7 @@ from ovgenai.graphs.rope import Rope, read_rope
 from ovgenai.graphs.weights import Weights
 from ovgenai.settings import Settings
 
-_VARIANT = Variant(
+GEMMA3 = Variant(
     {
         "vocab_size": 262208,
         "hidden_size": 2304,
@@ -33,7 +33,7 @@ class Gemma3(Llama):
     def __init__(self, config: Settings) -> None:
         config.choice("use_bidirectional_attention", False)
         config.choice("attn_logit_softcapping", None)  # fused attention has no place for it, and no release sets it
-        super().__init__(config, _VARIANT)
+        super().__init__(config, GEMMA3)
         self._scale = self._config.get("query_pre_attn_scalar", float) ** -0.5
 
     def _default_kind(self, index: int) -> str:

@@ -22,11 +22,15 @@ _VARIANT = Variant(
         "attention_bias": True,
     }
 )
+_OCR = Variant(
+    {"vocab_size": 59392, "hidden_size": 1024, "intermediate_size": 4096, "num_hidden_layers": 16}
+    | {"num_attention_heads": 16, "num_key_value_heads": 8, "max_position_embeddings": 131072, "rms_norm_eps": 1e-5}
+)
 
 
 class Glm(Llama):
-    def __init__(self, config: Settings) -> None:
-        super().__init__(config, _VARIANT)
+    def __init__(self, config: Settings, variant: Variant = _VARIANT) -> None:
+        super().__init__(config, variant)
 
     def _attention(self, graph: DecoderGraph, index: int, x: Node, weights: Weights, tables: Tables) -> Node:
         size, turned, bias = self._head_size, width(tables[0]), self._config.get("attention_bias", bool, False)
@@ -44,3 +48,18 @@ class Glm(Llama):
         v = split_heads(project("v_proj", self._kv_heads), self._kv_heads)
         y = graph.attend(index, q, k, v, window=self.windows[index], scale=self._scale)
         return linear(y, weights / "o_proj", self.hidden_size, bias=False)
+
+
+class GlmOcrText(Glm):
+    """It has a norm after each block as well as before it."""
+
+    def __init__(self, config: Settings) -> None:
+        config.choice("attention_bias", False)
+        super().__init__(config, _OCR)
+        self.unused_tensors = rf"language_model\.layers\.{len(self._kinds)}\."  # it predicts a further token
+
+    def _mixer(self, graph: DecoderGraph, index: int, x: Node, layer: Weights, tables: Tables) -> Node:
+        return self._norm(super()._mixer(graph, index, x, layer, tables), layer / "post_self_attn_layernorm")
+
+    def _feed_forward(self, index: int, x: Node, layer: Weights) -> Node:
+        return self._norm(super()._feed_forward(index, x, layer), layer / "post_mlp_layernorm")

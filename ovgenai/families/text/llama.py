@@ -1,7 +1,9 @@
 """Llama, and the decoders that differ from it by a few switches."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from ovgenai.families.base import TextFamily
 from ovgenai.graphs import blocks
@@ -40,6 +42,8 @@ class Variant:
     activation: tuple[str, str] = ("hidden_act", "silu")
     """Its key and its default."""
     longrope_names: tuple[str, ...] = ()
+    kinds: tuple[str, ...] = (FULL, SLIDING)
+    """The `layer_types` that it may have. Any but these two is recurrent."""
 
     def __call__(self, config: Settings) -> "Llama":
         return Llama(config, self)
@@ -73,6 +77,11 @@ QWEN3_VL = Variant(
     | {"max_position_embeddings": 128000, "rope_theta": 5e6},
     qk_norm=True,
 )
+PADDLEOCR_VL = Variant(
+    {"vocab_size": 103424, "hidden_size": 1024, "intermediate_size": 3072, "num_hidden_layers": 18, "head_dim": 128}
+    | {"num_attention_heads": 16, "num_key_value_heads": 2, "max_position_embeddings": 131072, "rms_norm_eps": 1e-5}
+    | {"rope_theta": 5e5, "tie_word_embeddings": True}
+)
 
 
 class Llama(TextFamily):
@@ -87,9 +96,10 @@ class Llama(TextFamily):
             raise config.error("num_key_value_heads", f"is {self._kv_heads}, which does not divide {self._heads} heads")
         self._head_size = config.count("head_dim", self.hidden_size // self._heads)
         self._scale: float | None = None
-        kinds, window = self._read_kinds(), self._read_window()
-        self._ropes = [self._read_rope(kind) for kind in kinds]
-        self.windows = [window if kind == SLIDING else None for kind in kinds]
+        self._kinds, window = self._read_kinds(), self._read_window()
+        self._ropes = [self._read_rope(kind) for kind in self._kinds]
+        self.windows = [window if kind == SLIDING else None for kind in self._kinds]
+        self.is_recurrent = not {FULL, SLIDING}.issuperset(self._kinds)
         self.rope_switch = next((rope.switch for rope in self._ropes if rope.switch), None)
 
     def _read_kinds(self) -> list[str]:
@@ -97,12 +107,13 @@ class Llama(TextFamily):
         kinds = self._config.get("layer_types", list, [self._default_kind(index) for index in range(layers)])
         if len(kinds) != layers:
             raise self._config.error("layer_types", f"has {len(kinds)} entries for {layers} layers")
-        if others := [kind for kind in kinds if kind not in (FULL, SLIDING)]:
-            raise self._config.error("layer_types", f"has {others[0]!r}; ovgenai implements only {FULL!r}, {SLIDING!r}")
+        if others := [kind for kind in kinds if kind not in self._variant.kinds]:
+            known = ", ".join(map(repr, self._variant.kinds))
+            raise self._config.error("layer_types", f"has {others[0]!r}; ovgenai implements only {known}")
         return kinds
 
     def _default_kind(self, index: int) -> str:
-        return SLIDING if index >= self._config.get("max_window_layers", int, 0) else FULL
+        return SLIDING if self._read_window() and index >= self._config.get("max_window_layers", int, 0) else FULL
 
     def _read_window(self) -> int | None:
         config = self._config
@@ -119,11 +130,13 @@ class Llama(TextFamily):
         return blocks.embedding(ids, self._body(weights) / "embed_tokens", self.vocab_size, self.hidden_size)
 
     def _stack(self, weights: Weights, *, takes_ids: bool, columns: Columns) -> tuple[DecoderGraph, Node]:
-        axes, width = len(self._ropes[0].sections) or 1, None if takes_ids else self.hidden_size
+        # Text alone has the same position on every axis.
+        ropes = [replace(rope, sections=()) for rope in self._ropes] if takes_ids else self._ropes
+        axes, width = len(ropes[0].sections) or 1, None if takes_ids else self.hidden_size
         graph = DecoderGraph(embeddings_width=width, position_axes=axes, columns=columns)
-        body, tables = self._body(weights), {rope: rope.tables(graph.positions) for rope in dict.fromkeys(self._ropes)}
+        body, tables = self._body(weights), {rope: rope.tables(graph.positions) for rope in dict.fromkeys(ropes)}
         x = self._first_state(self.embed(weights, graph.tokens) if takes_ids else graph.tokens)
-        for index, rope in enumerate(self._ropes):
+        for index, rope in enumerate(ropes):
             x = self._layer(graph, index, x, body / "layers" / index, tables[rope])
             x = graph.end_layer(index, x)
         return graph, named(self._norm(x, body / "norm"), LAST_HIDDEN_STATE)
@@ -133,18 +146,29 @@ class Llama(TextFamily):
         return embeddings
 
     def _layer(self, graph: DecoderGraph, index: int, x: Node, layer: Weights, tables: Tables) -> Node:
-        x = x + self._attention(graph, index, self._norm(x, layer / "input_layernorm"), layer / "self_attn", tables)
-        return x + self._mlp(self._norm(x, layer / "post_attention_layernorm"), layer / "mlp")
+        x = x + self._mixer(graph, index, self._norm(x, layer / "input_layernorm"), layer, tables)
+        return x + self._feed_forward(index, self._norm(x, layer / "post_attention_layernorm"), layer)
+
+    def _mixer(self, graph: DecoderGraph, index: int, x: Node, layer: Weights, tables: Tables) -> Node:
+        """What lets a token see the earlier ones."""
+        return self._attention(graph, index, x, layer / "self_attn", tables)
+
+    def _feed_forward(self, index: int, x: Node, layer: Weights) -> Node:
+        return self._mlp(x, layer / "mlp")
 
     def _logits(self, weights: Weights, x: Node) -> Node:
-        tied = self._config.get("tie_word_embeddings", bool)
-        head = self._body(weights) / "embed_tokens" if tied else weights.find(*_HEADS, holding="weight")
-        return blocks.vocabulary_logits(x, head, self.vocab_size)
+        """As in transformers, a saved head that differs from the embeddings counts, whatever the config says."""
+        table, head = self._body(weights) / "embed_tokens", weights.find(*_HEADS, holding="weight")
+        if (is_tied := self._config.get("tie_word_embeddings", bool)) and "weight" in head:
+            sample = slice(min(64, self.vocab_size))
+            ins, outs = (each.array("weight", self.vocab_size, self.hidden_size, rows=sample) for each in (table, head))
+            is_tied = np.array_equal(ins, outs)
+        return blocks.vocabulary_logits(x, table if is_tied else head, self.vocab_size)
 
     def _body(self, weights: Weights) -> Weights:
         return weights.find(*_BODIES, holding="embed_tokens.weight")
 
-    def _norm(self, x: Node, weights: Weights) -> Node:
+    def _norm(self, x: Node, weights: Weights | None) -> Node:
         return blocks.rms_norm(x, weights, self._config.get("rms_norm_eps", float), self._variant.norm_offset)
 
     def _attention(self, graph: DecoderGraph, index: int, x: Node, weights: Weights, tables: Tables) -> Node:
@@ -159,9 +183,12 @@ class Llama(TextFamily):
         q, k, v = map(blocks.split_heads, parts, heads)
         if variant.qk_norm:
             q, k = self._norm(q, weights / "q_norm"), self._norm(k, weights / "k_norm")
-        q, k = blocks.rotate(q, *tables), blocks.rotate(k, *tables)
+        q, k = self._positioned(graph, index, q, k, tables)
         y = graph.attend(index, q, k, v, window=self.windows[index], scale=self._scale)
         return blocks.linear(y, weights / "o_proj", self.hidden_size, bias=bias)
+
+    def _positioned(self, graph: DecoderGraph, index: int, q: Node, k: Node, tables: Tables) -> tuple[Node, Node]:
+        return blocks.rotate(q, *tables), blocks.rotate(k, *tables)
 
     def _mlp(self, x: Node, weights: Weights) -> Node:
         config = self._config

@@ -1,10 +1,8 @@
-"""Qwen3.5's text model as a backbone: layers of gated DeltaNet, with gated attention in every few.
+"""Qwen3.5's text model: layers of gated DeltaNet, with gated attention in every few.
 
 The recurrent layers do not read the attention mask. So rows are padded on the right, and a padded row cannot go on.
 """
 
-from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,14 +11,13 @@ import openvino.opset15 as op
 from ovgenai.families.text.llama import FULL, Llama, Tables, Variant
 from ovgenai.graphs.blocks import join_heads, linear, rms_norm, rotate, split_heads
 from ovgenai.graphs.decoder import DecoderGraph
-from ovgenai.graphs.delta_rule import gated_delta_rule
-from ovgenai.graphs.ops import END, Node, f32, i64, permute, pick, reshape, take, unsqueeze, width
-from ovgenai.graphs.rope import Rope
+from ovgenai.graphs.delta_rule import chunked_delta_rule, stepwise_delta_rule
+from ovgenai.graphs.ops import END, Node, f32, i64, pick, reshape, take
 from ovgenai.graphs.weights import Weights
 from ovgenai.settings import Settings
 
 _LINEAR = "linear_attention"
-_VARIANT = Variant(
+QWEN3_5 = Variant(
     {
         "vocab_size": 248320,
         "intermediate_size": 12288,
@@ -31,17 +28,20 @@ _VARIANT = Variant(
         "partial_rotary_factor": 0.25,
     },
     norm_offset=1.0,
+    kinds=(FULL, _LINEAR),
 )
 
 
 class Qwen35(Llama):
-    def __init__(self, config: Settings) -> None:
-        super().__init__(config, _VARIANT)
+    unused_tensors = r"(^|\.)mtp\."  # it predicts a further token
+    _delta_rule = staticmethod(stepwise_delta_rule)
+
+    def __init__(self, config: Settings, variant: Variant = QWEN3_5) -> None:
+        super().__init__(config, variant)
         config.choice("hidden_act", "silu", "swish")
         config.choice("attn_output_gate", True)
         config.choice("output_gate_type", "silu", "swish")
         config.choice("mlp_only_layers", [])
-        self._kinds = self._read_kinds()
         self._key_heads = config.count("linear_num_key_heads", 16)
         self._value_heads = config.count("linear_num_value_heads", 32)
         if self._value_heads % self._key_heads:
@@ -53,25 +53,13 @@ class Qwen35(Llama):
         if self._taps == 1:
             raise config.error("linear_conv_kernel_dim", "is 1; ovgenai implements only 2 or more")
 
-    def _read_kinds(self) -> list[str]:
-        config = self._config
-        layers, interval = config.count("num_hidden_layers"), config.count("full_attention_interval", 4)
-        kinds = config.get("layer_types", list, [_LINEAR if (i + 1) % interval else FULL for i in range(layers)])
-        if len(kinds) != layers:
-            raise config.error("layer_types", f"has {len(kinds)} entries for {layers} layers")
-        if others := [kind for kind in kinds if kind not in (FULL, _LINEAR)]:
-            raise config.error("layer_types", f"has {others[0]!r}; ovgenai implements only {FULL!r}, {_LINEAR!r}")
-        return kinds
+    def _default_kind(self, index: int) -> str:
+        return _LINEAR if (index + 1) % self._config.count("full_attention_interval", 4) else FULL
 
-    def _read_rope(self, kind: str) -> Rope:
-        """Text has the same position on all three axes."""
-        return replace(super()._read_rope(kind), sections=(), is_interleaved=False)
-
-    def _layer(self, graph: DecoderGraph, index: int, x: Node, layer: Weights, tables: Tables) -> Node:
+    def _mixer(self, graph: DecoderGraph, index: int, x: Node, layer: Weights, tables: Tables) -> Node:
         if self._kinds[index] == FULL:
-            return super()._layer(graph, index, x, layer, tables)
-        x = x + self._delta_net(graph, index, self._norm(x, layer / "input_layernorm"), layer / "linear_attn")
-        return x + self._mlp(self._norm(x, layer / "post_attention_layernorm"), layer / "mlp")
+            return super()._mixer(graph, index, x, layer, tables)
+        return self._delta_net(graph, index, x, layer / "linear_attn")
 
     def _attention(self, graph: DecoderGraph, index: int, x: Node, weights: Weights, tables: Tables) -> Node:
         bias, size = self._config.get("attention_bias", bool, False), self._head_size
@@ -90,8 +78,8 @@ class Qwen35(Llama):
         heads, size = self._value_heads, self._value_size
         keys, values = self._key_heads * self._key_size, heads * size
         mixed = linear(x, weights / "in_proj_qkv", 2 * keys + values, bias=False)
-        mixed = op.swish(self._convolve(graph, index, mixed, weights / "conv1d"))
-        q = self._unit_heads(take(mixed, 0, keys, 2)) * f32(self._key_size**-0.5)
+        mixed = op.swish(graph.convolve(index, mixed, weights / "conv1d", self._taps))
+        q = self._unit_heads(take(mixed, 0, keys, 2))
         k = self._unit_heads(take(mixed, keys, 2 * keys, 2))
         v = reshape(take(mixed, 2 * keys, END, 2), 0, 0, heads, size)
 
@@ -99,39 +87,22 @@ class Qwen35(Llama):
         a, b = (linear(x, exact / name, heads, bias=False) for name in ("in_proj_a", "in_proj_b"))
         step = op.softplus(a + f32([[weights.array("dt_bias", heads)]]))
         decay, rate = step * f32([[-np.exp(weights.array("A_log", heads))]]), op.sigmoid(b)
-        update = partial(gated_delta_rule, q, k, v, unsqueeze(decay, 3), unsqueeze(rate, 3))
-        y = _recur(graph, f"recurrent.{index}", (heads, self._key_size, size), update)
+        update = partial(self._delta_rule, q, k, v, decay, rate)
+        y = graph.recur(f"memory.{index}", (heads, self._key_size, size), update)
 
         y = rms_norm(y, weights / "norm", self._config.get("rms_norm_eps", float))  # the one norm with no offset
         gate = op.swish(linear(x, weights / "in_proj_z", values, bias=False))
         return linear(reshape(y, 0, 0, values) * gate, weights / "out_proj", self.hidden_size, bias=False)
 
-    def _convolve(self, graph: DecoderGraph, index: int, x: Node, weights: Weights) -> Node:
-        """Each channel on its own, over a token and the few before it."""
-        channels, kept = width(x), self._taps - 1
-        kernel = f32(weights.array("weight", channels, 1, self._taps)[:, None])
-
-        def step(past: Node) -> tuple[Node, Node]:
-            joined = op.concat([past, permute(x, 0, 2, 1)], 2)
-            return op.group_convolution(joined, kernel, [1], [0], [0], [1]), take(joined, -kept, END, 2)
-
-        return permute(_recur(graph, f"convolution.{index}", (channels, kept), step), 0, 2, 1)
-
     def _unit_heads(self, x: Node) -> Node:
         """Queries or keys of length 1, repeated for the value heads that share them."""
         x = reshape(x, 0, 0, self._key_heads, self._key_size)
-        x = x * op.power(op.reduce_sum(x * x, i64([-1]), keep_dims=True) + f32(1e-6), f32(-0.5))
-        return pick(x, np.arange(self._key_heads).repeat(self._value_heads // self._key_heads), axis=2)
+        x = pick(x, np.arange(self._key_heads).repeat(self._value_heads // self._key_heads), axis=2)
+        # This comes last, since the delta rule is not fused straight after a Gather.
+        return x * op.power(op.reduce_sum(x * x, i64([-1]), keep_dims=True) + f32(1e-6), f32(-0.5))
 
 
-def _recur(graph: DecoderGraph, name: str, form: tuple[int, ...], step: Callable[[Node], tuple[Node, Node]]) -> Node:
-    """The output of `step`, which takes a state that starts as zeros, and gives an output and the next state."""
-    outputs = []
+class Qwen35Backbone(Qwen35):
+    """For scoring, where every call has many tokens."""
 
-    def update(past: Node) -> Node:
-        output, present = step(past)
-        outputs.append(output)
-        return present
-
-    graph.carried(name, graph.zeros(*form), update, [-1, *form])
-    return outputs[0]
+    _delta_rule = staticmethod(chunked_delta_rule)

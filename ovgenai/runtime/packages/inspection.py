@@ -11,7 +11,8 @@ from ovgenai.graphs.spectra import FEATURES
 from ovgenai.graphs.surgery import tensors
 from ovgenai.package.manifest import Package
 
-_FUSED = ("ScaledDotProductAttention", "PagedAttention", "RoPE", "RMS", "MVN", "FullyConnected")
+_PRODUCTS = ("FullyConnected", "GatherMatmul")
+_FUSED = ("ScaledDotProductAttention", "PagedAttention", "RoPE", "RMS", "MVN", "GatedDeltaNet", *_PRODUCTS)
 _COMPRESSED = (ov.Type.i8, ov.Type.u8, ov.Type.i4, ov.Type.u4, ov.Type.f16)
 
 
@@ -20,7 +21,7 @@ def count_fusions(compiled: ov.CompiledModel) -> dict[str, int]:
     counts: Counter[str] = Counter()
     for node in compiled.get_runtime_model().get_ordered_ops():
         if (kind := node.get_rt_info()["layerType"].astype(str)) in _FUSED:
-            compressed = kind == "FullyConnected" and node.get_input_element_type(1) in _COMPRESSED
+            compressed = kind in _PRODUCTS and node.get_input_element_type(1) in _COMPRESSED
             counts[kind + "Compressed" * compressed] += 1
     return dict(sorted(counts.items()))
 

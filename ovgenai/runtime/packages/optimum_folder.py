@@ -9,10 +9,11 @@ from typing import Self
 import openvino as ov
 
 from ovgenai.errors import ModelError
+from ovgenai.families.optimum.encoder import TracedEncoder
 from ovgenai.families.optimum.model import TracedModel, is_decoder_only
 from ovgenai.families.optimum.vision import TOWERS
 from ovgenai.families.optimum.whisper import TracedWhisper
-from ovgenai.families.registry import FAMILIES
+from ovgenai.families.registry import ENCODERS, NATIVE
 from ovgenai.package.manifest import DECODER, FORMAT_VERSION, InMemory, Package, graph_path
 from ovgenai.package.survey import Survey, file_digest, main_format
 from ovgenai.settings import Settings
@@ -56,16 +57,18 @@ class OptimumFolder(Package):
         return _traced(self.folder, self.in_memory).graph(component, partial(super().read_graph, core))
 
 
-def _traced(folder: Path, in_memory: InMemory) -> TracedModel | TracedWhisper:
+def _traced(folder: Path, in_memory: InMemory) -> TracedModel | TracedWhisper | TracedEncoder:
     config = Settings.read(folder / "config.json")
     family = config.get("model_type", str)
     if family == TracedWhisper.family:
         return TracedWhisper(folder)
+    if family in ENCODERS:
+        return TracedEncoder(folder, family)
     has_towers = DECODER in in_memory or graph_path(folder, DECODER).exists() or not is_decoder_only(config)
     if has_towers and family not in TOWERS:
         raise ModelError(
             f"{folder} is optimum-intel's export of a {family!r} model. Such folders open only for text models, "
-            f"Whisper, {', '.join(TOWERS)}. Run `ovgenai export` on the original checkpoint instead; "
-            f"it takes {', '.join(FAMILIES)}."
+            f"BERT-style models, Whisper, {', '.join(TOWERS)}. Run `ovgenai export` on the original checkpoint "
+            f"instead; it takes {NATIVE}."
         )
     return TracedModel(folder)

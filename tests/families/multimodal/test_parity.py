@@ -76,6 +76,7 @@ def test_greedy_tokens_with_host_preprocessing_and_the_stateful_backend(checkpoi
 
 @families
 @pytest.mark.parametrize("case", ["two", "none"])
+@pytest.mark.slow
 def test_greedy_tokens_with_chunked_prefill(checkpoint, vlm, name, case):
     assert expected(checkpoint(name), case).prompt_tokens > 7
     assert_answers_as_reference(vlm(name, prefill_chunk=7), checkpoint(name), case)
@@ -159,8 +160,9 @@ def test_checkpoint_layouts(checkpoint, package, name, layout):
 
 
 @pytest.mark.parametrize(
-    ("name", "layout"), [(name, kind) for name, own in catalogue.OWN_LAYOUTS.items() for kind in own]
+    ("name", "layout"), [(name, kind) for name in catalogue.VISION for kind in catalogue.OWN_LAYOUTS.get(name, ())]
 )
+@pytest.mark.slow
 def test_released_layouts(checkpoint, package, name, layout):
     pipe = ovgenai.VLMPipeline(package(name, layout=layout), "CPU", precision="f32", preprocess="host")
     assert_answers_as_reference(pipe, checkpoint(name), "one")

@@ -6,12 +6,15 @@ from hypothesis import assume, example, given
 from hypothesis import strategies as st
 from transformers.models.pixtral.image_processing_pixtral import get_resize_output_image_size
 
+import ovgenai
 from ovgenai.errors import ModelError
 from ovgenai.families.multimodal.pixtral import Mistral3, Pixtral
 from ovgenai.media.images import Size
 from ovgenai.settings import Settings
+from tests.families.multimodal.test_parity import assert_answers_as_reference
 from tests.support import reference
 from tests.support.awkward import picture
+from tests.support.families.llama_variants import MINISTRAL
 
 PIXTRAL = {"vision_feature_layer": -1, "vision_feature_select_strategy": "full"}
 MISTRAL3 = {"spatial_merge_size": 2, "vision_config": {"image_size": 1540, "patch_size": 14}}
@@ -79,3 +82,9 @@ def test_a_system_message_reaches_the_template_as_a_string(checkpoint, vlm):
     messages = [{"role": "system", "content": "Be brief."}, reference.user_turn("What is this?", images)]
     result = vlm("mistral3").generate(messages, images, max_new_tokens=16)
     reference.assert_same_tokens(result.token_ids[0], reference.greedy(checkpoint("mistral3"), messages, images))
+
+
+def test_ministral3_has_the_same_tower(checkpoint, package):
+    decoder = MINISTRAL | {"model_type": "ministral3"}
+    pipe = ovgenai.VLMPipeline(package("mistral3", **decoder), precision="f32")
+    assert_answers_as_reference(pipe, checkpoint("mistral3", **decoder), "two")

@@ -21,7 +21,7 @@ def expected(folder, frames, fps=None, images=(), numbers=None, duration=None):
     content = [{"type": "video"}, *({"type": "image"} for _ in images), {"type": "text", "text": PROMPT}]
     text = processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
     options = {"images": list(images)} if images else {}
-    if model.config.model_type == "qwen3_vl":
+    if model.config.model_type.startswith("qwen3"):
         options["do_sample_frames"] = False
     if "qwen2" in model.config.model_type:
         fps, numbers = fps or 2.0, None  # the default is the makers'
@@ -46,6 +46,13 @@ def test_video_frames_match_the_reference(checkpoint, vlm, name, count, fps):
     frames = clips.moving(count, *(64, 64) if name == "smolvlm" else (112, 84))
     metadata = [ovgenai.VideoMetadata(fps=fps)] if fps else None
     check(vlm(name), expected(checkpoint(name), frames, fps), videos=[np.stack(frames)], videos_metadata=metadata)
+
+
+@pytest.mark.parametrize("name", ["qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"])
+def test_video_in_the_families_with_qwen3_vls_tower(checkpoint, vlm, name):
+    """The frames need no resizing, whose rounding can tip a router's choice."""
+    frames, metadata = clips.moving(5, 96, 96), [ovgenai.VideoMetadata(fps=2.0)]
+    check(vlm(name), expected(checkpoint(name), frames, 2.0), videos=[np.stack(frames)], videos_metadata=metadata)
 
 
 @pytest.mark.parametrize("name", ["qwen2_5_vl", "smolvlm"])

@@ -51,6 +51,8 @@ def theirs(checkpoint, tmp_path_factory):
 
     jobs = [job(name, name, convert_tokenizer=name in FOR_GENAI) for name in EXPORTED]
     jobs.append(job("qwen2", "stateless", stateful=False))
+    jobs.append(job("bert", "reranker") | {"task": "text-classification"})
+    jobs.append(job("bert-embedder", "embedder") | {"task": "feature-extraction"})
     command = [sys.executable, "-P", "-c", EXPORT, json.dumps(jobs)]
     run = subprocess.run(command, env=fourth.environment(), capture_output=True, check=False)
     assert run.returncode == 0, run.stderr.decode(errors="replace")
@@ -219,6 +221,17 @@ def test_decoder_config_of_an_architecture_without_a_builder(tmp_path):
     lengths = {"n_positions": 900, "original_max_position_embeddings": 300, "rope_scaling": {"long_factor": [2.0]}}
     facts = read_decoder_config(tmp_path, Settings({"vocab_size": 70, **lengths}, "config.json"))
     assert (facts.context_length, facts.vocab_size, facts.rope_switch, facts.skips_masked) == (900, 70, 300, False)
+
+
+def test_embedders_and_rerankers_equal_their_checkpoints(theirs, package):
+    """As `OpenVINO/bge-base-en-v1.5-int8-ov` and `OpenVINO/bge-reranker-base-int8-ov`."""
+    texts, exact = ["a cat", "the lazy dog waits by the river", "one word"], {"precision": "f32"}
+    folders = theirs["embedder"], package("bert-embedder")
+    traced, native = (ovgenai.TextEmbeddingPipeline(each, **exact).embed_documents(texts) for each in folders)
+    np.testing.assert_allclose(traced, native, atol=1e-4)
+    folders = theirs["reranker"], package("bert")
+    traced, native = (dict(ovgenai.TextRerankPipeline(each, **exact).rerank("What?", texts)) for each in folders)
+    assert traced == pytest.approx(native, abs=1e-4)
 
 
 def test_whisper(checkpoint, theirs):

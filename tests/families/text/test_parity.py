@@ -61,7 +61,7 @@ def test_greedy_tokens(checkpoint, llm, name, options):
     assert result.token_ids[0] == answer.tokens
 
 
-@families
+@pytest.mark.parametrize("name", [name for name in catalogue.TEXT if name not in catalogue.RECURRENT])
 @pytest.mark.parametrize("backend", ["PA", "SDPA"])
 def test_prefix_caching_after_truncating_more_than_a_sliding_window(checkpoint, llm, name, backend):
     """In a stateful cache the second request leaves the dropped tokens as a hole, and the third rewrites it."""
@@ -86,6 +86,11 @@ SETTINGS = {
     "qwen2-window": ("qwen2", QWEN_WINDOW),
     "qwen3-window-and-bias": ("qwen3", QWEN_WINDOW | {"attention_bias": True, "tie_word_embeddings": True}),
     "gemma-soft-cap": ("gemma3_text", {"final_logit_softcapping": 2.0, "attention_bias": True}),
+    "yarn-mscale": ("llama", scaled("yarn", mscale=0.7, mscale_all_dim=1.5)),
+    "some-dense-layers": ("qwen3_moe", {"num_hidden_layers": 4, "decoder_sparse_step": 2, "mlp_only_layers": [3]}),
+    "experts-unnormalised": ("qwen3_moe", {"norm_topk_prob": False, "use_sliding_window": True, "sliding_window": 8}),
+    "smollm3-window": ("smollm3", {"use_sliding_window": True, "sliding_window": WINDOW}),
+    "lfm2-bias": ("lfm2", {"conv_bias": True, "conv_L_cache": 4, "block_auto_adjust_ff_dim": False}),
     "gpt2-by-layer": ("gpt2", {"scale_attn_by_inverse_layer_idx": True, "reorder_and_upcast_attn": True}),
     "gpt2-unscaled": ("gpt2", {"scale_attn_weights": False, "n_inner": 64, "tie_word_embeddings": False}),
 }
@@ -104,6 +109,7 @@ def test_config_variants_match_the_reference(checkpoint, package, name, override
         ("gemma3_text", "fourth", {}),
         ("llama", "fourth", LLAMA3),
         ("phi3", "fourth", tiny.LONGROPE),
+        *((name, kind, {}) for name in catalogue.TEXT for kind in catalogue.OWN_LAYOUTS.get(name, ())),
     ],
 )
 def test_checkpoint_layouts(checkpoint, package, name, layout, overrides):
@@ -111,7 +117,7 @@ def test_checkpoint_layouts(checkpoint, package, name, layout, overrides):
     assert_continues_as_reference(pipe, checkpoint(name, **overrides), IDS[:40])
 
 
-@pytest.mark.parametrize("name", ["llama", "mistral", "qwen2", "qwen3", "phi3", "gemma3_text"])
+@pytest.mark.parametrize("name", ["llama", "mistral", "qwen2", "qwen3", "phi3", "gemma3_text", "granitemoe", "smollm3"])
 def test_defaults_are_those_of_transformers(name):
     """Released configs leave them out."""
     bare, full = (
@@ -180,7 +186,9 @@ class TestLongRope:
         ("qwen3", {"layer_types": ["full_attention"]}, "layer_types has 1 entries"),
         ("qwen3", {"num_key_value_heads": 4}, "num_key_value_heads is 4"),
         ("llama", scaled("su"), "rope_scaling.rope_type is 'su'"),
-        ("llama", scaled("yarn", mscale=0.7), "rope_scaling.mscale"),
+        ("llama", scaled("yarn", alpha=0.7), "rope_scaling.alpha"),
+        ("qwen3_moe", {"num_experts_per_tok": 7}, "num_experts_per_tok is 7, but there are 6"),
+        ("smollm3", {"no_rope_layers": [1]}, "no_rope_layers has 1 entries"),
         ("llama", {"rope_parameters": {"full_attention": {}}}, "rope_parameters.full_attention"),
         ("phi3", scaled("longrope", short_factor=[1], long_factor=[1]), "short_factor must be a list of 6"),
         ("phi3", {"partial_rotary_factor": 0.2}, "partial_rotary_factor"),
@@ -195,6 +203,7 @@ def test_unsupported_settings_are_named(checkpoint, copied, tmp_path, name, valu
 
 @pytest.mark.parametrize("backend", [{}, {"ATTENTION_BACKEND": "SDPA"}], ids=["paged", "stateful"])
 @pytest.mark.parametrize(("name", "overrides"), [*((name, {}) for name in catalogue.TEXT), ("phi3", tiny.LONGROPE)])
+@pytest.mark.slow
 def test_openvino_genai_gives_our_tokens(checkpoint, package, name, overrides, backend):
     """The prompt is longer than the windows, and than LongRoPE's switch."""
     folder = package(name, **overrides)

@@ -9,7 +9,7 @@ import torch
 
 import ovgenai
 from ovgenai.export.checkpoints.checkpoint import Checkpoint
-from ovgenai.families.text.qwen3_5 import Qwen35
+from ovgenai.families.text.qwen3_5 import Qwen35, Qwen35Backbone
 from ovgenai.graphs.delta_rule import CHUNK
 from ovgenai.graphs.quantize import WeightFormat
 from ovgenai.graphs.weights import Weights
@@ -46,7 +46,7 @@ def tiny(tmp_path_factory):
 
 def backbone(folder):
     tensors, config = Checkpoint(folder), Settings.read(folder / "config.json").section("text_config")
-    graph = Qwen35(config).backbone(Weights(tensors, WeightFormat("f32")))
+    graph = Qwen35Backbone(config).backbone(Weights(tensors, WeightFormat("f32")))
     tensors.check_all_read(r"^(model\.visual|mtp)\.")
     return graph
 

@@ -28,7 +28,7 @@ def build(folder, *, merge, seed=0, **overrides):
     tower = tiny.TOWER | {"image_size": LONGEST, "patch_size": patch, "hidden_act": "silu", "rope_theta": 100.0}
     llava = partial(tf.LlavaConfig, vision_feature_select_strategy="full", image_seq_length=1)
     config = (llava if merge == 1 else partial(tf.Mistral3Config, spatial_merge_size=merge))(
-        text_config=text | {"model_type": "mistral"},
+        text_config={"model_type": "mistral"} | text,
         vision_config=tower | {"model_type": "pixtral"},
         image_token_index=tokenizer.convert_tokens_to_ids("[IMG]"),
         vision_feature_layer=-1,

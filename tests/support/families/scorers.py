@@ -131,4 +131,4 @@ def roberta(folder, *, labels=None):
     return folder
 
 
-OTHERS = {"clm": clm, "kev": kev, "bert": partial(roberta, labels=2)}
+OTHERS = {"clm": clm, "kev": kev, "bert": partial(roberta, labels=2), "bert-embedder": roberta}

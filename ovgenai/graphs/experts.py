@@ -1,0 +1,63 @@
+"""A mixture of experts: a router chooses a few gated MLPs for each token, and their outputs are summed by its shares.
+
+The graph runs every expert on every token. That is the form which the plugins turn into kernels that read only the
+chosen experts (`GatherMatmul` on the CPU), so change it only with the fusion tests in view.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import openvino.opset15 as op
+
+from ovgenai.graphs.blocks import Activation, linear
+from ovgenai.graphs.ops import Node, dim, f32, i64, permute, reshape, shape, unsqueeze, width
+from ovgenai.graphs.weights import Weights
+from ovgenai.settings import Settings
+
+
+@dataclass(frozen=True)
+class Experts:
+    count: int
+    chosen: int
+    """For each token."""
+    inner: int
+    act: Activation
+    renormalises: bool = True
+    """Whether the chosen experts' shares add up to 1."""
+
+    @classmethod
+    def read(cls, config: Settings, keys: tuple[str, str, str], act: Activation, *, renormalises: bool = True) -> Self:
+        """`keys` are those of the first three fields."""
+        count, chosen, inner = map(config.count, keys)
+        if chosen > count:
+            raise config.error(keys[1], f"is {chosen}, but there are {count} experts")
+        return cls(count, chosen, inner, act, renormalises)
+
+    def route(self, x: Node, router: Weights) -> tuple[Node, Node]:
+        """The chosen experts and their shares, `[all tokens, chosen]`. A rounded router would choose others."""
+        logits = linear(reshape(x, -1, width(x)), router.at_least("f32"), self.count, bias=False)
+        best = op.topk(op.softmax(logits, 1), i64(self.chosen), 1, "max", "value", "i64")
+        shares, experts = (reshape(best.output(index), 0, 0) for index in (0, 1))
+        return experts, shares / op.reduce_sum(shares, i64([1]), keep_dims=True) if self.renormalises else shares
+
+    def mix(self, x: Node, experts: Node, shares: Node, weights: Weights) -> Node:
+        """`weights` has `gate_up_proj` and `down_proj` for all the experts, or a gated MLP for each."""
+        hidden, (gate, up, down) = width(x), self._matrices(weights, width(x))
+        rows = reshape(x, -1, hidden)
+        each = reshape(op.tile(rows, i64([self.count, 1])), self.count, -1, hidden)
+        inner = self.act(op.matmul(each, gate, False, True)) * op.matmul(each, up, False, True)
+        outputs = op.reshape(op.matmul(inner, down, False, True), shape(self.count, dim(x, 0), -1, hidden), False)
+        table = op.scatter_elements_update(
+            op.broadcast(f32(0), shape(dim(rows, 0), self.count)), experts, shares, i64(1)
+        )
+        table = op.reshape(permute(table, 1, 0), shape(self.count, dim(x, 0), -1), False)
+        return op.reduce_sum(outputs * unsqueeze(table, 3), i64([0]))
+
+    def _matrices(self, weights: Weights, hidden: int) -> tuple[Node, Node, Node]:
+        count, inner = self.count, self.inner
+        if "0.down_proj.weight" in weights:
+            gate, up = (weights.experts(name, count, inner, hidden) for name in ("gate_proj", "up_proj"))
+            return gate, up, weights.experts("down_proj", count, hidden, inner)
+        halves = range(inner), range(inner, 2 * inner)
+        gate, up = (weights.stacked_experts("gate_up_proj", count, 2 * inner, hidden, half) for half in halves)
+        return gate, up, weights.stacked_experts("down_proj", count, hidden, inner)
