@@ -1,4 +1,4 @@
-"""Embeddings and reranking with BERT-style models. Names are openvino.genai's."""
+"""Embeddings and reranking. Names are openvino.genai's."""
 
 import enum
 from collections.abc import Callable, Sequence
@@ -13,6 +13,8 @@ from ovgenai.families.scoring.pooling import MODES
 from ovgenai.package.manifest import EMBEDDING, RERANKING, Package
 from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.loading import keywords, open_model
+from ovgenai.runtime.device.options import LoadOptions
+from ovgenai.runtime.tasks.generation.judge import Judge, can_judge
 from ovgenai.runtime.tasks.scoring.fallback import IDLE_SECONDS
 from ovgenai.runtime.tasks.scoring.texts import TextModel
 
@@ -32,10 +34,11 @@ Config = TypeVar("Config", bound=_Config)
 
 class _TextPipeline:
     _task: str
+    _model: TextModel | Judge
 
-    def _load(
+    def _open(
         self, model: Model | Package, default: Config, arguments: Sequence[Any], options: dict[str, Any]
-    ) -> Config:
+    ) -> tuple[Config, Package, LoadOptions, float]:
         """The config may come after the device, as the keyword `config`, or field by field."""
         given = [each for each in (*arguments, options.get("config")) if isinstance(each, type(default))]
         options = {name: value for name, value in options.items() if not isinstance(value, type(default))}
@@ -44,12 +47,11 @@ class _TextPipeline:
         config, idle = replace((given or [default])[0], **own), options.pop("fallback_idle_seconds", IDLE_SECONDS)
         if config.batch_size is not None:
             check_count("batch_size", config.batch_size)
-        self._model = TextModel(*open_model(model, self._task, options), config.max_length, idle)
         self._started: Future | None = None
-        return config
+        return config, *open_model(model, self._task, options), idle
 
     def get_profile(self) -> list[dict[str, Any]]:
-        return self._model.encoder.compiler.profile()
+        return self._model.compiler.profile()
 
     def _start(self, work: Callable[..., Any], *arguments: Any) -> None:
         self._started = (thread := ThreadPoolExecutor(1)).submit(work, *arguments)
@@ -63,7 +65,10 @@ class _TextPipeline:
 
 
 class TextRerankPipeline(_TextPipeline):
-    """`TextRerankPipeline(model, device, config)`, for a cross-encoder. `rerank` is safe to call from many threads."""
+    """`TextRerankPipeline(model, device, config)`, for a cross-encoder or Qwen3-Reranker.
+
+    `rerank` is safe to call from many threads.
+    """
 
     _task = RERANKING
 
@@ -71,10 +76,19 @@ class TextRerankPipeline(_TextPipeline):
     class Config(_Config):
         top_n: int | None = 3
         """None is all."""
+        instruction: str | None = None
+        """For Qwen3-Reranker: what makes a document relevant. By default, that it answers a web search."""
 
     def __init__(self, models_path: Model | Package, *arguments: Any, **options: Any) -> None:
-        self._config = self._load(models_path, self.Config(), arguments, options)
-        check_count("top_n", 1 if self._config.top_n is None else self._config.top_n)
+        config, package, load, idle = self._open(models_path, self.Config(), arguments, options)
+        check_count("top_n", 1 if config.top_n is None else config.top_n)
+        self._config = config
+        if can_judge(package):
+            self._model = Judge(package, load, config.max_length, config.instruction)
+        elif config.instruction is None:
+            self._model = TextModel(package, load, config.max_length, idle)
+        else:
+            raise InputError("instruction is for Qwen3-Reranker, and this model takes none. Leave it out.")
 
     def rerank(self, query: str, texts: Sequence[str]) -> list[tuple[int, float]]:
         """The places of the best `top_n` texts with their scores from 0 to 1, the best first."""
@@ -90,9 +104,7 @@ class TextRerankPipeline(_TextPipeline):
     def _logits(self, query: str, texts: Sequence[str]) -> np.ndarray:
         if query is None:
             raise InputError("query is None; use a string.")
-        rows = self._model.encode(texts, lambda rows: rows[0], query=query, most_rows=self._config.batch_size)
-        # Of two labels, the second is "relevant".
-        return np.array([row[-1] - row[:-1].sum() for row in rows], np.float64)
+        return self._model.logits(query, texts, self._config.batch_size)
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:
@@ -109,6 +121,7 @@ class TextEmbeddingPipeline(_TextPipeline):
     """`TextEmbeddingPipeline(model, device, config)`. The `embed` methods are safe to call from many threads."""
 
     _task = EMBEDDING
+    _model: TextModel
 
     PoolingType = _PoolingType
 
@@ -122,7 +135,8 @@ class TextEmbeddingPipeline(_TextPipeline):
         embed_instruction: str | None = None
 
     def __init__(self, models_path: Model | Package, *arguments: Any, **options: Any) -> None:
-        self._config = config = self._load(models_path, self.Config(), arguments, options)
+        config, package, load, idle = self._open(models_path, self.Config(), arguments, options)
+        self._config, self._model = config, TextModel(package, load, config.max_length, idle)
         check_choice("pooling_type", config.pooling_type, (None, *_PoolingType))
         check_choice("normalize", config.normalize, (None, True, False))
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import PurePath
 
 from ovgenai.package import manifest
-from ovgenai.runtime.tasks.generation import smoke
+from ovgenai.runtime.tasks.generation import judge, smoke
 from ovgenai.runtime.tasks.scoring import headed, texts
 from ovgenai.runtime.tasks.transcription import model as whisper
 from ovgenai.runtime.tasks.translation import model as translation
@@ -32,6 +33,14 @@ TASKS = {
     manifest.RANKING: Task("RankingSession", "rank", headed.smoke_run),
     manifest.DECISION: Task("DecisionSession", "decide", headed.smoke_run),
 }
+
+
+def tasks_of(package: manifest.Package) -> tuple[str, ...]:
+    """What it can be opened for, the likeliest first. Only its name says that a Qwen3 was trained to rerank."""
+    if not judge.can_judge(package):
+        return (package.task,)
+    is_reranker = "rerank" in PurePath(package.manifest.section("source").get("model", str)).name.lower()
+    return (manifest.RERANKING, manifest.GENERATION)[:: 1 if is_reranker else -1]
 
 
 def smoke_run(package: manifest.Package) -> None:

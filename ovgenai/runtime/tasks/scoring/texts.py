@@ -1,4 +1,4 @@
-"""A BERT-style model, compiled: vectors of texts, or scores of pairs."""
+"""An embedder or a cross-encoder, compiled: vectors of texts, or scores of pairs."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ovgenai.errors import InputError, check_count
 from ovgenai.families.scoring.pooling import Pooling
+from ovgenai.package import manifest
 from ovgenai.package.manifest import Package
 from ovgenai.runtime.device.options import LoadOptions
-from ovgenai.runtime.device.placement import ENCODER
+from ovgenai.runtime.device.placement import BACKBONE, ENCODER
 from ovgenai.runtime.tasks.scoring.encoder import Row
 from ovgenai.runtime.tasks.scoring.fallback import IDLE_SECONDS, GuardedEncoder
+from ovgenai.runtime.text.checks import check_length, check_texts
 from ovgenai.runtime.text.text_tokenizer import TextTokenizer
 from ovgenai.settings import Settings
 
@@ -26,14 +27,13 @@ class TextModel:
         self.pooling, self._tokenizer = Pooling.read(package.folder), TextTokenizer(package.folder / "tokenizer.json")
         context = package.decoder.context_length
         stated = Settings.read(package.folder / "tokenizer_config.json", optional=True)
-        if max_length is not None:
-            check_count("max_length", max_length, least=8)
-            if max_length > context:
-                raise InputError(f"max_length is {max_length}, but the model has {context} positions. Lower it.")
+        check_length(max_length, context)
         limit = stated.values.get("model_max_length")
         usual = self.pooling.max_length or (limit if isinstance(limit, int) else context)
         self._limit = max_length or min(context, usual)
-        self.encoder = GuardedEncoder(package, options, ENCODER, idle_seconds)
+        role = BACKBONE if manifest.BACKBONE in package.components else ENCODER
+        self.encoder = GuardedEncoder(package, options, role, idle_seconds)
+        self.compiler, self._strips = self.encoder.compiler, role == ENCODER
 
     def encode(
         self,
@@ -45,10 +45,8 @@ class TextModel:
         most_rows: int | None = None,
     ) -> list[np.ndarray]:
         """Each text by itself, or as the second of a pair after `query`."""
-        if isinstance(texts, str | bytes) or not hasattr(texts, "__iter__"):
-            raise InputError(f"texts is a {type(texts).__name__}; give a list of strings.")
-        texts = [self._cleaned(text, f"texts[{index}]", prompt) for index, text in enumerate(texts)]
-        first = [] if query is None else self._tokenizer.encode_plain([self._cleaned(query, "query", "")])
+        texts = [self._cleaned(prompt + text) for text in check_texts(texts)]
+        first = [] if query is None else self._tokenizer.encode_plain([self._cleaned(*check_texts([query], "query"))])
         frame, results, cut = self._tokenizer.frame(len(first) + 1), [], 0
         room = self._limit - sum(part is None for part, _, _ in frame)
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
@@ -60,15 +58,19 @@ class TextModel:
             warnings.warn(f"{cut} of {len(texts)} texts were cut to the model's {self._limit} tokens.", stacklevel=3)
         return results
 
+    def logits(self, query: str, texts: Any, most_rows: int | None = None) -> np.ndarray:
+        """A cross-encoder's. Of two labels, the second is "relevant"."""
+        rows = self.encode(texts, lambda rows: rows[0], query=query, most_rows=most_rows)
+        return np.array([row[-1] - row[:-1].sum() for row in rows], np.float64)
+
     def count_tokens(self, texts: Sequence[str]) -> int:
         """Those that `encode` runs for them."""
         added = len(self._tokenizer.frame(1)) - 1
         return sum(min(len(ids) + added, self._limit) for ids in self._tokenizer.encode_plain(texts))
 
-    def _cleaned(self, text: Any, name: str, prompt: str) -> str:
-        if not isinstance(text, str):
-            raise InputError(f"{name} is a {type(text).__name__}; use a string.")
-        text = (prompt + text).strip()
+    def _cleaned(self, text: str) -> str:
+        """To a decoder, spaces at the ends are tokens like any other."""
+        text = text.strip() if self._strips else text
         return text.lower() if self.pooling.lower_case else text
 
 

@@ -8,6 +8,7 @@ import pytest
 import sentence_transformers as st
 import torch
 import transformers as tf
+from sentence_transformers.sentence_transformer import modules
 
 import ovgenai
 from ovgenai.families.scoring.pooling import MODES, Pooling
@@ -50,7 +51,7 @@ def test_scores_equal_the_references_alone_and_in_a_ragged_batch():
         assert reranker().rerank(QUERY, [TEXTS[index]]) == [(0, pytest.approx(score, rel=1e-3))]
 
 
-@pytest.mark.parametrize("name", [MINILM, "intfloat/e5-small-v2"])
+@pytest.mark.parametrize("name", [MINILM, "intfloat/e5-small-v2", "sentence-transformers/all-mpnet-base-v2"])
 @pytest.mark.slow
 def test_embeddings_equal_the_references_alone_and_in_a_ragged_batch(name):
     expected = st.SentenceTransformer(name).encode(TEXTS)
@@ -97,7 +98,7 @@ def test_every_pooling_mode_and_a_module_that_is_refused(tmp_path):
     (tmp_path / "1_Pooling").mkdir()
     layouts.write_json(tmp_path / "1_Pooling" / "config.json", flags)
     rows = torch.randn(1, 5, 4)
-    expected = st.models.Pooling(4, **flags)({"token_embeddings": rows.clone(), "attention_mask": torch.ones(1, 5)})
+    expected = modules.Pooling(4, **flags)({"token_embeddings": rows.clone(), "attention_mask": torch.ones(1, 5)})
     ours = np.concatenate([MODES[mode](rows[0].numpy()) for mode in Pooling.read(tmp_path).modes])
     np.testing.assert_allclose(ours, expected["sentence_embedding"][0], atol=1e-5)
     layouts.write_json(tmp_path / "modules.json", [{"type": "sentence_transformers.models.Dense"}])
