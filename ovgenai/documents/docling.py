@@ -8,7 +8,7 @@ from docling_core.types.doc import DoclingDocument, Size
 from docling_core.types.doc.document import DocTagsDocument
 from PIL import Image
 
-from ovgenai.documents.doctags import repaired
+from ovgenai.documents.doctags import STAND_INS, repaired
 from ovgenai.media.pages import Page
 
 _MARKER = re.compile(r"(?:(\d{1,3}[.)])|[-*·•◦▪■●○‣])\s+(?=\S)")
@@ -20,6 +20,7 @@ def page_document(markup: str, page: Page, name: str) -> DoclingDocument:
         [repaired(markup, min(page.size))], [Image.fromarray(page.load())]
     )
     document = DoclingDocument.load_from_doctags(tags, name)
+    _put_back_characters(document)
     _take_out_markers(document)
     width, height = page.points or page.size[::-1]
     document.pages[1].image, document.pages[1].size = None, Size(width=width, height=height)
@@ -34,6 +35,14 @@ def concatenated(documents: list[DoclingDocument], name: str) -> DoclingDocument
     whole = DoclingDocument.concatenate(documents) if documents else DoclingDocument(name=name)
     whole.name = name
     return _numbered(whole, numbers)
+
+
+def _put_back_characters(document: DoclingDocument) -> None:
+    table = str.maketrans({stand_in: character for character, stand_in in STAND_INS.items()})
+    for item in document.texts:
+        item.text, item.orig = item.text.translate(table), item.orig.translate(table)
+    for cell in (cell for item in document.tables for cell in item.data.table_cells):
+        cell.text = cell.text.translate(table)
 
 
 def _take_out_markers(document: DoclingDocument) -> None:

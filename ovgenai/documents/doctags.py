@@ -17,6 +17,8 @@ ELEMENTS = (
 NOT_TRANSCRIBED = (PICTURE, CHART, FORMULA)
 """A picture's labels are not written out, and a formula is written in other characters."""
 IN_SERIES = ("list_item", "footnote", "page_header", "page_footer")
+STAND_INS = {"<": "\ufdd0", " ": "\ufdd1"}
+"""For what docling-core would lose: a `<` in a cell with all that follows it, and the spaces around a formula."""
 _FILLED = ("fcel", "ched", "rhed", "srow")
 CELLS = (*_FILLED, "ecel", "lcel", "ucel", "xcel")
 _CONTAINERS = ("doctag", "ordered_list", "unordered_list", "key_value_region", "form", "inline")
@@ -76,7 +78,7 @@ def _rectangular(run: re.Match[str]) -> str:
 
     def cell(tag: str, text: str) -> str:
         if text.strip():
-            return f"<{tag if tag in _FILLED else 'fcel'}>{text}"
+            return f"<{tag if tag in _FILLED else 'fcel'}>{re.sub('<(?![a-zA-Z/_])', STAND_INS['<'], text)}"
         return "<ecel>" if tag in _FILLED else f"<{tag}>"
 
     parts = [
@@ -101,7 +103,7 @@ def element(label: str, box: Box | None, content: str) -> str:
     return f"<{label}>{place}{content}</{label}>\n"
 
 
-def table(box: Box, rows: Sequence[Sequence[str | None]]) -> str:
+def table(box: Box | None, rows: Sequence[Sequence[str | None]]) -> str:
     """The first row is its header. None continues the cell on its left."""
 
     def cell(text: str | None, tag: str) -> str:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ovgenai.documents import coverage, doctags, recovery
-from ovgenai.documents.drafts import PageDraft
 from ovgenai.documents.loops import loop_start
+from ovgenai.documents.markups import Markup
 from ovgenai.documents.results import ParsedPage
 from ovgenai.media.pages import Page
 from ovgenai.runtime.multimodal.vision import EncodedImage
@@ -35,8 +35,8 @@ class _Attempt:
 class PageReading:
     """Making one runs the vision encoder. `finish` runs the decoder, which several pages can share."""
 
-    def __init__(self, page: Page, encode: Callable[[np.ndarray], EncodedImage]) -> None:
-        self._page, self._timing = page, dict[str, float]()
+    def __init__(self, page: Page, encode: Callable[[np.ndarray], EncodedImage], markup: Markup) -> None:
+        self._page, self._markup, self._timing = page, markup, dict[str, float]()
         with self._timed("render"):
             pixels, self._words = page.load(), page.words()
         with self._timed("encode"):
@@ -70,7 +70,7 @@ class PageReading:
     def _attempt(self, start: Callable[..., Request], **options: Any) -> _Attempt:
         request = start(self._encoded, **options)
         tokenizer, tokens, kept = request.model.tokenizer.text, list[int](), None
-        request.draft_source = PageDraft.start(tokenizer, self._words)
+        request.draft_source = self._markup.drafts(tokenizer, self._words)
         in_box, is_coordinate = tokenizer.encode("loc_", add_special_tokens=False).tolist(), list[bool]()
         with closing(request.steps()) as steps:
             for token in (token for step in steps for token in step.tokens):
@@ -80,8 +80,7 @@ class PageReading:
                     break
         is_cut = request.result and request.result.finish_reasons[0] is not GenerationFinishReason.STOP
         shown = [token for token in tokens[:kept] if token not in request.config.stop_token_ids]
-        markup = tokenizer.decode(shown, skip_special_tokens=False)
-        markup = "<doctag>" + markup.lstrip().removeprefix("<doctag>")
+        markup = self._markup.as_doctags(tokenizer.decode(shown, skip_special_tokens=False), not (kept or is_cut))
         return _Attempt(tokens, markup, "loop" if kept else "length" if is_cut else "stop", request.metrics)
 
     @contextmanager

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
+from ovgenai.documents.markups import MARKUPS
 from ovgenai.documents.reading import PageReading
 from ovgenai.documents.results import ParsedDocument, ParsedPage
 from ovgenai.errors import Error, ModelError, check_count
@@ -33,7 +34,10 @@ def page_reader(package: Package) -> PageReader:
     modalities = read_modalities(package.folder) if package.task == GENERATION else None
     if not (modalities and modalities.page_reader):
         name = package.manifest.section("source").get("model", str)
-        raise ModelError(f"{name} was not trained to transcribe pages. Use ibm-granite/granite-docling-258M.")
+        raise ModelError(
+            f"{name} was not trained to transcribe pages. "
+            "Use ibm-granite/granite-docling-258M, PaddleOCR-VL or GLM-OCR."
+        )
     return modalities.page_reader
 
 
@@ -51,7 +55,7 @@ class DocumentPipeline:
         self._reader, self._vlm = page_reader(package), VLMPipeline(package, **options)
         model = self._vlm._model
         self._pages_at_once = count if model.engine.backend.can_batch else 1
-        ends = {*model.defaults.stop_token_ids, model.tokenizer.text.token_id(self._reader.end)}
+        ends = {*model.defaults.stop_token_ids, model.tokenizer.text.token_id(self._reader.end)} - {None}
         self._options = {
             "do_sample": False,
             "stop_token_ids": ends,
@@ -83,12 +87,14 @@ class DocumentPipeline:
         pages, count, cancel = iter(pages), 1, threading.Event()
         encode, start = partial(self._vlm.encode_image, detail="reference"), partial(self._request, cancel=cancel)
 
+        markup = MARKUPS[self._reader.markup]
+
         def finish(reading: PageReading | Error) -> ParsedPage | Error:
             return reading if isinstance(reading, Error) else _or_error(reading.finish, start)
 
         with ThreadPoolExecutor(self._pages_at_once) as threads:
             try:
-                while batch := [_or_error(PageReading, page, encode) for page in islice(pages, count)]:
+                while batch := [_or_error(PageReading, page, encode, markup) for page in islice(pages, count)]:
                     yield from threads.map(finish, batch)
                     count = self._pages_at_once
             finally:  # after Ctrl-C, the others need not finish

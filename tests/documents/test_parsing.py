@@ -53,6 +53,11 @@ def test_a_page_becomes_markdown_with_its_table_and_figure(parser, says, tmp_pat
     assert parsed.pages[0].draw().getpixel((200, 550)) == (21, 128, 61)
 
 
+def test_a_less_than_sign_in_a_cell_is_kept(parser, says):
+    says(DOCTAGS.replace("30.50", "p < 0.05"))
+    assert cells(parser.parse(scan()))[1] == ["Spade", "12", "p < 0.05"]
+
+
 def test_json_has_the_original_pages_numbers_and_points(parser, says, tmp_path):
     says(DOCTAGS)
     parser.parse(pdf(*[pdfs.LINES] * 5), pages="2,4-5").save(tmp_path / "a.json")
