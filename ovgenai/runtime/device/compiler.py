@@ -14,15 +14,18 @@ from ovgenai.graphs.precision import keep_angles_in_f32
 from ovgenai.package.files import make_folder
 from ovgenai.package.manifest import MANIFEST
 from ovgenai.runtime.device import npu
+from ovgenai.runtime.device.mapped_weights import NOT_MAPPED, MappedWeights
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.device.placement import DECODER, NO_TRAITS, Machine, Traits, place
 from ovgenai.runtime.device.profiling import Dump, Profile, Recorder
 
 
 class Compiled(ov.CompiledModel):  # type: ignore[misc]
-    def __init__(self, compiled: ov.CompiledModel, role: str, recorders: Sequence[Recorder]) -> None:
+    def __init__(
+        self, compiled: ov.CompiledModel, role: str, recorders: Sequence[Recorder], weights: MappedWeights = NOT_MAPPED
+    ) -> None:
         super().__init__(compiled)
-        self.role, self.recorders = role, recorders
+        self.role, self.recorders, self.weights = role, recorders, weights
 
 
 class Compiler:
@@ -59,8 +62,10 @@ class Compiler:
             keep_angles_in_f32(model, self.core)
         elif not role.startswith(DECODER):
             npu.make_static(model, role)
+        weights = MappedWeights(model.get_ops())
         try:
-            compiled = self.core.compile_model(model, placement.device, placement.properties)
+            with weights.releasing():
+                compiled = self.core.compile_model(model, placement.device, placement.properties)
             if placement.is_npu:
                 compiled.create_infer_request()  # only now does it find weights that it cannot unpack
         except (RuntimeError, TypeError) as error:
@@ -69,7 +74,7 @@ class Compiler:
                 raise InputError(f"{placement.device} refuses {setting}: {last_line(error)}") from error
             remedy = f" {npu.ADVICE}" if placement.is_npu else ""
             raise InferenceError(f"{placement.device} cannot compile the {role}: {last_line(error)}{remedy}") from error
-        return Compiled(compiled, role, self._recorders)
+        return Compiled(compiled, role, self._recorders, weights)
 
     def profile(self) -> list[dict[str, Any]]:
         if not self._profile:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import openvino as ov
@@ -21,6 +21,7 @@ class InferRequestPool:
         self.compiled, self.stage = compiled, stage
         self.inputs = {name for port in compiled.inputs for name in port.get_names()}
         self._idle: list[ov.InferRequest] = []
+        self._has_run = False
         self._lock = threading.RLock()  # the collector may close an abandoned stream while this thread holds it
 
     def create(self) -> ov.InferRequest:
@@ -43,9 +44,11 @@ class InferRequestPool:
         """Takes those of `inputs` that the graph has. Returns a view of the first output, valid until the next call."""
         inputs = {name: values for name, values in inputs.items() if name in self.inputs}
         try:
-            request.infer(inputs, share_inputs=True, share_outputs=True)
+            with nullcontext() if self._has_run else self.compiled.weights.releasing():
+                request.infer(inputs, share_inputs=True, share_outputs=True)
         except RuntimeError as error:
             raise InferenceError(f"The {self.stage} failed: {last_line(error)}") from error
+        self._has_run = True
         for record in self.compiled.recorders:
             record(self.compiled.role, request, inputs)
         return request.get_output_tensor(0).data

@@ -1,0 +1,59 @@
+"""Keeps a model's weights from counting twice in the process's resident memory.
+
+OpenVINO maps a graph's .bin file, and a plugin copies the weights into its own layout while it compiles or first runs.
+The pages that it read stay resident. Linux can be told to let them go, and maps again any that is still needed.
+"""
+
+import ctypes
+import mmap
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import openvino as ov
+
+_LEAST_BYTES = 64 << 20
+_EVERY_SECONDS = 0.1
+
+
+class MappedWeights:
+    def __init__(self, nodes: Iterable[ov.Node]) -> None:
+        constants = (node for node in nodes if node.get_type_name() == "Constant")
+        self._constant = max(constants, key=lambda node: node.get_byte_size(), default=None)
+        """While it lives, so does the mapping that holds it."""
+        self._span = _file_mapping(self._constant.data.ctypes.data) if self._constant else None
+
+    @contextmanager
+    def releasing(self) -> Iterator[None]:
+        """Around work that copies the weights. They are released as it goes, to keep the peak low too."""
+        if not self._span:
+            yield
+            return
+        done = threading.Event()
+        (thread := threading.Thread(target=self._release_until, args=(done, self._span), name="ovgenai-pages")).start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
+    def _release_until(self, done: threading.Event, span: range) -> None:
+        is_last = False
+        while not is_last:
+            is_last = done.wait(_EVERY_SECONDS)
+            ctypes.CDLL(None).madvise(ctypes.c_void_p(span.start), ctypes.c_size_t(len(span)), mmap.MADV_DONTNEED)
+
+
+NOT_MAPPED = MappedWeights(())
+
+
+def _file_mapping(address: int) -> range | None:
+    """The large, read-only mapping of a file that has this address. Releasing any other memory would erase it."""
+    with suppress(OSError):
+        for line in Path("/proc/self/maps").read_bytes().splitlines() if sys.platform == "linux" else ():
+            place, access, _, _, inode, *_ = line.split()
+            if address in (span := range(*(int(end, 16) for end in place.split(b"-")))):
+                return span if access.startswith(b"r--") and int(inode) and len(span) >= _LEAST_BYTES else None
+    return None
