@@ -12,6 +12,7 @@ from benchmarks import (
     document_cases,
     export_cases,
     invoices,
+    large_model_cases,
     machine,
     media_cases,
     page,
@@ -29,7 +30,7 @@ from benchmarks.question_sets import LABELLED
 
 USUAL = picture_cases.CASES | text_cases.CASES | {"machine": machine.machine} | export_cases.CASES | media_cases.CASES
 USUAL |= speech_cases.CASES | ranking_cases.CASES | {"invoices": invoices.invoices}
-CASES = USUAL | {"accuracy": accuracy.accuracy} | document_cases.CASES
+CASES = USUAL | {"accuracy": accuracy.accuracy} | document_cases.CASES | large_model_cases.CASES
 
 
 def _arguments() -> argparse.Namespace:

@@ -22,15 +22,17 @@ WHISPER, TTS = "openai/whisper-base", "qwen3-tts-0.6b"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 DOCLING, TINY_DOCLING = "ibm-granite/granite-docling-258M", "tiny-docling"
 QWEN, QUARTER_QWEN = "qwen2-vl-2b", "qwen2-vl-quarter"
+EXPERTS, QWEN3_5 = "ibm-granite/granite-3.1-1b-a400m-instruct", "qwen3.5-4b"
 CORES = psutil.cpu_count(logical=False) or 1
 _RANDOM = {QWEN: ("qwen2_vl", "--depth", "1.0"), QUARTER_QWEN: ("qwen2_vl", "--depth", "0.25"), TTS: ("qwen3_tts",)}
-_RANDOM |= {TINY_DOCLING: ("tiny_docling",)}
+_RANDOM |= {TINY_DOCLING: ("tiny_docling",), QWEN3_5: ("qwen3_5",)}
 """The module that writes each, and its arguments."""
 _SHORT_NAMES = {SMOLVLM: "smolvlm", SMOLVLM2: "smolvlm2", SMOLLM2: "smollm2", WHISPER: "whisper", RERANKER: "reranker"}
-_SHORT_NAMES |= {DOCLING: "granite-docling"}
+_SHORT_NAMES |= {DOCLING: "granite-docling", EXPERTS: "granite-experts"}
 _TASKS = {
     DOCLING: ("image-text-to-text", "DocumentPipeline"),
     SMOLLM2: ("text-generation-with-past", "LLMPipeline"),
+    EXPERTS: ("text-generation-with-past", "LLMPipeline"),
     WHISPER: ("automatic-speech-recognition-with-past", "WhisperPipeline"),
     RERANKER: ("text-classification", "TextRerankPipeline"),
     TTS: ("", "Text2SpeechPipeline"),
@@ -106,7 +108,7 @@ def _gguf_folder(settings: Settings, model: str) -> Path:
         command, imports = [sys.executable, script, checkpoint(settings, model)], peers.llama_cpp(settings.work)
         folder.mkdir()
         measure([*command, "--outtype", "q8_0", "--outfile", folder / "model.gguf"], imports)
-        if model != SMOLLM2:
+        if _TASKS.get(model, _SEEING) == _SEEING:
             measure([*command, "--mmproj", "--outtype", "f16", "--outfile", folder / "mmproj.gguf"], imports)
 
     return kept(_folder(settings, model, "q8_0-gguf"), convert)

@@ -1,21 +1,16 @@
-"""Write a random checkpoint with the shapes and the released layout of Qwen2-VL-2B, one tensor at a time."""
+"""Write a random checkpoint with the shapes and the released layout of Qwen2-VL-2B."""
 
 import argparse
-import json
-import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from benchmarks.random_weights import Shape, write_json, write_weights
 from tests.support import vocabularies
 
 HIDDEN, INTERMEDIATE, HEADS, KV_HEADS, LAYERS, VOCABULARY = 1536, 8960, 12, 2, 28, 151936
 VISION_WIDTH, VISION_HEADS, VISION_BLOCKS, VISION_MLP_RATIO = 1280, 16, 32, 4
 PATCH, MERGE, FRAMES = 14, 2, 2
-_SHARD_BYTES = 4 * 10**9
-_BLOCK_VALUES = 262139  # A prime, so that tiling it repeats no row of any matrix.
 _PREPROCESSOR = {
     "image_processor_type": "Qwen2VLImageProcessor",
     "processor_class": "Qwen2VLProcessor",
@@ -27,8 +22,6 @@ _PREPROCESSOR = {
     "image_mean": [0.48145466, 0.4578275, 0.40821073],
     "image_std": [0.26862954, 0.26130258, 0.27577711],
 }
-
-Shape = tuple[int, ...]
 
 
 def _affine(name: str, *shape: int) -> Iterator[tuple[str, Shape]]:
@@ -63,49 +56,6 @@ def _tensors(layers: int, blocks: int) -> Iterator[tuple[str, Shape]]:
         yield f"{layer}.mlp.up_proj.weight", (INTERMEDIATE, HIDDEN)
         yield f"{layer}.mlp.down_proj.weight", (HIDDEN, INTERMEDIATE)
     yield "model.norm.weight", (HIDDEN,)
-
-
-def _nbytes(shape: Shape) -> int:
-    return 2 * math.prod(shape)
-
-
-def _write_shard(path: Path, shapes: dict[str, Shape], rng: np.random.Generator) -> None:
-    """Stream a safetensors file; the library's writer wants every tensor in memory at once."""
-    header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
-    offset = 0
-    for name, shape in shapes.items():
-        header[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [offset, offset + _nbytes(shape)]}
-        offset += _nbytes(shape)
-    encoded = json.dumps(header).encode()
-    encoded += b" " * (-len(encoded) % 8)
-    with path.open("wb") as file:
-        file.write(len(encoded).to_bytes(8, "little") + encoded)
-        for name, shape in shapes.items():
-            # Every tensor gets its own block: OpenVINO stores equal constants once, which would flatter the export.
-            is_norm_scale = len(shape) == 1 and name.endswith(".weight")
-            values = rng.normal(float(is_norm_scale), 0.02, min(math.prod(shape), _BLOCK_VALUES)).astype(np.float32)
-            block = (values.view(np.uint32) >> 16).astype("<u2").tobytes()
-            for remaining in range(_nbytes(shape), 0, -len(block)):
-                file.write(block[:remaining])
-
-
-def _write_json(path: Path, content: dict[str, Any]) -> None:
-    path.write_text(json.dumps(content, indent=2), encoding="utf-8")
-
-
-def _write_weights(folder: Path, layers: int, blocks: int) -> None:
-    shards: dict[int, dict[str, Shape]] = {}
-    total = 0
-    for name, shape in _tensors(layers, blocks):
-        shards.setdefault(total // _SHARD_BYTES, {})[name] = shape
-        total += _nbytes(shape)
-    rng = np.random.default_rng(0)
-    weight_map: dict[str, str] = {}
-    for number, shapes in enumerate(shards.values(), 1):
-        path = folder / f"model-{number:05}-of-{len(shards):05}.safetensors"
-        _write_shard(path, shapes, rng)
-        weight_map |= dict.fromkeys(shapes, path.name)
-    _write_json(folder / "model.safetensors.index.json", {"metadata": {"total_size": total}, "weight_map": weight_map})
 
 
 def _config(layers: int, blocks: int, ids: dict[str, int]) -> dict[str, Any]:
@@ -161,11 +111,11 @@ def write_checkpoint(folder: Path, depth: float = 1.0) -> None:
     ids = tokenizer.get_added_vocab()
     end_of_text = ids["<|endoftext|>"]
     generation = {"eos_token_id": [ids["<|im_end|>"], end_of_text], "pad_token_id": end_of_text}
-    _write_json(folder / "config.json", _config(layers, blocks, ids))
-    _write_json(folder / "generation_config.json", generation)
-    _write_json(folder / "chat_template.json", {"chat_template": tokenizer.chat_template})
-    _write_json(folder / "preprocessor_config.json", _PREPROCESSOR)
-    _write_weights(folder, layers, blocks)
+    write_json(folder / "config.json", _config(layers, blocks, ids))
+    write_json(folder / "generation_config.json", generation)
+    write_json(folder / "chat_template.json", {"chat_template": tokenizer.chat_template})
+    write_json(folder / "preprocessor_config.json", _PREPROCESSOR)
+    write_weights(folder, _tensors(layers, blocks))
 
 
 if __name__ == "__main__":

@@ -28,6 +28,7 @@ METRICS = {
     "prompt_tokens": "Prompt tokens",
     "tiles": "Tiles computed",
     "encoder_seconds": "Encoder, s",
+    "load_seconds": "Loading, s",
     "peak_rss_mb": "Peak RSS, MB",
     "peak_anonymous_mb": "Peak anonymous, MB",
     "output_mb": "Output, MB",

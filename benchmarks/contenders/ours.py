@@ -1,5 +1,6 @@
 """ovgenai."""
 
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -10,8 +11,12 @@ from benchmarks.contenders import Figures, serve, speech_figures
 
 class Ours:
     def __init__(self, folder: str, pipeline: str = "VLMPipeline", load: dict | None = None, **options: Any) -> None:
+        start = time.perf_counter()
         self._pipe = getattr(ovgenai, pipeline)(folder, "CPU", **load or {})
-        self._options = options
+        self._options, self._load_seconds = options, time.perf_counter() - start
+
+    def loading(self) -> Figures:
+        return {"load_seconds": self._load_seconds}
 
     def ask(self, prompt: str, images: list[str], max_new_tokens: int, **options: Any) -> Figures:
         result = self._pipe.generate(prompt, images=images, max_new_tokens=max_new_tokens, **self._options | options)

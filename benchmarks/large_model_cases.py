@@ -1,0 +1,46 @@
+"""The cases about models of a billion parameters and more: a mixture of experts, and a 4B vision model."""
+
+from benchmarks import models
+from benchmarks.harness import Settings, race, started
+from benchmarks.models import EXPERTS, QWEN3_5
+from benchmarks.names import GENAI, LLAMA_CPP, NO_LOOKUP, OURS
+from benchmarks.processes import ROOT, Sample, Worker
+from benchmarks.report import Result, Results
+from benchmarks.text_cases import PASSAGE
+
+_ANSWER_TOKENS, _VISUAL_TOKENS = 48, 256
+
+
+def _complete(worker: Worker, repeat: int) -> Sample:
+    """Each prompt starts in its own way, so that no prefix cache can serve it."""
+    prompt = f"{repeat + 2}. {PASSAGE[:1000]}\n\nA story about a girl who finds a map:\n"
+    return worker.call("complete", prompts=[prompt], tokens=_ANSWER_TOKENS)
+
+
+def experts(settings: Settings) -> Results:
+    starters = {
+        LLAMA_CPP: models.llama_cpp(settings, EXPERTS),
+        GENAI: models.genai(settings, EXPERTS),
+        NO_LOOKUP: models.ours(settings, EXPERTS, "int8", load={"prompt_lookup": False}),
+    }
+    with started(starters) as workers:
+        for worker in workers.values():
+            _complete(worker, -1)
+        samples = race(workers, _complete, settings.repeats)
+    description = f"granite-3.1-1b-a400m, first token on an unseen prompt, and {_ANSWER_TOKENS} tokens of new text"
+    yield "experts", Result(description, samples, LLAMA_CPP)
+
+
+def large_model(settings: Settings) -> Results:
+    exports, out = {}, settings.work / "timed-export"
+    for model, weights in ((EXPERTS, "int8"), (QWEN3_5, "int4")):
+        exports[f"{model.rpartition('/')[2]}, {weights}"] = [models.export_ours(settings, model, out, weights)]
+    yield "large-export", Result("A real mixture of experts, and Qwen3.5-4B's shapes; the whole process", exports)
+    with Worker(settings.python, "ours", folder=out, max_visual_tokens=_VISUAL_TOKENS) as worker:
+        sample = worker.call("loading") | worker.ask("What is this?", [ROOT / "samples" / "coffee.jpg"], 16)
+    del sample["answer"]
+    description = f"Qwen3.5-4B's shapes in int4, a new process's first answer on the photo at {_VISUAL_TOKENS} tokens"
+    yield "large-model", Result(description, {OURS: [sample]})
+
+
+CASES = {"experts": experts, "large-model": large_model}
