@@ -42,7 +42,8 @@ class HuggingFace:
         inputs = self._processor(text=text, images=pictures or None, return_tensors="pt")
         if reuse:
             self._swap_in_features(inputs, str(images))
-        [ids] = self._model.generate(**inputs, max_new_tokens=max_new_tokens, do_sample=False, logits_processor=[clock])
+        options = {"do_sample": False, "use_cache": True}  # granite-docling's own settings turn the KV cache off.
+        [ids] = self._model.generate(**inputs, **options, max_new_tokens=max_new_tokens, logits_processor=[clock])
         length = inputs["input_ids"].shape[1]
         answer, markup = (self._processor.decode(ids[length:], skip_special_tokens=skip) for skip in (True, False))
         return {"answer": answer, "markup": markup, "seconds": times[0], "prompt_tokens": length, "tokens": len(times)}
