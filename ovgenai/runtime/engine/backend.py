@@ -10,6 +10,10 @@ Slot = Any
 """One sequence's KV cache. Only the backend that made it looks inside."""
 
 
+class Preempted(Exception):
+    """The KV cache has no room for a step, or gave its slots' room to another request. They must be computed again."""
+
+
 @dataclass(frozen=True)
 class Span:
     """Tokens to add to a slot."""
@@ -51,6 +55,9 @@ class Backend(Protocol):
 
     def extend(self, spans: Sequence[Span]) -> list[np.ndarray]:
         """The logits `[logit_rows, vocabulary]` of each span, valid until its slot is next extended."""
+
+    def make_room(self, ranges: Sequence[range]) -> None:
+        """After `Preempted`: wait until the tokens at these places fit. Raises if they never could."""
 
     def truncate(self, slot: Slot, length: int) -> int:
         """Returns the length that the slot then has, which is less where it cannot go back to just that."""

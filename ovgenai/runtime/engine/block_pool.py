@@ -3,7 +3,7 @@
 import numpy as np
 import openvino as ov
 
-from ovgenai.errors import InferenceError
+from ovgenai.runtime.engine.backend import Preempted
 
 BLOCK_TOKENS = 32
 """The CPU plugin's."""
@@ -21,15 +21,15 @@ class BlockPool:
         self._shapes = [[length.get_length() for length in list(port.get_partial_shape())[1:]] for port in self._ports]
         sizes = [port.get_element_type().size for port in self._ports]
         block_bytes = sum(np.prod(shape) * size for shape, size in zip(self._shapes, sizes, strict=True))
-        self._most = max(max_bytes // int(block_bytes), -(-least_tokens // BLOCK_TOKENS) + 1)
+        self.capacity = max(max_bytes // int(block_bytes), -(-least_tokens // BLOCK_TOKENS) + 1)
         self._tensors: list[ov.Tensor] = []
         self._users: list[int] = []
         self._free: list[int] = []
         self._tainted: set[int] = set()
 
     @property
-    def is_full(self) -> bool:
-        return not self._free and len(self._users) == self._most
+    def available(self) -> int:
+        return self.capacity - self.in_use
 
     @property
     def in_use(self) -> int:
@@ -43,13 +43,10 @@ class BlockPool:
                 request.set_tensor(port.any_name, tensor)
 
     def take(self) -> int:
-        if self.is_full:
-            raise InferenceError(
-                f"The key-value cache is full at {self._most * BLOCK_TOKENS} tokens. "
-                "Run fewer requests or sequences at once, or load the model with a larger kv_cache."
-            )
+        if not self.available:
+            raise Preempted
         if not self._free:
-            self._grow(min(self._most, max(_FIRST_BLOCKS, 2 * len(self._users))))
+            self._grow(min(self.capacity, max(_FIRST_BLOCKS, 2 * len(self._users))))
         self._users[block := self._free.pop()] = 1
         if block in self._tainted:
             for tensor in self._tensors:

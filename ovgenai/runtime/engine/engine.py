@@ -1,13 +1,14 @@
 """The inference engine: steps sequences through chunked prefill, decoding and speculative decoding."""
 
+import threading
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ovgenai.runtime.device.pool import check_finite
-from ovgenai.runtime.engine.backend import Backend, Slot, Span
-from ovgenai.runtime.engine.prefix_cache import PrefixCache
+from ovgenai.runtime.engine.backend import Backend, Preempted, Slot, Span
+from ovgenai.runtime.engine.prefix_cache import PrefixCache, common_length
 from ovgenai.runtime.engine.prompt import Prompt
 from ovgenai.runtime.engine.speculative import Proposer
 
@@ -63,10 +64,17 @@ class Engine:
     prefill_chunk: int
     rope_switch: int | None = None
     """LongRoPE: a call that reaches past this many tokens uses other frequencies, and so must all before it."""
+    _resuming: threading.Lock = field(default_factory=threading.Lock)
+    """Preempted requests resume one at a time, and before any new one starts."""
+
+    @property
+    def can_speculate(self) -> bool:
+        return self.backend.can_speculate and self.rope_switch is None
 
     def open(self, prompt: Prompt, extra_inputs: Mapping[str, np.ndarray]) -> Sequence:
         """A new sequence. On a prefix cache hit, it starts with `num_computed_tokens` above 0."""
-        sequence = Sequence(prompt, extra_inputs)
+        with self._resuming:
+            sequence = Sequence(prompt, extra_inputs)
         context, wanted = self._context(sequence, len(prompt)), prompt.keys[:-1]
         if self.backend.shares_prefixes:
             with self.prefix_cache.lock:
@@ -92,9 +100,13 @@ class Engine:
         An accepted draft token has been computed already, so the sampler knows nothing of speculation.
         """
         behind = (each for each in sequences if each.num_computed_tokens < len(each))
-        if not (sequences := [each for each in behind if not self._accepts_draft_token(each)]):
-            return
-        drafts = [self._propose(sequence) for sequence in sequences]
+        if behind_still := [each for each in behind if not self._accepts_draft_token(each)]:
+            try:
+                self._compute(behind_still, [self._propose(sequence) for sequence in behind_still])
+            except Preempted:
+                self._resume(sequences, behind_still)
+
+    def _compute(self, sequences: list[Sequence], drafts: list[list[int]]) -> None:
         spans = [self._next_span(sequence, draft) for sequence, draft in zip(sequences, drafts, strict=True)]
         for sequence, draft, span, logits in zip(sequences, drafts, spans, self.backend.extend(spans), strict=True):
             check_finite(logits, "decoder")
@@ -105,6 +117,41 @@ class Engine:
             if self.backend.shares_prefixes and sequence.num_computed_tokens == len(sequence.prompt):
                 self._keep(sequence, self.backend.fork(sequence.slot))  # others need not wait for its answer to end
 
+    def _resume(self, sequences: list[Sequence], behind: list[Sequence]) -> None:
+        """Preemption by recomputation: free the request's KV cache, wait for room, fill it again, and take the step."""
+        self._empty(sequences)
+        with self._resuming:
+            while True:
+                try:
+                    self._recompute(sequences)
+                    return self._compute(behind, [[] for _ in behind])
+                except Preempted:  # those that were running grew meanwhile
+                    self._empty(sequences)
+
+    def _empty(self, sequences: list[Sequence]) -> None:
+        for sequence in sequences:
+            sequence.reusable, sequence.draft_tokens = False, []
+            self.backend.truncate(sequence.slot, 0)
+
+    def _recompute(self, sequences: list[Sequence]) -> None:
+        """Fill the empty slots up to `num_computed_tokens`. What two sequences have in common is shared again."""
+        keys = [each.keys(0, each.num_computed_tokens) for each in sequences]
+        matches = [
+            max([(0, 0), *((common_length(own, other), index) for index, other in enumerate(keys[:number]))])
+            for number, own in enumerate(keys)
+        ]
+        self.backend.make_room([range(shared, len(each)) for each, (shared, _) in zip(sequences, matches, strict=True)])
+        for sequence, (start, index) in zip(sequences, matches, strict=True):
+            if start:
+                empty, sequence.slot = sequence.slot, self.backend.fork(sequences[index].slot)
+                self.backend.release(empty)
+                self.backend.truncate(sequence.slot, start)
+            while start < sequence.num_computed_tokens:
+                stop = sequence.prompt.next_break(min(sequence.num_computed_tokens, start + self._chunk))
+                self.backend.extend([self._span(sequence, start, stop, [])])
+                start = stop
+            sequence.reusable = True
+
     def rewind(self, sequence: Sequence, tokens: list[int]) -> None:
         """Put `tokens` in place of those generated. The KV cache keeps what both have in common."""
         if (old := sequence.tokens) != tokens:
@@ -114,6 +161,12 @@ class Engine:
                 crosses = self.rope_switch is not None and kept <= self.rope_switch < sequence.num_computed_tokens
                 kept = kept if self.backend.can_append and not crosses else 0
                 sequence.num_computed_tokens = self.backend.truncate(sequence.slot, kept)
+
+    def logits_after(self, sequence: Sequence, tokens: list[int]) -> np.ndarray:
+        self.rewind(sequence, tokens)
+        while sequence.logits is None:
+            self.step([sequence])
+        return sequence.logits
 
     def fork(self, sequence: Sequence) -> Sequence:
         sequence.forked = True
@@ -146,7 +199,7 @@ class Engine:
         return False
 
     def _propose(self, sequence: Sequence) -> list[int]:
-        if not (sequence.proposer and sequence.tokens and self.backend.can_speculate and self.rope_switch is None):
+        if not (sequence.proposer and sequence.tokens and self.can_speculate):
             return []
         keys, room = sequence.keys(0, len(sequence)), sequence.limit - len(sequence) - 1
         return sequence.proposer.propose(keys, room, is_shared=self.backend.is_shared)
@@ -163,9 +216,15 @@ class Engine:
             sequence.num_computed_tokens, least = 0, self.rope_switch + 1
         start, stop = sequence.num_computed_tokens, len(sequence)
         if self.backend.can_append:
-            chunk = min(self.prefill_chunk, self.backend.span_limit or stop)
             pauses = (length for length in sequence.checkpoints if length > start)
-            stop = sequence.prompt.next_break(min(stop, max(start + chunk, least), *pauses))
+            stop = sequence.prompt.next_break(min(stop, max(start + self._chunk, least), *pauses))
+        return self._span(sequence, start, stop, draft)
+
+    @property
+    def _chunk(self) -> int:
+        return min(self.prefill_chunk, self.backend.span_limit or self.prefill_chunk)
+
+    def _span(self, sequence: Sequence, start: int, stop: int, draft: list[int]) -> Span:
         inputs = np.append(np.maximum(sequence.keys(start, stop), 0), np.array(draft, np.int64))
         if self.embed:
             inputs = self.embed(inputs)

@@ -1,5 +1,7 @@
 """The paged attention backend, with continuous batching: all callers share one infer request and KV cache."""
 
+import math
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -9,7 +11,7 @@ import openvino as ov
 from ovgenai.errors import InferenceError
 from ovgenai.graphs.logit_rows import LOGIT_ROWS
 from ovgenai.runtime.device.pool import InferRequestPool
-from ovgenai.runtime.engine.backend import Span
+from ovgenai.runtime.engine.backend import Preempted, Span
 from ovgenai.runtime.engine.block_pool import BLOCK_TOKENS, BlockPool
 from ovgenai.runtime.engine.prefix_cache import PrefixCache
 from ovgenai.runtime.engine.scheduler import BatchScheduler, Job
@@ -17,6 +19,9 @@ from ovgenai.runtime.engine.static_decode import StaticDecodeGraph
 
 _SHARED_CHUNK = 128
 """The prefill chunk while other requests are decoding, since their next token waits for it."""
+_STALLED_SECONDS = 1.0
+"""A request that takes no step for this long, such as a stream that nobody reads, gives way to one that waits."""
+_POLL_SECONDS = 0.01
 
 
 @dataclass(eq=False)
@@ -26,6 +31,10 @@ class _Slot:
     is_released: bool = False
     is_finite: bool = True
     """False until its last step has given finite logits."""
+    is_preempted: bool = False
+    """Its blocks went to another request, and it has not been emptied since."""
+    idle_since: float = field(default_factory=time.monotonic)
+    """Infinite during a step."""
 
 
 class PagedBackend:
@@ -46,6 +55,7 @@ class PagedBackend:
         self._tokens_input = "input_ids" if "input_ids" in pool.inputs else "inputs_embeds"
         self.blocks = BlockPool(self._request, cache_bytes, context)
         self._lock = prefix_cache.lock
+        self._slots: set[_Slot] = set()
         self._scheduler = BatchScheduler(2 * _SHARED_CHUNK)
 
     @property
@@ -57,28 +67,42 @@ class PagedBackend:
         return _SHARED_CHUNK if self.is_shared else None
 
     def create(self, extra_inputs: Mapping[str, np.ndarray]) -> _Slot:
-        return _Slot()
+        return self._known(_Slot())
 
     def extend(self, spans: Sequence[Span]) -> list[np.ndarray]:
-        for span in spans:
-            span.slot.is_finite = False
+        with self._lock:
+            for span in spans:
+                span.slot.is_finite, span.slot.idle_since = False, math.inf
         outcome = self._scheduler.submit(spans, self._run)
         for span, logits in zip(spans, outcome, strict=True):
             span.slot.length += len(span.inputs)
             span.slot.is_finite = bool(np.isfinite(logits).all())
+            span.slot.idle_since = time.monotonic()
         return outcome
+
+    def make_room(self, ranges: Sequence[range]) -> None:
+        copy = 1  # of a last block that is shared
+        needed = copy + sum(-(-each.stop // BLOCK_TOKENS) - each.start // BLOCK_TOKENS for each in ranges)
+        if needed > self.blocks.capacity:
+            raise InferenceError(
+                f"The key-value cache is full at {self.blocks.capacity * BLOCK_TOKENS} tokens with this request alone. "
+                "Ask for fewer sequences at once, or load the model with a larger kv_cache."
+            )
+        while not self._frees(needed):
+            time.sleep(_POLL_SECONDS)
 
     def truncate(self, slot: _Slot, length: int) -> int:
         with self._lock:
             kept = -(-length // BLOCK_TOKENS)
             dropped, slot.blocks, slot.length = slot.blocks[kept:], slot.blocks[:kept], length
+            slot.is_preempted &= length > 0
             self.blocks.drop(dropped)
         return length
 
     def fork(self, slot: _Slot, row: int | None = None) -> _Slot:
         with self._lock:
             self.blocks.share(slot.blocks)
-            return _Slot(list(slot.blocks), slot.length)
+            return self._known(_Slot(list(slot.blocks), slot.length, is_preempted=slot.is_preempted))
 
     def release(self, slot: _Slot) -> None:
         with self._lock:
@@ -86,9 +110,33 @@ class PagedBackend:
             if not slot.is_finite:
                 self.blocks.taint(slot.blocks)
             self.truncate(slot, 0)
+            self._slots.discard(slot)
 
     def extra_outputs(self, slot: _Slot) -> dict[str, np.ndarray]:
         return {}
+
+    def _known(self, slot: _Slot) -> _Slot:
+        with self._lock:
+            self._slots.add(slot)
+        return slot
+
+    def _frees(self, count: int) -> bool:
+        """Whether that many blocks are free, once cached prefixes and then stalled requests have given way."""
+        with self._lock:
+            self._evict_prefixes(count)
+            for slot in sorted(self._slots, key=lambda slot: slot.idle_since):
+                if self.blocks.available < count and time.monotonic() - slot.idle_since > _STALLED_SECONDS:
+                    self._preempt(slot)
+            return self.blocks.available >= count
+
+    def _preempt(self, slot: _Slot) -> None:
+        if slot.blocks and slot.is_finite:  # otherwise its release is near, and will clear them
+            self.truncate(slot, 0)
+            slot.is_preempted = True
+
+    def _evict_prefixes(self, count: int) -> None:
+        while self.blocks.available < count and (slot := self._prefix_cache.evict()):
+            self.release(slot)
 
     def _run(self, jobs: list[Job]) -> None:
         """It leaves the slots' lengths to their own callers, so a job can be run again wherever this was cut short."""
@@ -109,11 +157,13 @@ class PagedBackend:
         return self._pool, self._request
 
     def _reserve(self, job: Job) -> bool:
-        """Give each slot blocks of its own to write to. A job that cannot have them fails alone."""
+        """Give each slot blocks of its own to write to. A job that cannot have them is preempted."""
         try:
             for slot, count in ((span.slot, len(span.inputs)) for span in job.spans):
                 if slot.is_released:
                     raise InferenceError("The request was interrupted.")
+                if slot.is_preempted:
+                    raise Preempted
                 last = slot.length // BLOCK_TOKENS
                 if slot.length % BLOCK_TOKENS and self.blocks.is_shared(shared := slot.blocks[last]):
                     self.blocks.copy(shared, own := self._take())
@@ -121,13 +171,12 @@ class PagedBackend:
                     self.blocks.drop([shared])
                 while len(slot.blocks) * BLOCK_TOKENS < slot.length + count:
                     slot.blocks.append(self._take())
-        except InferenceError as error:
+        except (InferenceError, Preempted) as error:
             job.outcome = error
         return job.outcome is None
 
     def _take(self) -> int:
-        while self.blocks.is_full and (slot := self._prefix_cache.evict()):
-            self.release(slot)
+        self._evict_prefixes(1)
         return self.blocks.take()
 
     def _inputs(self, spans: list[Span]) -> dict[str, np.ndarray]:

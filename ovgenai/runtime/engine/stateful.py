@@ -102,6 +102,9 @@ class StatefulBackend:
                 span.slot.extra += ({name: values[row, -count:].copy() for name, values in extra.items()},)
         return output[:, output.shape[1] - wanted :]
 
+    def make_room(self, ranges: Sequence[range]) -> None:
+        """Each slot has a KV cache of its own, so none is ever preempted."""
+
     def truncate(self, slot: _Slot, length: int) -> int:
         """Dropped tokens are masked, which is free, until they outnumber the live ones. Then the state is rewritten."""
         lane = slot.lane

@@ -128,7 +128,7 @@ def test_prefix_caching_shares_the_blocks_of_a_running_request(llm):
     assert first + "".join(running) == expected
 
 
-def test_a_full_kv_cache_evicts_prefixes_and_then_fails_one_request(package):
+def test_a_full_kv_cache_evicts_prefixes_and_fails_only_a_request_that_cannot_fit_alone(package):
     pipe = ovgenai.LLMPipeline(package("llama"), precision="f32", kv_cache=1)  # one context, which is 4096 tokens
     rows = np.random.default_rng(0).integers(0, 200, (5, 1, 1500))
     answers = [pipe.generate(ov.Tensor(row), max_new_tokens=2) for row in rows]
