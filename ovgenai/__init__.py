@@ -7,6 +7,7 @@ from ovgenai.comparing.measuring import compare
 from ovgenai.errors import Error, InferenceError, InputError, ModelError
 from ovgenai.media.video import VideoMetadata
 from ovgenai.pipelines.documents import DocumentPipeline
+from ovgenai.pipelines.draft_models import draft_model
 from ovgenai.pipelines.exporting import export_model
 from ovgenai.pipelines.llm import LLMPipeline
 from ovgenai.pipelines.retrieval import TextEmbeddingPipeline, TextRerankPipeline
@@ -72,6 +73,7 @@ __all__ = [
     "WhisperPipeline",
     "__version__",
     "compare",
+    "draft_model",
     "export_model",
     "run_batch",
 ]

@@ -104,10 +104,12 @@ def add_loading(parser: ArgumentParser) -> None:
 
 
 def load_options(arguments: Namespace) -> dict[str, Any]:
-    names = ("precision", "preprocess", "resize", "overlay", "threads", "cache_dir", "extensions", "speculation")
-    recording = ("profile", "dump", "extra_outputs")
+    names = ("precision", "preprocess", "resize", "overlay", "threads", "cache_dir", "extensions")
+    drafting, recording = ("speculation", "draft_model"), ("profile", "dump", "extra_outputs")
     caches = {"encoder_cache": False, "prefix_cache": False} if arguments.no_cache else {}
-    return export_options(arguments) | given(arguments, names + recording) | caches | dict(arguments.property)
+    return (
+        export_options(arguments) | given(arguments, names + drafting + recording) | caches | dict(arguments.property)
+    )
 
 
 def print_profile(arguments: Namespace, pipeline: _Profiled) -> None:
@@ -156,7 +158,12 @@ def add_generation(parser: ArgumentParser) -> None:
     add("--stop", action="append", metavar="TEXT", help="ends the answer; repeat for more")
     add("--keep-special-tokens", action="store_false", dest="skip_special_tokens", default=None, help="such as DocTags")
     add("--prediction", metavar="TEXT", help="what the answer is expected to be, to draft from")
+    add_draft_model(add)
     add_sampling(add)
+
+
+def add_draft_model(add: Callable[..., object]) -> None:
+    add("--draft-model", metavar="MODEL", help="a smaller model with the same tokenizer, to draft tokens")
 
 
 def add_answer_form(parser: ArgumentParser) -> None:

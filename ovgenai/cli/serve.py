@@ -10,11 +10,13 @@ import warnings
 from argparse import ArgumentParser, Namespace
 from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
 from ovgenai.cli import flags
 from ovgenai.errors import InputError
 from ovgenai.pipelines.auto import pipeline_for
 from ovgenai.pipelines.tasks import TASKS
+from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.server.policy import Policy
 
 _DRAIN_SECONDS = 120
@@ -42,6 +44,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     for name, meaning in _LIMITS.items():
         kind = flags.whole if name == "max_queue" else flags.positive
         add(f"--{name.replace('_', '-')}", type=kind, metavar="N", help=f"{meaning} (default: {getattr(Policy, name)})")
+    add(
+        "--kv-cache-mb", type=flags.positive, metavar="N", help=f"of each model (default: {LoadOptions.kv_cache >> 20})"
+    )
+    flags.add_draft_model(add)
     flags.add_loading(parser)
 
 
@@ -58,15 +64,26 @@ def main(arguments: Namespace) -> None:
     with _listening(arguments.host, arguments.port) as listener:  # first, so that a busy port costs no loading
         address, port = listener.getsockname()[:2]
         policy = _policy(arguments, is_public=not ipaddress.ip_address(address).is_loopback)
-        served = [name for name, task in TASKS.items() if task.served]
-        options = flags.load_options(arguments)
-        pipelines = {name: pipeline_for(model, arguments.device, served, **options) for name, model in models.items()}
+        pipelines = _pipelines(models, arguments, policy)
         app = create_app(pipelines, policy)
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_DRAIN_SECONDS))
         signal.signal(signal.SIGTERM, server.handle_exit)  # uvicorn raises it again after draining, which would kill
         host = f"[{address}]" if ":" in address else address
         print(f"Serving {', '.join(models)} at http://{host}:{port}", file=sys.stderr, flush=True)
         server.run([listener])
+
+
+def _pipelines(models: dict[str, str], arguments: Namespace, policy: Policy) -> dict[str, Any]:
+    """Each conversation that may run keeps its prefix. A draft model is for the first model."""
+    served = [name for name, task in TASKS.items() if task.served]
+    options = {"prefix_cache": policy.max_running} | flags.load_options(arguments)
+    if arguments.kv_cache_mb:
+        options["kv_cache"] = arguments.kv_cache_mb << 20
+    pipelines = {}
+    for name, model in models.items():
+        pipelines[name] = pipeline_for(model, arguments.device, served, **options)
+        options.pop("draft_model", None)
+    return pipelines
 
 
 def _named(specifications: list[str]) -> dict[str, str]:

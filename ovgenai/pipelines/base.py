@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 from ovgenai.errors import InputError
 from ovgenai.package.manifest import GENERATION, InMemory, Package
+from ovgenai.pipelines.draft_models import open_draft_model
 from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.loading import keywords, open_model
 from ovgenai.runtime.decoding.schema.reading import Schema
@@ -61,11 +62,11 @@ class Pipeline(TaskPipeline[GenerationModel, GenerationConfig]):
         options = keywords(arguments, options)
         if isinstance(options.get("scheduler_config"), SchedulerConfig):
             options |= options.pop("scheduler_config")._as_options()
-        if options.pop("draft_model", None):
-            raise InputError("draft_model is not implemented in ovgenai. Leave it out: prompt lookup is on by default.")
-        defaults = options.pop("generation_config", None)
+        defaults, draft = options.pop("generation_config", None), options.pop("draft_model", None)
         package, load = open_model(model, self._task, options, graphs)
         self._model = GenerationModel(package, load, tokenizer._chat if tokenizer else None)
+        if draft:
+            self._model.draft_with(open_draft_model(draft, options))
         self.set_generation_config(defaults)
         self._chat: list[Message] | None = None
 

@@ -33,7 +33,6 @@ _FROM_CHECKPOINT = (
     *("repetition_penalty", "no_repeat_ngram_size", "num_beams", "length_penalty"),
 )
 _NOT_IMPLEMENTED = {
-    "assistant_confidence_threshold": 0,
     "branching_factor": 1,
     "tree_depth": 0,
     "parsers": [],
@@ -100,6 +99,7 @@ class GenerationConfig(MediaOptions):
     stop_criteria: StopCriteria = option(StopCriteria.HEURISTIC, one_of(*StopCriteria), _WRITING)
 
     num_assistant_tokens: int | None = option(None, count(0), _CHAT)
+    assistant_confidence_threshold: float = option(0.0, number(0, 1), _CHAT)
     max_ngram_size: int = option(0, count(0), _CHAT)
     prediction: str | None = option(None, TEXT, _CHAT)
     """Text that the answer is expected to follow. It makes that part quicker, and changes no token."""

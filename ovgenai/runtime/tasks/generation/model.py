@@ -1,5 +1,6 @@
 """A language or vision-language package, compiled for its devices."""
 
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 
@@ -19,6 +20,7 @@ from ovgenai.runtime.device.compiler import Compiler
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.device.placement import AUDIO_ENCODER, EMBEDDER, Traits, stage_roles
 from ovgenai.runtime.device.pool import InferRequestPool
+from ovgenai.runtime.engine.draft_model import Drafter
 from ovgenai.runtime.engine.engine import Engine
 from ovgenai.runtime.engine.loading import load_decoder
 from ovgenai.runtime.engine.prefix_cache import PrefixCache
@@ -30,10 +32,14 @@ from ovgenai.runtime.request.config import GenerationConfig
 from ovgenai.runtime.tasks.base import TaskModel
 from ovgenai.runtime.text.chat_tokenizer import ChatTokenizer
 
+_LEAST_SHARED = 0.9
+"""Of a model's vocabulary, the share that its draft model must have too."""
+
 
 class GenerationModel(TaskModel):
     def __init__(self, package: Package, options: LoadOptions, tokenizer: ChatTokenizer | None = None) -> None:
         self._given_tokenizer = tokenizer
+        self.drafter: Drafter | None = None
         super().__init__(package, options)
 
     def _load(self, package: Package, options: LoadOptions) -> None:
@@ -90,6 +96,20 @@ class GenerationModel(TaskModel):
             backend, self.stages = decoder.result()
         self.decoder = self.stages[-1]
         self.engine = Engine(backend, embed, prefix_cache, options.prefill_chunk, self._decoder_config.rope_switch)
+
+    def draft_with(self, draft: "GenerationModel") -> None:
+        """Either may have special tokens that the other lacks, as a vision model has beside its text model."""
+        ours, theirs = self.tokenizer.text.vocabulary(), draft.tokenizer.text.vocabulary()
+        if (shared := len(ours.items() & theirs.items())) < _LEAST_SHARED * len(ours):
+            raise InputError(
+                f"The draft model has only {shared} of the model's {len(ours)} tokens under the same ids. "
+                "Give one with the same tokenizer."
+            )
+        if not (self.engine.can_speculate and draft.engine.can_speculate):
+            warnings.warn("The draft model is not used: one of the two cannot take a wrong draft back.", stacklevel=1)
+            return
+        sizes = (self._decoder_config.vocab_size, draft._decoder_config.vocab_size, max(ours.values()) + 1)
+        self.drafter = Drafter(draft.engine, draft.capacity, min(sizes))
 
     @property
     def vision(self) -> VisionEncoder:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from ovgenai.runtime.decoding.loop import DecodeLoop
 from ovgenai.runtime.decoding.sampling import log_softmax
 from ovgenai.runtime.decoding.schema.reading import Schema, field_confidence, parse_answer
 from ovgenai.runtime.engine import speculative
+from ovgenai.runtime.engine.draft_model import LEAST_CONFIDENCE, DraftModelProposer
 from ovgenai.runtime.engine.engine import Sequence
 from ovgenai.runtime.engine.prediction import MAX_PREDICTION, Prediction
 from ovgenai.runtime.engine.speculative import AdaptiveProposer, DraftSource, NgramProposer, Proposer
@@ -83,11 +84,12 @@ class Request:
         """Run to the end or until cancelled, and leave the outcome in `result`."""
         model, encoder = self.model, self._encoder()
         prompt, cached, extra_outputs = None, 0, {}
-        with DecodeLoop(model.engine, self.config, model.tokenizer.text, self.metrics) as loop, suppress(_Cancelled):
+        loop = DecodeLoop(model.engine, self.config, model.tokenizer.text, self.metrics)
+        with loop, ExitStack() as held, suppress(_Cancelled):
             prompt = encoder.encode(self.planned)
             limit = token_limit(self.config, len(prompt), model.capacity - len(prompt))
             first = model.engine.open(prompt, self._adapters)
-            cached, first.proposer, first.limit = first.num_computed_tokens, self._proposer(), len(prompt) + limit
+            cached, first.proposer, first.limit = first.num_computed_tokens, self._proposer(held), len(prompt) + limit
             completion = loop.add(first, limit, self._logits_processor)
             yield from self._choose(self._choices, completion) if self._choices else self._decode(loop, completion)
             extra_outputs = model.engine.backend.extra_outputs(first.slot) if model.has_extra_outputs else {}
@@ -154,13 +156,16 @@ class Request:
         if self.cancelled:
             raise _Cancelled
 
-    def _proposer(self) -> Proposer | None:
+    def _proposer(self, held: ExitStack) -> Proposer | None:
         config, source = self.config, self.draft_source
         if not (self.model.speculation and config.has_one_sequence()) or self._choices:
             return None
         most = config.num_assistant_tokens or speculative.MOST_TOKENS
         longest = config.max_ngram_size or speculative.LONGEST_MATCH
-        fallback = NgramProposer(most, longest) if self.model.prompt_lookup else None
+        fallback: Proposer | None = NgramProposer(most, longest) if self.model.prompt_lookup else None
+        if drafter := self.model.drafter:
+            least = config.assistant_confidence_threshold or LEAST_CONFIDENCE
+            fallback = held.enter_context(DraftModelProposer(drafter, most, least, fallback))
         if config.prediction:
             [tokens] = self.model.tokenizer.text.encode_plain([config.prediction[:MAX_PREDICTION]])
             source = Prediction.of(tokens.tolist())
