@@ -1,14 +1,15 @@
-"""The cases about models of a billion parameters and more: a mixture of experts, and a 4B vision model."""
+"""The cases about models of a billion parameters and more: a mixture of experts, draft models and a 4B model."""
 
 from benchmarks import models
 from benchmarks.harness import Settings, race, started
-from benchmarks.models import EXPERTS, QWEN3_5
-from benchmarks.names import GENAI, LLAMA_CPP, NO_LOOKUP, OURS
+from benchmarks.models import EXPERTS, QWEN3_5, SMOLLM2, SMOLLM2_LARGE
+from benchmarks.names import DRAFTED, GENAI, LLAMA_CPP, NO_LOOKUP, OURS
 from benchmarks.processes import ROOT, Sample, Worker
 from benchmarks.report import Result, Results
-from benchmarks.text_cases import PASSAGE
+from benchmarks.text_cases import PASSAGE, Prompts
 
 _ANSWER_TOKENS, _VISUAL_TOKENS = 48, 256
+_TASKS = ["Explain how tides work.", "Write a Python function that merges two sorted lists.", "How do I bake bread?"]
 
 
 def _complete(worker: Worker, repeat: int) -> Sample:
@@ -31,6 +32,25 @@ def experts(settings: Settings) -> Results:
     yield "experts", Result(description, samples, LLAMA_CPP)
 
 
+def draft_model(settings: Settings) -> Results:
+    prompts, draft = Prompts(models.checkpoint(settings, SMOLLM2)), models.package(settings, SMOLLM2, "int8")
+    starters = {
+        OURS: models.ours(settings, SMOLLM2_LARGE, "int8"),
+        DRAFTED: models.ours(settings, SMOLLM2_LARGE, "int8", load={"draft_model": str(draft)}),
+    }
+
+    def answer(worker: Worker, repeat: int) -> Sample:
+        prompt = prompts.turn(repeat + 1, _TASKS[repeat % len(_TASKS)])
+        return worker.call("complete", prompts=[prompt], tokens=_ANSWER_TOKENS)
+
+    with started(starters) as workers:
+        for worker in workers.values():
+            answer(worker, -1)
+        samples = race(workers, answer, settings.repeats)
+    description = f"SmolLM2-1.7B with SmolLM2-135M as its draft model, both int8; {_ANSWER_TOKENS} tokens of new text"
+    yield "draft-model", Result(description, samples, OURS)
+
+
 def large_model(settings: Settings) -> Results:
     exports, out = {}, settings.work / "timed-export"
     for model, weights in ((EXPERTS, "int8"), (QWEN3_5, "int4")):
@@ -43,4 +63,4 @@ def large_model(settings: Settings) -> Results:
     yield "large-model", Result(description, {OURS: [sample]})
 
 
-CASES = {"experts": experts, "large-model": large_model}
+CASES = {"experts": experts, "draft-model": draft_model, "large-model": large_model}

@@ -18,6 +18,7 @@ from tests.support import questions
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 SMOLVLM2 = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOLLM2_LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 WHISPER, TTS = "openai/whisper-base", "qwen3-tts-0.6b"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 DOCLING, TINY_DOCLING = "ibm-granite/granite-docling-258M", "tiny-docling"
@@ -28,10 +29,11 @@ _RANDOM = {QWEN: ("qwen2_vl", "--depth", "1.0"), QUARTER_QWEN: ("qwen2_vl", "--d
 _RANDOM |= {TINY_DOCLING: ("tiny_docling",), QWEN3_5: ("qwen3_5",)}
 """The module that writes each, and its arguments."""
 _SHORT_NAMES = {SMOLVLM: "smolvlm", SMOLVLM2: "smolvlm2", SMOLLM2: "smollm2", WHISPER: "whisper", RERANKER: "reranker"}
-_SHORT_NAMES |= {DOCLING: "granite-docling", EXPERTS: "granite-experts"}
+_SHORT_NAMES |= {DOCLING: "granite-docling", EXPERTS: "granite-experts", SMOLLM2_LARGE: "smollm2-large"}
 _TASKS = {
     DOCLING: ("image-text-to-text", "DocumentPipeline"),
     SMOLLM2: ("text-generation-with-past", "LLMPipeline"),
+    SMOLLM2_LARGE: ("text-generation-with-past", "LLMPipeline"),
     EXPERTS: ("text-generation-with-past", "LLMPipeline"),
     WHISPER: ("automatic-speech-recognition-with-past", "WhisperPipeline"),
     RERANKER: ("text-classification", "TextRerankPipeline"),

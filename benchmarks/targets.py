@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from benchmarks.names import (
     CALIBRATED_REFERENCE,
     DOCLING_VLM,
+    DRAFTED,
     FASTER_WHISPER,
     GENAI,
     HOST,
@@ -91,6 +92,7 @@ TARGETS = [
     Target("Granite's experts, prefill", "experts", NO_LOOKUP, GENAI, 1),
     Target("Granite's experts, decoding", "experts", NO_LOOKUP, LLAMA_CPP, 1, "token_ms"),
     Target("Granite's experts, decoding", "experts", NO_LOOKUP, GENAI, 1, "token_ms"),
+    Target("SmolLM2-1.7B, decoding with a draft model", "draft-model", DRAFTED, OURS, None, "token_ms"),
     Target("whisper-base, a minute of speech", "whisper", OURS, GENAI, 1),
     Target("whisper-base, on the peer's own graphs", "whisper", THEIR_GRAPHS, GENAI, 1),
     Target("whisper-base, a minute of speech", "whisper", OURS, FASTER_WHISPER, None),
