@@ -111,7 +111,7 @@ def test_a_tokenizer_saved_by_transformers_5_opens_under_4(checkpoint, package, 
     ("settings", "cause"),
     [
         ({"model_type": "teapot"}, "'teapot', which neither ovgenai nor optimum-intel knows"),
-        ({"model_type": "gemma4_text"}, 'pip install "transformers>=5.5'),
+        ({"model_type": "gemma3n_text"}, 'pip install "transformers>=5.0'),
         ({"rope_parameters": {"full_attention": {"rope_theta": 5.0}}}, "rope_parameters differs by layer"),
         ({"model_type": "mamba"}, "'mamba', whose recurrent layers"),
         ({"model_type": "paligemma", "vision_config": {}}, "'paligemma', a multimodal or encoder-decoder model"),
