@@ -6,9 +6,10 @@ again. Each side is scored on the questions that it has answered.
 
 import json
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from benchmarks import models, question_sets
@@ -69,6 +70,10 @@ def _ask(question: Question, worker: Worker, side: str) -> Sample:
     return worker.ask(question.text, [question.image], question.max_new_tokens, **options)
 
 
+def _jobs(questions: list[Question]) -> dict[str, Callable[[Worker, str], Sample]]:
+    return {_key(question): partial(_ask, question) for question in questions}
+
+
 def _question_sets(settings: Settings) -> Iterator[tuple[list[Question], bool]]:
     """Each with whether transformers answers it too."""
     if settings.data:
@@ -93,24 +98,31 @@ def _marks(questions: list[Question], saved: Answers) -> Record:
     return scores
 
 
-def _seen_alike(settings: Settings) -> dict[str, list[int]]:
-    """By kind: how many pictures get the same tiles by default as at reference detail, of all that the set has.
+def _losses(settings: Settings) -> dict[str, list[int]]:
+    """By kind, over the whole set: its questions, those seen otherwise than at reference detail, and those lost by it.
 
-    It needs no model run, and the answers about those cannot differ.
+    Equal tiles give equal answers, and the reference need answer only what the defaults got wrong. So this is cheap.
     """
     modalities = read_modalities(models.checkpoint(settings, models.SMOLVLM))
 
+    @cache
     def tiles(image: Path, **options: str) -> object:
         config = GenerationConfig(**options)
         [cost] = media_costs(modalities, attach_images([image], config), config.max_visual_tokens)
         return cost.resized, cost.tile_boxes
 
-    counts: dict[str, list[int]] = {}
+    def with_verdict(side: str, questions: list[Question], is_right: bool) -> list[Question]:
+        whole = replace(settings, sides=(side,))
+        _answer(whole, [side], partial(models.ours, settings, models.SMOLVLM), _jobs(questions))
+        saved = _saved(settings)[side]
+        return [each for each in questions if each.is_right(saved[_key(each)]["answer"]) == is_right]
+
     sets = _question_sets(replace(settings, questions=Settings.questions))
-    for kind, image in {(each.kind, each.image): None for questions, _ in sets for each in questions}:
-        alike, total = counts.get(kind, (0, 0))
-        counts[kind] = [alike + (tiles(image) == tiles(image, detail="reference")), total + 1]
-    return counts
+    every = [each for questions, _ in sets for each in questions]
+    otherwise = [each for each in every if tiles(each.image) != tiles(each.image, detail="reference")]
+    lost = with_verdict("reference", with_verdict("defaults", otherwise, is_right=False), is_right=True)
+    counts = [Counter(each.kind for each in questions) for questions in (every, otherwise, lost)]
+    return {kind: [count[kind] for count in counts] for kind in counts[0]}
 
 
 def _word_errors(settings: Settings) -> Record:
@@ -135,11 +147,11 @@ def _transcribe(path: Path, worker: Worker, _: str) -> Sample:
 def accuracy(settings: Settings) -> Results:
     asked = []
     for questions, is_labelled in _question_sets(settings):
-        jobs = {_key(question): partial(_ask, question) for question in questions}
+        jobs = _jobs(questions)
         _answer(settings, ["reference", "defaults"], partial(models.ours, settings, models.SMOLVLM), jobs)
         if is_labelled:
             _answer(settings, ["transformers"], partial(models.transformers, settings, models.SMOLVLM), jobs)
         asked += questions
     facts = {"kinds": _marks(asked, _saved(settings)), SPEECH: _word_errors(settings) if settings.data else {}}
-    facts["seen_alike"] = _seen_alike(settings)
+    facts["losses"] = _losses(settings)
     yield "accuracy", Result(f"SmolVLM-256M on {CHARTS}, {RECEIPTS} and drawn questions; whisper-base", facts=facts)

@@ -35,9 +35,20 @@ def _right(marks: str) -> str:
     return f"{marks.count('1')} of {len(marks)}" if marks else _UNMEASURED
 
 
-def _seen_alike(cases: Cases, kinds: Sequence[str]) -> str:
-    counts = [pair for kind, pair in cases.get("accuracy", {}).get("seen_alike", {}).items() if kind in kinds]
-    return "{} of {}".format(*map(sum, zip(*counts, strict=True))) if counts else ""
+def _losses(cases: Cases) -> str:
+    rows, points = [["Set", "Questions", "Seen otherwise", "Right only at reference detail"]], []
+    for name, kinds in _SETS.items():
+        if counts := [each for kind, each in cases.get("accuracy", {}).get("losses", {}).items() if kind in kinds]:
+            asked, otherwise, lost = map(sum, zip(*counts, strict=True))
+            rows.append([name.partition(",")[0], str(asked), str(otherwise), str(lost)])
+            points.append(100 * lost / asked)
+    if not points:
+        return ""
+    verdict = "met" if max(points) <= ACCURACY_POINTS else "**missed**"
+    return (
+        f"\n\nOver the whole sets, the defaults lose at most {max(points):.1f} points to reference detail. The target of "
+        f"{ACCURACY_POINTS} is {verdict}.\n\n{markdown(rows)}"
+    )
 
 
 def _accuracy_of(cases: Cases, kinds: Sequence[str]) -> str:
@@ -60,31 +71,19 @@ def targets(cases: Cases, *, less_work: bool) -> str:
 
 def accuracy(cases: Cases) -> str:
     """Where transformers has answered only the first questions of a set, a further row compares on those."""
-    rows, verdicts = [["Set", "Defaults", "`--detail reference`", "transformers f32", "Pictures seen alike"]], []
+    rows = [["Set", "Defaults", "`--detail reference`", "transformers f32"]]
     for name, kinds in _SETS.items():
         ours, reference, theirs = (_marks(cases, kinds, side) for side in (OURS, REFERENCE, TRANSFORMERS))
-        if is_partial := 0 < len(theirs) < len(ours):
-            first = [
-                f"The first {len(theirs)} of those",
-                *(_right(marks[: len(theirs)]) for marks in (ours, reference)),
-            ]
-        rows.append(
-            [name, _right(ours), _right(reference), "" if is_partial else _right(theirs), _seen_alike(cases, kinds)]
-        )
-        rows += [[*first, _right(theirs), ""]] if is_partial else []
-        if ours and len(ours) == len(reference):
-            verdicts.append(100 * (reference.count("1") - ours.count("1")) / len(ours))
+        is_partial = 0 < len(theirs) < len(ours)
+        rows.append([name, _right(ours), _right(reference), "" if is_partial else _right(theirs)])
+        if is_partial:
+            first = (_right(marks[: len(theirs)]) for marks in (ours, reference, theirs))
+            rows.append([f"The first {len(theirs)} of those", *first])
     if heard := cases.get("accuracy", {}).get(SPEECH):
         rates = {side: f"{each['errors'] / each['words']:.1%} of {each['words']} words" for side, each in heard.items()}
         ours, theirs = (rates.get(side, _UNMEASURED) for side in (OURS, TRANSFORMERS))
-        rows.append(["Speech, word error rate", ours, "", theirs, ""])
-    if not verdicts:
-        return markdown(rows)
-    verdict = "met" if max(verdicts) <= ACCURACY_POINTS else "**missed**"
-    return (
-        f"{markdown(rows)}\n\nOn no set do the defaults lose more than {max(0, *verdicts):.1f} points to reference "
-        f"detail. The target of {ACCURACY_POINTS} is {verdict}."
-    )
+        rows.append(["Speech, word error rate", ours, "", theirs])
+    return markdown(rows) + _losses(cases)
 
 
 def limits(cases: Cases) -> str:
