@@ -114,15 +114,19 @@ def document_facts(settings: Settings) -> Results:
 
 
 def document_time(settings: Settings) -> Results:
-    """Each run has a new process, so that no tile is cached. Loading is not timed."""
+    """Each run has a new process, so that no tile is cached. Loading is not timed.
+
+    optimum-intel may loop, since it numbers patches as transformers 4.57 does. So it is stopped at our length.
+    """
     file = _folder(settings) / _TIMED
+    tokens = len(_parsed(settings, [file])[_TIMED, 1]["token_ids"])
 
     def trial(start: models.Starter, method: str, arguments: Record, _: int) -> Sample:
         with start() as worker:
             sample = worker.call(method, **arguments)
         return {"seconds": sample["whole_seconds"], "peak_rss_mb": sample["peak_rss_mb"]}
 
-    asking = {"prompt": _READER.prompt, "images": [_picture(settings, file, 1)], "max_new_tokens": 4096}
+    asking = {"prompt": _READER.prompt, "images": [_picture(settings, file, 1)], "max_new_tokens": tokens}
     trials = {
         DOCLING_VLM: partial(trial, models.docling_vlm(settings), "parse", {"path": file}),
         OPTIMUM: partial(trial, models.optimum_intel(settings, DOCLING), "ask", asking),

@@ -46,8 +46,8 @@ def _losses(cases: Cases) -> str:
         return ""
     verdict = "met" if max(points) <= ACCURACY_POINTS else "**missed**"
     return (
-        f"\n\nOver the whole sets, the defaults lose at most {max(points):.1f} points to reference detail. The target of "
-        f"{ACCURACY_POINTS} is {verdict}.\n\n{markdown(rows)}"
+        f"\n\nOver the whole sets, the defaults lose at most {max(points):.1f} points to reference detail. "
+        f"The target of {ACCURACY_POINTS} is {verdict}.\n\n{markdown(rows)}"
     )
 
 
