@@ -125,7 +125,7 @@ def tokenizers_converted_once(shared):
 
     @contextmanager
     def converting(source, target):
-        files = sorted([*source.glob("*token*.*"), *source.glob("vocab.*")])
+        files = sorted([*source.glob("*token*.*"), *source.glob("vocab.*"), *source.glob("chat_template.*")])
         key = _key(*(hashlib.sha256(path.read_bytes()).hexdigest() for path in files))
         converted = shared(f"tokenizer-{key}", partial(convert, source))
         yield
