@@ -1,5 +1,7 @@
 """The cases about models of a billion parameters and more: a mixture of experts, draft models and a 4B model."""
 
+from collections.abc import Callable
+
 from benchmarks import models
 from benchmarks.harness import Settings, race, started
 from benchmarks.models import EXPERTS, QWEN3_5, SMOLLM2, SMOLLM2_LARGE
@@ -12,10 +14,22 @@ _ANSWER_TOKENS, _VISUAL_TOKENS = 48, 256
 _TASKS = ["Explain how tides work.", "Write a Python function that merges two sorted lists.", "How do I bake bread?"]
 
 
-def _complete(worker: Worker, repeat: int) -> Sample:
-    """Each prompt starts in its own way, so that no prefix cache can serve it."""
-    prompt = f"{repeat + 2}. {PASSAGE[:1000]}\n\nA story about a girl who finds a map:\n"
-    return worker.call("complete", prompts=[prompt], tokens=_ANSWER_TOKENS)
+def _completions(
+    starters: dict[str, models.Starter], prompt: Callable[[int], str], repeats: int
+) -> dict[str, list[Sample]]:
+    """`prompt` gets the repeat, or -1 to warm up. Each must start in its own way, or a prefix cache would serve it."""
+
+    def complete(worker: Worker, repeat: int) -> Sample:
+        return worker.call("complete", prompts=[prompt(repeat)], tokens=_ANSWER_TOKENS)
+
+    with started(starters) as workers:
+        for worker in workers.values():
+            complete(worker, -1)
+        return race(workers, complete, repeats)
+
+
+def _story(repeat: int) -> str:
+    return f"{repeat + 2}. {PASSAGE[:1000]}\n\nA story about a girl who finds a map:\n"
 
 
 def experts(settings: Settings) -> Results:
@@ -24,10 +38,7 @@ def experts(settings: Settings) -> Results:
         GENAI: models.genai(settings, EXPERTS),
         NO_LOOKUP: models.ours(settings, EXPERTS, "int8", load={"prompt_lookup": False}),
     }
-    with started(starters) as workers:
-        for worker in workers.values():
-            _complete(worker, -1)
-        samples = race(workers, _complete, settings.repeats)
+    samples = _completions(starters, _story, settings.repeats)
     description = f"granite-3.1-1b-a400m, first token on an unseen prompt, and {_ANSWER_TOKENS} tokens of new text"
     yield "experts", Result(description, samples, LLAMA_CPP)
 
@@ -39,14 +50,10 @@ def draft_model(settings: Settings) -> Results:
         DRAFTED: models.ours(settings, SMOLLM2_LARGE, "int8", load={"draft_model": str(draft)}),
     }
 
-    def answer(worker: Worker, repeat: int) -> Sample:
-        prompt = prompts.turn(repeat + 1, _TASKS[repeat % len(_TASKS)])
-        return worker.call("complete", prompts=[prompt], tokens=_ANSWER_TOKENS)
+    def task(repeat: int) -> str:
+        return prompts.turn(repeat + 1, _TASKS[repeat % len(_TASKS)])
 
-    with started(starters) as workers:
-        for worker in workers.values():
-            answer(worker, -1)
-        samples = race(workers, answer, settings.repeats)
+    samples = _completions(starters, task, settings.repeats)
     description = f"SmolLM2-1.7B with SmolLM2-135M as its draft model, both int8; {_ANSWER_TOKENS} tokens of new text"
     yield "draft-model", Result(description, samples, OURS)
 
