@@ -162,10 +162,13 @@ class Engine:
                 kept = kept if self.backend.can_append and not crosses else 0
                 sequence.num_computed_tokens = self.backend.truncate(sequence.slot, kept)
 
-    def logits_after(self, sequence: Sequence, tokens: list[int]) -> np.ndarray:
+    def logits_after(
+        self, sequence: Sequence, tokens: list[int], step: Callable[[list[Sequence]], None] | None = None
+    ) -> np.ndarray:
+        """`step` stands in for the engine's own, for a caller that times each step or may cancel between them."""
         self.rewind(sequence, tokens)
         while sequence.logits is None:
-            self.step([sequence])
+            (step or self.step)([sequence])
         return sequence.logits
 
     def fork(self, sequence: Sequence) -> Sequence:

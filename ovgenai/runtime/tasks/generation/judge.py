@@ -61,9 +61,7 @@ class Judge:
         self._model.check_prompt(ids, len(ids))
         sequence = engine.open(Prompt([TextChunk(ids)]), self._model.adapters.select(None))
         try:
-            while sequence.logits is None:
-                engine.step([sequence])
-            no, yes = sequence.logits[self._answers]  # type: ignore[index]
+            no, yes = engine.logits_after(sequence, [])[self._answers]  # type: ignore[index]
             return float(yes - no)
         finally:
             engine.release(sequence)

@@ -114,12 +114,12 @@ class Request:
         return PromptEncoder(self.model, self._adapters, self.metrics, self._check_cancelled)
 
     def _logprobs_after(self, sequence: Sequence, tokens: Iterable[int]) -> np.ndarray:
-        self.model.engine.rewind(sequence, list(tokens))
-        while sequence.logits is None:
-            self._check_cancelled()
-            with self.metrics.timing("decode" if sequence.tokens else "prefill"):
-                self.model.engine.step([sequence])
-        return log_softmax(sequence.logits)
+        return log_softmax(self.model.engine.logits_after(sequence, list(tokens), self._timed_step))
+
+    def _timed_step(self, sequences: list[Sequence]) -> None:
+        self._check_cancelled()
+        with self.metrics.timing("decode" if sequences[0].tokens else "prefill"):
+            self.model.engine.step(sequences)
 
     def _choose(self, choices: Choices, completion: CompletionState) -> Iterator[Step]:
         self._probabilities, tokens = choices.score(partial(self._logprobs_after, completion.sequence))
