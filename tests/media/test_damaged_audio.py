@@ -1,5 +1,6 @@
 """Audio that is delayed, corrupt, concatenated or of inverted polarity. Any unexpected warning fails a test."""
 
+import gc
 import re
 import warnings
 import wave
@@ -13,6 +14,14 @@ from tests.support import flaws, sounds
 from tests.support.sounds import RATE
 
 pytestmark = pytest.mark.filterwarnings("error")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def without_earlier_garbage():
+    """What other files left unclosed would otherwise warn whenever the collector runs here."""
+    with warnings.catch_warnings(action="ignore", category=ResourceWarning):
+        gc.collect()
+
 
 TONE = (0.5 * np.sin(np.arange(RATE) * 2 * np.pi * 440 / RATE)).astype(np.float32)
 HISS = np.random.default_rng(0).normal(0, 0.01, 18 * RATE).astype(np.float32)

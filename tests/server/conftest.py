@@ -3,7 +3,7 @@
 import re
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import httpx2
@@ -15,17 +15,15 @@ import pytest
 class Server:
     process: subprocess.Popen
     url: str
+    clients: ExitStack
+    """They close with the server. A socket left to the collector would warn in some later test."""
 
     def client(self, key="none"):
-        return openai.OpenAI(
-            base_url=f"{self.url}/v1",
-            api_key=key,
-            max_retries=0,
-            http_client=httpx2.Client(trust_env=False, timeout=120),
-        )
+        return openai.OpenAI(base_url=f"{self.url}/v1", api_key=key, max_retries=0, http_client=self.http())
 
     def http(self, **options):
-        return httpx2.Client(base_url=self.url, trust_env=False, timeout=120, **options)
+        self.clients.callback((http := httpx2.Client(base_url=self.url, trust_env=False, timeout=120, **options)).close)
+        return http
 
     def metric(self, name):
         with self.http() as http:
@@ -37,11 +35,11 @@ def serving(tmp_path_factory):
     @contextmanager
     def start(*arguments):
         command = [sys.executable, "-m", "ovgenai", "serve", *map(str, arguments), "--port", "0", "--precision", "f32"]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, encoding="utf-8") as process:
+        with subprocess.Popen(command, stderr=subprocess.PIPE, encoding="utf-8") as process, ExitStack() as clients:
             try:
                 line = process.stderr.readline()
                 assert line.startswith("Serving"), line + process.stderr.read()
-                yield Server(process, line.split()[-1])
+                yield Server(process, line.split()[-1], clients)
             finally:
                 process.kill()
 
