@@ -1,25 +1,53 @@
-"""Clips a window to the speech that voice activity detection found, and fits Whisper's timestamps to it."""
+"""Packs the speech that voice activity detection finds into Whisper's windows, and maps their times back."""
 
-from collections.abc import Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+
+import numpy as np
 
 from ovgenai.graphs.silero import RATE
-from ovgenai.runtime.tasks.transcription.voice_activity import Span
+from ovgenai.runtime.tasks.transcription.voice_activity import BREATH, Span
 
 _PAUSE = 2 * RATE
-"""A longer one is skipped. Whisper would make up words in it, and misplace those after it."""
+"""A longer one is cut out. Whisper would make up words in it, and misplace those after it."""
 _LEAD, _TAIL = RATE // 2, RATE // 2
 """What is kept before and after speech, for soft sounds that the detector misses."""
 _SLIP = RATE // 2
 """How far a timestamp may reach into the neighbouring speech."""
+_OVERLAP = RATE
+"""The detector hears so much twice, so that it misses nothing at the edge of a stretch."""
 
 
 @dataclass(frozen=True)
-class Clip:
-    length: int
-    """Of the window's first samples."""
+class Window:
+    """Clips of a recording, end to end. Positions count the window's own samples."""
+
+    samples: np.ndarray
+    clips: Sequence[Span]
+    """In the recording's samples."""
     speech: Sequence[Span]
-    """Without any, it is skipped."""
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return [0, *accumulate(clip.end - clip.start for clip in self.clips[:-1])]
+
+    def in_recording(self, span: Span) -> Span:
+        first, last = bisect_right(self._starts, span.start) - 1, self._clip_of(span.end)
+        start = min(self.clips[first].start + span.start - self._starts[first], self.clips[first].end)
+        return Span(
+            start, max(start, min(self.clips[last].start + span.end - self._starts[last], self.clips[last].end))
+        )
+
+    def clip_before(self, end: int) -> Span:
+        """The clip of something that ends there."""
+        index = self._clip_of(end)
+        return Span(self._starts[index], [*self._starts, len(self.samples)][index + 1])
+
+    def _clip_of(self, end: int) -> int:
+        return max(bisect_left(self._starts, end) - 1, 0)
 
     def fitted(self, start: int, end: int) -> Span:
         """A segment's times, without the pause that Whisper counts at either end of it."""
@@ -30,17 +58,89 @@ class Clip:
 
     def onset(self, start: int, end: int) -> int:
         """A word's start, moved out of a pause."""
+        start = max(start, self.clip_before(end).start)
         return next((max(start, span.start) for span in self.speech if span.start < end and start < span.end), start)
 
 
-def first_clip(speech: Sequence[Span], length: int, *, is_last: bool) -> Clip:
-    """Up to the first speech if that is far off, or else up to the first long pause."""
-    if not speech:
-        return Clip(length if is_last else length - min(_LEAD, length // 2), ())  # speech may be just beginning
-    if speech[0].start > 2 * _LEAD:
-        return Clip(speech[0].start - _LEAD, ())
-    followers = [*(span.start for span in speech[1:]), length]
-    for count, (span, following) in enumerate(zip(speech, followers, strict=True), 1):
-        if following - span.end > _PAUSE:
-            return Clip(span.end + _TAIL, speech[:count])
-    return Clip(length, speech)
+class WindowReader:
+    """Reads ahead until it has a window's worth of speech. It keeps only the stretches that have some."""
+
+    def __init__(
+        self, blocks: Iterator[np.ndarray], size: int, find: Callable[[np.ndarray], list[Span]], shortest: float
+    ) -> None:
+        """Less than `shortest` samples of speech get no window."""
+        self._stretches, self._size, self._find, self._shortest = _rechunked(blocks, size), size, find, shortest
+        self._kept: list[tuple[Span, np.ndarray]] = []
+        self._speech: list[Span] = []
+        self.length = 0
+        """How many samples have been read."""
+        self.done = 0
+        """The caller moves it past what it has transcribed."""
+
+    def next(self, has_stopped: Callable[[], bool], *, packs: bool) -> Window | None:
+        while sum(end - start for start, end in self._clips()) <= self._size and not has_stopped():
+            if (stretch := next(self._stretches, None)) is None:
+                break
+            self._add(stretch)
+        if has_stopped() or not (clips := self._clips()):
+            return None
+        clips[0] = Span(clips[0].start, min(clips[0].end, clips[0].start + self._size))
+        ends = list(accumulate(end - start for start, end in clips))
+        clips = clips[: bisect_right(ends, self._size) if packs else 1]
+        speech = [
+            Span(max(span.start, clip.start) + end - clip.end, min(span.end, clip.end) + end - clip.end)
+            for clip, end in zip(clips, ends, strict=False)
+            for span in self._speech
+            if _overlap(span, clip)
+        ]
+        return Window(np.concatenate([part for clip in clips for part in self._samples(clip)]), clips, speech)
+
+    def _add(self, stretch: np.ndarray) -> None:
+        heard = np.concatenate([*self._samples(Span(self.length - _OVERLAP, self.length)), stretch])
+        self._kept.append((Span(self.length, self.length + len(stretch)), stretch))
+        self.length += len(stretch)
+        self._speech = speech = [span for span in self._speech if span.end + BREATH >= self.done]
+        for start, end in (np.add(span, self.length - len(heard)).tolist() for span in self._find(heard)):
+            while speech and start - speech[-1].end <= BREATH:
+                start, end = min(start, speech[-1].start), max(end, speech.pop().end)
+            speech.append(Span(start, end))
+        needed = [*self._clips(), Span(self.length - _PAUSE - _OVERLAP, self.length)]
+        self._kept = [each for each in self._kept if any(_overlap(each[0], span) for span in needed)]
+
+    def _clips(self) -> list[Span]:
+        """Short pauses stay in, and so do those at the recording's ends."""
+        clips: list[Span] = []
+        for start, end in self._speech:
+            if end - max(start, self.done) >= self._shortest:
+                if clips and start - clips[-1].end <= _PAUSE - _TAIL:
+                    start = clips.pop().start
+                else:
+                    start = self.done if start - self.done <= 2 * _LEAD else start - _LEAD
+                clips.append(Span(start, min(end + _TAIL, self.length)))
+        if clips and self.length - clips[-1].end <= _PAUSE - _TAIL:
+            clips[-1] = Span(clips[-1].start, self.length)
+        return clips
+
+    def _samples(self, span: Span) -> list[np.ndarray]:
+        return [
+            samples[max(span.start - place.start, 0) : span.end - place.start]
+            for place, samples in self._kept
+            if _overlap(place, span)
+        ]
+
+
+def _overlap(first: Span, second: Span) -> bool:
+    return first.start < second.end and second.start < first.end
+
+
+def _rechunked(blocks: Iterator[np.ndarray], size: int) -> Iterator[np.ndarray]:
+    parts: list[np.ndarray] = []
+    length = 0
+    for block in blocks:
+        parts.append(block)
+        if (length := length + len(block)) >= size:
+            *whole, rest = np.split(np.concatenate(parts), range(size, length + 1, size))
+            yield from whole
+            parts, length = [rest], len(rest)
+    if length:
+        yield np.concatenate(parts)

@@ -18,11 +18,24 @@ class WhisperWordTiming:
 
 
 @dataclass(frozen=True)
+class WindowScores:
+    """How the window of a chunk was decoded, under the names that Whisper gives them."""
+
+    start_ts: float = 0.0
+    temperature: float = 0.0
+    avg_logprob: float = 0.0
+    compression_ratio: float = 0.0
+    no_speech_prob: float = 0.0
+
+
+@dataclass(frozen=True)
 class WhisperDecodedResultChunk:
     text: str
     start_ts: float
     end_ts: float
     words: list[WhisperWordTiming] = field(default_factory=list)
+    token_ids: list[int] = field(default_factory=list, compare=False)
+    window: WindowScores = field(default=WindowScores(), compare=False, repr=False)
 
 
 @dataclass

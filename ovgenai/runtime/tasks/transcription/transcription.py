@@ -1,28 +1,44 @@
-"""Long-form transcription: one recording, window by window. Only a window of its samples is in memory at a time."""
+"""Long-form transcription: one recording, window by window, without holding all of it in memory."""
 
 import threading
-from collections.abc import Callable, Iterator
-from typing import Self
+from collections.abc import Iterable, Iterator
+from itertools import groupby, repeat
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from ovgenai.graphs.silero import RATE
 from ovgenai.media.audio import Recording, is_silent
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.results import GenerationFinishReason
 from ovgenai.runtime.tasks.transcription import results
-from ovgenai.runtime.tasks.transcription.clips import Clip, first_clip
+from ovgenai.runtime.tasks.transcription.clips import Window, WindowReader
 from ovgenai.runtime.tasks.transcription.config import WhisperGenerationConfig
 from ovgenai.runtime.tasks.transcription.model import WhisperModel
-from ovgenai.runtime.tasks.transcription.results import WhisperDecodedResultChunk, WhisperWordTiming
+from ovgenai.runtime.tasks.transcription.results import WhisperDecodedResultChunk, WhisperWordTiming, WindowScores
 from ovgenai.runtime.tasks.transcription.segments import Segment, split_segments
-from ovgenai.runtime.tasks.transcription.voice_activity import Span, find_speech
-from ovgenai.runtime.tasks.transcription.window import WindowDecoder
+from ovgenai.runtime.tasks.transcription.voice_activity import SHORTEST, Span, find_speech
+from ovgenai.runtime.tasks.transcription.window import WindowDecoder, WindowResult
 from ovgenai.runtime.tasks.transcription.word_timestamps import group_words, token_starts
 
-_SHORTEST = 0.1
-"""A window of fewer seconds is not decoded, nor is a silent one: the model would make words up."""
+_SHORTEST = 0.1 * RATE
+"""A window of fewer samples is not decoded, nor is a silent one: the model would make words up."""
 _LONGEST_WORD = 1.4
 """In seconds. The path gives the silence before a word to that word."""
+
+
+class _Word(NamedTuple):
+    text: str
+    span: Span
+    tokens: list[int]
+
+
+class _Part(NamedTuple):
+    """A chunk, in the samples of its window."""
+
+    span: Span
+    tokens: list[int]
+    words: list[_Word]
 
 
 class Transcription:
@@ -39,7 +55,8 @@ class Transcription:
         self.result: results.WhisperDecodedResults | None = None
         self._hotwords = model.vocabulary.encode("hotwords", config.hotwords)
         self._earlier = model.vocabulary.encode("initial_prompt", config.initial_prompt)
-        self._aligner = model.aligner(config) if config.word_timestamps else None
+        if config.word_timestamps:
+            model.aligner(config)  # for its errors
         self._tokens: list[int] = []
         self._logprob, self._was_cut = 0.0, False
         self._chunks = self._run(recording.blocks())
@@ -58,33 +75,33 @@ class Transcription:
         return self._is_cancelled or bool(self._cancel and self._cancel.is_set())
 
     def _run(self, blocks: Iterator[np.ndarray]) -> Iterator[WhisperDecodedResultChunk]:
-        family, config, chunks, start = self._model.family, self._config, [], 0
-        samples = _topped_up(np.zeros(0, np.float32), blocks, family.window + 1)
-        is_timed = config.return_timestamps or len(samples) > family.window  # the next window starts at a timestamp
-        decoder = WindowDecoder(self._model, config, self._metrics, is_timed, self._has_stopped)
-        while len(samples) >= _SHORTEST * family.rate and not self._has_stopped():
-            clip = self._clip(samples[: family.window], is_last=len(samples) <= family.window)
-            found, done = self._window(decoder, samples[: clip.length], clip, start / family.rate)
-            samples, start = _topped_up(samples[done:], blocks, family.window + 1), start + done
-            self.position = start / family.rate
+        family, config, chunks = self._model.family, self._config, []
+        reader = WindowReader(blocks, family.window, self._speech, SHORTEST if config.vad_filter else _SHORTEST)
+        packs = bool(config.alignment_heads) or not config.return_timestamps  # see `_split`
+        while window := reader.next(self._has_stopped, packs=packs):
+            is_timed = config.return_timestamps or reader.length > family.window  # windows start at a timestamp
+            decoder = WindowDecoder(self._model, config, self._metrics, is_timed, self._has_stopped)
+            found, done = self._window(decoder, window)
+            reader.done = window.in_recording(Span(0, done)).end
+            self.position = reader.done / family.rate
             for chunk in found:
                 if not self._has_stopped():
                     chunks.append(chunk)
                     yield chunk
+        if not self._has_stopped():
+            self.position = reader.length / family.rate
         self._conclude(chunks)
 
-    def _clip(self, samples: np.ndarray, *, is_last: bool) -> Clip:
+    def _speech(self, samples: np.ndarray) -> list[Span]:
         if not self._config.vad_filter:
-            return Clip(len(samples), [] if is_silent(samples) else [Span(0, len(samples))])
+            return [Span(0, len(samples))]
         with self._metrics.timing("voice_activity"):
-            return first_clip(find_speech(samples), len(samples), is_last=is_last)
+            return find_speech(samples)
 
-    def _window(
-        self, decoder: WindowDecoder, samples: np.ndarray, clip: Clip, offset: float
-    ) -> tuple[list[WhisperDecodedResultChunk], int]:
+    def _window(self, decoder: WindowDecoder, window: Window) -> tuple[list[WhisperDecodedResultChunk], int]:
         """Its chunks, and how many of its samples they cover."""
-        model, vocabulary, step = self._model, self._model.vocabulary, self._model.family.step
-        if not clip.speech:
+        model, vocabulary, step, samples = self._model, self._model.vocabulary, self._model.family.step, window.samples
+        if is_silent(samples):
             return [], len(samples)
         encoded, length = model.encode(samples, self._metrics), -(-len(samples) // step)
         if not (decoded := decoder.read(encoded, vocabulary.opening(self._hotwords, self._earlier), self.language)):
@@ -100,37 +117,52 @@ class Transcription:
         self._was_cut |= not decoded.has_ended and done >= length
         self._earlier = self._tokens if self._config.condition_on_prev_tokens and not decoded.is_repetitive else []
 
-        def seconds(sample: int) -> float:
-            return round(offset + min(sample, len(samples)) / model.family.rate, 3)
-
         texts = [[token for token in segment.tokens if token < vocabulary.end] for segment in segments]
-        spans = [clip.fitted(segment.start * step, segment.end * step) for segment in segments]
-        words = self._words(encoded, texts, length, clip, seconds)
-        chunks = [
-            WhisperDecodedResultChunk(vocabulary.decode(text), seconds(span.start), seconds(span.end), own)
-            for span, text, own in zip(spans, texts, words, strict=True)
-        ]
+        spans = [window.fitted(segment.start * step, segment.end * step) for segment in segments]
+        splits = self._config.return_timestamps and any(window.clip_before(end).start > start for start, end in spans)
+        words = self._words(encoded, texts, length, window) if splits or self._config.word_timestamps else None
+        parts: Iterable[_Part] = map(_Part, spans, texts, words or repeat([]))
+        if splits:
+            parts = (each for part in parts for each in _split(part, window))
+        chunks = (self._chunk(part, window, decoded) for part in parts)
         return [chunk for chunk in chunks if chunk.text.strip()], min(done * step, len(samples))
 
-    def _words(
-        self, encoded: np.ndarray, texts: list[list[int]], length: int, clip: Clip, seconds: Callable[[int], float]
-    ) -> list[list[WhisperWordTiming]]:
+    def _chunk(self, part: _Part, window: Window, decoded: WindowResult) -> WhisperDecodedResultChunk:
+        def seconds(span: Span) -> tuple[float, float]:
+            start, end = (round(sample / self._model.family.rate, 3) for sample in window.in_recording(span))
+            return start, end
+
+        words = [WhisperWordTiming(word.text, *seconds(word.span), word.tokens) for word in part.words]
+        return WhisperDecodedResultChunk(
+            self._model.vocabulary.decode(part.tokens),
+            *seconds(part.span),
+            words if self._config.word_timestamps else [],
+            token_ids=part.tokens,
+            window=WindowScores(
+                seconds(Span(0, 0))[0],
+                decoded.temperature,
+                decoded.mean_logprob,
+                decoded.compression_ratio,
+                decoded.no_speech,
+            ),
+        )
+
+    def _words(self, encoded: np.ndarray, texts: list[list[int]], length: int, window: Window) -> list[list[_Word]]:
         """Those of each of a window's `texts`."""
         family, vocabulary = self._model.family, self._model.vocabulary
         tokens = [token for text in texts for token in text]
-        if not (self._aligner and tokens and self.language):
+        if not (tokens and self.language):
             return [[] for _ in texts]
         prompt = [vocabulary.start, *vocabulary.instructions(self._config, self.language, is_timed=False)]
         with self._metrics.timing("alignment"):
-            smoothing = family.config.count("median_filter_width", 7) | 1
-            times = (token_starts(self._aligner, encoded, prompt, tokens, length, smoothing) * family.step).tolist()
+            aligner, smoothing = self._model.aligner(self._config), family.config.count("median_filter_width", 7) | 1
+            times = (token_starts(aligner, encoded, prompt, tokens, length, smoothing) * family.step).tolist()
         words = []
         for text in texts:
             found = []
             for word, first, spoken, stop in group_words(text, vocabulary, self.language):
                 start = max(times[first], times[spoken] - round(_LONGEST_WORD * family.rate))
-                start = clip.onset(start, times[spoken])
-                found.append(WhisperWordTiming(word, seconds(start), seconds(times[spoken]), text[first:stop]))
+                found.append(_Word(word, Span(window.onset(start, times[spoken]), times[spoken]), text[first:stop]))
             words.append(found)
             times = times[len(text) :]
         return words
@@ -145,15 +177,16 @@ class Transcription:
             finish_reasons=[GenerationFinishReason.NONE if self._has_stopped() else reason],
             language=self.language,
             chunks=chunks if self._config.return_timestamps else None,
-            words=[word for chunk in chunks for word in chunk.words] if self._aligner else None,
+            words=[word for chunk in chunks for word in chunk.words] if self._config.word_timestamps else None,
             perf_metrics=self._metrics,
         )
 
 
-def _topped_up(samples: np.ndarray, blocks: Iterator[np.ndarray], count: int) -> np.ndarray:
-    """At least `count` samples, unless the recording ends."""
-    parts, length = [samples], len(samples)
-    while length < count and (block := next(blocks, None)) is not None:
-        parts.append(block)
-        length += len(block)
-    return np.concatenate(parts)
+def _split(part: _Part, window: Window) -> Iterator[_Part]:
+    """A segment that runs on past a pause which was cut out is divided there, by the times of its words."""
+    groups = [list(words) for _, words in groupby(part.words, lambda word: window.clip_before(word.span.end))]
+    for words in groups:
+        clip = window.clip_before(words[0].span.end)
+        start, end = max(clip.start, part.span.start), min(clip.end, part.span.end)
+        span = window.fitted(start, end) if start < end else Span(words[0].span.start, words[-1].span.end)
+        yield _Part(span, [token for word in words for token in word.tokens], words)

@@ -21,7 +21,7 @@ from ovgenai.runtime.device.pool import InferRequestPool
 _MAGIC, _HEADER = b"lmgg\n\0\0\0silero-16k", 106
 _POSSIBLE, _SURE, _SURE_FRAMES = 0.2, 0.5, 4
 """Speech is a run of frames above the first probability, with so many above the second."""
-_SHORTEST, _BREATH = 0.25 * RATE, 0.3 * RATE
+SHORTEST, BREATH = 0.25 * RATE, 0.3 * RATE
 """The shortest speech, and the longest pause within it."""
 _LEVEL, _MOST_GAIN, _NEARBY = 0.1, 1000, 31
 """Quiet audio is raised until the loudest frame within `_NEARBY` frames has this RMS level."""
@@ -38,7 +38,17 @@ class Span(NamedTuple):
 
 
 def find_speech(samples: np.ndarray) -> list[Span]:
-    """Of samples at 16 kHz. A cleaned copy runs too, since the model misses speech that is faint or under hum."""
+    """Of samples at 16 kHz. The model is slow to wake after a long pause, so it hears each such onset afresh."""
+    spans = _spans(samples)
+    for index, (start, end) in enumerate(spans):
+        if start - (spans[index - 1].end if index else 0) > 2 * RATE:
+            onsets = (start - RATE + span.start for span in _spans(samples[start - RATE : start + RATE]))
+            spans[index] = Span(min([start, *onsets]), end)
+    return spans
+
+
+def _spans(samples: np.ndarray) -> list[Span]:
+    """A cleaned copy runs too, since the model misses speech that is faint or under hum."""
     if is_silent(samples):
         return []
     frames = framed(samples)
@@ -48,8 +58,8 @@ def find_speech(samples: np.ndarray) -> list[Span]:
     for first, stop in np.flatnonzero(np.diff(chances > _POSSIBLE, prepend=False, append=False)).reshape(-1, 2):
         start, end = int(first) * FRAME, min(int(stop) * FRAME, len(samples))
         if (chances[first:stop] > _SURE).sum() >= _SURE_FRAMES:
-            spans.append(Span(spans.pop().start if spans and start - spans[-1].end <= _BREATH else start, end))
-    return [span for span in spans if span.end - span.start >= _SHORTEST]
+            spans.append(Span(spans.pop().start if spans and start - spans[-1].end <= BREATH else start, end))
+    return [span for span in spans if span.end - span.start >= SHORTEST]
 
 
 def _without_hum(samples: np.ndarray) -> np.ndarray:

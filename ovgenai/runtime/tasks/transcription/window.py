@@ -27,6 +27,8 @@ class WindowResult:
     is_repetitive: bool
     no_speech: float
     """The model's own probability that nothing was said."""
+    temperature: float
+    compression_ratio: float
 
 
 @dataclass
@@ -77,13 +79,13 @@ class WindowDecoder:
         [[completion]] = loop.completions()
         assert isinstance(completion.logits_processor, WhisperLogitsProcessor)
         has_ended, text = completion.finish_reason is GenerationFinishReason.STOP, completion.text.encode()
-        most = config.compression_ratio_threshold
-        is_repetitive = most is not None and len(text) > most * len(zlib.compress(text))
+        most, ratio = config.compression_ratio_threshold, len(text) / len(zlib.compress(text))
+        is_repetitive, temperature = most is not None and ratio > most, config.temperature * config.do_sample
         tokens = completion.sequence.tokens[: -1 if has_ended else None]
         self.metrics.input_tokens += len(sequence.prompt)
         self.metrics.generated_tokens += len(completion.sequence.tokens)
         mean_logprob = completion.logits_processor.mean_logprob(has_ended=has_ended)
-        return WindowResult(tokens, language, has_ended, mean_logprob, is_repetitive, no_speech)
+        return WindowResult(tokens, language, has_ended, mean_logprob, is_repetitive, no_speech, temperature, ratio)
 
     def _likeliest_language(self, logits: np.ndarray | None) -> str:
         assert logits is not None
