@@ -4,9 +4,10 @@ import io
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -24,6 +25,7 @@ ImageSource: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | np.ndarr
 _SUBFILE_TYPE = ExifTags.Base.NewSubfileType
 _SQUARE, _MOST_OBLONG = 1.02, 8
 """Pixels are stretched if their sides are in a ratio between these."""
+_JPEG_DIVISORS, _LEAST_TO_DIVIDE = (8, 4, 2), 64
 _SCAN_DPI = (75, 4800)
 _ARRAY_FORM = "Give uint8 RGB values from 0 to 255 with the shape [height, width, 3]."
 _LIMITS = f"the limits are {MAX_PIXELS // 10**6} megapixels and {MAX_SIDE} pixels a side. Shrink it first."
@@ -36,6 +38,9 @@ class Size(NamedTuple):
     def __str__(self) -> str:
         return f"{self.width}x{self.height}"
 
+    def divided(self, factor: int) -> "Size":
+        return Size(-(-self.height // factor), -(-self.width // factor))
+
 
 @dataclass(frozen=True)
 class Picture:
@@ -45,6 +50,26 @@ class Picture:
     size: Size
     load: Callable[[], np.ndarray]
     """Returns uint8 `[height, width, 3]`."""
+    jpeg: "_Jpeg | None" = field(default=None, kw_only=True)
+
+    def kept(self) -> "Picture":
+        """As it is now, whatever becomes of its file or array."""
+        if not self.jpeg:
+            pixels = self.load().copy()
+            return replace(self, load=lambda: pixels)
+        with _opened(source := self.jpeg.source, self.name):  # for its errors
+            return open_picture(source if isinstance(source, bytes) else Path(source).read_bytes(), self.name)
+
+    def reductions(self) -> list["Picture"]:
+        """The smaller sizes at which it is quicker to decode, smallest first."""
+        if not self.jpeg:
+            return []
+        return [Picture(self.name, self.size.divided(by), partial(self.jpeg.load_divided, by)) for by in _JPEG_DIVISORS]
+
+
+class _Jpeg(NamedTuple):
+    source: str | os.PathLike[str] | bytes
+    load_divided: Callable[[int], np.ndarray]
 
 
 def open_picture(source: ImageSource, name: str = "the picture", frame: int | None = None) -> Picture:
@@ -62,14 +87,19 @@ def open_picture(source: ImageSource, name: str = "the picture", frame: int | No
     with _opened(source, name, frame) as image:
         stored = _upright_size(image, name)
         size = shown_size(name, stored, _pixel_aspect(image))
+        is_jpeg = image.format in ("JPEG", "MPO")
 
-    def load() -> np.ndarray:
+    def load(factor: int = 1) -> np.ndarray:
         with _opened(source, name, frame) as image:
+            if factor > 1:
+                image.draft(None, (image.width // factor, image.height // factor))
             pixels = _as_rgb(ImageOps.exif_transpose(image), name)
-        if pixels.shape[:2] != stored:
+        if pixels.shape[:2] != stored.divided(factor):
             raise InputError(f"{name} changed while it was being read. Try again.")
         return pixels if size == stored else np.asarray(Image.fromarray(pixels).resize(size[::-1]))
 
+    if is_jpeg and not isinstance(source, Image.Image) and size == stored and min(size) >= _LEAST_TO_DIVIDE:
+        return Picture(name, size, load, jpeg=_Jpeg(source, load))
     return Picture(name, size, load)
 
 

@@ -57,7 +57,7 @@ def open_pages(source: ImageSource, name: str, pages: Pages | None = None, dpi: 
 
 
 def _page(picture: Picture, file: str, number: int) -> Page:
-    return Page(picture.name, picture.size, picture.load, file, number)
+    return Page(picture.name, picture.size, picture.load, file, number, jpeg=picture.jpeg)
 
 
 def choose_pages(pages: Pages | None, count: int, name: str) -> list[int]:

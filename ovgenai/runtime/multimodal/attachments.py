@@ -58,8 +58,7 @@ def _snapshot(visual: Visual | AudioInput) -> Visual | AudioInput:
     if isinstance(visual, AudioInput):
         _ = visual.samples  # it keeps them
     if isinstance(visual, Picture):
-        pixels = visual.load().copy()
-        return replace(visual, load=lambda: pixels)
+        return visual.kept()
     if isinstance(visual, Video) and not visual.is_file:
         wanted = visual.numbers.tolist()
         frames = {number: frame.copy() for number, frame in zip(wanted, visual.read(wanted), strict=True)}

@@ -14,6 +14,7 @@ from ovgenai.families.processing.plans import Layout, Plan
 from ovgenai.families.processing.video import evenly
 from ovgenai.families.registry import Modalities
 from ovgenai.media.change import change, thumbnail
+from ovgenai.media.images import Picture
 from ovgenai.media.small_print import has_small_print
 from ovgenai.media.video import Video
 from ovgenai.runtime.multimodal.attachments import Attachment, Visual
@@ -26,6 +27,8 @@ AUTO_BUDGET = 4096
 """The visual tokens of a request at the details `auto` and `native`, unless `max_visual_tokens` is set."""
 _LEAST_FOR_A_FRAME_GROUP = 64
 """Rather than give its frame groups fewer tokens, a video file is sampled more thinly."""
+_NEARLY = 0.95
+"""Half of a 12 MP photo is just short of the 2,048 pixels that many models take."""
 _SET = 'Set max_visual_tokens (--max-visual-tokens) or detail="reference"'
 
 
@@ -43,6 +46,8 @@ class PlannedVisual:
     detail: str
     """What `auto` chose, or else the detail that was asked for."""
     reason: str = "as asked"
+    share: int | None = None
+    """The tokens to which `plan` was shrunk."""
 
     @property
     def tokens(self) -> int:
@@ -84,11 +89,21 @@ class PlannedVisual:
         """Those of `frame_groups`, decoded in turn. A last frame group that is short repeats the last frame."""
         assert not isinstance(self.visual, EncodedImage)
         if not isinstance(self.visual, Video):
-            return iter([self.visual.load()])
+            return iter([self._smallest_enough(self.visual).load()])
         places = np.add.outer(np.multiply(self.frame_groups, self.depth), range(self.depth)).ravel()
         return self.visual.read(self.visual.numbers[np.minimum(places, len(self.visual) - 1)].tolist())
 
-    def plan_within(self, share: int) -> Plan:
+    def _smallest_enough(self, picture: Picture) -> Picture:
+        """Under `auto`, a JPEG is decoded no larger than its plan needs."""
+        if self.options.detail != "auto" or self.detail == "reference":
+            return picture
+        needed = _NEARLY * np.max([*self.plan.sizes, *(size for tile in self.plan.tiles for size in tile.sizes)], 0)
+        large = (each for each in picture.reductions() if (each.size >= needed).all())
+        return next(
+            (each for each in large if replace(self, visual=each).plan_within(self.share) == self.plan), picture
+        )
+
+    def plan_within(self, share: int | None) -> Plan:
         return _plan(self.modalities, self.visual, self.options, self.detail, share)
 
 
@@ -254,6 +269,6 @@ def _shrunk(media: list[PlannedVisual], budget: int) -> list[PlannedVisual]:
     media, waiting = list(media), sum(len(item.frame_groups) for item in media)
     for index in sorted(range(len(media)), key=order):
         item = media[index]
-        media[index] = replace(item, plan=item.plan_within(budget // waiting))
+        media[index] = replace(item, plan=item.plan_within(share := budget // waiting), share=share)
         budget, waiting = budget - media[index].tokens, waiting - len(item.frame_groups)
     return media

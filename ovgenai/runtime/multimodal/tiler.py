@@ -17,8 +17,10 @@ from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.device.placement import TILER
 from ovgenai.runtime.device.pool import InferRequestPool
 
-_FUSED_PIXELS = 32_000_000
-"""Pillow resizes larger pictures: the graph's f32 copy takes about 25 bytes a pixel."""
+_FUSED_PIXELS = 2_500_000
+"""Pillow resizes larger pictures. It is as quick there, and the graph's f32 copy takes about 25 bytes a pixel."""
+_MOST_GRAPH_PIXELS = 32_000_000
+"""Of any step, and for the fast resize, which Pillow does not have."""
 _log = logging.getLogger(__name__)
 
 
@@ -34,8 +36,9 @@ class Tiler:
         """`[frames of a frame group, height, width, 3]` for each of the plan's tiles."""
         sizes = [frames.shape[1:3], *plan.sizes, *(size for tile in plan.tiles for size in tile.sizes)]
         pool, pixels = self._pictures, len(frames) * max(map(math.prod, sizes))
-        if pool and pixels > _FUSED_PIXELS:
-            _log.info("Pillow resizes these %d pixels, since the graph takes at most %d.", pixels, _FUSED_PIXELS)
+        is_large = not self._is_fast and math.prod(frames.shape[1:3]) > _FUSED_PIXELS
+        if pool and (is_large or pixels > _MOST_GRAPH_PIXELS):
+            _log.info("Pillow resizes these %d pixels, for which the graph would take too much memory.", pixels)
             pool = None
         if is_video and self._video_kernel is not None:
             for size in np.array(plan.sizes, np.int64)[:, None]:
