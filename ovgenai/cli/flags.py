@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, NoReturn, Protocol
+from typing import Any, Protocol
 
 from ovgenai.errors import InputError
 from ovgenai.export.options import FRONTENDS, WEIGHTS
@@ -26,11 +26,6 @@ from ovgenai.runtime.request.media_options import MediaOptions
 _PROFILED_NODES = 25
 
 
-class Parser(ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"ovgenai: {message}. See `{self.prog} --help`.\n")
-
-
 class _Profiled(Protocol):
     def get_profile(self) -> list[dict[str, Any]]: ...
 
@@ -43,6 +38,10 @@ def positive(text: str) -> int:
 
 def whole(text: str) -> int:
     return 0 if text == "0" else positive(text)
+
+
+def _megabytes(text: str) -> int:
+    return positive(text) << 20
 
 
 def _property(text: str) -> tuple[str, str]:
@@ -92,6 +91,8 @@ def add_loading(parser: ArgumentParser) -> None:
     add("--preprocess", choices=PREPROCESSING, help="in the graph (default), or with Pillow")
     add("--resize", choices=RESIZES, help="the model's own filter (default), or a plain cubic")
     add("--no-cache", action="store_true", help="reuse neither encoded tiles nor prompt prefixes")
+    add("--prefix-cache-dir", metavar="DIR", help="keeps prompt prefixes for later processes")
+    add("--prefix-cache-mb", type=_megabytes, dest="prefix_cache_bytes", metavar="N", help="of those (default: 4096)")
     add("--no-speculation", action="store_false", dest="speculation", default=None, help="one decoder pass a token")
     add("--overlay", metavar="FILE", help="JSON with a device and properties for single components")
     add("--property", type=_property, action="append", default=[], metavar="NAME=VALUE", help="an OpenVINO property")
@@ -106,7 +107,8 @@ def add_loading(parser: ArgumentParser) -> None:
 def load_options(arguments: Namespace) -> dict[str, Any]:
     names = ("precision", "preprocess", "resize", "overlay", "threads", "cache_dir", "extensions")
     drafting, recording = ("speculation", "draft_model"), ("profile", "dump", "extra_outputs")
-    caches = {"encoder_cache": False, "prefix_cache": False} if arguments.no_cache else {}
+    caches = given(arguments, ("prefix_cache_dir", "prefix_cache_bytes"))
+    caches = {"encoder_cache": False, "prefix_cache": False} if arguments.no_cache else caches
     return (
         export_options(arguments) | given(arguments, names + drafting + recording) | caches | dict(arguments.property)
     )

@@ -50,11 +50,11 @@ class Compiler:
         self.placements = place(options, stages, has_vision, machine, others, traits)
         for placement in self.placements.values():
             if "CACHE_DIR" in placement.properties:
-                _make_folder("cache_dir", placement.properties["CACHE_DIR"])
+                writable_folder("cache_dir", placement.properties["CACHE_DIR"])
         self._profile = Profile() if options.profile else None
         self._recorders: list[Recorder] = [self._profile] if self._profile else []
         if options.dump is not None:
-            self._recorders.append(Dump(_make_folder("dump", options.dump)))
+            self._recorders.append(Dump(writable_folder("dump", options.dump)))
 
     def compile(self, model: ov.Model, role: str) -> Compiled:
         placement = self.placements[role]
@@ -92,7 +92,7 @@ def _add_extension(core: ov.Core, extension: Any) -> None:
         ) from error
 
 
-def _make_folder(option: str, path: str | os.PathLike[str]) -> Path:
+def writable_folder(option: str, path: str | os.PathLike[str]) -> Path:
     folder = Path(path).expanduser().resolve()
     if package := next((above for above in (folder, *folder.parents) if os.path.exists(above / MANIFEST)), None):
         raise InputError(f"{option} is in the package {package}, which is never written to. Choose another folder.")

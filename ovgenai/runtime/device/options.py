@@ -27,6 +27,10 @@ class LoadOptions:
     """Large, since the CPU plugin's attention is slower for tokens that follow a filled KV cache."""
     prefix_cache: int = 4
     """Prefix caching: how many finished requests leave their KV cache for later ones."""
+    prefix_cache_dir: str | os.PathLike[str] | None = None
+    """A folder in which KV caches outlive the process."""
+    prefix_cache_bytes: int = 4 << 30
+    """The most that it holds."""
     encoder_cache: int = 256 << 20
     """Bytes of encoder outputs that are kept."""
     kv_cache: int = 4 << 30
@@ -56,12 +60,13 @@ class LoadOptions:
             if isinstance(value := getattr(self, name), bool):
                 object.__setattr__(self, name, getattr(LoadOptions, name) * value)
             check_count(name, getattr(self, name), least=0)
-        check_count("kv_cache", self.kv_cache)
+        for name in ("kv_cache", "prefix_cache_bytes"):
+            check_count(name, getattr(self, name))
         for name in ("speculation", "prompt_lookup", "profile"):
             check_choice(name, getattr(self, name), (True, False))
         if self.threads is not None:
             check_count("threads", self.threads)
-        for name in ("cache_dir", "dump"):
+        for name in ("cache_dir", "prefix_cache_dir", "dump"):
             if not isinstance(value := getattr(self, name), str | os.PathLike | None):
                 raise InputError(f"{name} is {value!r}; give the path of a folder.")
         for name in ("extensions", "extra_outputs"):

@@ -1,6 +1,6 @@
 """The attention backend protocol: what the engine needs from a decoder, whatever holds its KV cache."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -8,6 +8,8 @@ import numpy as np
 
 Slot = Any
 """One sequence's KV cache. Only the backend that made it looks inside."""
+CHUNK_TOKENS = 64
+"""The unit in which a KV cache is saved."""
 
 
 class Preempted(Exception):
@@ -64,6 +66,12 @@ class Backend(Protocol):
 
     def fork(self, slot: Slot, row: int | None = None) -> Slot:
         """With `row`, of an empty slot: the fork starts on that row of the further inputs."""
+
+    def dump(self, slot: Slot, numbers: Sequence[int]) -> Iterator[np.ndarray]:
+        """The bytes of those of the slot's chunks, as far as it still has them."""
+
+    def load(self, slot: Slot, chunks: Iterable[np.ndarray]) -> int:
+        """Fill an empty slot with dumped chunks, as far as there is room. Returns the length that it then has."""
 
     def release(self, slot: Slot) -> None: ...
 

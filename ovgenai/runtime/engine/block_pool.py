@@ -76,6 +76,15 @@ class BlockPool:
             rows = _by_block(tensor)
             rows[target] = rows[source]
 
+    def read(self, blocks: list[int]) -> np.ndarray:
+        return np.hstack([_by_block(tensor)[blocks] for tensor in self._tensors]).ravel()
+
+    def write(self, blocks: list[int], data: np.ndarray) -> None:
+        """The inverse of `read`."""
+        table, start = data.reshape(len(blocks), -1), 0
+        for rows in map(_by_block, self._tensors):
+            rows[blocks] = table[:, start : (start := start + rows.shape[1])]
+
     def _grow(self, count: int) -> None:
         """One tensor at a time, so that the old and the new cache are never both whole."""
         known = len(self._users)

@@ -3,12 +3,14 @@
 import threading
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from ovgenai.runtime.device.pool import check_finite
-from ovgenai.runtime.engine.backend import Backend, Preempted, Slot, Span
+from ovgenai.runtime.engine.backend import CHUNK_TOKENS, Backend, Preempted, Slot, Span
 from ovgenai.runtime.engine.prefix_cache import PrefixCache, common_length
+from ovgenai.runtime.engine.prefix_store import PrefixStore
 from ovgenai.runtime.engine.prompt import Prompt
 from ovgenai.runtime.engine.speculative import Proposer
 
@@ -64,6 +66,7 @@ class Engine:
     prefill_chunk: int
     rope_switch: int | None = None
     """LongRoPE: a call that reaches past this many tokens uses other frequencies, and so must all before it."""
+    prefix_store: PrefixStore | None = None
     _resuming: threading.Lock = field(default_factory=threading.Lock)
     """Preempted requests resume one at a time, and before any new one starts."""
 
@@ -84,9 +87,18 @@ class Engine:
             match = self.prefix_cache.take(context, wanted)
         sequence.slot, shared = match or (self.backend.create(extra_inputs), 0)
         sequence.num_computed_tokens = shared and self.backend.truncate(sequence.slot, shared)
+        if self.prefix_store:
+            self._load(sequence, self.prefix_store, context)
         if not self.backend.can_truncate:  # what two prompts share, such as a system prompt, a third may share too
             sequence.checkpoints = frozenset({shared, *prompt.branch_points})
         return sequence
+
+    def _load(self, sequence: Sequence, store: PrefixStore, context: Hashable) -> None:
+        """Start from the disk's prefix, if that is longer than the one in memory."""
+        files = store.find(context, sequence.prompt.keys[:-1])
+        if len(files) * CHUNK_TOKENS > sequence.num_computed_tokens:
+            self.backend.truncate(sequence.slot, 0)
+            sequence.num_computed_tokens = self.backend.load(sequence.slot, store.read(files))
 
     def open_batch(self, prompt: Prompt, inputs: Mapping[str, np.ndarray], count: int) -> list[Sequence]:
         """Sequences that must be stepped together, each on its own row of `inputs`."""
@@ -181,10 +193,15 @@ class Engine:
         if slot is None:
             return
         is_intact = sequence.reusable and (self.backend.shares_prefixes or not sequence.forked)
-        if is_intact and self.backend.can_append and self.prefix_cache.capacity:
-            self._keep(sequence, slot)
-        else:
-            self.backend.release(slot)
+        try:
+            if is_intact and self.prefix_store:
+                length, dump = sequence.num_computed_tokens, partial(self.backend.dump, slot)
+                self.prefix_store.put(self._context(sequence, length), sequence.keys(0, length), dump)
+        finally:
+            if is_intact and self.backend.can_append and self.prefix_cache.capacity:
+                self._keep(sequence, slot)
+            else:
+                self.backend.release(slot)
 
     def _keep(self, sequence: Sequence, slot: Slot) -> None:
         length = sequence.num_computed_tokens

@@ -12,17 +12,21 @@ from ovgenai.graphs.logit_rows import select_logit_rows
 from ovgenai.graphs.lora import ADAPTER_ALPHAS
 from ovgenai.graphs.paging import page
 from ovgenai.package.manifest import DECODER, TEXT_DECODER, Package
-from ovgenai.runtime.device.compiler import Compiler
+from ovgenai.runtime.device.compiler import Compiler, writable_folder
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.device.placement import Placement, stage_roles
 from ovgenai.runtime.device.pool import InferRequestPool
 from ovgenai.runtime.engine.backend import Backend
 from ovgenai.runtime.engine.paged import PagedBackend
 from ovgenai.runtime.engine.prefix_cache import PrefixCache
+from ovgenai.runtime.engine.prefix_store import PrefixStore
 from ovgenai.runtime.engine.stages import prepare_stages
 from ovgenai.runtime.engine.stateful import StatefulBackend
 from ovgenai.runtime.engine.static_decode import LARGEST_DECODER, StaticDecodeGraph
+from ovgenai.runtime.request.adapters import InstalledAdapters
 
+_SHAPING_PROPERTIES = ("PRECISION", "GROUP_SIZE", "QUANT", "SCALE_FACTOR", "EXECUTION_DEVICES")
+"""Parts of the names of those that change a KV cache's values or layout."""
 _log = logging.getLogger(__name__)
 
 
@@ -85,6 +89,35 @@ def load_decoder(
         _log.info("Speculative decoding is off, since recurrent layers cannot take a wrong draft back.")
     traits = {"skips_masked": config.skips_masked, "uses_npu": uses_npu, "can_truncate": config.can_truncate}
     return StatefulBackend(stages, axes, extra, **traits), stages
+
+
+def open_prefix_store(
+    package: Package,
+    backend: Backend,
+    stages: Sequence[InferRequestPool],
+    options: LoadOptions,
+    adapters: InstalledAdapters,
+) -> PrefixStore | None:
+    if options.prefix_cache_dir is None:
+        return None
+    obstacles = {
+        "recurrent layers": not backend.can_truncate,
+        "the NPU": not backend.can_append,
+        "extra_outputs": options.extra_outputs,
+        "graphs that were given in memory": package.in_memory,
+    }
+    if found := " or ".join(name for name, applies in obstacles.items() if applies):
+        warnings.warn(f"prefix_cache_dir is not used, since it does not work with {found}.", stacklevel=1)
+        return None
+    computing = [
+        (name, str(stage.compiled.get_property(name)))
+        for stage in stages
+        for name in sorted(stage.compiled.get_property("SUPPORTED_PROPERTIES"))
+        if any(word in name for word in _SHAPING_PROPERTIES)
+    ]
+    identity = ascii((package.fingerprint, adapters.fingerprint(), ov.get_version(), type(backend).__name__, computing))
+    folder = writable_folder("prefix_cache_dir", options.prefix_cache_dir)
+    return PrefixStore(folder, options.prefix_cache_bytes, identity)
 
 
 def _position_axes(graph: ov.Model) -> int:

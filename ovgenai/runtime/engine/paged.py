@@ -1,8 +1,9 @@
 """The paged attention backend, with continuous batching: all callers share one infer request and KV cache."""
 
 import math
+import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,7 +12,7 @@ import openvino as ov
 from ovgenai.errors import InferenceError
 from ovgenai.graphs.logit_rows import LOGIT_ROWS
 from ovgenai.runtime.device.pool import InferRequestPool
-from ovgenai.runtime.engine.backend import Preempted, Span
+from ovgenai.runtime.engine.backend import CHUNK_TOKENS, Preempted, Span
 from ovgenai.runtime.engine.block_pool import BLOCK_TOKENS, BlockPool
 from ovgenai.runtime.engine.prefix_cache import PrefixCache
 from ovgenai.runtime.engine.scheduler import BatchScheduler, Job
@@ -22,6 +23,7 @@ _SHARED_CHUNK = 128
 _STALLED_SECONDS = 1.0
 """A request that takes no step for this long, such as a stream that nobody reads, gives way to one that waits."""
 _POLL_SECONDS = 0.01
+_CHUNK_BLOCKS = CHUNK_TOKENS // BLOCK_TOKENS
 
 
 @dataclass(eq=False)
@@ -55,6 +57,8 @@ class PagedBackend:
         self._tokens_input = "input_ids" if "input_ids" in pool.inputs else "inputs_embeds"
         self.blocks = BlockPool(self._request, cache_bytes, context)
         self._lock = prefix_cache.lock
+        self._stepping = threading.Lock()
+        """Taking a block may move the KV cache, which must not happen under a step."""
         self._slots: set[_Slot] = set()
         self._scheduler = BatchScheduler(2 * _SHARED_CHUNK)
 
@@ -104,6 +108,26 @@ class PagedBackend:
             self.blocks.share(slot.blocks)
             return self._known(_Slot(list(slot.blocks), slot.length, is_preempted=slot.is_preempted))
 
+    def dump(self, slot: _Slot, numbers: Sequence[int]) -> Iterator[np.ndarray]:
+        for number in numbers:
+            with self._lock:
+                if len(blocks := slot.blocks[number * _CHUNK_BLOCKS :][:_CHUNK_BLOCKS]) < _CHUNK_BLOCKS:
+                    return
+                chunk = self.blocks.read(blocks)
+            yield chunk
+
+    def load(self, slot: _Slot, chunks: Iterable[np.ndarray]) -> int:
+        with self._stepping, self._lock:
+            for chunk in chunks:
+                self._evict_prefixes(_CHUNK_BLOCKS)
+                if self.blocks.available < _CHUNK_BLOCKS:
+                    break
+                slot.blocks.extend(self.blocks.take() for _ in range(_CHUNK_BLOCKS))
+                self.blocks.write(slot.blocks[-_CHUNK_BLOCKS:], chunk)
+                slot.length += CHUNK_TOKENS
+            slot.idle_since = time.monotonic()
+            return slot.length
+
     def release(self, slot: _Slot) -> None:
         with self._lock:
             slot.is_released = True  # an interrupted caller may have left it in a batch that is being formed
@@ -140,12 +164,13 @@ class PagedBackend:
 
     def _run(self, jobs: list[Job]) -> None:
         """It leaves the slots' lengths to their own callers, so a job can be run again wherever this was cut short."""
-        with self._lock:
-            jobs = [job for job in jobs if self._reserve(job)]
-            if not (spans := [span for job in jobs for span in job.spans]):
-                return
-            inputs, (pool, request) = self._inputs(spans), self._runner(spans)
-        logits = pool.infer(request, inputs)[:, 0].copy()
+        with self._stepping:
+            with self._lock:
+                jobs = [job for job in jobs if self._reserve(job)]
+                if not (spans := [span for job in jobs for span in job.spans]):
+                    return
+                inputs, (pool, request) = self._inputs(spans), self._runner(spans)
+            logits = pool.infer(request, inputs)[:, 0].copy()
         rows = iter(np.split(logits, np.cumsum([span.logit_rows for span in spans])))
         for job in jobs:
             job.outcome = [next(rows) for _ in job.spans]

@@ -1,6 +1,6 @@
 """The stateful backend: each sequence's KV cache is the state of an OpenVINO infer request."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any
@@ -12,7 +12,7 @@ from ovgenai.errors import InputError
 from ovgenai.graphs.decoder import RECURRENT
 from ovgenai.graphs.logit_rows import LOGIT_ROWS
 from ovgenai.runtime.device.pool import InferRequestPool
-from ovgenai.runtime.engine.backend import Span
+from ovgenai.runtime.engine.backend import CHUNK_TOKENS, Span
 
 _CHECKPOINTS = 3
 """For each sequence. One takes 50 MB in Qwen3.5-4B."""
@@ -141,6 +141,24 @@ class StatefulBackend:
         slot.lane.slots += 1
         return _Slot(slot.lane, slot.row if row is None else row, slot.extra)
 
+    def dump(self, slot: _Slot, numbers: Sequence[int]) -> Iterator[np.ndarray]:
+        states = [state.state.data[slot.row] for state in _by_name(slot.lane)] if numbers else []
+        live = np.flatnonzero(slot.lane.attention_mask)
+        for number in numbers:
+            places = live[number * CHUNK_TOKENS :][:CHUNK_TOKENS]
+            yield np.concatenate([values[:, places].ravel().view(np.uint8) for values in states])
+
+    def load(self, slot: _Slot, chunks: Iterable[np.ndarray]) -> int:
+        chunks, start = list(chunks), 0
+        for state in _by_name(slot.lane) if chunks else ():
+            empty = state.state.data
+            _, heads, _, size = empty.shape
+            part = slice(start, start := start + heads * CHUNK_TOKENS * size * empty.itemsize)
+            pieces = [chunk[part].view(empty.dtype).reshape(1, heads, CHUNK_TOKENS, size) for chunk in chunks]
+            state.state = ov.Tensor(np.concatenate(pieces, 2))
+        slot.lane.attention_mask = np.ones(len(chunks) * CHUNK_TOKENS, np.int64)
+        return len(slot.lane.attention_mask)
+
     def release(self, slot: _Slot) -> None:
         slot.lane.slots -= 1
         if not slot.lane.slots:
@@ -154,3 +172,8 @@ class StatefulBackend:
         """Those since the last such call, for a slot that is read after each step and never truncated."""
         outputs, slot.extra = self.extra_outputs(slot), ()
         return outputs
+
+
+def _by_name(lane: _Lane) -> list[Any]:
+    """The KV cache's states, in an order that is the same in every process."""
+    return sorted(lane.states(is_recurrent=False), key=lambda state: state.name)

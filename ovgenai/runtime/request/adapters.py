@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 import openvino as ov
+from blake3 import blake3
 
 from ovgenai.errors import InputError
 from ovgenai.graphs.lora import ADAPTER_ALPHAS, add_branch, projections
@@ -168,6 +169,15 @@ class InstalledAdapters:
         for adapter, loras in self._waiting.items():
             for lora in loras.values():
                 raise adapter._peft.unmatched(lora.tensor)
+
+    def fingerprint(self) -> str:
+        """Equal where the same graph inputs select the same weights."""
+        hasher = blake3()
+        for adapter in self._adapters:
+            for module, lora in adapter._peft.loras.items():
+                hasher.update(ascii((module, lora.a.shape, self._places.index((adapter, lora.scale)))).encode())
+                hasher.update(lora.a.tobytes()).update(lora.b.tobytes())
+        return hasher.hexdigest()
 
     def select(self, chosen: AdapterConfig | None, mode: str | None = None) -> dict[str, np.ndarray]:
         """The graph inputs that switch on `chosen`, or with None the adapters as they were loaded."""

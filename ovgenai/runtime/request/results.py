@@ -97,3 +97,6 @@ def joined(results: list[DecodedResults]) -> DecodedResults:
         first.perf_metrics += other.perf_metrics
         first.extra_outputs |= {f"{name}:{index}": values for name, values in other.extra_outputs.items()}
     return first
+
+
+EncodedResults = VLMDecodedResults = DecodedResults  # openvino.genai has three classes where one serves

@@ -22,7 +22,7 @@ from ovgenai.runtime.device.placement import AUDIO_ENCODER, EMBEDDER, Traits, st
 from ovgenai.runtime.device.pool import InferRequestPool
 from ovgenai.runtime.engine.draft_model import Drafter
 from ovgenai.runtime.engine.engine import Engine
-from ovgenai.runtime.engine.loading import load_decoder
+from ovgenai.runtime.engine.loading import load_decoder, open_prefix_store
 from ovgenai.runtime.engine.prefix_cache import PrefixCache
 from ovgenai.runtime.engine.stages import token_limits
 from ovgenai.runtime.multimodal.audio import AudioEncoder
@@ -95,7 +95,9 @@ class GenerationModel(TaskModel):
                 embed = partial(_embed, self._pool(manifest.EMBEDDINGS, EMBEDDER, "token embedding"), columns)
             backend, self.stages = decoder.result()
         self.decoder = self.stages[-1]
-        self.engine = Engine(backend, embed, prefix_cache, options.prefill_chunk, self._decoder_config.rope_switch)
+        store = open_prefix_store(package, backend, self.stages, options, self.adapters)
+        rope_switch = self._decoder_config.rope_switch
+        self.engine = Engine(backend, embed, prefix_cache, options.prefill_chunk, rope_switch, store)
 
     def draft_with(self, draft: "GenerationModel") -> None:
         """Either may have special tokens that the other lacks, as a vision model has beside its text model."""
