@@ -5,32 +5,47 @@ import io
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from importlib import import_module
 
-from PIL.Image import DecompressionBombWarning
-
 from ovgenai._version import __version__
-from ovgenai.cli.flags import Parser
+from ovgenai.cli.parser import Parser
 from ovgenai.errors import Error, InputError
 
-_COMMANDS = (
-    *("run", "chat", "parse", "batch", "watch", "transcribe", "translate", "speak", "rank", "decide", "serve"),
-    *("export", "bundle", "compare", "inspect", "bench", "doctor"),
-)
+_COMMANDS = {
+    "run": "Answer one prompt.",
+    "chat": "Hold a conversation, with `/image`, `/video`, `/audio`, `/undo`, `/clear` and `/quit`.",
+    "parse": "Turn PDFs, scans and pictures of pages into Markdown. Run it again to resume.",
+    "batch": "Answer many requests into a JSONL file. Run it again to go on where it stopped.",
+    "watch": "Watch a camera, a stream or a video, and print a line of JSON when the answer to a question changes.",
+    "transcribe": "Write down, or translate into English, the speech in an audio or video file.",
+    "translate": "Translate a text with a Marian model.",
+    "speak": "Say a text, into a WAV file.",
+    "rank": "Rank a JSON request's candidates, with CLM, a reranker or an embedding model.",
+    "decide": "Answer a JSON request's questions about a state, with KEV.",
+    "serve": "Serve models with OpenAI's API, and a page to try them on.",
+    "export": "Compile a checkpoint into a package: convert, fuse, compress, verify.",
+    "bundle": "Make a folder that installs and serves a model on a machine with no network.",
+    "compare": "Ask two packages, or one with two settings, your own questions, and report what differs.",
+    "inspect": "Show a model's components, inputs, fusions and sizes, and what pictures and audio would cost.",
+    "bench": "Measure loading, the first token, later tokens, memory, and the time by stage.",
+    "doctor": "List devices and versions.",
+}
 """Each is a module here, with `add_arguments` and `main`."""
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(wanted: Collection[str] = _COMMANDS) -> argparse.ArgumentParser:
+    """Only the `wanted` commands get their arguments, since importing one takes most of a second."""
     description = "Compile Hugging Face checkpoints to OpenVINO graphs, and run them."
     parser = Parser(prog="ovgenai", description=description, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"ovgenai {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name in _COMMANDS:
-        module = import_module(f"{__name__}.{name}")
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
-        module.add_arguments(command)
-        command.set_defaults(command=module.main)
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name in wanted:
+            module = import_module(f"{__name__}.{name}")
+            module.add_arguments(command)
+            command.set_defaults(command=module.main)
     return parser
 
 
@@ -38,7 +53,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdin, sys.stdout, sys.stderr):  # on Windows a pipe's default is a legacy code page
         if isinstance(stream, io.TextIOWrapper) and stream.encoding.lower() != "utf-8":
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    arguments = build_parser().parse_args(argv)
+    argv = sys.argv[1:] if argv is None else argv
+    arguments = build_parser([word for word in argv if word in _COMMANDS][:1]).parse_args(argv)
+    from PIL.Image import DecompressionBombWarning  # not for --help
+
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"ovgenai: warning: {message}", file=sys.stderr)

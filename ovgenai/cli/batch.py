@@ -1,4 +1,4 @@
-"""Answer many requests into a JSONL file. Run it again to go on where it stopped."""
+"""`ovgenai batch`."""
 
 import warnings
 from argparse import ArgumentParser, Namespace

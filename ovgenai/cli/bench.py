@@ -1,4 +1,4 @@
-"""Measure loading, the first token, later tokens, memory, and the time by stage."""
+"""`ovgenai bench`."""
 
 import json
 import statistics

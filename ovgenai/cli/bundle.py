@@ -1,4 +1,4 @@
-"""Make a folder that installs and serves a model on a machine with no network."""
+"""`ovgenai bundle`."""
 
 import sys
 from argparse import ArgumentParser, Namespace

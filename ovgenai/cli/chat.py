@@ -1,4 +1,4 @@
-"""Hold a conversation. In it, `/image`, `/video` and `/audio` attach a file; also `/undo`, `/clear` and `/quit`."""
+"""`ovgenai chat`."""
 
 import sys
 from argparse import ArgumentParser, Namespace

@@ -1,4 +1,4 @@
-"""Ask two packages, or one with two settings, your own questions, and report what differs."""
+"""`ovgenai compare`."""
 
 import copy
 import json
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ovgenai.cli import flags
+from ovgenai.cli.parser import Parser
 from ovgenai.comparing.measuring import ANSWER_TOKENS, compare
 from ovgenai.errors import InputError
 
@@ -54,7 +55,7 @@ def main(arguments: Namespace) -> None:
 
 
 def _settings(arguments: Namespace, side: str) -> dict[str, Any]:
-    _add_settings(parser := flags.Parser(prog="ovgenai compare", add_help=False, allow_abbrev=False))
+    _add_settings(parser := Parser(prog="ovgenai compare", add_help=False, allow_abbrev=False))
     pairs = (each.replace("pruning_ratio=", "prune=").lstrip("-").partition("=") for each in getattr(arguments, side))
     words = [f"--{name.replace('_', '-')}{equals}{value}" for name, equals, value in pairs]
     own = parser.parse_args(words, copy.copy(arguments))

@@ -1,4 +1,4 @@
-"""Answer a JSON request's questions about a state, with KEV."""
+"""`ovgenai decide`."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""List devices and versions."""
+"""`ovgenai doctor`."""
 
 import json
 import platform

@@ -1,4 +1,4 @@
-"""Compile a checkpoint into a package: convert, fuse, compress, verify."""
+"""`ovgenai export`."""
 
 from argparse import ArgumentParser, Namespace
 

@@ -1,4 +1,4 @@
-"""Show a model's components, inputs, fusions and sizes, and what pictures and audio would cost."""
+"""`ovgenai inspect`."""
 
 import json
 from argparse import ArgumentParser, Namespace

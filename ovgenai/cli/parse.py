@@ -1,4 +1,4 @@
-"""Turn PDFs, scans and pictures of pages into Markdown. Run it again to resume."""
+"""`ovgenai parse`."""
 
 import json
 import os

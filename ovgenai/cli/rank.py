@@ -1,4 +1,4 @@
-"""Rank a JSON request's candidates, with CLM, a reranker or an embedding model."""
+"""`ovgenai rank`."""
 
 import json
 from argparse import ArgumentParser, Namespace

@@ -1,4 +1,4 @@
-"""Answer one prompt."""
+"""`ovgenai run`."""
 
 import json
 import warnings

@@ -1,4 +1,4 @@
-"""Serve models with OpenAI's API, and a page to try them on."""
+"""`ovgenai serve`."""
 
 import ipaddress
 import os

@@ -1,4 +1,4 @@
-"""Say a text, into a WAV file."""
+"""`ovgenai speak`."""
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator

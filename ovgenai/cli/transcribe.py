@@ -1,4 +1,4 @@
-"""Write down, or translate into English, the speech in an audio or video file."""
+"""`ovgenai transcribe`."""
 
 import json
 import warnings

@@ -1,4 +1,4 @@
-"""Translate a text with a Marian model."""
+"""`ovgenai translate`."""
 
 import json
 import warnings

@@ -1,4 +1,4 @@
-"""Watch a camera, a stream or a video, and print a line of JSON when the answer to a question changes."""
+"""`ovgenai watch`."""
 
 import json
 from argparse import ArgumentParser, Namespace
