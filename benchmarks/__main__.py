@@ -1,4 +1,4 @@
-"""Install the peers, run them side by side with ovgenai, and rewrite docs/performance.md. Use a quiet machine."""
+"""Install the peers, run them side by side with ovgenai, and rewrite the docs' tables. Use a quiet machine."""
 
 import argparse
 import os
@@ -30,7 +30,8 @@ from benchmarks.question_sets import LABELLED
 
 USUAL = picture_cases.CASES | text_cases.CASES | {"machine": machine.machine} | export_cases.CASES | media_cases.CASES
 USUAL |= speech_cases.CASES | ranking_cases.CASES | {"invoices": invoices.invoices}
-CASES = USUAL | {"accuracy": accuracy.accuracy} | document_cases.CASES | large_model_cases.CASES
+CASES = USUAL | {"accuracy": accuracy.accuracy, "long-speech": speech_cases.long_speech}
+CASES |= document_cases.CASES | large_model_cases.CASES
 
 
 def _arguments() -> argparse.Namespace:
@@ -45,9 +46,13 @@ def _arguments() -> argparse.Namespace:
     add("--sides", nargs="*", choices=accuracy.SIDES, default=accuracy.SIDES, help="for accuracy and document-facts")
     add("--python", default=sys.executable, help="the interpreter for our side, such as one without torch")
     add(
-        "--results", type=Path, default=report.RESULTS, metavar="FILE", help="another file, with its own page beside it"
+        "--results",
+        type=Path,
+        default=report.RESULTS,
+        metavar="FILE",
+        help="another file, with its pages beside it",
     )
-    add("--report-only", action="store_true", help="only rewrite the page and the chart from the results")
+    add("--report-only", action="store_true", help="only rewrite the tables from the results")
     args = parser.parse_args()
     if unknown := [case for case in args.cases if case not in CASES]:
         parser.error(f"unknown case {unknown[0]!r}: choose from {', '.join(CASES)}")

@@ -50,10 +50,8 @@ def draft_model(settings: Settings) -> Results:
         DRAFTED: models.ours(settings, SMOLLM2_LARGE, "int8", load={"draft_model": str(draft)}),
     }
 
-    def task(repeat: int) -> str:
-        return prompts.turn(repeat + 1, _TASKS[repeat % len(_TASKS)])
-
-    samples = _completions(starters, task, settings.repeats)
+    turns = [prompts.turn(_TASKS[repeat % len(_TASKS)]) for repeat in range(settings.repeats + 1)]
+    samples = _completions(starters, turns.__getitem__, settings.repeats)
     description = f"SmolLM2-1.7B with SmolLM2-135M as its draft model, both int8; {_ANSWER_TOKENS} tokens of new text"
     yield "draft-model", Result(description, samples, OURS)
 

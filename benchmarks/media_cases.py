@@ -11,7 +11,7 @@ from benchmarks import models
 from benchmarks.harness import Settings, race, started
 from benchmarks.models import SMOLVLM, SMOLVLM2
 from benchmarks.names import OPTIMUM, OURS, REFERENCE
-from benchmarks.picture_cases import PHOTO, QUESTION, noisy_copy
+from benchmarks.picture_cases import PHOTO, QUESTION, large_photo, noisy_copy
 from benchmarks.processes import Sample, Worker
 from benchmarks.report import Result, Results
 from tests.support import clips, questions
@@ -53,9 +53,8 @@ def pages(settings: Settings) -> Results:
 
 
 def large_media(settings: Settings) -> Results:
-    photo, film = settings.work / "12mp.jpg", settings.work / "hour.mp4"
+    photo, film = large_photo(settings), settings.work / "hour.mp4"
     with Image.open(PHOTO) as small:
-        small.resize((4000, 3000)).save(photo)
         frame = np.asarray(small.resize((1280, 720)))
     if not film.exists():
         frames = (np.roll(frame, index // 3, axis=1) for index in range(3600))

@@ -18,6 +18,7 @@ from tests.support import questions
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 SMOLVLM2 = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOLLM2_MEDIUM = "HuggingFaceTB/SmolLM2-360M-Instruct"
 SMOLLM2_LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 WHISPER, TTS = "openai/whisper-base", "qwen3-tts-0.6b"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -30,9 +31,11 @@ _RANDOM |= {TINY_DOCLING: ("tiny_docling",), QWEN3_5: ("qwen3_5",)}
 """The module that writes each, and its arguments."""
 _SHORT_NAMES = {SMOLVLM: "smolvlm", SMOLVLM2: "smolvlm2", SMOLLM2: "smollm2", WHISPER: "whisper", RERANKER: "reranker"}
 _SHORT_NAMES |= {DOCLING: "granite-docling", EXPERTS: "granite-experts", SMOLLM2_LARGE: "smollm2-large"}
+_SHORT_NAMES |= {SMOLLM2_MEDIUM: "smollm2-medium"}
 _TASKS = {
     DOCLING: ("image-text-to-text", "DocumentPipeline"),
     SMOLLM2: ("text-generation-with-past", "LLMPipeline"),
+    SMOLLM2_MEDIUM: ("text-generation-with-past", "LLMPipeline"),
     SMOLLM2_LARGE: ("text-generation-with-past", "LLMPipeline"),
     EXPERTS: ("text-generation-with-past", "LLMPipeline"),
     WHISPER: ("automatic-speech-recognition-with-past", "WhisperPipeline"),
@@ -143,9 +146,9 @@ def genai(settings: Settings, model: str) -> Starter:
     return partial(Worker, sys.executable, "genai", folder=_optimum_folder(settings, model), pipeline=_pipeline(model))
 
 
-def llama_cpp(settings: Settings, model: str) -> Starter:
-    imports = peers.llama_cpp(settings.work)
-    return partial(Worker, sys.executable, "llama", imports, folder=_gguf_folder(settings, model), threads=CORES)
+def llama_cpp(settings: Settings, model: str, context: int = 2048) -> Starter:
+    imports, folder = peers.llama_cpp(settings.work), _gguf_folder(settings, model)
+    return partial(Worker, sys.executable, "llama", imports, folder=folder, threads=CORES, context=context)
 
 
 def faster_whisper(settings: Settings, model: str) -> Starter:

@@ -1,35 +1,33 @@
-"""Rewrites the parts of docs/performance.md that stand between marker comments, and its chart."""
+"""Rewrites the parts of the docs that stand between marker comments."""
 
 import re
 from functools import partial
 from pathlib import Path
 
-from benchmarks import chart, report, tables
+from benchmarks import report, tables
 from benchmarks.processes import ROOT
 
-PAGE = ROOT / "docs" / "performance.md"
+PAGES = [ROOT / "docs" / "performance.md", ROOT / "docs" / "accuracy.md"]
 PARTS = {
-    "same-work": partial(tables.targets, less_work=False),
-    "less-work": partial(tables.targets, less_work=True),
-    "accuracy": tables.accuracy,
+    "results": tables.targets,
     "limits": tables.limits,
+    "accuracy": tables.accuracy,
     "pruning": partial(tables.own_table, case="pruning"),
     "documents": partial(tables.own_table, case="document-facts"),
     "invoices": partial(tables.own_table, case="invoices"),
-    "figures": tables.figures,
-    "setup": tables.setup,
 }
+_PART = re.compile(r"(<!-- generated: (\S+) -->).*?(<!-- end -->)", re.DOTALL)
 
 
 def render(results: Path) -> dict[Path, str]:
-    """Results other than the project's own get their page and chart beside them, and leave the docs alone."""
-    cases, text = report.load(results), PAGE.read_text(encoding="utf-8")
-    for name, part in PARTS.items():
-        before, _, after = re.split(f"(<!-- generated: {name} -->.*?<!-- end -->)", text, flags=re.DOTALL)
-        text = f"{before}<!-- generated: {name} -->\n{part(cases)}\n<!-- end -->{after}"
-    page = PAGE if results.resolve() == report.RESULTS.resolve() else results.with_suffix(".md")
-    picture = page.with_suffix(".svg")
-    return {page: text.replace(f"({PAGE.stem}.svg)", f"({picture.name})"), picture: chart.draw(cases)}
+    """Results other than the project's own get their pages beside them, and leave the docs alone."""
+    cases, is_own = report.load(results), results.resolve() == report.RESULTS.resolve()
+    return {
+        page if is_own else results.with_name(f"{results.stem}-{page.name}"): _PART.sub(
+            lambda part: f"{part[1]}\n{PARTS[part[2]](cases)}\n{part[3]}", page.read_text(encoding="utf-8")
+        )
+        for page in PAGES
+    }
 
 
 def write(results: Path) -> None:

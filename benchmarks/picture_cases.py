@@ -11,14 +11,25 @@ from PIL import Image
 from benchmarks import models
 from benchmarks.harness import Settings, interleave, race, started
 from benchmarks.models import QUARTER_QWEN, SMOLVLM, Starter
-from benchmarks.names import CALIBRATED_REFERENCE, GENAI, HOST, LLAMA_CPP, NOISY, OPTIMUM, OURS, REFERENCE, TRANSFORMERS
-from benchmarks.processes import ROOT, Sample, Worker
+from benchmarks.names import (
+    CALIBRATED_REFERENCE,
+    GENAI,
+    HOST,
+    LLAMA_CPP,
+    NOISY,
+    OPTIMUM,
+    OURS,
+    REFERENCE,
+    SHORT_PROMPT,
+    TRANSFORMERS,
+)
+from benchmarks.processes import ROOT, Sample, Worker, measure
 from benchmarks.report import Result, Results
 from tests.support import questions
 
 PHOTO = ROOT / "samples" / "coffee.jpg"
 QUESTION = "What is this?"
-_ANSWER_TOKENS = 16
+_ANSWER_TOKENS, _WARM_UP_TOKENS = 16, 512
 
 
 def noisy_copy(source: Path, folder: Path, seed: int) -> Path:
@@ -120,16 +131,48 @@ def cold_start(settings: Settings) -> Results:
 def preprocessing(settings: Settings) -> Results:
     tiler = partial(Worker, settings.python, "tiler", folder=models.package(settings, SMOLVLM, "auto"))
 
-    def trial(height: int, width: int, calls: int, worker: Worker, _: int) -> Sample:
-        return worker.call("tile", height=height, width=width, calls=calls)
+    starters = {HOST: partial(tiler, preprocess="host"), OURS: partial(tiler, preprocess="fused")}
+    with started(starters) as workers:
+        samples = race(
+            workers, lambda worker, _: worker.call("tile", height=864, width=1152, calls=15), settings.repeats
+        )
+    yield "preprocessing-1mp", Result("SmolVLM's resizing and tiling of 1152x864 decoded pixels", samples, HOST)
 
-    with started({HOST: partial(tiler, preprocess="host"), OURS: partial(tiler, preprocess="fused")}) as workers:
-        for megapixels, height, width, calls in ((1, 864, 1152, 15), (12, 3000, 4000, 3)):
-            for worker in workers.values():
-                trial(height, width, 1, worker, 0)
-            samples = race(workers, partial(trial, height, width, calls), settings.repeats)
-            description = f"SmolVLM's default resizing and tiling of {width}x{height} decoded pixels"
-            yield f"preprocessing-{megapixels}mp", Result(description, samples, HOST)
+    with started(starters) as workers:
+        path = large_photo(settings)
+        trials = {
+            name: partial(
+                lambda name, detail, _: workers[name].call("tile_file", path=path, detail=detail), name, detail
+            )
+            for name, detail in ((HOST, "native"), (OURS, "auto"))
+        }
+        samples = interleave(trials, 5 * settings.repeats)
+    description = "SmolVLM, a JPEG of 4000x3000 from its file to tiles; the host path decodes it whole"
+    yield "preprocessing-12mp", Result(description, samples, HOST)
+
+
+def large_photo(settings: Settings) -> Path:
+    """With a camera's noise, which is what takes time to decode."""
+    with Image.open(PHOTO) as small:
+        pixels = np.asarray(small.resize((4000, 3000))) + np.random.default_rng(0).normal(0, 3, (3000, 4000, 1))
+    Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(path := settings.work / "12mp.jpg", quality=92)
+    return path
+
+
+def after_picture(settings: Settings) -> Results:
+    with models.ours(settings, SMOLVLM, detail="reference", ignore_eos=True)() as worker:
+        worker.ask(QUESTION, [], _WARM_UP_TOKENS)
+        trials = {
+            SHORT_PROMPT: lambda repeat: worker.ask(f"{repeat}. Tell me a long story about the sea.", [], 64),
+            OURS: lambda repeat: worker.ask(f"{repeat}. Describe this in detail.", [PHOTO], 64),
+        }
+        samples = interleave(trials, settings.repeats)
+    yield "after-picture", Result("SmolVLM-256M, 64 tokens after a photo at reference detail", samples, SHORT_PROMPT)
+
+
+def help_text(settings: Settings) -> Results:
+    runs = [measure([settings.python, "-m", "ovgenai", "--help"]) for _ in range(5 * settings.repeats)]
+    yield "help", Result("`ovgenai --help`, the whole process", {OURS: runs})
 
 
 CASES = {
@@ -138,4 +181,6 @@ CASES = {
     "qwen": qwen,
     "cold-start": cold_start,
     "preprocessing": preprocessing,
+    "after-picture": after_picture,
+    "help": help_text,
 }

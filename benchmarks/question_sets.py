@@ -1,6 +1,6 @@
 """Questions with known answers, and the rule that scores each set.
 
-The labelled sets are read from a folder that the user gives; docs/performance.md says what it holds.
+The labelled sets are read from a folder that the user gives; README.md says what it holds.
 """
 
 import json

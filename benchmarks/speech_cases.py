@@ -1,18 +1,23 @@
 """The cases about speech: whisper-base on espeak-ng's, and Qwen3-TTS with random weights."""
 
+import random
 import re
 from difflib import SequenceMatcher
 from pathlib import Path
 
-from benchmarks import models
+import numpy as np
+
+from benchmarks import models, question_sets
 from benchmarks.harness import Settings, race, started
 from benchmarks.models import TTS, WHISPER
 from benchmarks.names import FASTER_WHISPER, GENAI, OURS, QWEN_TTS, THEIR_GRAPHS
 from benchmarks.processes import ROOT, ChildError, Sample, Worker
 from benchmarks.report import Result, Results
+from ovgenai.media.audio import open_audio
 from tests.support import sounds
 
 _SENTENCES_A_MINUTE, _FRAMES = 17, 46
+_PAUSES = (0.5, 1, 1.5, 3, 6)
 
 
 def _recording(settings: Settings, minutes: float) -> tuple[Path, str]:
@@ -49,6 +54,36 @@ def whisper(settings: Settings) -> Results:
             _transcribe(worker, *short)
             lengths[f"{minutes} min"] = [_transcribe(worker, *_recording(settings, minutes))]
     yield "whisper-length", Result("whisper-base int8, each recording in a new process", lengths)
+
+
+def long_speech(settings: Settings) -> Results:
+    """The labelled recordings in random order, over and over, with a pause after each."""
+    if not settings.data:
+        raise ChildError("Its speech comes from --data.")
+    recordings = [
+        (open_audio(path, sounds.RATE).samples(60), text) for path, text in question_sets.recordings(settings.data)
+    ]
+    rng, parts, said = random.Random(0), [], []
+    while sum(map(len, parts)) < 600 * sounds.RATE:
+        for samples, text in rng.sample(recordings, len(recordings)):
+            parts += [samples, np.zeros(int(rng.choice(_PAUSES) * sounds.RATE), np.float32)]
+            said.append(text)
+    whole = np.concatenate(parts)
+    whole += np.random.default_rng(0).normal(0, 0.001, len(whole))
+    path, folder = sounds.write(settings.work / "pauses.wav", whole), models.checkpoint(settings, WHISPER)
+
+    def trial(worker: Worker, _: int) -> Sample:
+        sample = worker.call("transcribe_quickly", path=path)
+        counts = question_sets.word_errors(folder, [(sample["answer"], " ".join(said))])
+        return sample | {"word_error_percent": 100 * counts["errors"] / counts["words"]}
+
+    starters = {FASTER_WHISPER: models.faster_whisper(settings, WHISPER), OURS: models.ours(settings, WHISPER, "int8")}
+    with started(starters) as workers:
+        for worker in workers.values():
+            worker.call("transcribe_quickly", path=ROOT / "samples" / "question.wav")
+        samples = race(workers, lambda *run: trial(*run) | {"answer": ""}, settings.repeats)
+    description = f"whisper-base int8, {len(whole) / sounds.RATE:.0f} s of recorded speech with pauses of 0.5 to 6 s"
+    yield "long-speech", Result(description, samples, FASTER_WHISPER)
 
 
 def speak(settings: Settings) -> Results:

@@ -9,8 +9,8 @@ from benchmarks.targets import ACCURACY_POINTS, LESS_WORK, TARGETS, ratio
 
 Cases = dict[str, Record]
 _UNMEASURED = "not measured"
-_UNITS = {"seconds": "s", "token_ms": "ms a token", "tokens_per_second": "tokens/s", "peak_rss_mb": "MB"}
-_UNITS |= {"frames_per_second": "frames/s"}
+_UNITS = {"seconds": "s", "token_ms": "ms/token", "tokens_per_second": "tokens/s", "peak_rss_mb": "MB"}
+_UNITS |= {"frames_per_second": "frames/s", "word_error_percent": "%", "real_time_factor": "s/s"}
 _COUNTS = ("prompt_tokens", "tiles")
 _ANSWER_LENGTH = 70
 _SETS = {"Charts, relaxed accuracy": [CHARTS], "Receipts, right fields": [RECEIPTS], "Drawn questions": DRAWN}
@@ -56,16 +56,23 @@ def _accuracy_of(cases: Cases, kinds: Sequence[str]) -> str:
     return f"{_right(ours)}, against {reference.count('1')}" if ours and len(ours) == len(reference) else _UNMEASURED
 
 
-def targets(cases: Cases, *, less_work: bool) -> str:
-    rows = [["Work", "Peer", "Theirs", "Ours", "Ratio", "Target", "Result", *["Right answers"] * less_work]]
-    for target in (target for target in TARGETS if target.is_less_work == less_work):
-        cells, verdict = ["", "", ""], _UNMEASURED
+def _cpu(entry: Record) -> str:
+    machine = entry["machine"]
+    name = next((name for name in ("EPYC", "Xeon") if name in machine["cpu"]), machine["cpu"])
+    features = " ".join(machine["features"])
+    return f"{name}, {next((each for each in ('bf16', 'VNNI', 'AVX2') if each.lower() in features), 'plain')}"
+
+
+def targets(cases: Cases) -> str:
+    rows = [["Work", "Peer", "Theirs", "Ours", "Ratio", "Target", "CPU"]]
+    for target in TARGETS:
+        cells, cpu, goal = ["", _UNMEASURED, ""], "", f"{target.goal:g}x" if target.goal else ""
         if figures := target.figures(cases):
-            measured = ratio(target.metric, *figures)
+            measured, cpu = ratio(target.metric, *figures), _cpu(cases[target.case])
             cells = [*(f"{_number(value)} {_UNITS[target.metric]}" for value in figures[::-1]), f"{measured:.2f}x"]
-            verdict = (("ahead", "**behind**"), ("met", "**missed**"))[bool(target.goal)][target.is_missed(measured)]
-        right = [_accuracy_of(cases, LESS_WORK[target.case, target.ours])] if less_work else []
-        rows.append([target.work, target.peer, *cells, f"{target.goal:g}x" if target.goal else "", verdict, *right])
+            if target.is_missed(measured):
+                goal = f"{goal} **missed**" if goal else "**behind**"
+        rows.append([target.work + " †" * target.is_less_work, target.peer, *cells, goal, cpu])
     return markdown(rows)
 
 
@@ -87,22 +94,20 @@ def accuracy(cases: Cases) -> str:
 
 
 def limits(cases: Cases) -> str:
+    """Only of the stages that were measured on the same machine."""
     if "machine" not in cases:
-        return "Not measured."
-    machine = cases["machine"]
-    flops, bandwidth = (machine["gflops"], "GFLOP/s"), (machine["read_gb_per_second"], "GB/s")
-    stages = []
-    if "encoder_seconds" in (seen := cases.get("first-token", {}).get("contenders", {}).get(REFERENCE, {})):
-        stages.append(("SmolVLM's encoder", machine["tile_flops"] * seen["tiles"] / seen["encoder_seconds"], *flops))
-    if text := cases.get("text", {}).get("contenders", {}).get(NO_LOOKUP):
-        stages.append(("SmolLM2's prefill", machine["prefill_flops"] / text["seconds"], *flops))
-        stages.append(("SmolLM2's decoding", machine["token_bytes"] / text["token_ms"] * 1e3, *bandwidth))
-    rows = [
-        [stage, f"{_number(rate / 1e9)} {unit}", f"{_number(limit)} {unit}", f"{rate / 1e9 / limit:.0%}"]
-        for stage, rate, limit, unit in stages
-    ]
-    measured = f"{machine['description']}: {' and '.join(f'{_number(n)} {unit}' for n, unit in (flops, bandwidth))}."
-    return f"{measured}\n\n{markdown([['Stage', 'Ours', 'The machine', 'Share'], *rows])}" if rows else measured
+        return "The machine's limits were not measured."
+    machine, shares = cases["machine"], []
+    flops, bandwidth = machine["gflops"], machine["read_gb_per_second"]
+    same = {name: entry["contenders"] for name, entry in cases.items() if entry["machine"] == machine["machine"]}
+    if seen := same.get("first-token", {}).get(REFERENCE):
+        rate = machine["tile_flops"] * seen["tiles"] / seen["encoder_seconds"] / 1e9
+        shares.append(f"SmolVLM's encoder reaches {rate / flops:.0%} of the first.")
+    if text := same.get("text", {}).get(NO_LOOKUP):
+        rate = machine["token_bytes"] / text["token_ms"] / 1e6
+        shares.append(f"SmolLM2-135M's decoding reaches {rate / bandwidth:.0%} of the second.")
+    measured = f"multiplies f32 matrices at {_number(flops)} GFLOP/s and reads memory at {_number(bandwidth)} GB/s."
+    return "\n".join([f"The machine ({_cpu(machine)}) {measured}", *shares])
 
 
 def own_table(cases: Cases, case: str) -> str:
@@ -153,18 +158,3 @@ def figures(cases: Cases, names: Sequence[str] | None = None) -> str:
     return "\n\n".join(
         _contenders(cases, case) for case in (cases if names is None else names) if cases[case]["contenders"]
     )
-
-
-def setup(cases: Cases) -> str:
-    """One row for each machine and for each side's environment, with the cases that it applies to."""
-    groups: dict[tuple[str, str], list[str]] = {}
-    for case, entry in cases.items():
-        machine = entry["machine"]
-        cpu = f"{machine['cpu']} ({', '.join(machine['features'])}), {machine['threads']} threads"
-        facts = [("Date", entry["date"]), ("Machine", f"{cpu}, {machine['memory_gb']} GB, {machine['system']}")]
-        for side, versions in entry["versions"].items():
-            facts.append((side.title(), ", ".join(f"{name} {version}" for name, version in versions.items())))
-        for fact in facts:
-            groups.setdefault(fact, []).append(case)
-    rows = [[*fact, "all" if len(names) == len(cases) else ", ".join(names)] for fact, names in sorted(groups.items())]
-    return markdown([["What", "Was", "In the cases"], *rows])

@@ -1,18 +1,20 @@
 """The cases about prefill, decoding and batching, on SmolLM2."""
 
+import tempfile
 from functools import partial
 from pathlib import Path
 
 from tokenizers import Tokenizer
 
 from benchmarks import models
-from benchmarks.harness import Settings, interleave, started
-from benchmarks.models import SMOLLM2
-from benchmarks.names import GENAI, LLAMA_CPP, NO_LOOKUP, ONE_CALLER, OURS
+from benchmarks.harness import Settings, interleave, race, started
+from benchmarks.models import SMOLLM2, SMOLLM2_MEDIUM
+from benchmarks.names import GENAI, LLAMA_CPP, NO_CACHE, NO_LOOKUP, ON_DISK, OURS
 from benchmarks.processes import Sample, Worker
 from benchmarks.report import Result, Results
 
-PROMPT_TOKENS, _ANSWER_TOKENS, _CALLERS = 253, 64, 8
+PROMPT_TOKENS, _ANSWER_TOKENS, _LONG_PROMPT = 253, 64, 500
+_NO_LOOKUP = {"prompt_lookup": False}
 _WARM_UP_ANSWERS = 7
 """Enough for ovgenai to have made its fixed-shape copy of the decoder."""
 PASSAGE = (
@@ -45,63 +47,110 @@ class Prompts:
     def _ids(self, text: str) -> list[int]:
         return self._tokenizer.encode(text, add_special_tokens=False).ids
 
-    def turn(self, number: int, request: str, opening: str = "") -> str:
-        return f"{self._words[number]}<|im_start|>user\n{request}<|im_end|>\n<|im_start|>assistant\n{opening}"
+    def turn(self, request: str, opening: str = "") -> str:
+        return f"{self._words.pop()}<|im_start|>user\n{request}<|im_end|>\n<|im_start|>assistant\n{opening}"
 
-    def long(self, number: int, task: str, opening: str = "") -> str:
-        """As much of the passage as makes `PROMPT_TOKENS` with the task and the opening of its answer."""
-        ids = self._ids(PASSAGE)
-        cuts = (self._tokenizer.decode(ids[:length]) for length in range(len(ids), 0, -1))
-        prompts = (self.turn(number, f"{cut}\n\n{task}", opening) for cut in cuts)
-        return next(prompt for prompt in prompts if len(self._ids(prompt)) == PROMPT_TOKENS)
+    def essay(self) -> str:
+        return self.turn(f"Write a long essay about {_TOPICS[len(self._words) % len(_TOPICS)]}.")
+
+    def long(self, task: str, opening: str = "", length: int = PROMPT_TOKENS) -> str:
+        """As much of the passage, over and over, as makes `length` tokens with the task and its answer's opening."""
+        ids, frame = self._ids(f"{PASSAGE} " * (length // 200)), self.turn(f"{{}}\n\n{task}", opening)
+        prompts = (frame.format(self._tokenizer.decode(ids[:count])) for count in range(length, 0, -1))
+        return next(prompt for prompt in prompts if len(self._ids(prompt)) <= length)
 
 
 def _complete(worker: Worker, rounds: list[list[str]], repeat: int) -> Sample:
     return worker.call("complete", prompts=rounds[repeat], tokens=_ANSWER_TOKENS)
 
 
+def _warm_up(workers: dict[str, Worker], prompts: Prompts) -> None:
+    for worker in workers.values():
+        for prompt in (prompts.long(_WRITE), *(prompts.essay() for _ in range(_WARM_UP_ANSWERS))):
+            worker.call("complete", prompts=[prompt], tokens=_ANSWER_TOKENS)
+
+
 def text(settings: Settings) -> Results:
     prompts, repeats = Prompts(models.checkpoint(settings, SMOLLM2)), settings.repeats
-    numbers = iter(range(1000 * repeats))
     starters = {
         LLAMA_CPP: models.llama_cpp(settings, SMOLLM2),
         GENAI: models.genai(settings, SMOLLM2),
-        NO_LOOKUP: models.ours(settings, SMOLLM2, "int8", load={"prompt_lookup": False}),
+        NO_LOOKUP: models.ours(settings, SMOLLM2, "int8", load=_NO_LOOKUP),
         OURS: models.ours(settings, SMOLLM2),
     }
-
-    def essays(count: int) -> list[str]:
-        return [prompts.turn(next(numbers), f"Write a long essay about {topic}.") for topic in _TOPICS[:count]]
-
     with started(starters) as workers:
-        for worker in workers.values():
-            worker.call("complete", prompts=[prompts.long(next(numbers), _WRITE)], tokens=_ANSWER_TOKENS)
-            for topic in essays(_WARM_UP_ANSWERS):
-                worker.call("complete", prompts=[topic], tokens=_ANSWER_TOKENS)
+        _warm_up(workers, prompts)
         for name, task, opening, answer in (
             ("text", _WRITE, "", "of new text"),
             ("text-quote", _QUOTE, PASSAGE[: PASSAGE.index(" was")], "that quote it"),
         ):
-            rounds = [[prompts.long(next(numbers), task, opening)] for _ in range(repeats)]
+            rounds = [[prompts.long(task, opening)] for _ in range(repeats)]
             samples = interleave(
                 {side: partial(_complete, worker, rounds) for side, worker in workers.items()}, repeats
             )
             description = f"SmolLM2-135M, first token on an unseen prompt, and {_ANSWER_TOKENS} tokens {answer}"
             yield name, Result(description, samples, GENAI)
 
-        rounds, trials = [essays(_CALLERS) for _ in range(repeats)], {}
-        for side in (GENAI, NO_LOOKUP, OURS):
-            workers[side].call("complete", prompts=essays(_CALLERS), tokens=4)
-            trials[side] = partial(_complete, workers[side], rounds)
-        singles = [essays(1) for _ in range(repeats)]
 
-        def alone(repeat: int) -> Sample:
-            rate = _complete(workers[OURS], singles, repeat)["tokens_per_second"]
-            return {"seconds": _ANSWER_TOKENS / rate, "tokens_per_second": rate}
+def medium(settings: Settings) -> Results:
+    prompts = Prompts(models.checkpoint(settings, SMOLLM2))
+    starters = {
+        GENAI: models.genai(settings, SMOLLM2_MEDIUM),
+        NO_LOOKUP: models.ours(settings, SMOLLM2_MEDIUM, "int8", load=_NO_LOOKUP),
+    }
+    with started(starters) as workers:
+        _warm_up(workers, prompts)
+        rounds = [[prompts.long(_WRITE)] for _ in range(settings.repeats)]
+        samples = race(workers, lambda worker, repeat: _complete(worker, rounds, repeat), settings.repeats)
+    yield "text-360m", Result(f"SmolLM2-360M, {_ANSWER_TOKENS} tokens of new text", samples, GENAI)
 
-        samples = interleave({**trials, ONE_CALLER: alone}, repeats)
-    description = f"SmolLM2-135M, {_CALLERS} one-line prompts at once, to the last of {_ANSWER_TOKENS} tokens for each"
-    yield "text-callers", Result(description, samples, GENAI)
+
+def long_context(settings: Settings) -> Results:
+    prompts = Prompts(models.checkpoint(settings, SMOLLM2))
+    starters = {
+        LLAMA_CPP: models.llama_cpp(settings, SMOLLM2, context=8192),
+        GENAI: models.genai(settings, SMOLLM2),
+        NO_LOOKUP: models.ours(settings, SMOLLM2, "int8", load=_NO_LOOKUP),
+    }
+    with started(starters) as workers:
+        _warm_up(workers, prompts)
+        for length, repeats in ((2000, settings.repeats), (7000, 1)):
+            rounds = [[prompts.long(_WRITE, length=length)] for _ in range(repeats)]
+            samples = interleave({side: partial(_complete, each, rounds) for side, each in workers.items()}, repeats)
+            yield f"text-{length}", Result(f"SmolLM2-135M, {_ANSWER_TOKENS} tokens after {length}", samples, GENAI)
 
 
-CASES = {"text": text}
+def callers(settings: Settings) -> Results:
+    prompts = Prompts(models.checkpoint(settings, SMOLLM2))
+
+    def mixed(count: int) -> list[str]:
+        return [prompts.essay() if index % 4 else prompts.long(_WRITE, length=_LONG_PROMPT) for index in range(count)]
+
+    with started({GENAI: models.genai(settings, SMOLLM2), OURS: models.ours(settings, SMOLLM2)}) as workers:
+        for worker in workers.values():
+            worker.call("complete", prompts=mixed(8), tokens=16)
+        for count in (8, 32):
+            rounds = [mixed(count) for _ in range(settings.repeats)]
+            trials = {side: partial(_complete, worker, rounds) for side, worker in workers.items()}
+            work = f"{count} prompts at once, every fourth of {_LONG_PROMPT} tokens; {_ANSWER_TOKENS} tokens for each"
+            yield f"callers-{count}", Result(f"SmolLM2-135M, {work}", interleave(trials, settings.repeats), GENAI)
+
+
+def restart(settings: Settings) -> Results:
+    first = Prompts(models.checkpoint(settings, SMOLLM2)).long(_WRITE, length=4000)
+
+    def trial(start: models.Starter, prompt: str, repeat: int) -> Sample:
+        with start() as worker:
+            return worker.call("complete", prompts=[f"{prompt} {repeat}"], tokens=2)
+
+    with tempfile.TemporaryDirectory(dir=settings.work) as folder:
+        on_disk = models.ours(settings, SMOLLM2, load={"prefix_cache_dir": folder})
+        trial(on_disk, first, 0)
+        second = f"{first}Once upon a time.<|im_end|>\n<|im_start|>user\nGo on.<|im_end|>\n<|im_start|>assistant\n"
+        starters = {NO_CACHE: models.ours(settings, SMOLLM2), ON_DISK: on_disk}
+        samples = interleave({side: partial(trial, each, second) for side, each in starters.items()}, settings.repeats)
+    description = "SmolLM2-135M in a new process, once loaded: first token of a second turn after 4,000 tokens"
+    yield "restart", Result(description, samples, NO_CACHE)
+
+
+CASES = {"text": text, "text-360m": medium, "long-context": long_context, "callers": callers, "restart": restart}

@@ -5,9 +5,9 @@ import pytest
 from benchmarks import page, question_sets, report
 
 
-def test_page_and_chart_are_current():
+def test_the_tables_are_current():
     rendered = page.render(report.RESULTS)
-    assert set(rendered) == {page.PAGE, page.PAGE.with_suffix(".svg")}
+    assert set(rendered) == set(page.PAGES)
     for path, text in rendered.items():
         assert path.read_text("utf-8") == text, "run `python -m benchmarks --report-only`"
 

@@ -7,6 +7,7 @@ so that it runs in an environment that holds only the contender. Decoding is gre
 - `complete(prompts, tokens)`: exactly that many tokens after each prompt, taken as it is. Several run at once.
 - `transcribe(path)`: a WAV file of English at 16 kHz, with timestamps.
 - `transcribe_as_usual(path)`: any recording, with the contender's own defaults.
+- `transcribe_quickly(path)`: English with pauses, with timestamps, a voice filter and any batching.
 - `parse(path)`: a PDF to Markdown.
 - `speak(text, voice, frames)`: that many frames, sampled, in the voice of a WAV file.
 - `rerank(query, texts)` and `rank(state, options)`: the best of them.

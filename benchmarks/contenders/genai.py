@@ -21,7 +21,7 @@ class GenAI:
     def complete(self, prompts: list[str], tokens: int) -> Figures:
         options = {"max_new_tokens": tokens, "ignore_eos": True, "apply_chat_template": False, "do_sample": False}
         figures = _figures(self._pipe.generate(prompts, **options))
-        return figures if len(prompts) == 1 else {"tokens": figures["tokens"]}
+        return figures if len(prompts) == 1 else {"tokens": len(prompts) * tokens}
 
     def transcribe(self, path: str) -> Figures:
         with wave.open(path) as file:

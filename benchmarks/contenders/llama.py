@@ -11,12 +11,12 @@ from benchmarks.contenders import Figures, serve
 
 
 class LlamaCpp:
-    def __init__(self, folder: str, threads: int) -> None:
+    def __init__(self, folder: str, threads: int, context: int) -> None:
         projector = Path(folder, "mmproj.gguf")
         self._llama = Llama(
             str(Path(folder, "model.gguf")),
             chat_handler=MTMDChatHandler(str(projector), verbose=False, use_gpu=False) if projector.exists() else None,
-            n_ctx=2048,
+            n_ctx=context,
             # The binding's defaults, half of the cores and no flash attention, are not llama.cpp's own.
             n_threads=threads,
             n_threads_batch=threads,

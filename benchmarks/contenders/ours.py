@@ -33,7 +33,9 @@ class Ours:
         if len(prompts) == 1:
             return call(prompts[0])
         with ThreadPoolExecutor(len(prompts)) as callers:
-            return {"tokens": sum(figures["tokens"] for figures in callers.map(call, prompts))}
+            answers = list(callers.map(call, prompts))
+        slowest = max(figures["seconds"] for figures in answers)
+        return {"tokens": sum(figures["tokens"] for figures in answers), "slowest_first_seconds": slowest}
 
     def transcribe(self, path: str) -> Figures:
         as_peers = {"fallback_temperatures": (), "vad_filter": False}
@@ -41,6 +43,9 @@ class Ours:
 
     def transcribe_as_usual(self, path: str) -> Figures:
         return {"answer": str(self._pipe.generate(path))}
+
+    def transcribe_quickly(self, path: str) -> Figures:
+        return {"answer": str(self._pipe.generate(path, language="en", return_timestamps=True))}
 
     def parse(self, path: str) -> Figures:
         return {"pages": [page.as_json() | {"markdown": page.markdown} for page in self._pipe.stream(path)]}
