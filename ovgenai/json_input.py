@@ -2,15 +2,18 @@
 
 import json
 import math
+import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
-from itertools import count
+from itertools import count, islice
 from typing import Any, Self
 
 from ovgenai.errors import InputError
 
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 16 << 20, 32, 500_000
+_MARKS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[,\[{]')
+"""A key or a value has at most two. Counting them takes no memory, where parsing takes 30 times the text's."""
 
 
 class _Pairs(list):
@@ -32,6 +35,8 @@ class Json:
             raise InputError(f"{name} is larger than {most >> 20} MiB, which is the limit. Split it.")
         try:
             data = text.encode(errors="surrogatepass") if isinstance(text, str) else text
+            if next(islice(_MARKS.finditer(data), 2 * MAX_VALUES, None), None):
+                raise cls(None).error(f"is past the limit of {MAX_VALUES} keys and values. Split the request")
             return cls.of(json.loads(data, object_pairs_hook=_Pairs))
         except RecursionError:
             raise cls(None).error(f"is nested more than {MAX_DEPTH} deep. Flatten it") from None

@@ -201,6 +201,30 @@ def translator(package):
     return _once(lambda name, **overrides: ovgenai.TranslationPipeline(package(name, **overrides), precision="f32"))
 
 
+@pytest.fixture(scope="session")
+def thinker(package, shared):
+    """The package of a text model whose template knows of reasoning and tools."""
+    from tests.support.scripts import THINKING_TEMPLATE
+
+    def fill(folder):
+        shutil.copytree(package("qwen3"), folder := folder / "thinker")
+        (folder / "chat_template.jinja").write_text(THINKING_TEMPLATE, "utf-8")
+        return folder
+
+    return shared("thinker", fill)
+
+
+@pytest.fixture
+def replies(thinker, monkeypatch):
+    """`replies(text, ...)` scripts the thinker's answers, and returns a function that gives the prompts so far."""
+    from ovgenai.runtime.text.text_tokenizer import TextTokenizer
+    from tests.support.scripts import prompts, script
+
+    tokenizer = TextTokenizer(thinker / "tokenizer.json")
+    say = script(monkeypatch, tokenizer, tokenizer.token_id("<|im_end|>"))
+    return lambda *texts: partial(prompts, say(*texts), tokenizer)
+
+
 @pytest.fixture
 def cli(capsys):
     """`cli(*arguments)`: the command's exit code, standard output and standard error."""

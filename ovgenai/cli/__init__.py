@@ -14,7 +14,7 @@ from ovgenai.errors import Error, InputError
 
 _COMMANDS = {
     "run": "Answer one prompt.",
-    "chat": "Hold a conversation, with `/image`, `/video`, `/audio`, `/undo`, `/clear` and `/quit`.",
+    "chat": "Hold a conversation, with `/image`, `/video`, `/audio`, `/result`, `/undo`, `/clear` and `/quit`.",
     "parse": "Turn PDFs, scans and pictures of pages into Markdown. Run it again to resume.",
     "batch": "Answer many requests into a JSONL file. Run it again to go on where it stopped.",
     "watch": "Watch a camera, a stream or a video, and print a line of JSON when the answer to a question changes.",
@@ -23,7 +23,7 @@ _COMMANDS = {
     "speak": "Say a text, into a WAV file.",
     "rank": "Rank a JSON request's candidates, with CLM, a reranker or an embedding model.",
     "decide": "Answer a JSON request's questions about a state, with KEV.",
-    "serve": "Serve models with OpenAI's API, and a page to try them on.",
+    "serve": "Serve models with OpenAI's and Anthropic's APIs, and a page to try them on.",
     "export": "Compile a checkpoint into a package: convert, fuse, compress, verify.",
     "bundle": "Make a folder that installs and serves a model on a machine with no network.",
     "compare": "Ask two packages, or one with two settings, your own questions, and report what differs.",

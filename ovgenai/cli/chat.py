@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ovgenai.cli import flags
-from ovgenai.cli.run import Printer
+from ovgenai.cli.printing import print_answer
 from ovgenai.errors import InputError
 from ovgenai.pipelines.vlm import VLMPipeline
 from ovgenai.runtime.text.history import ChatHistory
@@ -65,12 +65,15 @@ class _Chat:
         elif line == "/clear":
             self._history, self._attached = ChatHistory(self._opening), []
         elif line == "/undo":
-            self._history.set_messages(self._history.get_messages()[: max(len(self._opening), len(self._history) - 2)])
+            asked = [index for index, message in enumerate(self._history) if message["role"] == "user"]
+            self._history.set_messages(self._history.get_messages()[: max(asked, default=len(self._opening))])
+        elif command == "/result":
+            self._give_result(argument)
         elif command.startswith("/") and command[1:].isalpha():
-            known = "/image FILE, /video FILE, /audio FILE, /undo, /clear or /quit"
+            known = "/image FILE, /video FILE, /audio FILE, /result TEXT, /undo, /clear or /quit"
             raise InputError(f"There is no command {command}. Use {known}.")
         else:
-            self._ask(line)
+            self._ask({"role": "user", "content": line})
 
     def attach(self, kind: str, path: str) -> None:
         if not path:
@@ -80,14 +83,26 @@ class _Chat:
         self.pipeline.plan(**options)
         self._attached.append((kind, file))
 
-    def _ask(self, text: str) -> None:
-        attached, self._attached, printer = self._attached, [], Printer()
+    def _give_result(self, text: str) -> None:
+        """To the first call that has none. The model goes on after the last."""
+        waiting: list[str] = []
+        for message in self._history:
+            waiting = (
+                waiting[1:] if message["role"] == "tool" else [call["id"] for call in message.get("tool_calls", ())]
+            )
+        if not waiting:
+            raise InputError("/result answers a tool call, but the model has made none. Offer tools with --tools.")
+        (self._history.append if waiting[1:] else self._ask)(
+            {"role": "tool", "tool_call_id": waiting[0], "content": text}
+        )
+
+    def _ask(self, message: dict[str, Any]) -> None:
+        attached, self._attached = self._attached, []
         media: dict[str, Any] = {f"{wanted}s": [file for kind, file in attached if kind == wanted] for wanted in _KINDS}
-        self._history.append({"role": "user", "content": text})
+        self._history.append(message)
         try:
-            result = self.pipeline.generate(self._history, streamer=printer, **media | self._options)
+            result = print_answer(self.pipeline.stream(self._history, **media | self._options))
         except BaseException:
             self._history.pop()
             raise
-        printer.end(result)
-        self._history.append({"role": "assistant", "content": result.texts[0].lstrip(" ")})
+        self._history.append(result.message() | {"content": result.contents[0].lstrip(" ")})

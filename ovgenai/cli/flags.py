@@ -3,7 +3,7 @@
 import re
 import secrets
 import sys
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
@@ -13,6 +13,7 @@ from typing import Any, Protocol
 from ovgenai.errors import InputError
 from ovgenai.export.options import FRONTENDS, WEIGHTS
 from ovgenai.families.base import DETAILS
+from ovgenai.json_input import Json
 from ovgenai.package.files import replacing
 from ovgenai.pipelines.exporting import EXPORT_OPTIONS
 from ovgenai.runtime.decoding.schema.reading import Schema
@@ -20,7 +21,13 @@ from ovgenai.runtime.device.options import PREPROCESSING, RESIZES
 from ovgenai.runtime.device.overlay import PRECISIONS
 from ovgenai.runtime.multimodal.attachments import Attachment, attach_audios, attach_images, attach_videos
 from ovgenai.runtime.multimodal.budget import AUTO_BUDGET
-from ovgenai.runtime.request.config import DEFAULT_NEW_TOKENS, OPTION_NAMES, GenerationConfig, with_implied_sampling
+from ovgenai.runtime.request.config import (
+    DEFAULT_NEW_TOKENS,
+    EFFORTS,
+    OPTION_NAMES,
+    GenerationConfig,
+    with_implied_sampling,
+)
 from ovgenai.runtime.request.media_options import MediaOptions
 
 _PROFILED_NODES = 25
@@ -160,6 +167,15 @@ def add_generation(parser: ArgumentParser) -> None:
     add("--stop", action="append", metavar="TEXT", help="ends the answer; repeat for more")
     add("--keep-special-tokens", action="store_false", dest="skip_special_tokens", default=None, help="such as DocTags")
     add("--prediction", metavar="TEXT", help="what the answer is expected to be, to draft from")
+    add(
+        "--think",
+        action=BooleanOptionalAction,
+        dest="thinking",
+        help="for a reasoning model (default: its template's choice)",
+    )
+    add("--reasoning-effort", choices=EFFORTS, help="how long it thinks, where its template knows of that")
+    add("--tools", dest="tools_file", type=Path, metavar="FILE", help="a JSON list of tools, in OpenAI's form")
+    add("--tool-choice", metavar="MODE", help="auto (default), none, required or a tool's name")
     add_draft_model(add)
     add_sampling(add)
 
@@ -191,9 +207,18 @@ def generation_options(arguments: Namespace) -> dict[str, Any]:
     options = config_options(arguments)
     if (schema := getattr(arguments, "schema", None)) is not None:
         options["schema"] = Schema.read(schema).value
+    if file := getattr(arguments, "tools_file", None):
+        options["tools"] = _tools(file)
     if choices := getattr(arguments, "choices", None):
         options["choices"] = choices if len(choices) > 1 else [each.strip() for each in choices[0].split(",")]
     return options | ({"stop_strings": set(arguments.stop)} if arguments.stop else {})
+
+
+def _tools(file: Path) -> list[Any]:
+    try:
+        return Json(Json.parse(file.read_bytes(), str(file)).value, str(file)).expect(list, "a list of tools")
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error.strerror}. Check the path.") from error
 
 
 def config_options(arguments: Namespace) -> dict[str, Any]:

@@ -1,17 +1,17 @@
 """`ovgenai run`."""
 
 import json
-import warnings
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ovgenai.cli import flags
+from ovgenai.cli.printing import print_answer, print_calls
 from ovgenai.errors import InputError
 from ovgenai.media.open_video import open_video
 from ovgenai.pipelines.vlm import VLMPipeline
 from ovgenai.runtime.request.config import GenerationConfig
 from ovgenai.runtime.request.reports import as_json
-from ovgenai.runtime.request.results import DecodedResults, GenerationFinishReason
+from ovgenai.runtime.request.results import DecodedResults
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -30,23 +30,24 @@ def main(arguments: Namespace) -> None:
     if arguments.show_kept and not (config.pruning_ratio or config.static_pruning_ratio):
         raise InputError("--show-kept has nothing to show. Add --prune or --prune-static.")
     pipeline = VLMPipeline(arguments.model, arguments.device, **flags.load_options(arguments))
-    printer = None if arguments.json or config.schema or config.choices else Printer()
-    options |= {"videos": arguments.video, "audios": arguments.audio}
-    result = pipeline.generate(arguments.prompt, arguments.image, streamer=printer, **options)
-    if printer:
-        printer.end(result)
+    options |= {"images": arguments.image, "videos": arguments.video, "audios": arguments.audio}
+    if arguments.json or config.schema or config.choices:
+        _print_whole(result := pipeline.generate(arguments.prompt, **options), as_report=arguments.json)
     else:
-        print(json.dumps(as_json(result), ensure_ascii=False) if arguments.json else _whole(result))
+        result = print_answer(pipeline.stream(arguments.prompt, **options))
     flags.print_profile(arguments, pipeline)
     if arguments.show_kept:
         _draw_kept(result, arguments.show_kept)
 
 
-def _whole(result: DecodedResults) -> str:
-    if result.parsed:
-        return json.dumps(result.parsed[0], ensure_ascii=False)
-    ranked = sorted(result.probabilities[0].items(), key=lambda pair: -pair[1])
-    return "\n".join(f"{choice}\t{probability:.4f}" for choice, probability in ranked)
+def _print_whole(result: DecodedResults, *, as_report: bool) -> None:
+    if result.tool_calls[0] and not as_report:
+        print_calls(result)
+    elif as_report or result.parsed:
+        print(json.dumps(as_json(result) if as_report else result.parsed[0], ensure_ascii=False))
+    else:
+        for choice, probability in sorted(result.probabilities[0].items(), key=lambda pair: -pair[1]):
+            print(f"{choice}\t{probability:.4f}")
 
 
 def _draw_kept(result: DecodedResults, folder: Path) -> None:
@@ -57,21 +58,3 @@ def _draw_kept(result: DecodedResults, folder: Path) -> None:
                 regions.draw(frame).save(folder / f"kept-{number}-{frame + 1:03}.png")
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}. Give --show-kept another folder.") from error
-
-
-class Printer:
-    """Prints an answer as it comes, without the space that many models begin with."""
-
-    def __init__(self) -> None:
-        self._begun = False
-
-    def __call__(self, piece: str) -> None:
-        piece = piece if self._begun else piece.lstrip(" ")
-        self._begun |= bool(piece)
-        print(piece, end="", flush=True)
-
-    def end(self, result: DecodedResults) -> None:
-        print(flush=True)
-        if result.finish_reasons[0] is GenerationFinishReason.LENGTH:
-            count = result.usage.completion_tokens
-            warnings.warn(f"The answer was cut at {count} tokens by --max-new-tokens or the context.", stacklevel=1)

@@ -1,7 +1,6 @@
 """The pipelines' base classes: default configs and profiles; for generation, also loading, chat and requests."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from ovgenai.errors import InputError
@@ -90,22 +89,20 @@ class Pipeline(TaskPipeline[GenerationModel, GenerationConfig]):
         self, prompt: str | Messages | PlannedPrompt, config: GenerationConfig | None, options: dict[str, Any]
     ) -> Request:
         options, metrics = dict(options), PerfMetrics(self._model.load_time)
-        cancel, tools = pop_cancel(options), options.pop("tools", None)
+        cancel = pop_cancel(options)
         config, media = self._configure(config, options)
         schema = None if config.schema is None else Schema.read(config.schema)
         if isinstance(prompt, PlannedPrompt):
             self._model.check_prompt(prompt.ids, len(prompt))
             return Request(self._model, prompt, config, metrics, cancel, schema)
         conversation, chat = self._conversation(prompt, media, config), self._chat
-        if tools is not None:
-            conversation = replace(conversation, tools=tools)
         if schema:
             text, tokenizer = schema.instruction, self._model.tokenizer.text
             conversation = conversation.with_text(tokenizer.as_typed(text) if conversation.is_raw else text)
         planned = plan_prompt(self._model, conversation, config, metrics)
         request = Request(self._model, planned, config, metrics, cancel, schema)
         if chat is not None and isinstance(prompt, str):
-            request.on_answer = lambda text: chat.extend([conversation.messages[-1], Message("assistant", [text])])
+            request.on_answer = lambda result: chat.extend([conversation.messages[-1], Message.of(result.message())])
         return request
 
     def _configure(

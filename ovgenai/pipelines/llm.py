@@ -1,7 +1,6 @@
 """`LLMPipeline`: text generation with a language model."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -12,14 +11,11 @@ from ovgenai.package.manifest import TEXT_DECODER
 from ovgenai.pipelines.base import Messages, Pipeline
 from ovgenai.pipelines.exporting import Model
 from ovgenai.runtime.request.config import GenerationConfig
-from ovgenai.runtime.request.results import DecodedResults, joined
+from ovgenai.runtime.request.results import joined
 from ovgenai.runtime.tasks.generation import streaming
 from ovgenai.runtime.tasks.generation.prompt_planning import PlannedPrompt
-from ovgenai.runtime.tasks.generation.request import Request
 from ovgenai.runtime.tasks.generation.streaming import Stream, Streamer
 from ovgenai.runtime.text.tokenizer import TokenizedInputs, Tokenizer
-
-_PROMPTS_AT_ONCE = 16
 
 
 class LLMPipeline(Pipeline):
@@ -47,7 +43,9 @@ class LLMPipeline(Pipeline):
         if len(prompts) > 1 and (streamer is not None or self._chat is not None):
             raise InputError("Several prompts cannot share a streamer or a chat. Give them one at a time.")
         requests = [self._request(prompt, generation_config, options) for prompt in prompts]
-        result = joined(_run_together(requests) if len(requests) > 1 else [streaming.run(requests[0], streamer)])
+        result = joined(
+            streaming.run_together(requests) if len(requests) > 1 else [streaming.run(requests[0], streamer)]
+        )
         is_plain = isinstance(inputs, str) and len(result.texts) == 1 and not (result.parsed or result.probabilities)
         return result.texts[0] if is_plain else result
 
@@ -57,17 +55,6 @@ class LLMPipeline(Pipeline):
         self, prompt: str | Messages, generation_config: GenerationConfig | None = None, **options: Any
     ) -> Stream:
         return Stream(self._request(prompt, generation_config, options))
-
-
-def _run_together(requests: list[Request]) -> list[DecodedResults]:
-    """On a thread each, so that continuous batching joins their steps."""
-    can_batch = requests[0].model.engine.backend.can_batch
-    with ThreadPoolExecutor(_PROMPTS_AT_ONCE if can_batch else 1) as threads:
-        try:
-            return list(threads.map(lambda request: streaming.run(request, None), requests))
-        finally:  # after an error or Ctrl-C, the others need not finish
-            for request in requests:
-                request.cancelled = True
 
 
 def _prompts(inputs: Any) -> list[Any]:

@@ -1,7 +1,7 @@
 """The state of one completion (its text, score and finish reason), and the logits processor protocol."""
 
 import copy
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Protocol, Self
 
 import numpy as np
@@ -38,9 +38,13 @@ class CompletionState:
         limit: int,
         logits_processor: LogitsProcessor | None,
         metrics: PerfMetrics,
+        markers: Mapping[int, str] | None = None,
     ) -> None:
+        """`markers` are special tokens, which `text` leaves out and `marked` has."""
+        self._markers, self._marks = markers or {}, tuple[tuple[int, str], ...]()
         self.sequence, self.limit = sequence, limit
         self.text, self.score = "", 0.0
+        self.stop_string: str | None = None
         self.logprobs: list[TokenLogprob] = []
         self.finish_reason = GenerationFinishReason.NONE
         self._config, self._ends, self.logits_processor = config, end_tokens(config), logits_processor
@@ -63,6 +67,16 @@ class CompletionState:
             return len(self.text)
         return len(self.text) - _overlap(self.text, self._config.stop_strings)
 
+    @property
+    def marked(self) -> str:
+        """The settled text, with the markers in their places."""
+        parts, start, end = [], 0, self.settled
+        for place, marker in self._marks:
+            if place <= end:
+                parts += [self.text[start:place], marker]
+                start = place
+        return "".join([*parts, self.text[start:end]])
+
     def restrict(self, scores: np.ndarray) -> np.ndarray:
         """A copy of `scores` under the penalties and the logits processor."""
         scores = penalised(scores, self.sequence, self._config)
@@ -79,6 +93,8 @@ class CompletionState:
         if token in self._ends:
             self.finish(GenerationFinishReason.STOP)
             return
+        if token in self._markers:
+            self._marks += ((len(self.text), self._markers[token]),)
         with self._metrics.timing("detokenization"):
             self._write(self._detokenizer.add(token))
         if self.logits_processor:
@@ -108,6 +124,7 @@ class CompletionState:
             if (start := self.text.find(stop, max(0, known - len(stop) + 1))) >= 0
         ]
         if found:
+            self.stop_string = self.text[slice(*min(found))]
             self.text = self.text[: min(found)[self._config.include_stop_str_in_output]]
             self.finish_reason = GenerationFinishReason.STOP
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ovgenai.errors import InferenceError, InputError
 from ovgenai.runtime.decoding.schema.checking import SchemaChecker
-from ovgenai.runtime.decoding.schema.parts import Place, field_name, reference, walk
+from ovgenai.runtime.decoding.schema.parts import Place, check_no_circle, field_name, reference, walk
 from ovgenai.runtime.decoding.schema.relaxing import normalised, relax
 from ovgenai.runtime.request.structured import KINDS, StructuredOutputConfig
 
@@ -95,6 +95,7 @@ class Grammar:
                 raise ValueError(f"it is longer than {MAX_GRAMMAR_CHARACTERS} characters")
             if kind != "json_schema":
                 return cls(kind, grammar_from("regex" if kind == "regex" else "gbnf", source))
+            check_no_circle(json.loads(source))
             if not _problem(text := _json_grammar(source)):
                 return cls(kind, text)
             checker = SchemaChecker(normalised(copy.deepcopy(stated) if stated else json.loads(source)))

@@ -1,5 +1,6 @@
 """The decode loop of every task: it steps the completions of one prompt, or of several side by side."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Self
 
@@ -23,10 +24,18 @@ class DecodeLoop:
         self._open: list[Sequence] = []
         self._clock = metrics.called
 
-    def add(self, sequence: Sequence, limit: int, logits_processor: LogitsProcessor | None = None) -> CompletionState:
+    def add(
+        self,
+        sequence: Sequence,
+        limit: int,
+        logits_processor: LogitsProcessor | None = None,
+        markers: Mapping[int, str] | None = None,
+    ) -> CompletionState:
         """Answer the sequence's prompt in at most `limit` tokens."""
         self._open.append(sequence)
-        first = CompletionState(sequence, self._config, self._detokenizer, limit, logits_processor, self._metrics)
+        first = CompletionState(
+            sequence, self._config, self._detokenizer, limit, logits_processor, self._metrics, markers
+        )
         search = BeamSearch if self._config.is_beam_search() else Sampling
         self._searches[search(first, self._config, partial(_fork, self._engine, self._open))] = [first]
         return first

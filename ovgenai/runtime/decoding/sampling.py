@@ -15,8 +15,10 @@ def end_tokens(config: GenerationConfig) -> set[int]:
 
 
 def penalised(scores: np.ndarray, sequence: Sequence, config: GenerationConfig) -> np.ndarray:
-    """A copy of `scores` under the penalties, the ban on repeated n-grams, and `min_new_tokens`."""
+    """A copy of `scores` under the biases, the penalties, the ban on repeated n-grams, and `min_new_tokens`."""
     scores = scores.copy()
+    if config.logit_bias:
+        scores[list(map(int, config.logit_bias))] += list(config.logit_bias.values())
     if config.repetition_penalty != 1:
         keys = sequence.keys(0, len(sequence))
         present = keys[keys >= 0]

@@ -4,7 +4,7 @@ import copy
 import os
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from enum import Enum
 from pathlib import Path
@@ -25,6 +25,7 @@ from ovgenai.settings import Settings
 UNLIMITED = 2**64 - 1
 MAX_SEQUENCES = 256
 ANSWER_FORMS = ("structured_output_config", "schema", "choices")
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 DEFAULT_NEW_TOKENS = 1024
 """For commands and batch jobs."""
 
@@ -63,6 +64,13 @@ def _strings(name: str, value: Any) -> None:
         raise InputError(f"{name} is {value!r}; use strings that are not empty.")
 
 
+def _biases(name: str, value: Any) -> None:
+    instance(Mapping, "a map from token ids to numbers")(name, value)
+    for token, bias in value.items():
+        check_count(f"A token id of {name}", int(token) if str(token).isdecimal() else token, least=0)
+        number(-100, 100)(f"{name}[{token}]", bias)
+
+
 @dataclass(init=False)
 class GenerationConfig(MediaOptions):
     """Built from keywords, or from the path of a generation_config.json."""
@@ -91,6 +99,8 @@ class GenerationConfig(MediaOptions):
     presence_penalty: float = option(0.0, number(-2, 2))
     frequency_penalty: float = option(0.0, number(-2, 2))
     no_repeat_ngram_size: int = option(UNLIMITED, count(0))
+    logit_bias: Mapping[int, float] | None = option(None, _biases, _CHAT)
+    """Added to the logits of these token ids."""
 
     num_beams: int = option(1, count(1, MAX_SEQUENCES))
     num_beam_groups: int = option(1, count(), _WRITING)
@@ -103,6 +113,15 @@ class GenerationConfig(MediaOptions):
     max_ngram_size: int = option(0, count(0), _CHAT)
     prediction: str | None = option(None, TEXT, _CHAT)
     """Text that the answer is expected to follow. It makes that part quicker, and changes no token."""
+
+    thinking: bool | None = option(None, FLAG, _CHAT)
+    """Whether a reasoning model thinks before it answers. By default its chat template decides."""
+    reasoning_effort: str | None = option(None, one_of(*EFFORTS), _CHAT)
+    chat_template_kwargs: Mapping[str, Any] | None = option(None, instance(Mapping, "an object"), _CHAT)
+    tools: Sequence[Mapping[str, Any]] | None = option(None, instance(list | tuple, "a list"), _CHAT)
+    tool_choice: str = option("auto", TEXT, _CHAT)
+    """ "auto", "none", "required" or a tool's name."""
+    parallel_tool_calls: bool = option(True, FLAG, _CHAT)
 
     apply_chat_template: bool = option(True, FLAG, _CHAT)
     echo: bool = option(False, FLAG, _CHAT, refused_by={TRANSLATION})

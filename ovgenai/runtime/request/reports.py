@@ -21,6 +21,8 @@ def as_json(result: DecodedResults) -> dict[str, Any]:
         "usage": asdict(result.usage),
         "timing": timing(metrics),
     }
+    if result.reasoning_contents[0] or result.tool_calls[0]:
+        report |= {key: value for key, value in result.message().items() if key != "role"}
     if result.logprobs[0]:
         report["logprobs"] = [round(token.logprob, 5) for token in result.logprobs[0]]
     if result.parsed:
@@ -32,7 +34,12 @@ def as_json(result: DecodedResults) -> dict[str, Any]:
         report["tiles"] = {"total": metrics.tiles, "cached": metrics.cached_tiles}
     if result.kept_regions:
         report["kept_regions"] = [
-            {"name": regions.name, "time": time, "boxes": regions.token_boxes[kept].round(1).tolist()}
+            {
+                "name": regions.name,
+                "time": time,
+                "size": regions.size[::-1],
+                "boxes": regions.token_boxes[kept].round(1).tolist(),
+            }
             for regions in result.kept_regions
             for time, kept in zip(regions.times, regions.kept, strict=True)
         ]

@@ -1,5 +1,6 @@
 """A request's results: texts, log-probabilities, finish reasons and token usage."""
 
+import json
 from dataclasses import astuple, dataclass, field
 from enum import Enum
 from typing import Any, NamedTuple, Self
@@ -10,7 +11,11 @@ from ovgenai.media import markup
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.regions import KeptRegions
 
-_BY_ANSWER = ("texts", "token_ids", "scores", "logprobs", "finish_reasons", "parsed", "confidence", "probabilities")
+_BY_ANSWER = (
+    *("texts", "token_ids", "scores", "logprobs", "finish_reasons", "parsed", "confidence", "probabilities"),
+    *("instances", "contents", "reasoning_contents", "tool_calls"),
+)
+REASONING, CONTENT = "reasoning_content", "content"
 
 
 class GenerationFinishReason(Enum):
@@ -28,6 +33,26 @@ class TokenLogprob(NamedTuple):
     logprob: float
     top: dict[int, float]
     """The likeliest tokens at this step, likeliest first."""
+
+
+class Delta(NamedTuple):
+    """A piece of a streamed reply."""
+
+    kind: str
+    """ "reasoning_content" or "content"."""
+    text: str
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: dict[str, Any]
+    id: str
+
+    def as_json(self) -> dict[str, Any]:
+        """In OpenAI's form."""
+        function = {"name": self.name, "arguments": json.dumps(self.arguments, ensure_ascii=False)}
+        return {"id": self.id, "type": "function", "function": function}
 
 
 @dataclass(frozen=True)
@@ -63,6 +88,20 @@ class DecodedResults:
     """With a `schema`: by a field's path, such as `items[0].price`, the lowest probability of its tokens."""
     probabilities: list[dict[str, float]] = field(default_factory=list)
     """With `choices`, that of each. They add up to 1."""
+    instances: list[Any] = field(default_factory=list)
+    """With a pydantic model as the `schema`, each answer as an instance of it."""
+    contents: list[str] = field(default_factory=list)
+    """Each text without its reasoning and its tool calls."""
+    reasoning_contents: list[str] = field(default_factory=list)
+    tool_calls: list[list[ToolCall]] = field(default_factory=list)
+
+    def message(self, index: int = 0) -> dict[str, Any]:
+        """An answer in OpenAI's form, to add to the messages of the next turn."""
+        calls = [call.as_json() for call in self.tool_calls[index]]
+        optional = {REASONING: self.reasoning_contents[index], "tool_calls": calls}
+        return {"role": "assistant", CONTENT: self.contents[index]} | {
+            key: each for key, each in optional.items() if each
+        }
 
     @property
     def tokens(self) -> list[list[int]]:
@@ -75,7 +114,10 @@ class DecodedResults:
         return "\n".join(f"{score:f}: {text}" for score, text in zip(self.scores, self.texts, strict=True))
 
     def _repr_html_(self) -> str:
-        parts = [*(regions._repr_html_() for regions in self.kept_regions), *map(markup.text, self.texts)]
+        parts = [
+            *(regions._repr_html_() for regions in self.kept_regions),
+            *map(markup.text, self.texts),
+        ]
         tables = {("Field", "Confidence"): self.confidence, ("Choice", "Probability"): self.probabilities}
         for header, groups in tables.items():
             parts += [markup.table(header, ((key, markup.share(each[key])) for key in each)) for each in groups]

@@ -8,6 +8,7 @@ marked as typed. A prompt is thus always encoded in one piece, and no id changes
 import re
 import secrets
 from collections.abc import Sequence
+from itertools import accumulate, groupby
 from pathlib import Path
 from typing import Protocol
 
@@ -17,7 +18,9 @@ from tokenizers import AddedToken, Tokenizer
 from ovgenai.errors import InputError, ModelError
 
 MAX_CHARACTERS = 10_000_000
-_SLOW_CHARACTERS = 1_000_000
+_PIECE, _SEAM_TOKENS = 100_000, 32
+"""A long text is counted in pieces of so many characters, and a cut changes no token further from it than this."""
+_CHARACTERS_A_TOKEN = (8, 32, 128)
 
 _SECRET = f"\ufdd0{secrets.randbits(96)}"  # a noncharacter, and digits, which no template filter alters
 _TYPED = f"{_SECRET}\ufdd1"
@@ -68,22 +71,54 @@ class TextTokenizer:
             text = text[:end] + _TYPED + text[end:]
         return self._guarded_start.sub(lambda match: match[1] + _TYPED, text)
 
+    def as_special(self, marker: str) -> str:
+        """What stays this special token even within typed text. Anything else is returned as it is."""
+        return self._aliases.get(marker, marker)
+
+    def special_tokens_in(self, markers: Sequence[str]) -> dict[int, str]:
+        return {self._tokenizer.token_to_id(token): token for each in markers for token in self._control.findall(each)}
+
+    def encode_marker(self, marker: str) -> list[int]:
+        """As it stands within a text, without the space that some tokenizers put in front."""
+        ids = self.encode(marker, add_special_tokens=False).tolist()
+        return (
+            ids[1:]
+            if ids[1:] and marker[0].strip() and not self.decode(ids[:1], skip_special_tokens=False).strip()
+            else ids
+        )
+
     def encode(self, text: str, *, add_special_tokens: bool, limit: int | None = None) -> np.ndarray:
         """`limit` cuts the end of the text, and spares the tokens that the tokenizer adds."""
         text = unmarked(self._control.sub(lambda match: self._aliases[match[0]], text))
         _check_text(text)
-        encoding = self._tokenizer.encode(text, add_special_tokens=False)
+        encoding = self._tokenizer.encode(self._cut(text, limit), add_special_tokens=False)
         if limit is not None:
             encoding.truncate(max(0, limit - add_special_tokens * self._tokenizer.num_special_tokens_to_add(False)))
         ids = self._tokenizer.post_process(encoding, add_special_tokens=add_special_tokens).ids
         return np.array([self._real_ids.get(index, index) for index in ids], np.int64)
 
-    def encode_plain(self, texts: Sequence[str]) -> list[np.ndarray]:
-        """In one call. No control token is found in them, and none is added."""
+    def encode_plain(self, texts: Sequence[str], needed: int | None = None, *, last: bool = False) -> list[np.ndarray]:
+        """No special token is found in them or added. Of a long text only the first or `last` tokens are `needed`."""
         for text in texts:
             _check_text(text)
-        encodings = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
-        return [np.array(each.ids, np.int64) for each in encodings]
+        cut, ids = [self._cut(text, needed, last) for text in texts], []
+        for _, group in groupby(zip(accumulate(map(len, cut)), cut, strict=True), lambda pair: pair[0] // _PIECE):
+            encodings = self._tokenizer.encode_batch_fast([text for _, text in group], add_special_tokens=False)
+            ids += [np.array(each.ids, np.int64) for each in encodings]
+        return ids
+
+    def _cut(self, text: str, needed: int | None, last: bool = False) -> str:
+        """Encoding takes hundreds of bytes a character, so a text is cut first."""
+        if needed is None:
+            return text
+        for length in ((needed + _SEAM_TOKENS) * each for each in _CHARACTERS_A_TOKEN):
+            part = text[-length:] if last else text[:length]
+            if part == text or self._count(part) > needed + _SEAM_TOKENS:
+                break
+        return part
+
+    def _count(self, text: str) -> int:
+        return len(self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0])
 
     def frame(self, count: int) -> list[tuple[int | None, int, int]]:
         """Where one text or a pair stands among the added tokens: which text, or else which token, and its type."""
@@ -99,9 +134,14 @@ class TextTokenizer:
         known = [index for index in ids if index >= 0 and index not in self._real_ids]
         return self._tokenizer.decode(known, skip_special_tokens=skip_special_tokens)
 
-    def fewest_tokens(self, text: str) -> int:
-        """A quick lower bound, which is worth its cost only for a text that would take seconds to encode."""
-        return len(text) // max(map(len, self.vocabulary())) if len(text) > _SLOW_CHARACTERS else 0
+    def fewest_tokens(self, text: str, most: int) -> int:
+        """A lower bound for a long text, in little memory. It stops counting once that passes `most`."""
+        _check_text(text)
+        plain, count = self._control.sub("", text.replace(SLOT, "")), 0
+        for start in range(0, len(plain) if len(plain) > _PIECE else 0, _PIECE):
+            if (count := count + self._count(plain[start : start + _PIECE]) - _SEAM_TOKENS) > most:
+                break
+        return count
 
     def token_id(self, token: str) -> int | None:
         return self._tokenizer.token_to_id(token)

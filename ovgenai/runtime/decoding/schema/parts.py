@@ -48,6 +48,27 @@ def resolved(part: Any, root: dict[str, Any]) -> dict[str, Any]:
     return target if isinstance(target, dict) else part
 
 
+def check_no_circle(root: dict[str, Any]) -> None:
+    """A `$ref` that leads back to itself with no array or object between describes no value."""
+    has_end: dict[int, bool] = {}
+
+    def ends(part: Any) -> bool:
+        if isinstance(part, dict) and id(part) not in has_end:
+            has_end[id(part)] = False
+            pointer = {"$ref": part.get("$ref")}
+            target = root if part.get("$ref") == "#" else resolved(pointer, root)
+            lists = {
+                key: part[key] for key in ("allOf", "anyOf", "oneOf") if part.get(key) and isinstance(part[key], list)
+            }
+            joined = ((all if key == "allOf" else any)(map(ends, parts)) for key, parts in lists.items())
+            has_end[id(part)] = (target is pointer or ends(target)) and all(joined)
+        return has_end.get(id(part), True)
+
+    for place, part in walk(root):
+        if not ends(part):
+            raise ValueError(f"{field_name(place)} refers to itself, and to nothing else. Give it a type.")
+
+
 def field_name(place: Iterable[str | int]) -> str:
     """Of the value that the part at `place` describes, such as `the field items[].price`."""
     keys, name = iter(place), ""

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import re
+import warnings
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -28,11 +29,13 @@ _OPENERS = {"additionalProperties", "patternProperties", "minProperties", "anyOf
 class Schema:
     value: dict[str, Any]
     grammar: Grammar
+    model: Any = None
+    """The pydantic model that it came from."""
 
     @classmethod
     def read(cls, given: Any) -> Self:
         """From a dict, JSON text, a file's path or a pydantic model."""
-        if hasattr(given, "model_json_schema"):
+        if model := (given if hasattr(given, "model_json_schema") else None):
             from ovgenai.runtime.decoding.schema.pydantic_types import schema_of
 
             given = schema_of(given)
@@ -47,7 +50,16 @@ class Schema:
             raise InputError(f"The schema has no type, so it would allow anything. Give one such as {example}.")
         value = Json.of(given).value
         is_joined = '"allOf"' in json.dumps(value)  # closing its parts would leave nothing that suits them all
-        return cls(value, Grammar.of(StructuredOutputConfig(json_schema=value if is_joined else _closed(value)), value))
+        narrowed = StructuredOutputConfig(json_schema=value if is_joined else closed(value))
+        return cls(value, Grammar.of(narrowed, value), model)
+
+    def instance(self, text: str) -> Any:
+        """None, with a warning, where the model's own validators refuse the answer."""
+        try:
+            return self.model.model_validate_json(text)
+        except ValueError as error:
+            warnings.warn(f"The answer suits the schema, but is no {self.model.__name__}: {error}", stacklevel=2)
+            return None
 
     @property
     def instruction(self) -> str:
@@ -95,18 +107,18 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _closed(schema: Any) -> Any:
+def closed(schema: Any) -> Any:
     """Objects get only the properties that they list. Left open, a small model invents keys until it is cut."""
     if not isinstance(schema, dict):
-        return [_closed(part) for part in schema] if isinstance(schema, list) else schema
+        return [closed(part) for part in schema] if isinstance(schema, list) else schema
     is_shared = "properties" in schema and schema.keys() & {"anyOf", "oneOf"}
-    closed = schema | {key: _closed(schema[key]) for key in _PARTS if key in schema and not is_shared}
+    narrowed = schema | {key: closed(schema[key]) for key in _PARTS if key in schema and not is_shared}
     for key in _NAMED_PARTS:
         if isinstance(schema.get(key), dict):
-            closed[key] = {name: _closed(part) for name, part in schema[key].items()}
+            narrowed[key] = {name: closed(part) for name, part in schema[key].items()}
     if (listed := schema.get("properties")) and isinstance(listed, dict) and not schema.keys() & _OPENERS:
-        closed = {"type": "object"} | closed | {"additionalProperties": not _demanded(schema) <= listed.keys()}
-    return closed
+        narrowed = {"type": "object"} | narrowed | {"additionalProperties": not _demanded(schema) <= listed.keys()}
+    return narrowed
 
 
 def _demanded(schema: dict[str, Any]) -> set[str]:

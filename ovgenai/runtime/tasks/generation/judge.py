@@ -10,6 +10,7 @@ from ovgenai.errors import ModelError
 from ovgenai.package.manifest import GENERATION, Package
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.engine.prompt import Prompt, TextChunk
+from ovgenai.runtime.request.cancellation import check_cancelled
 from ovgenai.runtime.tasks.generation.model import GenerationModel
 from ovgenai.runtime.text.checks import check_length, check_texts
 
@@ -48,8 +49,9 @@ class Judge:
         [query], texts, cut = check_texts([query], "query"), check_texts(texts), 0
         logits = np.empty(len(texts))
         for index, text in enumerate(texts):
+            check_cancelled()
             asked = f"<Instruct>: {self._instruction}\n<Query>: {query}\n<Document>: {text}"
-            [ids] = self._tokenizer.encode_plain([asked])
+            [ids] = self._tokenizer.encode_plain([asked], self._room)
             cut += len(ids) > self._room
             logits[index] = self._logit([self._frame[0], ids[: self._room], self._frame[1]])
         if cut:

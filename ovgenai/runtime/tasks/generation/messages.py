@@ -20,6 +20,12 @@ class Message:
     others: Mapping[str, Any] = field(default_factory=dict)
     """Further keys for the template, such as `tool_calls`."""
 
+    @classmethod
+    def of(cls, message: Mapping[str, Any], parts: list[Part] | None = None) -> Self:
+        """From OpenAI's form. `parts` stand for a content that is no plain text."""
+        others = {key: value for key, value in message.items() if key not in ("role", "content")}
+        return cls(message["role"], [message["content"]] if parts is None else parts, others)
+
     @property
     def attachments(self) -> list[Attachment]:
         return [part for part in self.parts if isinstance(part, Attachment)]

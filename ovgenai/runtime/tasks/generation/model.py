@@ -1,6 +1,7 @@
 """A language or vision-language package, compiled for its devices."""
 
 import warnings
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 
@@ -30,6 +31,7 @@ from ovgenai.runtime.multimodal.vision import VisionEncoder
 from ovgenai.runtime.request.adapters import AdapterConfig, InstalledAdapters
 from ovgenai.runtime.request.config import GenerationConfig
 from ovgenai.runtime.tasks.base import TaskModel
+from ovgenai.runtime.tasks.generation.chat.format import ChatFormat
 from ovgenai.runtime.text.chat_tokenizer import ChatTokenizer
 
 _LEAST_SHARED = 0.9
@@ -40,6 +42,8 @@ class GenerationModel(TaskModel):
     def __init__(self, package: Package, options: LoadOptions, tokenizer: ChatTokenizer | None = None) -> None:
         self._given_tokenizer = tokenizer
         self.drafter: Drafter | None = None
+        self.chat_formats: dict[str, ChatFormat] = {}
+        """That of the current templates, by their text."""
         super().__init__(package, options)
 
     def _load(self, package: Package, options: LoadOptions) -> None:
@@ -141,6 +145,10 @@ class GenerationModel(TaskModel):
         self.defaults.stop_token_ids |= {end for end in ends if end is not None}
         self.defaults.stop_strings |= set(family.stop_strings)
 
+    def check_tokens(self, ids: Iterable[int], name: str) -> None:
+        if (most := max(ids, default=0)) >= (size := self._decoder_config.vocab_size):
+            raise InputError(f"{name} has the token id {most}, but the model knows {size} tokens.")
+
     def check_prompt(self, ids: np.ndarray, length: int) -> None:
         if not length:
             raise InputError("The prompt is empty. Give some text.")
@@ -154,8 +162,7 @@ class GenerationModel(TaskModel):
                 f"The prompt has {length} tokens, but the decoder was compiled for {self.max_prompt} on the NPU. "
                 f"Load it with a larger MAX_PROMPT_LEN, shorten {remedy}"
             )
-        if ids.max() >= (size := self._decoder_config.vocab_size):
-            raise InputError(f"The prompt has the token id {ids.max()}, but the model knows {size} tokens.")
+        self.check_tokens([ids.max()], "The prompt")
 
 
 def _embed(pool: InferRequestPool, columns: Columns, ids: np.ndarray) -> np.ndarray:

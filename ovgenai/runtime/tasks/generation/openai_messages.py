@@ -33,8 +33,7 @@ def read_history(history: ChatHistory, given: Sequence[Attachment], config: Gene
     for index, (message, content) in enumerate(zip(history, contents, strict=True)):
         supply = {kind: iter(bound[kind][index]) for kind in _KINDS}
         parts = [next(supply[part.kind]) if isinstance(part, _Gap) else part for part in content]
-        others = {key: value for key, value in message.items() if key not in ("role", "content")}
-        messages.append(Message(message["role"], [*chain(*supply.values()), *parts], others))
+        messages.append(Message.of(message, [*chain(*supply.values()), *parts]))
     history._media = [list(chain(*kinds)) for kinds in zip(*bound.values(), strict=True)]
     return Conversation(messages, history.get_tools(), history.get_extra_context())
 

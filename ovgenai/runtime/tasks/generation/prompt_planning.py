@@ -1,7 +1,9 @@
 """Plans a prompt: chat template, tokens and media budget. All that can be refused is, before any pixel is encoded."""
 
 import re
-from dataclasses import dataclass, field
+import weakref
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import count, groupby
 from os.path import commonprefix
 from typing import Any, TypeAlias
@@ -12,12 +14,16 @@ from ovgenai.errors import InputError
 from ovgenai.families.processing.plans import Layout, Tile
 from ovgenai.families.registry import Modalities
 from ovgenai.media.video import Video
+from ovgenai.runtime.decoding.grammar import Grammar
 from ovgenai.runtime.multimodal.attachments import audio_inputs
 from ovgenai.runtime.multimodal.audio import AudioInput, PlannedAudio, plan_audio
 from ovgenai.runtime.multimodal.budget import PlannedVisual, VisualBudget
 from ovgenai.runtime.multimodal.vision import EncodedImage
 from ovgenai.runtime.request.config import GenerationConfig
 from ovgenai.runtime.request.metrics import PerfMetrics
+from ovgenai.runtime.tasks.generation.chat.format import ChatFormat
+from ovgenai.runtime.tasks.generation.chat.reply import ReplyForm
+from ovgenai.runtime.tasks.generation.chat.tools import Tools
 from ovgenai.runtime.tasks.generation.messages import Conversation, Message
 from ovgenai.runtime.tasks.generation.model import GenerationModel
 from ovgenai.runtime.text.text_tokenizer import SLOT, SLOT_ID, unmarked
@@ -37,6 +43,9 @@ class PlannedPrompt:
     """Which of the family's `modes` its media call for."""
     header: int = 1
     """As in `Prompt`."""
+    reply: ReplyForm | None = None
+    """None for a prompt that is taken as it is."""
+    forced_call: Grammar | None = None
 
     def __len__(self) -> int:
         return int(np.count_nonzero(self.ids != SLOT_ID)) + sum(item.kept_tokens for item, _ in self.media)
@@ -46,27 +55,49 @@ def plan_prompt(
     model: GenerationModel, conversation: Conversation, config: GenerationConfig, metrics: PerfMetrics
 ) -> PlannedPrompt:
     """Pictures on an automatic budget give way to the text around them."""
+    tools = Tools.of(conversation.tools if config.tools is None else config.tools, config)
+    if not conversation.is_raw:
+        conversation = _chat_format(model).prepared(conversation, tools, config)
     if attachments := [attachment for message in conversation.messages for attachment in message.attachments]:
         audio = _planned_audio(model, audio_inputs(attachments))
         budget = VisualBudget(model.vision.modalities, attachments, config.max_visual_tokens, model.device_room)
         _check_encoded(model, budget.media, config)
         while True:
             media = _in_order(conversation.messages, budget.media, audio)
-            planned = _render(model, conversation, media, config, metrics)
+            planned = _render(model, conversation, media, tools, config, metrics)
             if len(planned) <= model.max_prompt or not budget.give_way(len(planned) - model.max_prompt):
                 break
         budget.check()
     else:
-        planned = _render(model, conversation, [], config, metrics)
+        planned = _render(model, conversation, [], tools, config, metrics)
     model.check_prompt(planned.ids, len(planned))
-    return planned
+    return replace(planned, forced_call=tools.grammar()) if tools.is_forced else planned
+
+
+def _chat_format(model: GenerationModel) -> ChatFormat:
+    """Made anew when the caller has set another template."""
+    if (source := "".join(model.tokenizer.templates.values())) not in model.chat_formats:
+        render = partial(_whole_text, weakref.proxy(model))  # a cycle would keep the weights mapped
+        model.chat_formats = {source: ChatFormat(source, model.tokenizer.text, render)}
+    return model.chat_formats[source]
+
+
+def _whole_text(model: GenerationModel, conversation: Conversation) -> str:
+    return "".join(_texts_between_media(model, conversation)[0])
 
 
 def _render(
-    model: GenerationModel, conversation: Conversation, media: _Media, config: GenerationConfig, metrics: PerfMetrics
+    model: GenerationModel,
+    conversation: Conversation,
+    media: _Media,
+    tools: Tools,
+    config: GenerationConfig,
+    metrics: PerfMetrics,
 ) -> PlannedPrompt:
     with metrics.timing("chat_template"):
         texts, add_special_tokens = _texts_between_media(model, conversation)
+    added, reply = ("", None) if conversation.is_raw else _chat_format(model).ending(texts[-1], tools, config)
+    texts[-1] += added
     if len(texts) != len(media) + 1:
         noun = "pictures and recordings" if model.audio else "pictures"
         raise InputError(
@@ -80,14 +111,14 @@ def _render(
         label = "" if isinstance(item.visual, Video) else item.modalities.pictures.label(next(numbers))
         text += label + _with_slots(item.layout) + following
     tokenizer = model.tokenizer.text
-    if (fewest := tokenizer.fewest_tokens(unmarked(text))) > model.capacity:
+    if (fewest := tokenizer.fewest_tokens(unmarked(text), model.capacity)) > model.capacity:
         raise InputError(f"The prompt has at least {fewest} tokens, but the model holds {model.capacity}. Shorten it.")
     with metrics.timing("tokenization"):
         ids = tokenizer.encode(text, add_special_tokens=add_special_tokens)
         header = 1 if model.engine.backend.can_truncate else _header_tokens(model, conversation, texts[-1])
     kinds, family = {type(item) for item, _ in media}, model.modalities.pictures if model.modalities else None
     mode = family.mode(has_images=PlannedVisual in kinds, has_audio=PlannedAudio in kinds) if family else None
-    return PlannedPrompt(ids, media, tokenizer.decode(ids.tolist()) if config.echo else "", mode, header)
+    return PlannedPrompt(ids, media, tokenizer.decode(ids.tolist()) if config.echo else "", mode, header, reply)
 
 
 def _header_tokens(model: GenerationModel, conversation: Conversation, last: str) -> int:

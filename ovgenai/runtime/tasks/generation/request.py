@@ -11,7 +11,7 @@ import numpy as np
 
 from ovgenai.errors import InputError
 from ovgenai.runtime.decoding.choices import Choices
-from ovgenai.runtime.decoding.completion import CompletionState
+from ovgenai.runtime.decoding.completion import CompletionState, LogitsProcessor
 from ovgenai.runtime.decoding.grammar import Grammar
 from ovgenai.runtime.decoding.loop import DecodeLoop
 from ovgenai.runtime.decoding.sampling import log_softmax
@@ -24,7 +24,9 @@ from ovgenai.runtime.engine.speculative import AdaptiveProposer, DraftSource, Ng
 from ovgenai.runtime.request.config import UNLIMITED, GenerationConfig, token_limit
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.regions import KeptRegions
-from ovgenai.runtime.request.results import DecodedResults, GenerationFinishReason, Usage
+from ovgenai.runtime.request.results import CONTENT, REASONING, DecodedResults, Delta, GenerationFinishReason, Usage
+from ovgenai.runtime.tasks.generation.chat.constraint import AnswerConstraint
+from ovgenai.runtime.tasks.generation.chat.reply import ReplyReader
 from ovgenai.runtime.tasks.generation.model import GenerationModel
 from ovgenai.runtime.tasks.generation.prompt_encoding import PromptEncoder
 from ovgenai.runtime.tasks.generation.prompt_planning import PlannedPrompt
@@ -35,6 +37,8 @@ class Step(NamedTuple):
 
     tokens: list[int]
     text: str
+    deltas: Iterable[Delta] = ()
+    """The text as reasoning and content, without tool calls. It may lag behind."""
 
 
 class _Cancelled(Exception):
@@ -51,14 +55,16 @@ class Request:
     metrics: PerfMetrics
     cancel_event: threading.Event | None = None
     schema: Schema | None = None
-    on_answer: Callable[[str], None] | None = None
-    """Gets the first answer's text, unless the request fails or is cancelled."""
+    on_answer: Callable[[DecodedResults], None] | None = None
+    """Gets the result, unless the request fails or is cancelled."""
     draft_source: DraftSource | None = None
     """What the answer is expected to be, where the caller knows more than a `prediction` can say."""
     cancelled: bool = False
     stopped: bool = False
     """Set to end the answer where it is, as if by a stop token."""
     result: DecodedResults | None = None
+    stop_string: str | None = None
+    """The one that ended the first answer."""
 
     def __post_init__(self) -> None:
         if self.config.max_new_tokens == UNLIMITED and self.config.max_length <= len(self.planned):
@@ -68,17 +74,31 @@ class Request:
         self._adapters = self.model.adapters.select(self.config.adapters, self.planned.mode)
         if self.model.has_extra_outputs and not self.config.has_one_sequence():
             raise InputError("extra_outputs are for a single sequence. Set num_beams and num_return_sequences to 1.")
+        self.model.check_tokens(map(int, self.config.logit_bias or ()), "logit_bias")
         self._logits_processor, self._checker = None, None
-        if form := self.schema or self.config.structured_output_config:
+        if form := self.planned.forced_call or self.schema or self.config.structured_output_config:
             with self.metrics.timing("grammar"):
-                grammar = form.grammar if isinstance(form, Schema) else Grammar.of(form)
-                self._logits_processor, self._checker = self.model.grammars.compile(grammar), grammar.checker
+                grammar = (
+                    form
+                    if isinstance(form, Grammar)
+                    else form.grammar
+                    if isinstance(form, Schema)
+                    else Grammar.of(form)
+                )
+                self._logits_processor, self._checker = self._constraint(grammar), grammar.checker
+        self._reader, self._read = ReplyReader(self.planned.reply), 0
         if self.schema:
             self.config.logprobs = self.config.logprobs or 1
         self._choices = Choices(self.config.choices, self.model.tokenizer.text) if self.config.choices else None
         if self._choices:
             self._check_room(self._choices.longest)
         self._probabilities: dict[str, float] = {}
+
+    def _constraint(self, grammar: Grammar) -> LogitsProcessor:
+        processor, reply = self.model.grammars.compile(grammar), self.planned.reply
+        if not (reply and (reply.tools or reply.syntax.reasons or reply.is_reasoning)):
+            return processor
+        return AnswerConstraint(processor, reply, self.model.tokenizer.text, may_call=not self.planned.forced_call)
 
     def steps(self) -> Generator[Step, None, None]:
         """Run to the end or until cancelled, and leave the outcome in `result`."""
@@ -90,15 +110,17 @@ class Request:
             limit = token_limit(self.config, len(prompt), model.capacity - len(prompt))
             first = model.engine.open(prompt, self._adapters)
             cached, first.proposer, first.limit = first.num_computed_tokens, self._proposer(held), len(prompt) + limit
-            completion = loop.add(first, limit, self._logits_processor)
+            completion = loop.add(
+                first, limit, self._logits_processor, self.planned.reply.special if self.planned.reply else None
+            )
             yield from self._choose(self._choices, completion) if self._choices else self._decode(loop, completion)
             extra_outputs = model.engine.backend.extra_outputs(first.slot) if model.has_extra_outputs else {}
         completions = [completion for completions in loop.completions() for completion in completions]
         generated = sum(len(completion.sequence.tokens) for completion in completions)
         usage = Usage(len(prompt), prompt.visual_tokens, cached, generated) if prompt else Usage()
-        self._conclude(completions, usage, extra_outputs, encoder.regions)
+        self.result = self._conclude(completions, usage, extra_outputs, encoder.regions)
         if self.on_answer and not self.cancelled:
-            self.on_answer(completions[0].text)
+            self.on_answer(self.result)
 
     def forced(self, tokens: list[int]) -> Generator[np.ndarray, None, None]:
         """In place of `steps`: the model's log-probabilities at each place of an answer that it is given."""
@@ -128,7 +150,7 @@ class Request:
         completion.finish(GenerationFinishReason.STOP)
         self.metrics.record("first_token", self.metrics.called)
         yield from (Step([token], "") for token in tokens)
-        yield Step([], self.planned.echo + completion.text)
+        yield Step([], self.planned.echo + completion.text, self._deltas(completion))
 
     def _decode(self, loop: DecodeLoop, first: CompletionState) -> Iterator[Step]:
         sent = 0
@@ -142,7 +164,17 @@ class Request:
             if loop.step():
                 self.metrics.decoder_passes = first.sequence.passes
                 text, sent = first.text[sent : first.settled], first.settled
-                yield Step(first.sequence.tokens[-1:], text)
+                yield Step(first.sequence.tokens[-1:], text, self._deltas(first))
+
+    def _deltas(self, first: CompletionState) -> list[Delta]:
+        if not self.config.has_one_sequence():
+            return []
+        text, self._read = (marked := first.marked)[self._read :], len(marked)
+        return self._reader.read(text, is_last=first.finished)
+
+    def _reply(self, completion: CompletionState) -> ReplyReader:
+        (reader := ReplyReader(self.planned.reply)).read(completion.marked, is_last=True)
+        return reader
 
     def _check_room(self, count: int) -> None:
         if len(self.planned) + count > (most := self.model.capacity):
@@ -173,15 +205,17 @@ class Request:
 
     def _conclude(
         self, completions: list[CompletionState], usage: Usage, extra: dict[str, np.ndarray], regions: list[KeptRegions]
-    ) -> None:
+    ) -> DecodedResults:
         metrics = self.metrics
         metrics.input_tokens, metrics.generated_tokens = usage.prompt_tokens, usage.completion_tokens
         metrics.record("generate", metrics.called)
-        fields = [self._fields(completion) for completion in completions] or [(None, {})] if self.schema else []
-        for completion in completions:
+        replies = [self._reply(completion) for completion in completions] or [ReplyReader(None)]
+        fields = [*map(self._fields, completions, replies)] or [(None, {}, None)] if self.schema else []
+        for completion, reply in zip(completions, replies, strict=False):
             if self._checker and completion.finish_reason is GenerationFinishReason.STOP and not self.stopped:
-                self._checker.check(completion.text)
-        self.result = DecodedResults(
+                self._checker.check(reply.texts[CONTENT])
+        self.stop_string = completions[0].stop_string if completions else None
+        return DecodedResults(
             texts=[self.planned.echo + completion.text for completion in completions] or [""],
             token_ids=[completion.sequence.tokens for completion in completions] or [[]],
             scores=[completion.score for completion in completions] or [0.0],
@@ -191,14 +225,21 @@ class Request:
             perf_metrics=metrics,
             extra_outputs=extra,
             kept_regions=regions,
-            parsed=[value for value, _ in fields],
-            confidence=[confidence for _, confidence in fields],
+            parsed=[value for value, _, _ in fields],
+            confidence=[confidence for _, confidence, _ in fields],
+            instances=[instance for _, _, instance in fields] if self.schema and self.schema.model else [],
+            contents=[reply.texts[CONTENT] for reply in replies],
+            reasoning_contents=[reply.texts[REASONING] for reply in replies],
+            tool_calls=[reply.calls for reply in replies],
             probabilities=[self._probabilities] if self._choices else [],
         )
 
-    def _fields(self, completion: CompletionState) -> tuple[Any, dict[str, float]]:
-        if self.cancelled or self.stopped:
-            return None, {}
-        is_cut = completion.finish_reason is GenerationFinishReason.LENGTH
-        value = parse_answer(completion.text, cut_at=len(completion.sequence.tokens) if is_cut else None)
-        return value, field_confidence(completion.text, completion.logprobs, self.model.tokenizer.text)
+    def _fields(self, completion: CompletionState, reply: ReplyReader) -> tuple[Any, dict[str, float], Any]:
+        """The answer's value, its fields' confidence, and its instance."""
+        if self.cancelled or self.stopped or reply.calls:
+            return None, {}, None
+        text, is_cut = reply.texts[CONTENT], completion.finish_reason is GenerationFinishReason.LENGTH
+        value = parse_answer(text, cut_at=len(completion.sequence.tokens) if is_cut else None)
+        start = processor.start if isinstance(processor := completion.logits_processor, AnswerConstraint) else 0
+        instance = self.schema.instance(text) if self.schema and self.schema.model else None
+        return value, field_confidence(text, completion.logprobs[start:], self.model.tokenizer.text), instance

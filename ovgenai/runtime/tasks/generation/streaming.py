@@ -1,15 +1,18 @@
 """Streaming: hands an answer to its caller as it comes, through a streamer or as an iterator."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from enum import Enum
 from typing import Any, Self, TypeAlias
 
 from ovgenai.errors import InputError, unknown_option
-from ovgenai.runtime.request.results import DecodedResults
+from ovgenai.runtime.request.results import DecodedResults, Delta
 from ovgenai.runtime.tasks.generation.request import Request, Step
 from ovgenai.runtime.text.text_tokenizer import IncrementalDetokenizer
 from ovgenai.runtime.text.tokenizer import Tokenizer
+
+_PROMPTS_AT_ONCE = 16
 
 
 class StreamingStatus(Enum):
@@ -87,6 +90,17 @@ def run(request: Request, streamer: Streamer | None) -> DecodedResults:
     return request.result
 
 
+def run_together(requests: list[Request]) -> list[DecodedResults]:
+    """On a thread each, so that continuous batching joins their steps."""
+    can_batch = requests[0].model.engine.backend.can_batch
+    with ThreadPoolExecutor(_PROMPTS_AT_ONCE if can_batch else 1) as threads:
+        try:
+            return list(threads.map(lambda request: run(request, None), requests))
+        finally:  # after an error or Ctrl-C, the others need not finish
+            for request in requests:
+                request.cancelled = True
+
+
 def _send(streamer: Streamer | None, step: Step) -> object:
     if isinstance(streamer, StreamerBase):
         return streamer.write(step.tokens[0]) if step.tokens else None
@@ -112,6 +126,11 @@ class Stream:
         while not (text := next(self._steps).text):
             pass
         return text
+
+    def deltas(self) -> Iterator[Delta]:
+        """In place of the text: its reasoning and its content apart. Tool calls come with the `result`."""
+        for step in self._steps:
+            yield from step.deltas
 
     def cancel(self) -> None:
         """End the iteration after the current step. Any thread may call it."""

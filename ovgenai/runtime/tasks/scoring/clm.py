@@ -68,8 +68,9 @@ class Clm:
 
     def _encode(self, texts: list[tuple[int, str]]) -> dict[tuple[int, str], np.ndarray]:
         model, vectors = self.model, {}
-        ids = model.tokenizer.encode_plain([text or " " for _, text in texts])
-        rows = [Row(each[-min(TRAINED_TOKENS, model.context) :], lambda states: states[-1]) for each in ids]
+        most = min(TRAINED_TOKENS, model.context)
+        ids = model.tokenizer.encode_plain([text or " " for _, text in texts], most, last=True)
+        rows = [Row(each[-most:], lambda states: states[-1]) for each in ids]
         projections = model.encoder.run(lambda encoder: model.project(encoder.encode(rows)))
         for index, (pair, row) in enumerate(zip(texts, rows, strict=True)):
             vectors[pair] = projections[pair[0], index].copy()

@@ -11,6 +11,7 @@ from ovgenai.errors import InferenceError, InputError
 from ovgenai.package.manifest import Package
 from ovgenai.runtime.device.compiler import Compiler
 from ovgenai.runtime.device.pool import InferRequestPool
+from ovgenai.runtime.request.cancellation import check_cancelled
 
 States: TypeAlias = tuple[np.ndarray, ...]
 
@@ -58,6 +59,7 @@ class Encoder:
         """What each row reads. With a `prefix`, every row goes on from its own copy of that."""
         results: dict[int, np.ndarray] = {}
         for batch in batches([len(row.ids) for row in rows], prefix.length if prefix else 0, most_rows):
+            check_cancelled()
             with self._pool.lent() as request:
                 if prefix:
                     for state, values in zip(_states(request), prefix.states, strict=True):

@@ -52,14 +52,15 @@ class Kev:
     def logits(self, request: Request) -> list[np.ndarray]:
         questions = request.questions.values()
         asked = [text for each in questions for text in (kev_text(each.instructions), *option_texts(each))]
-        pieces = iter(self.model.tokenizer.encode_plain([escaped(text) for text in (kev_text(request.state), *asked)]))
+        texts, most = [escaped(text) for text in (kev_text(request.state), *asked)], min(MAX_ROW, self.model.context)
+        pieces = iter(self.model.tokenizer.encode_plain(texts, most))
         state = np.concatenate([self._state, next(pieces)])
         rows = [self._branch(next(pieces), list(islice(pieces, len(each.options)))) for each in questions]
         for name, row in zip(request.questions, rows, strict=True):
-            if (length := len(state) + len(row.ids)) > (most := min(MAX_ROW, self.model.context)):
+            if (length := len(state) + len(row.ids)) > most:
                 subject = "its candidates" if request.is_ranking else f"the question {name!r}"
                 raise Json(None, "$.state").error(
-                    f"and {subject} take {length} tokens; the limit is {most}. Shorten them"
+                    f"and {subject} take at least {length} tokens; the limit is {most}. Shorten them"
                 )
         return self.model.encoder.run(lambda encoder: self._score(encoder, state, rows))
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -46,11 +47,12 @@ class TextModel:
     ) -> list[np.ndarray]:
         """Each text by itself, or as the second of a pair after `query`."""
         texts = [self._cleaned(prompt + text) for text in check_texts(texts)]
-        first = [] if query is None else self._tokenizer.encode_plain([self._cleaned(*check_texts([query], "query"))])
+        encode = partial(self._tokenizer.encode_plain, needed=self._limit)
+        first = [] if query is None else encode([self._cleaned(*check_texts([query], "query"))])
         frame, results, cut = self._tokenizer.frame(len(first) + 1), [], 0
         room = self._limit - sum(part is None for part, _, _ in frame)
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
-            groups = [[*first, ids] for ids in self._tokenizer.encode_plain(texts[start : start + _TEXTS_AT_ONCE])]
+            groups = [[*first, ids] for ids in encode(texts[start : start + _TEXTS_AT_ONCE])]
             cut += sum(sum(map(len, group)) > room for group in groups)
             rows = [_framed(frame, truncated(group, room), read) for group in groups]
             results += self.encoder.run(lambda encoder, rows=rows: encoder.encode(rows, most_rows=most_rows))  # type: ignore[misc]
@@ -66,7 +68,7 @@ class TextModel:
     def count_tokens(self, texts: Sequence[str]) -> int:
         """Those that `encode` runs for them."""
         added = len(self._tokenizer.frame(1)) - 1
-        return sum(min(len(ids) + added, self._limit) for ids in self._tokenizer.encode_plain(texts))
+        return sum(min(len(ids) + added, self._limit) for ids in self._tokenizer.encode_plain(texts, self._limit))
 
     def _cleaned(self, text: str) -> str:
         """To a decoder, spaces at the ends are tokens like any other."""

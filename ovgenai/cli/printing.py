@@ -1,0 +1,38 @@
+"""Prints an answer as it comes: its reasoning dimmed on standard error, the rest on standard output."""
+
+import json
+import os
+import sys
+import warnings
+from itertools import groupby
+
+from ovgenai.runtime.request.results import REASONING, DecodedResults, GenerationFinishReason
+from ovgenai.runtime.tasks.generation.streaming import Stream
+
+
+def print_answer(stream: Stream) -> DecodedResults:
+    """Without the space that many models begin with. Each tool call is a line of JSON."""
+    is_dimmed = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
+    with stream:
+        for kind, deltas in groupby(stream.deltas(), lambda delta: delta.kind):
+            file, has_begun = sys.stderr if kind == REASONING else sys.stdout, False
+            for delta in deltas:
+                has_begun |= bool(text := delta.text if has_begun else delta.text.lstrip(" "))
+                print(
+                    f"\x1b[2m{text}\x1b[0m" if is_dimmed and kind == REASONING else text, end="", file=file, flush=True
+                )
+            print(file=file, flush=True)
+    result = stream.result
+    assert result is not None
+    print_calls(result)
+    if not (result.contents[0] or result.tool_calls[0]):
+        print(flush=True)
+    if result.finish_reasons[0] is GenerationFinishReason.LENGTH:
+        count = result.usage.completion_tokens
+        warnings.warn(f"The answer was cut at {count} tokens by --max-new-tokens or the context.", stacklevel=1)
+    return result
+
+
+def print_calls(result: DecodedResults) -> None:
+    for call in result.tool_calls[0]:
+        print(json.dumps({"name": call.name, "arguments": call.arguments}, ensure_ascii=False), flush=True)
