@@ -7,7 +7,7 @@ import signal
 import socket
 import sys
 import warnings
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -39,6 +39,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--port", type=int, default=8000, metavar="N", help="0 takes a free one (default: %(default)s)")
     add("--api-key", metavar="KEY", help="that clients must send (default: $OVGENAI_API_KEY, or none)")
     add("--allow-host", action="append", dest="hosts", metavar="NAME", help="a further name of this server")
+    add(
+        "--allow-origin",
+        action="append",
+        type=_origin,
+        dest="origins",
+        metavar="URL",
+        help="a site whose pages may call it, or *",
+    )
+    add("--strict", action="store_true", help="refuse a field that is unknown, in place of ignoring it")
     add("--media-host", action="append", dest="media_hosts", metavar="HOST[:PORT]", help="fetch media URLs from it")
     add("--media-folder", type=Path, metavar="DIR", help="let requests name files in it")
     for name, meaning in _LIMITS.items():
@@ -84,6 +93,13 @@ def _pipelines(models: dict[str, str], arguments: Namespace, policy: Policy) -> 
         pipelines[name] = pipeline_for(model, arguments.device, served, **options)
         options.pop("draft_model", None)
     return pipelines
+
+
+def _origin(text: str) -> str:
+    """As a browser sends it."""
+    if not re.fullmatch(r"\*|[\w+.-]+://[^/\s*]+/?", text):
+        raise ArgumentTypeError(f"{text!r} is not of the form https://app.example or http://localhost:3000")
+    return re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", text.lower().removesuffix("/"))
 
 
 def _named(specifications: list[str]) -> dict[str, str]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from ovgenai.documents.markups import MARKUPS
 from ovgenai.documents.reading import PageReading
@@ -52,8 +52,19 @@ class DocumentPipeline:
         count, most = options.pop("pages_at_once", PAGES_AT_ONCE), options.pop("max_new_tokens", None)
         check_count("pages_at_once", count)
         package = package_for(models_path, options)
-        self._reader, self._vlm = page_reader(package), VLMPipeline(package, **options)
-        model = self._vlm._model
+        self._reader = page_reader(package)
+        self._use(VLMPipeline(package, **options), count, most)
+
+    @classmethod
+    def _around(cls, vlm: VLMPipeline) -> Self:
+        """With a model that is loaded already."""
+        pipeline = cls.__new__(cls)
+        pipeline._reader = page_reader(vlm._model._package)
+        pipeline._use(vlm, PAGES_AT_ONCE, None)
+        return pipeline
+
+    def _use(self, vlm: VLMPipeline, count: int, most: int | None) -> None:
+        self._vlm, model = vlm, vlm._model
         self._pages_at_once = count if model.engine.backend.can_batch else 1
         ends = {*model.defaults.stop_token_ids, model.tokenizer.text.token_id(self._reader.end)} - {None}
         self._options = {
@@ -82,9 +93,11 @@ class DocumentPipeline:
     def get_profile(self) -> list[dict[str, Any]]:
         return self._vlm.get_profile()
 
-    def _outcomes(self, pages: Iterable[Page]) -> Generator[ParsedPage | Error, None, None]:
+    def _outcomes(
+        self, pages: Iterable[Page], cancel: threading.Event | None = None
+    ) -> Generator[ParsedPage | Error, None, None]:
         """In order. The first page goes alone, so that a result and a rate come soon."""
-        pages, count, cancel = iter(pages), 1, threading.Event()
+        pages, count, cancel = iter(pages), 1, cancel or threading.Event()
         encode, start = partial(self._vlm.encode_image, detail="reference"), partial(self._request, cancel=cancel)
 
         markup = MARKUPS[self._reader.markup]

@@ -3,6 +3,7 @@
 A public method would be promised for ever. These functions may change with any release.
 """
 
+import threading
 from collections.abc import Generator, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from ovgenai.pipelines.base import Messages, Pipeline
 from ovgenai.pipelines.documents import DocumentPipeline
 from ovgenai.pipelines.retrieval import TextEmbeddingPipeline, TextRerankPipeline, sigmoid
 from ovgenai.pipelines.sessions import DecisionSession, RankingSession
+from ovgenai.pipelines.vlm import VLMPipeline
+from ovgenai.runtime.tasks.generation.prompt_planning import PlannedPrompt
 from ovgenai.runtime.tasks.generation.request import Request
 from ovgenai.runtime.tasks.scoring import clm
 from ovgenai.runtime.tasks.scoring.answers import probabilities, ranked
@@ -27,7 +30,11 @@ _COSINE_SCALE = 20.0
 """sentence-transformers' in training."""
 
 
-def new_request(pipeline: Pipeline, prompt: str | Messages, options: dict[str, Any]) -> Request:
+def task_of(pipeline: object) -> str | None:
+    return getattr(pipeline, "_task", None)
+
+
+def new_request(pipeline: Pipeline, prompt: str | Messages | PlannedPrompt, options: dict[str, Any]) -> Request:
     """Checked and planned, but not begun."""
     return pipeline._request(prompt, None, options)
 
@@ -71,6 +78,20 @@ def respond(
     return {"model": name, "ranked": ranked(question, probabilities(logits, request.temperature), scores)}
 
 
-def parse_pages(pipeline: DocumentPipeline, pages: Iterable[Page]) -> Generator[ParsedPage | Error, None, None]:
+def document_parser(pipeline: VLMPipeline) -> tuple[DocumentPipeline, int]:
+    """Around the same model, and the resolution at which it reads a PDF."""
+    parser = DocumentPipeline._around(pipeline)
+    return parser, parser._reader.dpi
+
+
+def reads_pages(pipeline: object) -> bool:
+    return isinstance(pipeline, Pipeline) and bool(
+        pipeline._model.modalities and pipeline._model.modalities.page_reader
+    )
+
+
+def parse_pages(
+    pipeline: DocumentPipeline, pages: Iterable[Page], cancel: threading.Event | None = None
+) -> Generator[ParsedPage | Error, None, None]:
     """Of any documents, in order. A page that fails gives its error, and the others go on."""
-    return pipeline._outcomes(pages)
+    return pipeline._outcomes(pages, cancel)

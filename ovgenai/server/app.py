@@ -2,25 +2,32 @@
 
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from functools import partial
-from importlib.resources import files
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
+from fastapi.middleware.cors import CORSMiddleware
 from prometheus_client import CONTENT_TYPE_LATEST, Gauge, generate_latest
 from starlette.exceptions import HTTPException
 
-from ovgenai.pipelines.base import Pipeline
-from ovgenai.server import audio, generating, scoring
+from ovgenai.package.manifest import GENERATION
+from ovgenai.pipelines import internal
+from ovgenai.server import audio, documents, page, scoring
+from ovgenai.server.call import Call
+from ovgenai.server.dialects import anthropic, chat, completions, responses
 from ovgenai.server.errors import error_response
 from ovgenai.server.guard import Guard
 from ovgenai.server.policy import Policy
 from ovgenai.server.service import Service
-from ovgenai.server.work import Workers
+from ovgenai.server.work import Reply, Workers
 
-_ROUTES: dict[str, tuple[Callable[[Request], Awaitable[Any]], Callable[..., Any]]] = {
-    "chat/completions": (Request.body, generating.chat),
-    "completions": (Request.body, generating.completions),
+_ROUTES: dict[str, tuple[Callable[[Request], Awaitable[Any]], Callable[[Call], Reply]]] = {
+    "chat/completions": (Request.body, chat.create),
+    "completions": (Request.body, completions.create),
+    "responses": (Request.body, responses.create),
+    "messages": (Request.body, anthropic.create),
+    "messages/count_tokens": (Request.body, anthropic.count_tokens),
+    "parse": (Request.body, documents.parse),
+    "preview": (Request.body, documents.preview),
     "embeddings": (Request.body, scoring.embeddings),
     "rerank": (Request.body, scoring.rerank),
     "rank": (Request.body, scoring.rank),
@@ -29,10 +36,6 @@ _ROUTES: dict[str, tuple[Callable[[Request], Awaitable[Any]], Callable[..., Any]
     "audio/translations": (audio.read_form, audio.translations),
     "audio/speech": (Request.body, audio.speech),
 }
-_PAGE_POLICY = (
-    "default-src 'none'; script-src 'self'; connect-src 'self'; img-src data:; style-src 'unsafe-inline'; "
-    "frame-ancestors 'none'"
-)
 
 
 def create_app(pipelines: Mapping[str, Any], policy: Policy | None = None) -> FastAPI:
@@ -40,7 +43,9 @@ def create_app(pipelines: Mapping[str, Any], policy: Policy | None = None) -> Fa
     service, started = Service(pipelines, policy or Policy()), int(time.time())
     app, workers = FastAPI(openapi_url=None), Workers(service.policy)
     app.add_middleware(Guard, policy=service.policy)
-    app.add_exception_handler(HTTPException, lambda _, error: error_response(error))
+    if origins := service.policy.origins:  # around the guard: a preflight has no key, and a refusal must be readable
+        app.add_middleware(CORSMiddleware, allow_origins=origins, allow_methods=["GET", "POST"], allow_headers=["*"])
+    app.add_exception_handler(HTTPException, lambda request, error: error_response(error, request.scope["path"]))
     admitted = Gauge("ovgenai_requests_in_flight", "Uploading, waiting or running", registry=service.registry)
     admitted.set_function(lambda: workers.admitted)
 
@@ -49,10 +54,11 @@ def create_app(pipelines: Mapping[str, Any], policy: Policy | None = None) -> Fa
 
         @app.post(f"/v1/{route}")
         async def answer(request: Request) -> Response:
+            call = Call(service, f"/v1/{route}")
             try:
-                response = await workers.answer(request, read, partial(work, service))
+                response = await workers.answer(request, call, read, work)
             except HTTPException as error:
-                response = error_response(error)
+                response = error_response(error, call.path)
             service.requests.labels(route, response.status_code).inc()
             return response
 
@@ -60,8 +66,12 @@ def create_app(pipelines: Mapping[str, Any], policy: Policy | None = None) -> Fa
         add_route(route)
 
     def card(name: str, pipeline: object) -> dict[str, Any]:
-        chats = isinstance(pipeline, Pipeline)
-        return {"id": name, "object": "model", "created": started, "owned_by": "ovgenai", "chat": chats}
+        uses = {
+            "task": (task := internal.task_of(pipeline)),
+            "chat": task == GENERATION,
+            "parse": internal.reads_pages(pipeline),
+        }
+        return {"id": name, "object": "model", "created": started, "owned_by": "ovgenai"} | uses
 
     @app.get("/v1/models")
     async def models() -> dict[str, Any]:
@@ -69,7 +79,7 @@ def create_app(pipelines: Mapping[str, Any], policy: Policy | None = None) -> Fa
 
     @app.get("/v1/models/{name:path}")
     async def model(name: str) -> dict[str, Any]:
-        return card(*service.model(name, object))
+        return card(*service.model(name))
 
     @app.get("/health")
     async def health() -> dict[str, str]:
@@ -79,17 +89,5 @@ def create_app(pipelines: Mapping[str, Any], policy: Policy | None = None) -> Fa
     async def metrics() -> Response:
         return Response(generate_latest(service.registry), media_type=CONTENT_TYPE_LATEST)
 
-    @app.get("/")
-    async def page() -> Response:
-        return _asset("page.html", "text/html")
-
-    @app.get("/page.js")
-    async def script() -> Response:
-        return _asset("page.js", "text/javascript")
-
+    page.add_routes(app)
     return app
-
-
-def _asset(name: str, media_type: str) -> Response:
-    content = files(__package__).joinpath(name).read_bytes()
-    return Response(content, 200, {"Content-Security-Policy": _PAGE_POLICY}, media_type)

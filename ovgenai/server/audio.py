@@ -1,7 +1,7 @@
 """/v1/audio/transcriptions, /v1/audio/translations and /v1/audio/speech."""
 
 import io
-import threading
+from dataclasses import asdict
 from typing import Any, Literal
 
 import av
@@ -12,10 +12,10 @@ from pydantic import Field
 
 from ovgenai.errors import InputError
 from ovgenai.media.audio import pcm16
-from ovgenai.pipelines.tts import Text2SpeechPipeline
-from ovgenai.pipelines.whisper import WhisperPipeline
-from ovgenai.runtime.tasks.transcription.results import subtitles
-from ovgenai.server.service import Body, Service
+from ovgenai.package.manifest import SPEECH, TRANSCRIPTION
+from ovgenai.runtime.tasks.transcription.results import WhisperDecodedResultChunk, subtitles
+from ovgenai.server.bodies import Body, refused
+from ovgenai.server.call import Call
 from ovgenai.server.sources import Sources
 from ovgenai.server.work import Reply, Streamed
 
@@ -26,14 +26,20 @@ _FORMATS = {
     "flac": ("flac", "flac", "audio/flac"),
     "wav": ("wav", "pcm_s16le", "audio/wav"),
 }
-_DEFAULT_VOICES = ("default", "alloy", "ash", "ballad", "coral", "echo", "fable", "nova", "onyx", "sage", "shimmer")
+_DEFAULT_VOICES = {"default", "alloy", "ash", "ballad", "coral", "echo", "fable", "nova", "onyx", "sage", "shimmer"}
+_DEFAULT_VOICES |= {"verse", "marin", "cedar"}
 """Clients must name a voice, and most name one of OpenAI's."""
 
 
 class _Transcribing(Body):
+    REFUSED = refused(
+        "include", "languages", "known_speaker_names", "known_speaker_references", chunking_strategy="auto"
+    )
+
     file: bytes = Field(strict=True)
     language: str | None = None
     prompt: str | None = None
+    keywords: list[str] = Field(default_factory=list)
     response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
     temperature: float = 0
     timestamp_granularities: list[Literal["word", "segment"]] = Field(default_factory=list)
@@ -67,10 +73,15 @@ async def read_form(request: Request) -> dict[str, Any]:
     return fields
 
 
-def transcriptions(service: Service, fields: dict[str, Any], cancel: threading.Event, task: str | None = None) -> Reply:
-    form = _Transcribing.model_validate(fields)
-    _, pipeline = service.model(form.model, WhisperPipeline)
-    options: dict[str, Any] = {"task": task, "language": form.language, "initial_prompt": form.prompt}
+def transcriptions(call: Call, task: str | None = None) -> Reply:
+    form = call.read(_Transcribing)
+    pipeline = call.pipeline(form.model, TRANSCRIPTION)
+    options = {
+        "task": task,
+        "language": form.language,
+        "initial_prompt": form.prompt,
+        "hotwords": ", ".join(form.keywords),
+    }
     transcription = pipeline.stream(
         form.file,
         return_timestamps=form.response_format not in ("json", "text"),
@@ -78,10 +89,10 @@ def transcriptions(service: Service, fields: dict[str, Any], cancel: threading.E
         do_sample=form.temperature != 0,
         temperature=form.temperature,
         vad_filter=form.vad_filter,
-        cancel=cancel,
+        cancel=call.cancel,
         **{name: value for name, value in options.items() if value},
     )
-    if transcription.seconds > (most := service.policy.max_audio_seconds):
+    if transcription.seconds > (most := call.policy.max_audio_seconds):
         raise InputError(
             f"The file lasts {transcription.seconds:.0f} s, but this server's limit is {most} s. Split it."
         )
@@ -93,33 +104,37 @@ def transcriptions(service: Service, fields: dict[str, Any], cancel: threading.E
         )
     if form.response_format == "json":
         return JSONResponse({"text": text})
-    segments = [
-        {"id": index, "start": each.start_ts, "end": each.end_ts, "text": each.text}
-        for index, each in enumerate(chunks)
-    ]
+    segments = [{"id": index} | _segment(each) for index, each in enumerate(chunks)]
     timed = (word for each in chunks for word in each.words)
     words = [{"word": word.word.strip(), "start": word.start_ts, "end": word.end_ts} for word in timed]
     summary = {"task": task or "transcribe", "language": transcription.language, "duration": transcription.position}
     return JSONResponse(summary | {"text": text, "segments": segments, "words": words})
 
 
-def translations(service: Service, fields: dict[str, Any], cancel: threading.Event) -> Reply:
-    return transcriptions(service, fields, cancel, "translate")
+def _segment(chunk: WhisperDecodedResultChunk) -> dict[str, Any]:
+    """`seek` is where its window starts, in hundredths of a second."""
+    scores = asdict(chunk.window)
+    place = {"seek": round(100 * scores.pop("start_ts")), "start": chunk.start_ts, "end": chunk.end_ts}
+    return place | {"text": chunk.text, "tokens": chunk.token_ids} | scores
 
 
-def speech(service: Service, body: bytes, cancel: threading.Event) -> Reply:
-    form = service.read(_Speaking, body)
-    _, pipeline = service.model(form.model, Text2SpeechPipeline)
+def translations(call: Call) -> Reply:
+    return transcriptions(call, "translate")
+
+
+def speech(call: Call) -> Reply:
+    form = call.read(_Speaking)
+    pipeline = call.pipeline(form.model, SPEECH)
     options: dict[str, Any] = {"language": form.language, "instruct": form.instructions, "rng_seed": form.seed}
     if form.max_tokens is not None:
-        options["max_new_tokens"] = min(form.max_tokens, service.policy.max_tokens)
+        options["max_new_tokens"] = min(form.max_tokens, call.policy.max_tokens)
     if form.voice in _DEFAULT_VOICES:
         options["speaker"] = next(iter(pipeline.get_supported_speakers()), None)
     elif form.voice.isidentifier():
         options["speaker"] = form.voice
     else:
-        options["voice"] = Sources(service.policy).read(form.voice, "voice")
-    chunks = pipeline.stream(form.input, cancel=cancel, **options)
+        options["voice"] = Sources(call.policy).read(form.voice, "voice")
+    chunks = pipeline.stream(form.input, cancel=call.cancel, **options)
     if form.response_format == "pcm":
         return Streamed("audio/pcm", (pcm16(chunk).tobytes() for chunk in chunks))
     container, codec, media_type = _FORMATS[form.response_format]

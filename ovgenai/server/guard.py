@@ -1,6 +1,7 @@
 """Middleware that turns away what is not meant for this server, before any of its body is read."""
 
 import ipaddress
+import re
 import secrets
 from contextlib import suppress
 from urllib.parse import urlsplit
@@ -12,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ovgenai.server.errors import error_response
 from ovgenai.server.policy import Policy
 
-_WITHOUT_KEY = ("/", "/page.js", "/health")
+_WITHOUT_KEY = re.compile(r"/(health|page\.js|page/[\w.]+)?")
 
 
 class Guard:
@@ -32,7 +33,7 @@ class Guard:
             if scope["type"] == "http":
                 self._check(scope["path"], Headers(scope=scope))
         except HTTPException as error:
-            await error_response(error)(scope, receive, send)
+            await error_response(error, scope["path"])(scope, receive, send)
         else:
             await self._app(scope, counted, send)
 
@@ -41,11 +42,13 @@ class Guard:
         host, key = headers.get("host", ""), self._policy.api_key
         if not self._is_ours(host):
             raise HTTPException(403, f"This server does not go by the name {host!r}. Add it with --allow-host.")
-        if headers.get("origin", f"://{host}").partition("://")[2].lower() != host.lower():
-            raise HTTPException(403, "Requests from the pages of other sites are refused.")
+        origin = headers.get("origin", f"://{host}").lower()
+        if origin.partition("://")[2] != host.lower() and not {origin, "*"} & set(self._policy.origins):
+            raise HTTPException(403, "Requests from the pages of other sites are refused. Add one with --allow-origin.")
         scheme, _, given = headers.get("authorization", "").partition(" ")
-        is_right = scheme.lower() == "bearer" and secrets.compare_digest(given.encode("latin-1"), (key or "").encode())
-        if key and path not in _WITHOUT_KEY and not is_right:
+        offered = (given if scheme.lower() == "bearer" else "", headers.get("x-api-key", ""))
+        is_right = any(secrets.compare_digest(each.encode("latin-1"), (key or "").encode()) for each in offered)
+        if key and not is_right and not _WITHOUT_KEY.fullmatch(path):
             raise HTTPException(401, "The API key is missing or wrong.", {"WWW-Authenticate": "Bearer"})
         if (length := headers.get("content-length", "")).isdecimal():
             self._check_size(int(length))

@@ -27,6 +27,11 @@ class Policy:
     max_running: int = 16
     max_queue: int = 64
 
+    origins: Sequence[str] = ()
+    """Sites whose pages may call the server, each as `https://app.example`, or `*`."""
+    strict: bool = False
+    """Whether an unknown field is refused."""
+
     @property
     def max_body(self) -> int:
         return self.max_body_mb << 20

@@ -1,30 +1,18 @@
 """What every route has: the models, the policy and the counters."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import PurePath
-from typing import Any, TypeVar
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
-from pydantic import BaseModel, ConfigDict
 from starlette.exceptions import HTTPException
 
-from ovgenai.json_input import Json
+from ovgenai.package.manifest import TASKS
+from ovgenai.pipelines import internal
 from ovgenai.runtime.request.results import DecodedResults, GenerationFinishReason
 from ovgenai.server.policy import Policy
 
-T = TypeVar("T")
-Form = TypeVar("Form", bound="Body")
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
-
-
-class Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-
-class Body(Strict):
-    model: str | None = None
-    user: str | None = None
-    """Ignored."""
 
 
 class Service:
@@ -37,17 +25,9 @@ class Service:
         self._cancelled = Counter("cancelled", "Answers that ended because their client left", ["model"], **own)
         self._first = Histogram("first_token_seconds", "Time to the first token", ["model"], buckets=_SECONDS, **own)
 
-    def json(self, body: bytes) -> Json:
-        return Json.parse(body, "The body", self.policy.max_body)
-
-    def read(self, form: type[Form], body: bytes) -> Form:
-        """As in OpenAI's API, a null field is one that is left out."""
-        fields = self.json(body).expect(dict, "an object")
-        return form.model_validate({key: value for key, value in fields.items() if value is not None})
-
-    def model(self, name: str | None, kind: type[T]) -> tuple[str, T]:
+    def model(self, name: str | None, tasks: Collection[str] = TASKS) -> tuple[str, Any]:
         """By its name or the last part of that. Without a name, the first that suits the route."""
-        suited = [known for known, pipeline in self.pipelines.items() if isinstance(pipeline, kind)]
+        suited = [known for known, pipeline in self.pipelines.items() if internal.task_of(pipeline) in tasks]
         named = [known for known in self.pipelines if PurePath(known).name == name]
         named = [name] if name in self.pipelines else named
         if found := [known for known in suited if known in named or not name]:

@@ -2,21 +2,21 @@
 
 import asyncio
 import json
-import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from ovgenai.runtime.request.cancellation import cancelled_by
+from ovgenai.server.call import Call
 from ovgenai.server.errors import describe, error_response
 from ovgenai.server.policy import Policy
 
-Body = TypeVar("Body")
 EVENTS = "text/event-stream"
 _UPLOAD_SECONDS = 120
 _LEFT = 499
@@ -31,29 +31,32 @@ class Streamed:
 Reply: TypeAlias = Response | Streamed
 
 
-def event(value: Any) -> bytes:
-    return f"data: {json.dumps(value)}\n\n".encode()
+def event(value: dict[str, Any]) -> bytes:
+    """A server-sent event. One that has a type is named by it."""
+    name = f"event: {value['type']}\n" if "type" in value else ""
+    return f"{name}data: {json.dumps(value)}\n\n".encode()
 
 
 class _Job:
     """What a thread sends to the event loop: a reply, then any pieces, then None."""
 
-    def __init__(self) -> None:
-        self.cancel, self._loop = threading.Event(), asyncio.get_running_loop()
+    def __init__(self, call: Call) -> None:
+        self._call, self.cancel, self._loop = call, call.cancel, asyncio.get_running_loop()
         self.sent: asyncio.Queue[Any] = asyncio.Queue()
 
-    def run(self, work: Callable[[], Reply]) -> None:
+    def run(self, work: Callable[[Call], Reply]) -> None:
         reply: Reply | None = None
         try:
-            if not self.cancel.is_set():
-                self._send(reply := work())
-                for piece in reply.pieces if isinstance(reply, Streamed) else ():
-                    self._send(piece)
+            with cancelled_by(self.cancel):
+                if not self.cancel.is_set():
+                    self._send(reply := work(self._call))
+                    for piece in reply.pieces if isinstance(reply, Streamed) else ():
+                        self._send(piece)
         except Exception as error:
             if not isinstance(reply, Streamed):
-                self._send(error_response(error))
+                self._send(error_response(error, self._call.path))
             else:  # the status has gone out; only events can still say what happened
-                self._send(event(describe(error)[1]) if reply.media_type == EVENTS else error)
+                self._send(event(describe(error, self._call.path)[1]) if reply.media_type == EVENTS else error)
         finally:
             self._send(None)
 
@@ -88,23 +91,20 @@ class Workers:
         """Requests that are uploading, waiting or running. Only the event loop changes it."""
 
     async def answer(
-        self,
-        request: Request,
-        read: Callable[[Request], Awaitable[Body]],
-        work: Callable[[Body, threading.Event], Reply],
+        self, request: Request, call: Call, read: Callable[[Request], Awaitable[Any]], work: Callable[[Call], Reply]
     ) -> Response:
         if self.admitted >= self._most:
             raise HTTPException(429, "The queue is full. Try again shortly.", {"Retry-After": "1"})
         self.admitted += 1
         try:
-            body = await asyncio.wait_for(read(request), _UPLOAD_SECONDS)
+            call.body = await asyncio.wait_for(read(request), _UPLOAD_SECONDS)
         except BaseException as error:
             self._leave()
             if isinstance(error, TimeoutError | ClientDisconnect):
                 raise HTTPException(408, f"The body did not arrive within {_UPLOAD_SECONDS} s.") from None
             raise
-        job = _Job()
-        running = self._threads.submit(job.run, lambda: work(body, job.cancel))
+        job = _Job(call)
+        running = self._threads.submit(job.run, work)
         asyncio.wrap_future(running).add_done_callback(self._leave)
         waits = reply, _ = asyncio.ensure_future(job.sent.get()), asyncio.ensure_future(request.receive())
         try:

@@ -21,8 +21,8 @@ from ovgenai.runtime.request.results import TokenLogprob, Usage
 from ovgenai.runtime.tasks.generation.streaming import Stream
 from ovgenai.runtime.tasks.transcription.results import WhisperDecodedResultChunk, WhisperWordTiming
 from ovgenai.server.app import create_app
+from ovgenai.server.bodies import Body
 from ovgenai.server.policy import Policy
-from ovgenai.server.service import Body
 
 RECORD = Path(__file__).with_name("surface.txt")
 RETURNED = [BatchSummary, Comparison, EncodedImage, KeptRegions, MediaCost, Stream, TokenLogprob, Usage, WatchEvent]
@@ -82,7 +82,8 @@ def _commands():
 
 def _forms(kind):
     for form in kind.__subclasses__():
-        yield from (f"body {form.__name__.lstrip('_')}.{name}" for name in form.model_fields.keys() - kind.model_fields)
+        names = {*form.model_fields, *form.IGNORED} - {*kind.model_fields, *kind.IGNORED}
+        yield from (f"body {form.__name__.lstrip('_')}.{name}" for name in names)
         yield from _forms(form)
 
 

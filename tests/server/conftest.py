@@ -1,19 +1,25 @@
-"""Real servers, each a process of its own on loopback."""
+"""Real servers on loopback: each a process of its own, or a thread where a test scripts the model."""
 
 import re
+import socket
 import subprocess
 import sys
+import threading
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import httpx2
 import openai
 import pytest
+import uvicorn
+
+from ovgenai.server.app import create_app
+from ovgenai.server.policy import Policy
 
 
 @dataclass
 class Server:
-    process: subprocess.Popen
+    process: subprocess.Popen | None
     url: str
     clients: ExitStack
     """They close with the server. A socket left to the collector would warn in some later test."""
@@ -42,6 +48,23 @@ def serving(tmp_path_factory):
                 yield Server(process, line.split()[-1], clients)
             finally:
                 process.kill()
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def serving_here():
+    @contextmanager
+    def start(pipelines, **policy):
+        app = create_app(pipelines, Policy(**policy))
+        running = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1))
+        with socket.create_server(("127.0.0.1", 0)) as listener, ExitStack() as clients:
+            (thread := threading.Thread(target=running.run, args=([listener],))).start()
+            try:
+                yield Server(None, f"http://127.0.0.1:{listener.getsockname()[1]}", clients)
+            finally:
+                running.should_exit = True
+                thread.join()
 
     return start
 

@@ -16,8 +16,11 @@ import psutil
 import pytest
 from PIL import Image
 
+import ovgenai
+from ovgenai.runtime.tasks.scoring.encoder import Encoder
 from tests.server.chatting import PHOTO, asking, data_url, png
 from tests.support.awkward import picture
+from tests.support.families import scorers
 from tests.support.waiting import is_soon
 
 ENDLESS = {"model": "eyes", "max_tokens": 4000, "ignore_eos": True, "messages": [{"role": "user", "content": "Go on."}]}
@@ -34,6 +37,60 @@ def test_foreign_host_and_origin_headers_are_refused(server):
         assert http.get("/health", headers={"Host": "localhost:1"}).json() == {"status": "ok"}
         for headers in ({"Host": "rebound.example"}, {"Host": "127.0.0.1.example"}, {"Origin": "http://other.example"}):
             assert http.post("/v1/completions", json={"prompt": "a"}, headers=headers).status_code == 403
+
+
+def test_an_allowed_origin_can_call_from_a_browser(serving_here):
+    with serving_here({}, origins=["https://app.example"], api_key="k") as server:
+        http, ours = server.http(), {"Origin": "https://app.example"}
+        asked = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "authorization"}
+        replies = [http.options("/v1/messages", headers=ours | asked), http.get("/v1/models", headers=ours)]
+        replies += [
+            http.get("/v1/models", headers={"x-api-key": "k"} | each)
+            for each in (ours, {"Origin": "https://b.example"})
+        ]
+    assert [(each.status_code, each.headers.get("access-control-allow-origin")) for each in replies] == [
+        *((status, ours["Origin"]) for status in (200, 401, 200)),
+        (403, None),
+    ]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a memory cap")
+@pytest.mark.slow
+def test_no_body_within_the_limit_takes_much_memory(serving, package, tmp_path):
+    models = {"text": package("llama"), "reranker": package("bert"), "clm": package("clm"), "kev": package("kev")}
+    models["embedder"] = ovgenai.export_model(scorers.roberta(tmp_path), tmp_path / "package", progress=False)
+
+    def bodies(text, count):
+        yield "embeddings", {"input": text}, 200
+        yield "embeddings", {"input": [text[:4000]] * min(count, 200)}, 200
+        yield "rerank", {"query": text, "documents": [text]}, 200
+        yield "rank", {"model": "clm", "state": text, "candidates": ["a", "b"]}, 200
+        yield "systemone", {"state": text, "questions": {"wet": {"type": "noul"}}}, 400
+        yield "completions", {"prompt": text}, 400
+        yield "chat/completions", {"messages": [{"role": "user", "content": text}]}, 400
+        for route, key in (("chat/completions", "messages"), ("messages", "messages"), ("responses", "input")):
+            yield route, {key: [{}] * count}, 400
+            yield route, {key: [{}] * (10 * count)}, 400
+
+    with serving(*(f"{name}={path}" for name, path in models.items())) as server:
+        http, process = server.http(), psutil.Process(server.process.pid)
+        for route, body, _ in bodies("a cat " * 9000, 200):
+            http.post(f"/v1/{route}", json=body)
+        process.rlimit(psutil.RLIMIT_DATA, (process.memory_info().data + (300 << 20), psutil.RLIM_INFINITY))
+        for route, body, status in bodies("a cat " * 1_500_000, 400_000):
+            assert (route, http.post(f"/v1/{route}", json=body).status_code) == (route, status)
+
+
+def test_a_ranking_ends_when_its_client_leaves(serving_here, package, monkeypatch):
+    batches, infer = [], Encoder._inputs
+    monkeypatch.setattr(Encoder, "_inputs", lambda *arguments: batches.append(time.sleep(0.05)) or infer(*arguments))
+    with serving_here({"reranker": ovgenai.TextRerankPipeline(package("bert"), batch_size=1)}) as server:
+        with raw_post(
+            server, json.dumps({"state": "a", "candidates": list(map(str, range(250)))}).encode(), route="rank"
+        ):
+            assert is_soon(lambda: batches)
+        assert is_soon(lambda: server.metric("ovgenai_requests_in_flight") == 0)
+    assert len(batches) < 100
 
 
 @pytest.fixture
@@ -66,9 +123,9 @@ def test_urls_and_paths_are_refused_by_default(client, site, tmp_path):
     assert site[1] == []
 
 
-def raw_post(server, body, length=None):
+def raw_post(server, body, length=None, route="chat/completions"):
     connection = socket.create_connection(("127.0.0.1", int(server.url.rpartition(":")[2])), timeout=30)
-    head = f"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length or len(body)}\r\n\r\n"
+    head = f"POST /v1/{route} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length or len(body)}\r\n\r\n"
     connection.sendall(head.encode() + body)
     return connection
 

@@ -1,17 +1,15 @@
-"""The OpenAI-compatible API through the official client, and the chat page."""
+"""The OpenAI-compatible API through the official client."""
 
 import json
-import shutil
 from functools import partial
 
 import numpy as np
 import openai
+import openai.types.audio
 import pytest
 
 import ovgenai
 from ovgenai.media.audio import open_audio
-from ovgenai.server.forms import Chat
-from ovgenai.server.tools import Tools
 from tests.server.chatting import PHOTO, asking, data_url
 from tests.support import sounds
 from tests.support.families import scorers, whisper
@@ -62,7 +60,7 @@ def test_a_json_schema_and_a_tool_call(client):
     [call] = choice.message.tool_calls
     assert (choice.finish_reason, choice.message.content, call.function.name) == ("tool_calls", None, "weather")
     assert json.loads(call.function.arguments)["city"] in ("Oslo", "Lima")
-    *_, last = create(
+    *_, last, _ = create(
         messages=asking(), tools=TOOLS, tool_choice={"type": "function", "function": {"name": "weather"}}, stream=True
     )
     assert last.choices[0].delta.tool_calls[0].function.arguments == call.function.arguments
@@ -70,25 +68,26 @@ def test_a_json_schema_and_a_tool_call(client):
     assert create(messages=later, tools=TOOLS).choices[0].message.content
 
 
-@pytest.mark.parametrize(
-    ("text", "content", "count"),
-    [
-        ('Looking.\n<tool_call>\n{"name": "weather", "arguments": {"city": "Oslo"}}\n</tool_call>', "Looking.", 1),
-        (
-            '[{"name": "weather", "arguments": {"city": "Oslo"}}, {"name": "weather", "parameters": {"city": "Oslo"}}]',
-            None,
-            2,
-        ),
-        (
-            '{"name": "other", "arguments": {}} {"name": "weather", "argu',
-            '{"name": "other", "arguments": {}} {"name": "weather", "argu',
-            0,
-        ),
-    ],
-)
-def test_tool_calls_are_parsed_in_each_format(text, content, count):
-    left, calls = Tools(Chat(messages=asking(), tools=TOOLS), template_knows=True).read(text)
-    assert (left, [call["function"]["arguments"] for call in calls]) == (content, ['{"city": "Oslo"}'] * count)
+def test_sampling_fields_as_programs_send_them(client):
+    def texts(**options):
+        reply = client.chat.completions.create(model="text", messages=asking(), max_tokens=6, **options)
+        return [choice.message.content for choice in reply.choices]
+
+    [greedy] = texts(temperature=0)
+    assert texts(temperature=0, n=2) == texts(temperature=2, top_p=0) * 2 == [greedy] * 2
+    assert texts(seed=1, temperature=1, extra_body={"top_k": -1}) == texts(seed=1, temperature=1) != [greedy]
+    assert len(set(texts(logit_bias={"40": 100})[0])) == 1
+
+
+def test_completions_with_logprobs_and_token_ids(client, llm):
+    expected = llm("llama").generate(["The cat"], max_new_tokens=4, apply_chat_template=False, logprobs=2)
+    ids = llm("llama").get_tokenizer().encode("The cat").input_ids.data[0].tolist()
+    for prompt in ("The cat", ids, [ids, ids]):
+        choice = client.completions.create(model="text", prompt=prompt, max_tokens=4, logprobs=2).choices[-1]
+        assert choice.text == expected.texts[0]
+        assert choice.logprobs.token_logprobs == pytest.approx(
+            [each.logprob for each in expected.logprobs[0]], abs=1e-3
+        )
 
 
 def test_completions_and_models(client, llm):
@@ -140,6 +139,8 @@ def test_transcriptions(client, package, tmp_path):
     assert create(response_format="srt").startswith("1\n00:00:00,")
     verbose = create(response_format="verbose_json", timestamp_granularities=["word", "segment"], language="de")
     assert (verbose.language, bool(verbose.words), bool(verbose.segments)) == ("de", True, True)
+    openai.types.audio.TranscriptionSegment.model_validate(verbose.segments[0].to_dict())
+    assert verbose.segments[0].tokens and verbose.segments[0].avg_logprob < 0
     words = partial(create, timestamp_granularities=["word"], language="de")
     assert words(response_format="srt").startswith(f"1\n00:00:{verbose.words[0].start:06.3f}".replace(".", ","))
     assert words(response_format="vtt").startswith(f"WEBVTT\n\n00:00:{verbose.words[0].start:06.3f}")
@@ -172,10 +173,18 @@ def test_errors_have_openais_form(client, server):
         chat(model="gpt")
     cases = {
         "No model 'ears'": lambda: chat(model="ears"),
-        "messages: List should have at least 1": lambda: chat(messages=[]),
+        "messages is empty": lambda: chat(messages=[]),
         "temperature is -1": lambda: chat(temperature=-1, stream=True),
-        "at most 256 characters": lambda: chat(stop="x" * 257),
-        "colour: Extra inputs": lambda: chat(extra_body={"colour": 1}),
+        "stop has 257 characters; the limit is 256": lambda: chat(stop="x" * 257),
+        "stop is 3; use a string or a list": lambda: chat(stop=3),
+        "n is 17; use at most 16": lambda: chat(n=17),
+        r"messages\[0\].role is missing": lambda: chat(messages=[{}]),
+        r"messages\[0\].content\[0\].type is .*film.*; use": lambda: chat(
+            messages=[{"role": "user", "content": [{"type": "film"}]}]
+        ),
+        "refers to itself": lambda: chat(
+            response_format={"type": "json_schema", "json_schema": {"schema": {"$ref": "#"}}}
+        ),
         r"content\[0\]": lambda: chat(messages=asking(data_url(b"junk"))),
         "text model": lambda: chat(model="text", messages=asking(data_url(PHOTO))),
         "context holds": lambda: client.completions.create(model="text", prompt="7" * 5000),
@@ -189,44 +198,3 @@ def test_errors_have_openais_form(client, server):
         with pytest.raises(openai.BadRequestError, match=message):
             call()
     assert server.http().post("/v1/audio/transcriptions", data={"file": "/etc/hostname"}).status_code == 400
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs the program chromium")
-def test_the_chat_page(server, vlm, tmp_path):
-    from playwright.sync_api import expect, sync_playwright
-
-    markup = "<img src=x onerror=document.title=1><b>Hi</b>"
-    with sync_playwright() as playwright:
-        page, asked = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(), []
-        page.on("request", lambda request: asked.append(request.url))
-        page.route(
-            "**/chat/completions",
-            lambda route: route.continue_(post_data=json.dumps(route.request.post_data_json | {"max_tokens": 8})),
-        )
-        page.goto(server.url)
-        expect(page.locator("#model option")).to_have_text(["eyes", "text"])
-        dropped = """bytes => {
-            const transfer = new DataTransfer();
-            transfer.items.add(new File([new Uint8Array(bytes)], "a.png", {type: "image/png"}));
-            return transfer;
-        }"""
-        page.dispatch_event("body", "drop", {"dataTransfer": page.evaluate_handle(dropped, list(PHOTO))})
-        expect(page.locator("#waiting canvas")).to_have_count(1)
-        brightness = "canvas => canvas.getContext('2d').getImageData(0, 0, 130, 90).data.reduce((a, b) => a + b)"
-        before = page.locator("canvas").evaluate(brightness)
-        page.select_option("#prune", "75")
-        page.fill("#text", "What is this?")
-        page.keyboard.press("Enter")
-        expect(page.locator(".assistant small")).to_contain_text("First token", timeout=30_000)
-        expected = vlm("idefics3").generate("What is this?", PHOTO, max_new_tokens=8, pruning_ratio=75).texts[0]
-        assert page.locator(".assistant p").text_content() == expected.lstrip()
-        assert page.locator("canvas").evaluate(brightness) < 0.9 * before
-
-        reply = f"data: {json.dumps({'choices': [{'delta': {'content': markup}}]})}\n\n"
-        page.route("**/chat/completions", lambda route: route.fulfill(body=reply))
-        expect(page.locator("#send")).to_have_text("Send")
-        page.fill("#text", markup)
-        page.click("#send")
-        expect(page.locator(".assistant p").last).to_have_text(markup)
-        assert (page.locator("main img, main b").count(), page.title()) == (0, "ovgenai")
-    assert all(url.startswith((server.url, "data:")) for url in asked)

@@ -1,0 +1,1 @@
+"""The generating routes. Each translates one API's request and reply."""

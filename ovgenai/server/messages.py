@@ -1,0 +1,79 @@
+"""A request's messages as a pipeline takes them: with bytes for all media, and within the server's limits."""
+
+from collections.abc import Iterable
+from itertools import takewhile
+from typing import Any
+
+from ovgenai.errors import InputError
+from ovgenai.media.images import Picture
+from ovgenai.runtime.multimodal.budget import PlannedVisual
+from ovgenai.runtime.tasks.generation.request import Request
+from ovgenai.server import forms
+from ovgenai.server.policy import Policy
+from ovgenai.server.sources import Sources
+
+
+class MessageReader:
+    def __init__(self, policy: Policy) -> None:
+        self._policy, self._sources = policy, Sources(policy)
+        self.details: list[str | None] = []
+        """What each of the media asked for."""
+
+    def read(self, given: list[forms.Message]) -> list[dict[str, Any]]:
+        """Many templates take one system message at most, so those at the start are joined."""
+        messages = [self._message(message, f"messages[{index}]") for index, message in enumerate(given)]
+        opening = list(takewhile(lambda message: message["role"] == "system", messages))
+        parts = [part for message in opening for part in message["content"]]
+        if len(parts) < 2 or any(part["type"] != "text" for part in parts):
+            return messages
+        joined = "\n\n".join(part["text"] for part in parts)
+        return [{"role": "system", "content": joined}, *messages[len(opening) :]]
+
+    def _message(self, message: forms.Message, where: str) -> dict[str, Any]:
+        if message.content is None and not (message.tool_calls or message.reasoning_content):
+            raise InputError(f"{where} has no content. Give a string or a list of parts.")
+        parts = message.content or ""
+        parts = [forms.Part(type="text", text=parts)] if isinstance(parts, str) else parts
+        content = [self._part(part, f"{where}.content[{index}]") for index, part in enumerate(parts)]
+        role = "system" if message.role == "developer" else message.role
+        return message.model_dump(exclude={"content"}, exclude_none=True) | {"role": role, "content": content}
+
+    def _part(self, part: forms.Part, where: str) -> dict[str, Any]:
+        if (value := getattr(part, part.type)) is None:
+            raise InputError(f"{where} has no {part.type}. Add it.")
+        if part.type in ("text", "refusal"):
+            return {"type": "text", "text": value}
+        if isinstance(value, forms.File):
+            if not (url := value.file_data):
+                raise InputError(
+                    f"{where} has no file_data. This server keeps no files, so send it in place of file_id."
+                )
+            if url.startswith("data:text/"):
+                return {"type": "text", "text": self._sources.read(url, where).decode("utf-8-sig", "replace")}
+            kind, url = "image", url if ":" in url[:8] else f"data:;base64,{url}"
+        elif isinstance(value, forms.InputAudio):
+            kind, url = "audio", f"data:;base64,{value.data}"
+        else:
+            kind, url = part.type.removesuffix("_url"), getattr(value, "url", value)
+        self.details.append(getattr(value, "detail", None))
+        check_count(len(self.details), self._policy)
+        return {"type": kind, kind: self._sources.read(url, where)}
+
+
+def check_media(request: Request, policy: Policy) -> None:
+    """A planned prompt knows the media's sizes, and has decoded no picture."""
+    planned = [item for item, _ in request.planned.media if isinstance(item, PlannedVisual)]
+    check_sizes((item.visual for item in planned), policy)
+    check_count(sum(item.frame_count for item in planned), policy)
+
+
+def check_sizes(visuals: Iterable[Picture | Any], policy: Policy) -> None:
+    for visual in visuals:
+        if visual.size.height * visual.size.width > policy.max_megapixels * 10**6:
+            limit = f"the limit is {policy.max_megapixels} megapixels"
+            raise InputError(f"{visual.name} is {visual.size}; {limit}. Shrink it.")
+
+
+def check_count(count: int, policy: Policy) -> None:
+    if count > policy.max_frames:
+        raise InputError(f"The request has more than {policy.max_frames} pictures, pages and frames. Split it.")

@@ -1,0 +1,51 @@
+// The view that turns a document into Markdown, page by page.
+import * as api from "./api.js";
+import { $, element, list } from "./dom.js";
+import { markdown } from "./markdown.js";
+import { changed, complain, forget, notify, state } from "./state.js";
+
+export async function parse([file, ...others]) {
+  state.running.parse?.abort();
+  const own = (state.running.parse = new AbortController()), parsed = { name: file.name, count: 0, pages: [] };
+  forget("parse");
+  if (others.length) notify("parse", `Only ${file.name} is parsed. For many files, use the command ovgenai parse.`);
+  changed();
+  try {
+    const body = { model: state.settings.parse, name: file.name, file: await api.dataUrl(file) };
+    for await (const event of api.events("parse", body, own.signal)) {
+      if (event.count) state.document = Object.assign(parsed, event);
+      else parsed.pages.push(event);
+      changed({ isPassing: true });
+    }
+  } catch (error) {
+    if (!own.signal.aborted) complain("parse", error, () => parse([file]), file);
+  }
+  if (state.running.parse === own) state.running.parse = null;
+  changed();
+}
+
+export function download() {
+  const { name, count, pages } = state.document;
+  const missing = pages.length < count ? [`[Only ${pages.length} of ${count} pages were parsed.]\n`] : [];
+  const texts = pages.map((page) => page.markdown || page.warnings.map((warning) => `[${warning}]\n`).join(""));
+  const href = URL.createObjectURL(new Blob([[...texts, ...missing].join("\n")], { type: "text/markdown" }));
+  element("a", { href, download: `${name.replace(/\.\w+$/, "")}.md` }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
+function drawPage({ page, picture, warnings, markdown: text }) {
+  const original = element("figure", {}, element("img", { src: picture, alt: `Page ${page}` }), element("figcaption", {}, `Page ${page}`));
+  const notes = warnings.map((warning) => element("p", { className: "warning" }, warning));
+  const result = markdown(text.replaceAll("<!-- image -->", "*[figure]*"));
+  return element("article", { className: "page" }, original, element("div", {}, notes, result));
+}
+
+export function drawParse() {
+  const { name, count, pages = [] } = state.document ?? {}, isRunning = state.running.parse;
+  const ending = isRunning ? "…" : pages.length < count ? ". Stopped before the end." : "";
+  list($("pages"), pages, drawPage);
+  $("parse-hint").hidden = Boolean(name);
+  $("download").disabled = !pages.length;
+  $("choose").textContent = isRunning ? "Stop" : "Choose a file";
+  $("progress").textContent = name ? `${name}: ${pages.length} of ${count} pages${ending}` : isRunning ? "Loading…" : "";
+}
