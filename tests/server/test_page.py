@@ -184,6 +184,7 @@ def test_the_key_and_a_server_without_a_suitable_model(visit, serving_here):
         assert page.locator(".error").count() == 0
 
 
+@pytest.mark.filterwarnings("ignore:.*text layer")
 def test_a_pdf_is_parsed_shown_and_downloaded(visit, serving_here, package, monkeypatch):
     markup = "<doctag><section_header_level_1><loc_9><loc_9><loc_99><loc_30>Title</section_header_level_1></doctag>"
     script(monkeypatch, TextTokenizer(package("docling") / "tokenizer.json"))(markup)
@@ -191,6 +192,7 @@ def test_a_pdf_is_parsed_shown_and_downloaded(visit, serving_here, package, monk
     with serving_here({"reader": ovgenai.VLMPipeline(package("docling"))}) as server, visit(server) as page:
         page.click("#to-parse")
         expect(page.locator("#model")).to_have_value("reader")
+        expect(page.locator("#text")).to_be_hidden()
         give(page, "drop", report_pdf=PDF)
         expect(page.locator("#progress")).to_have_text(
             f"report.pdf: {len(expected.pages)} of {len(expected.pages)} pages"

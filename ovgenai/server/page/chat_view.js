@@ -4,6 +4,7 @@ import { $, button, element, list } from "./dom.js";
 import { markdown } from "./markdown.js";
 import { state } from "./state.js";
 
+const OVERLAY_SIDE = 900;
 const ENDINGS = { stopped: "Stopped. This answer is incomplete.", cut: "Cut off at the limit of tokens." };
 
 function figure({ name, count, pictures }, ...controls) {
@@ -12,11 +13,11 @@ function figure({ name, count, pictures }, ...controls) {
 }
 
 function overlay({ name, picture, size: [width, height], boxes }) {
-  const canvas = element("canvas", { role: "img", ariaLabel: `${name}, dark where pruning dropped it` });
+  const scale = Math.min(1, OVERLAY_SIDE / Math.max(width, height)), ariaLabel = `${name}, dark where pruning dropped it`;
+  const canvas = element("canvas", { role: "img", ariaLabel, width: Math.ceil(width * scale), height: Math.ceil(height * scale) });
   const image = element("img", { src: picture }), pen = canvas.getContext("2d");
   image.onload = () => {
-    Object.assign(canvas, { width: image.width, height: image.height });
-    pen.scale(image.width / width, image.height / height);
+    pen.scale(scale, scale);
     pen.drawImage(image, 0, 0, width, height);
     pen.fillStyle = "#000c";
     pen.fillRect(0, 0, width, height);

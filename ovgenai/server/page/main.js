@@ -7,6 +7,7 @@ import { download, drawParse, parse } from "./parse.js";
 import { changed, complain, forget, restore, state } from "./state.js";
 
 const NEAR_END = 24, LOADING_MS = 1500, SETTINGS = ["detail", "prune", "thinking"];
+const VIEWS = { chat: "chat", file: "chat", parse: "parse" }; // of the notices that belong to one
 const NO_MODEL = {
   chat: "This server has no model that chats. Serve one, such as HuggingFaceTB/SmolVLM-256M-Instruct.",
   parse: "This server has no model that reads documents. Serve one, such as ibm-granite/granite-docling-258M.",
@@ -30,14 +31,21 @@ async function listModels() {
   changed();
 }
 
-function drawNotice({ text, retry }, index) {
+function drawNotice({ topic, text, retry }, index) {
   const again = () => (state.notices.splice(index, 1), changed(), retry());
-  return element("p", { className: "error" }, text, retry && button("Retry", again));
+  const hidden = (VIEWS[topic] ?? state.view) !== state.view;
+  return element("p", { className: "error", hidden }, text, retry && button("Retry", again));
+}
+
+let follows = true; // whether the reader is at the end of the chat, and so wants to stay there
+
+function follow() {
+  if (follows) $("scroller").scrollTop = $("scroller").scrollHeight;
 }
 
 function draw() {
   const { view, settings, models } = state, scroller = $("scroller"), own = suited(view);
-  const follows = view === "chat" && scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < NEAR_END;
+  follows = view === "chat" && scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < NEAR_END;
   document.body.className = view;
   for (const each of ["chat", "parse"]) $(`to-${each}`).ariaPressed = each === view;
   list($("model"), own, (model) => new Option(model.id));
@@ -49,7 +57,7 @@ function draw() {
   $("notices").replaceChildren(...why, ...state.notices.map(drawNotice));
   drawChat();
   drawParse();
-  if (follows) scroller.scrollTop = scroller.scrollHeight;
+  follow();
 }
 
 function take(files) {
@@ -58,7 +66,8 @@ function take(files) {
 
 function send() {
   chat.send();
-  $("scroller").scrollTop = $("scroller").scrollHeight;
+  follows = true;
+  follow();
 }
 
 // The second click of a double click would stop what the first has started.
@@ -82,6 +91,7 @@ $("attach").onclick = () => $("file").click();
 $("clear").onclick = chat.clear;
 $("download").onclick = download;
 $("file").onchange = () => (take($("file").files), ($("file").value = ""));
+document.addEventListener("load", follow, true); // a picture has its height only then
 document.onpaste = (event) => take(event.clipboardData.files);
 document.ondragover = (event) => (event.preventDefault(), document.body.classList.add("dropping"));
 document.ondragleave = () => document.body.classList.remove("dropping");
