@@ -13,23 +13,26 @@ from ovgenai.cli.parser import Parser
 from ovgenai.errors import Error, InputError
 
 _COMMANDS = {
-    "run": "Answer one prompt.",
+    "run": "Answer one prompt, with any text that is piped in.",
     "chat": "Hold a conversation, with `/image`, `/video`, `/audio`, `/result`, `/undo`, `/clear` and `/quit`.",
     "parse": "Turn PDFs, scans and pictures of pages into Markdown. Run it again to resume.",
-    "batch": "Answer many requests into a JSONL file. Run it again to go on where it stopped.",
+    "batch": "Answer many requests into a JSONL or CSV file. Run it again to go on where it stopped.",
     "watch": "Watch a camera, a stream or a video, and print a line of JSON when the answer to a question changes.",
-    "transcribe": "Write down, or translate into English, the speech in an audio or video file.",
+    "transcribe": "Write down, or translate into English, the speech in audio or video files.",
     "translate": "Translate a text with a Marian model.",
     "speak": "Say a text, into a WAV file.",
     "rank": "Rank a JSON request's candidates, with CLM, a reranker or an embedding model.",
     "decide": "Answer a JSON request's questions about a state, with KEV.",
     "serve": "Serve models with OpenAI's and Anthropic's APIs, and a page to try them on.",
+    "pull": "Download models and compile them, or update them.",
+    "list": "Show the models on this machine, and the disk that they take.",
+    "rm": "Remove models from the cache.",
     "export": "Compile a checkpoint into a package: convert, fuse, compress, verify.",
-    "bundle": "Make a folder that installs and serves a model on a machine with no network.",
+    "bundle": "Make a folder that installs and serves models on a machine with no network.",
     "compare": "Ask two packages, or one with two settings, your own questions, and report what differs.",
-    "inspect": "Show a model's components, inputs, fusions and sizes, and what pictures and audio would cost.",
+    "inspect": "Show whether a model is supported and fits, what it is made of, and what media would cost.",
     "bench": "Measure loading, the first token, later tokens, memory, and the time by stage.",
-    "doctor": "List devices and versions.",
+    "doctor": "Show versions, devices, memory and disk, and what a device lacks.",
 }
 """Each is a module here, with `add_arguments` and `main`."""
 
@@ -67,7 +70,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"ovgenai: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except ModuleNotFoundError as error:
-        remedy = "A bundle's installation only runs packages. Give it one, or install ovgenai with pip."
+        remedy = "A bundle's installation only runs packages like its own. Give it one, or install ovgenai with pip."
         print(f"ovgenai: This needs {error.name}, which is not installed. {remedy}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

@@ -29,6 +29,7 @@ from ovgenai.runtime.request.config import (
     with_implied_sampling,
 )
 from ovgenai.runtime.request.media_options import MediaOptions
+from ovgenai.runtime.text.text_tokenizer import MAX_CHARACTERS
 
 _PROFILED_NODES = 25
 
@@ -75,6 +76,18 @@ def add_model(parser: ArgumentParser) -> None:
     add_exporting(parser)
 
 
+def named(specifications: list[str]) -> dict[str, str]:
+    """Models by their names. Each is given as MODEL or as NAME=MODEL."""
+    models = {}
+    for each in specifications:
+        is_named = re.match(r"[\w./:@-]+=.", each) and not Path(each).exists()
+        name, model = each.split("=", 1) if is_named else (each, each)
+        if name in models:
+            raise InputError(f"Two models are called {name}. Give each its own name, as NAME=MODEL.")
+        models[name] = model
+    return models
+
+
 def add_exporting(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("exporting a checkpoint").add_argument
     add("--weights", choices=WEIGHTS, help="how weights are stored (default: auto, int8 where it fits)")
@@ -84,6 +97,7 @@ def add_exporting(parser: ArgumentParser) -> None:
     add("--stages", type=positive, metavar="N", help="split the decoder by layers into N graphs")
     add("--adapter", metavar="DIR", help="a PEFT LoRA adapter to merge into the weights")
     add("--base", metavar="MODEL", help="supplies what a fine-tune lacks: weights, tokenizer, processor")
+    add("--revision", metavar="REF", help="a branch, a tag or a commit on the hub; the same as MODEL@REF")
     add("--frontend", choices=FRONTENDS, help="what builds the graphs (default: auto)")
 
 
@@ -229,8 +243,20 @@ def config_options(arguments: Namespace) -> dict[str, Any]:
 
 def read_text(argument: str) -> str:
     """A text argument, where - stands for standard input."""
+    return standard_input() if argument == "-" else argument
+
+
+def standard_input(start: bytes = b"") -> str:
+    """`start` has been read from it already."""
     try:
-        return sys.stdin.read().removeprefix("\ufeff") if argument == "-" else argument
+        text = (
+            (start + sys.stdin.buffer.read(4 * MAX_CHARACTERS)).decode()
+            if start
+            else sys.stdin.read(MAX_CHARACTERS + 2)
+        )
+        if len(text) > MAX_CHARACTERS:
+            raise InputError(f"Standard input has more than {MAX_CHARACTERS} characters, which is the limit. Split it.")
+        return text.removeprefix("\ufeff").replace("\r\n", "\n")
     except UnicodeDecodeError as error:
         raise InputError(f"Standard input is not UTF-8 ({error.reason}). Convert it first.") from error
 
@@ -249,11 +275,11 @@ def check_output(target: Path, *inputs: Path | None) -> None:
 
 
 @contextmanager
-def output(arguments: Namespace, *inputs: Path | None) -> Iterator[Callable[[str], object]]:
+def output(target: Path | None, *inputs: Path | None) -> Iterator[Callable[[str], object]]:
     """A function that writes text. A file appears only once the block has succeeded."""
-    if arguments.output is None:
+    if target is None:
         yield lambda text: print(text, end="", flush=True)
         return
-    check_output(arguments.output, *inputs)
-    with replacing(arguments.output) as file:
+    check_output(target, *inputs)
+    with replacing(target) as file:
         yield lambda text: file.write(text.encode())

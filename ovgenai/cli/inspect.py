@@ -1,14 +1,20 @@
 """`ovgenai inspect`."""
 
 import json
+import os
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
+from ovgenai import machine
 from ovgenai.cli import flags
 from ovgenai.errors import InputError
+from ovgenai.export.checkpoints.source import look_up
 from ovgenai.families.registry import read_modalities
-from ovgenai.pipelines.exporting import open_package
+from ovgenai.machine import amount
+from ovgenai.package.cache import folder_size
+from ovgenai.pipelines.exporting import CachedModel
 from ovgenai.runtime.multimodal.costs import AudioCost, media_costs
 from ovgenai.runtime.packages.inspection import describe_package
 from ovgenai.runtime.request.config import GenerationConfig
@@ -22,11 +28,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> None:
     config = GenerationConfig(**flags.media_options(arguments))
     media = flags.attachments(arguments, config)
-    package = open_package(arguments.model, flags.export_options(arguments))
-    if not (modalities := read_modalities(package.folder)) and media and not arguments.audio:
+    folder, report = _describe(CachedModel.of(arguments.model, flags.export_options(arguments)))
+    if not (modalities := read_modalities(folder) if folder and media else None) and media and not arguments.audio:
         raise InputError(f"{arguments.model} is a text model, so it takes no pictures.")
     costs = media_costs(modalities, media, config.max_visual_tokens) if media else []
-    report = describe_package(package) | {
+    report |= {
         "pictures": [asdict(cost) for cost in costs if not isinstance(cost, AudioCost)],
         "recordings": [
             {"name": cost.name, "seconds": cost.seconds, "audio_tokens": cost.audio_tokens}
@@ -37,8 +43,49 @@ def main(arguments: Namespace) -> None:
     print(json.dumps(report, ensure_ascii=False) if arguments.json else _as_text(report))
 
 
+def _describe(model: CachedModel) -> tuple[Path | None, dict[str, Any]]:
+    """Also the folder of its settings. Of a hub model that is not here, only those are downloaded."""
+    room = {"free_disk_bytes": machine.free_disk(model.target), "total_memory_bytes": machine.memory().total}
+    if package := model.current() or (model.folder and model.fetch(True)):
+        size = folder_size(package.folder)
+        needs = {"download_bytes": 0, "package_bytes": size, "memory_bytes": machine.memory_to_run(size)}
+        return package.folder, describe_package(package) | {"supported": True} | needs | room
+    offer = look_up(model.name)
+    from ovgenai.export.forecast import Forecast  # a machine that only runs packages lacks its libraries
+
+    forecast = Forecast.of(offer, model.options)
+    report: dict[str, Any] = {"package": None, "family": forecast.family, "source": model.name, "components": {}}
+    if forecast.refusal:
+        return None, report | {
+            "supported": False,
+            "reason": str(forecast.refusal).removeprefix(f"{offer.folder}{os.sep}"),
+        }
+    report |= {"supported": forecast.family and True, "files": offer.files}
+    needs = {"download_bytes": forecast.download, "package_bytes": forecast.package, "memory_bytes": forecast.memory}
+    return offer.folder if forecast.family else None, report | (needs if offer.files else {}) | room
+
+
+def _summary(report: dict[str, Any]) -> dict[str, Any]:
+    verdicts = {True: "yes", False: f"no: {report.get('reason')}", None: "only its weights can tell"}
+    rows = {key: report.get(key) for key in ("package", "family", "source", "context_length")}
+    rows["supported"] = verdicts[report["supported"]]
+    if "package_bytes" not in report:
+        return rows
+    download, size, memory = (report[f"{key}_bytes"] for key in ("download", "package", "memory"))
+    if not report["package"]:
+        disk, count = report["free_disk_bytes"], len(report["files"])
+        rows["download"] = f"{amount(download)} ({', '.join(report['files']) if count < 4 else f'{count} files'})"
+        rows["package_size"] = f"about {amount(size)}; {amount(disk)} of disk is free{_lack(download + size, disk)}"
+    total = report["total_memory_bytes"]
+    return rows | {"memory": f"about {amount(memory)} to run; this machine has {amount(total)}{_lack(memory, total)}"}
+
+
+def _lack(needed: int, present: int) -> str:
+    return ", which is too little" * (needed > present)
+
+
 def _as_text(report: dict[str, Any]) -> str:
-    lines = [f"{key.replace('_', ' '):<15} {report[key]}" for key in ("package", "family", "source", "context_length")]
+    lines = [f"{key.replace('_', ' '):<15} {value}" for key, value in _summary(report).items() if value]
     for name, component in report["components"].items():
         lines += ["", f"{name}: {component['weights']}, {component['bytes'] / 1e6:.1f} MB"]
         for key in ("inputs", "outputs"):

@@ -13,8 +13,26 @@ WEIGHTS = ("auto", "f32", "f16", "int8", "int4")
 FRONTENDS = ("auto", "native", "optimum")
 _MODEL_OPTIONS = ("adapter", "base")
 FOLDER_OPTIONS = (*_MODEL_OPTIONS, "calibrate")
-_HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(?<!\.gguf)|\w[\w.-]*/\w[\w.-]*:\w[\w.-]*", re.ASCII)
-"""After a colon comes which of its GGUF files to take."""
+_HUB_ID = re.compile(
+    r"((\w[\w.-]*/)?\w[\w.-]*(?<!\.gguf)|\w[\w.-]*/\w[\w.-]*:\w[\w.-]*)(@\w[\w.+-]*(/\w[\w.+-]*)*)?", re.ASCII
+)
+"""After a colon comes which of its GGUF files to take, and after an @ its revision."""
+
+
+def split_revision(model: str) -> tuple[str, str | None]:
+    """Of a hub id."""
+    name, _, revision = model.partition("@")
+    return name, revision or None
+
+
+def with_revision(model: str, revision: object) -> str:
+    if revision is None:
+        return model
+    if local_folder(model) or split_revision(model)[1]:
+        raise InputError(f"revision is for a hub id that names none, not for {model}. Leave it out.")
+    if not (isinstance(revision, str) and _HUB_ID.fullmatch(f"{model}@{revision}")):
+        raise InputError(f"revision is {revision!r}; give a branch, a tag or a commit.")
+    return f"{model}@{revision}"
 
 
 def local_folder(model: str) -> Path | None:

@@ -5,18 +5,30 @@ import logging
 import os
 import re
 import shutil
-from dataclasses import fields, replace
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
-from filelock import FileLock
+from filelock import Timeout
 
 from ovgenai._version import __version__
 from ovgenai.errors import Error, InputError, ModelError, unknown_option
 from ovgenai.export.calibration.data import CalibrationData
-from ovgenai.export.checkpoints.source import Source, find_source, folder_stamp, is_exported, is_package, is_unchanged
-from ovgenai.export.options import FOLDER_OPTIONS, ExportOptions, local_folder
-from ovgenai.package.cache import cache_folder
+from ovgenai.export.checkpoints.source import (
+    Source,
+    find_source,
+    folder_stamp,
+    is_exported,
+    is_package,
+    is_unchanged,
+    look_up,
+)
+from ovgenai.export.options import FOLDER_OPTIONS, ExportOptions, local_folder, with_revision
+from ovgenai.export.termination import unwinding_on_sigterm
+from ovgenai.package import cache
 from ovgenai.package.faults import known_fault, warn_of_fault
 from ovgenai.package.manifest import Package
 from ovgenai.package.staging import check_target
@@ -25,10 +37,13 @@ from ovgenai.pipelines.tasks import smoke_run
 from ovgenai.runtime.packages.optimum_folder import OptimumFolder
 from ovgenai.settings import Settings
 
+if TYPE_CHECKING:
+    from ovgenai.export.forecast import Forecast
+
 Model: TypeAlias = str | os.PathLike[str]
 """A hub id, a checkpoint's folder or a package."""
 
-EXPORT_OPTIONS = tuple(option.name for option in fields(ExportOptions))
+EXPORT_OPTIONS = (*(option.name for option in fields(ExportOptions)), "revision")
 _log = logging.getLogger(__name__)
 
 
@@ -37,37 +52,84 @@ def export_model(model: Model, output: Model, *, progress: bool = True, **option
 
     `weights` is "auto", "f32", "f16", "int8" or "int4"; `group_size` is for int4. `adapter` is a LoRA adapter to
     merge, and `base` the model that supplies what a fine-tune lacks. `calibrate` is a folder of pictures and text to
-    quantise by.
+    quantise by. `revision` is a branch, a tag or a commit on the hub.
     """
     for name in options.keys() - EXPORT_OPTIONS:
         raise unknown_option(name, EXPORT_OPTIONS)
-    target = Path(output).expanduser()
+    target, name = Path(output).expanduser(), with_revision(os.fspath(model), options.pop("revision", None))
     settled = ExportOptions(**options)
     check_target(target)
-    data, source = _calibration_data(settled), find_source(os.fspath(model))
-    if is_exported(source.folder):
+    data = _calibration_data(settled)
+    forecast(name, settled).check(name, target)
+    if is_exported((source := find_source(name)).folder):
         kind = "a package" if is_package(source.folder) else "an optimum-cli folder"
         raise InputError(f"{model} is already exported: it is {kind}. Run it as it is, or export its checkpoint.")
     _export(source, target, settled, data, progress)
     return target
 
 
+@dataclass(frozen=True)
+class CachedModel:
+    """A model with its export options, and its place in the cache."""
+
+    name: str
+    given: dict[str, Any]
+    options: ExportOptions
+    folder: Path | None
+    """None for a hub id."""
+
+    @classmethod
+    def of(cls, model: Model, options: dict[str, Any], precision: str = "auto") -> Self:
+        given = {name: value for name, value in options.items() if value is not None or name not in FOLDER_OPTIONS}
+        name = with_revision(os.fspath(model), given.pop("revision", None))
+        exact = precision == "f32" and given.get("weights", "auto") == "auto" and "calibrate" not in given
+        return cls(name, given, ExportOptions(**(given | {"weights": "f32"} if exact else given)), local_folder(name))
+
+    @property
+    def target(self) -> Path:
+        return _cache_entry(str(self.folder or self.name), self.options)
+
+    def current(self) -> Package | None:
+        """None where it takes a download or an export."""
+        if self.folder and is_exported(self.folder):
+            return _open_exported(self.name, self.folder, self.given)
+        return (package := _current(self.target)) and cache.mark_in_use(self.target, package)
+
+    def fetch(self, progress: bool, commit: str | None = None) -> Package:
+        """A cached package of another `commit` is replaced."""
+        data, target = _calibration_data(self.options), self.target
+        forecast(self.name, self.options).check(self.name, target)
+        with _exclusive(target, self.name, progress):
+            if not ((package := _current(target)) and commit in (None, revision_of(package))):  # or another was quicker
+                if is_exported((source := find_source(self.name)).folder):
+                    cache.link(target, package := _open_exported(self.name, source.folder, self.given), source.record)
+                else:
+                    _discard_unreadable(target)
+                    _export(source, target, self.options, data, progress)
+                    package = Package.describe(target)
+            return cache.mark_in_use(target, package)
+
+
 def open_package(model: Model, options: dict[str, Any], *, precision: str = "auto", progress: bool = True) -> Package:
     """The package that `model` is, or the cached one that is made from it with the export `options`."""
-    name = os.fspath(model)
-    folder = local_folder(name)
-    options = {option: value for option, value in options.items() if value is not None or option not in FOLDER_OPTIONS}
-    if folder and is_exported(folder):
-        return _open_exported(name, folder, options)
-    exact = precision == "f32" and options.get("weights", "auto") == "auto" and "calibrate" not in options
-    settled = ExportOptions(**(options | {"weights": "f32"} if exact else options))
-    target = _cache_entry(str(folder or name), settled)
-    if package := _current(target):
-        return package
-    data, source = _calibration_data(settled), find_source(name)
-    if is_exported(source.folder):
-        return _open_exported(name, source.folder, options)
-    return _cached_export(source, target, settled, data, progress)
+    cached = CachedModel.of(model, options, precision)
+    return cached.current() or cached.fetch(progress)
+
+
+def open_entry(entry: cache.Entry) -> Package:
+    """As it is. Nothing is downloaded or exported."""
+    return cache.mark_in_use(entry.target, _open_exported(entry.id, entry.package.folder, {}))
+
+
+def revision_of(package: Package) -> str:
+    return package.manifest.section("source").get("revision", str, "")
+
+
+def forecast(model: str, options: ExportOptions) -> "Forecast":
+    offer = look_up(model)
+    from ovgenai.export.forecast import Forecast  # a machine that only runs packages lacks its libraries
+
+    return Forecast.of(offer, options)
 
 
 def _open_exported(name: str, folder: Path, options: dict[str, Any]) -> Package:
@@ -97,13 +159,13 @@ def _export(source: Source, target: Path, options: ExportOptions, data: Calibrat
     from ovgenai.export.checkpoints.foreign import as_checkpoint
     from ovgenai.export.exporter import export
 
-    with as_checkpoint(source.folder) as folder:
+    with unwinding_on_sigterm(), as_checkpoint(source.folder) as folder:
         export(replace(source, folder=folder), target, options, data, smoke_run, calibration_prompts, progress)
 
 
 def _cache_entry(model: str, options: ExportOptions) -> Path:
     key = hashlib.sha256(ascii((model, options)).encode()).hexdigest()[:12]
-    return cache_folder() / "packages" / f"{re.sub(r'[^A-Za-z0-9_-]', '_', Path(model).name)[:40]}-{key}"
+    return cache.packages_folder() / f"{re.sub(r'[^A-Za-z0-9_-]', '_', Path(model).name)[:40]}-{key}"
 
 
 def _current(target: Path) -> Package | None:
@@ -133,19 +195,20 @@ def _why_outdated(package: Package) -> str | None:
     return None if made_by == __version__ else f"it is from ovgenai {made_by}."
 
 
-def _cached_export(
-    source: Source, target: Path, options: ExportOptions, data: CalibrationData | None, progress: bool
-) -> Package:
+@contextmanager
+def _exclusive(target: Path, name: str, progress: bool) -> Iterator[None]:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{target}.lock"):
-            if package := _current(target):  # another process was quicker
-                return package
-            _discard_unreadable(target)
-            _export(source, target, options, data, progress)
+        try:
+            held = (lock := cache.export_lock(target)).acquire(blocking=False)
+        except Timeout:
+            message = f"Waiting for another process, which is exporting {name}."
+            print(message, file=sys.stderr, flush=True) if progress else _log.info(message)
+            held = lock.acquire()
+        with held:
+            yield
     except OSError as error:
         raise Error(f"Cannot write to the cache {target.parent}: {error.strerror}. Set OVGENAI_CACHE.") from error
-    return Package.describe(target)
 
 
 def _discard_unreadable(target: Path) -> None:

@@ -14,12 +14,12 @@ from ovgenai.errors import ModelError
 from ovgenai.export.checkpoints.gguf import folder as gguf
 from ovgenai.export.checkpoints.gguf.tensors import GgufTensors
 from ovgenai.export.checkpoints.quantised import QuantisedTensors, read_quantisation
+from ovgenai.export.checkpoints.source import INDEX, SINGLE, shard_names
 from ovgenai.graphs.matrices import Integers
 from ovgenai.graphs.weights import TensorReader
 from ovgenai.package.tensors import TensorFiles
 from ovgenai.settings import Settings
 
-SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
 _PICKLED = ("pytorch_model.bin", "pytorch_model.bin.index.json")
 _WRAPPED = ".base_layer"
 _NOT_NEEDED = re.compile(r"(\.inv_freq|\.position_ids|\.attn\.(masked_)?bias|(^|\.)lm_head\.weight)$")
@@ -94,8 +94,7 @@ def _weight_files(folder: Path) -> list[Path]:
         if (folder / single).exists():
             return [folder / single]
         if (folder / index).exists():
-            shards = {Path(str(name)).name for name in Settings.read(folder / index).get("weight_map", dict).values()}
-            return [folder / name for name in sorted(shards)]
+            return [folder / name for name in shard_names(folder / index)]
     raise ModelError(
         f"{folder} has no {SINGLE} or {_PICKLED[0]}. Load the model in transformers and call save_pretrained."
     )

@@ -8,19 +8,21 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from ovgenai.errors import ModelError
+from ovgenai.export.checkpoints import hub
 from ovgenai.export.checkpoints.foreign import foreign_downloads
 from ovgenai.export.checkpoints.subfolders import subfolder_files
-from ovgenai.export.options import local_folder
+from ovgenai.export.options import local_folder, split_revision
 from ovgenai.families.scoring.heads import HEAD_FILES
 from ovgenai.package.manifest import CROSS_DECODER, DECODER, MANIFEST, TEXT_DECODER, UNFINISHED, graph_path
-from ovgenai.package.peft import ADAPTER_CONFIG
+from ovgenai.package.peft import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from ovgenai.settings import Settings
 
+SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
 _SMALL = ["*.json", "*.jinja", "*.txt", "*.model", "*.spm"]
-_WEIGHTS = ["*.safetensors", "openvino_*.xml", "openvino_*.bin", *HEAD_FILES]
 _PICKLED_WEIGHTS = ["pytorch_model.bin", "pytorch_model-*-of-*.bin"]
-_UNWANTED = ["*/*", "consolidated*"]
-"""Subfolders hold other runtimes' exports; `consolidated` is Mistral's second copy of the weights."""
+_UNWANTED = ["*/*", "consolidated*", "tekken.json", "trainer_state.json"]
+"""Subfolders hold other runtimes' exports. The next two are Mistral's copies of the weights and the vocabulary."""
+_NOT_WEIGHTS, _NOT_TEXT = ["*.optimizer.npz"], ["*mmproj*"]
 
 
 @dataclass(frozen=True)
@@ -49,28 +51,85 @@ def is_exported(folder: Path) -> bool:
     return is_package(folder) or any(path.exists() or path.with_suffix(".bin").exists() for path in paths)
 
 
+@dataclass(frozen=True)
+class Offer:
+    """A model before its weights are downloaded."""
+
+    folder: Path | None
+    """Has its small files. A GGUF model has none."""
+    files: dict[str, int]
+    """The bytes of the others that an export reads. Empty where the hub does not answer."""
+    parameters: int | None = None
+    commit: str = ""
+
+    @property
+    def missing(self) -> int:
+        return sum(size for name, size in self.files.items() if not (self.folder and (self.folder / name).exists()))
+
+
+def look_up(model: str) -> Offer:
+    if folder := local_folder(model):
+        paths = [folder] if folder.is_file() else filter(Path.is_file, folder.iterdir())
+        listing = hub.Listing(files={path.name: path.stat().st_size for path in paths})
+    else:
+        name, ref = split_revision(model)
+        repository, _, kind = name.partition(":")
+        if kind:
+            listing = hub.any_listing(repository, ref)
+            return Offer(None, listing.matching(_gguf_patterns(kind), _NOT_TEXT), commit=listing.commit)
+        folder = find_source(model, weights=False).folder
+        listing = hub.any_listing(name, folder.name)
+    if folder.is_file():
+        return Offer(folder.parent, listing.files)
+    choices = (listing.matching(patterns, _NOT_WEIGHTS) for patterns in _weight_patterns(folder, listing))
+    files = next(filter(None, choices), {}) | listing.matching(_literal(subfolder_files(folder)), [])
+    return Offer(folder, files, listing.parameters, listing.commit)
+
+
 def find_source(model: str, *, weights: bool = True, ref: str | None = None) -> Source:
+    """`model` may end in `@revision`, which overrules `ref`."""
     if folder := local_folder(model):
         return Source(str(folder), folder, folder_stamp(folder))
+    model, pinned = split_revision(model)
     if ":" in model:
-        return _download_gguf(model, ref)
-    folder = _download(model, _SMALL + _WEIGHTS if weights else _SMALL, ref, _UNWANTED)
+        return _download_gguf(model, pinned or ref)
+    folder = hub.download(model, _SMALL, ref := pinned or ref, _UNWANTED)
     if model.lower().endswith("gguf") and not (folder / "config.json").exists():
         raise ModelError(f"{model} has no config.json. Name one of its GGUF files, as in {model}:Q4_K_M.")
-    further = [glob.escape(name) for name in subfolder_files(folder, weights=weights)]
-    if weights and not any(folder.glob("*.safetensors")) and not is_exported(folder):
-        further += _PICKLED_WEIGHTS + foreign_downloads(folder)
-    if further:
-        _download(model, further, folder.name, ["*.optimizer.npz"])  # of the same commit
+    if further := _literal(subfolder_files(folder, weights=weights)):
+        hub.download(model, further, folder.name, [])  # of the same commit
+    for patterns in _weight_patterns(folder, hub.any_listing(model, folder.name)) if weights else ():
+        hub.download(model, patterns, folder.name, _NOT_WEIGHTS)
+        if any(folder.glob("*.safetensors")) or is_exported(folder):
+            break
     return Source(model, folder, folder.name, ref)
+
+
+def _weight_patterns(folder: Path, listing: hub.Listing) -> list[list[str]]:
+    """The first that has any files serves. A repository may hold its weights several times, in other types."""
+    is_single = SINGLE in listing.files or (folder / SINGLE).exists() or not (folder / INDEX).exists()
+    safe = [SINGLE] if is_single else _literal(shard_names(folder / INDEX))
+    first = [*safe, ADAPTER_WEIGHTS, "openvino_*.xml", "openvino_*.bin", *HEAD_FILES]
+    return [first, _PICKLED_WEIGHTS + foreign_downloads(folder)]
+
+
+def shard_names(index: Path) -> list[str]:
+    return sorted({Path(str(name)).name for name in Settings.read(index).get("weight_map", dict).values()})
+
+
+def _literal(names: list[str]) -> list[str]:
+    return [glob.escape(name) for name in names]
+
+
+def _gguf_patterns(kind: str) -> list[str]:
+    ending = "".join(f"[{letter.lower()}{letter.upper()}]" for letter in kind.removesuffix(".gguf"))
+    return [f"{start}{ending}{shard}.gguf" for start in ("", "*[-._/]") for shard in ("", "-0????-of-0????")]
 
 
 def _download_gguf(model: str, ref: str | None) -> Source:
     """`owner/name:Q4_K_M`, in any case, or with a whole file name after the colon."""
     repository, _, kind = model.partition(":")
-    ending = "".join(f"[{letter.lower()}{letter.upper()}]" for letter in kind.removesuffix(".gguf"))
-    wanted = [f"{start}{ending}{shard}.gguf" for start in ("", "*[-._/]") for shard in ("", "-0????-of-0????")]
-    folder = _download(repository, wanted, ref, ["*mmproj*"])
+    folder = hub.download(repository, wanted := _gguf_patterns(kind), ref, _NOT_TEXT)
     names = [path.relative_to(folder).as_posix() for path in folder.rglob("*.gguf") if "mmproj" not in path.name]
     if not (found := [name for name in names if any(fnmatchcase(name, pattern) for pattern in wanted)]):
         raise ModelError(
@@ -105,24 +164,3 @@ def folder_stamp(folder: Path) -> str:
     stats = [(path.name, path.stat()) for path in paths if path.is_file()]
     stamps = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
     return hashlib.sha256(ascii(stamps).encode()).hexdigest()[:40]
-
-
-def _download(model: str, wanted: list[str], ref: str | None, unwanted: list[str]) -> Path:
-    from huggingface_hub import errors, snapshot_download
-
-    try:
-        return Path(snapshot_download(model, revision=ref, allow_patterns=wanted, ignore_patterns=unwanted))
-    except errors.GatedRepoError as error:
-        remedy = f"Accept its terms at https://huggingface.co/{model}, then run `hf auth login` or set HF_TOKEN."
-        raise ModelError(f"{model} is a gated model. {remedy}") from error
-    except errors.RepositoryNotFoundError as error:
-        remedy = "Check the spelling; for a private model run `hf auth login` or set HF_TOKEN."
-        raise ModelError(f"{model} is neither a folder nor a model on the Hugging Face hub. {remedy}") from error
-    except (errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled) as error:
-        raise ModelError(
-            f"{model} is not a folder and has not been downloaded, and the Hugging Face hub is offline or refused it. "
-            "Check the name, the connection and HF_HUB_OFFLINE, or give a local folder."
-        ) from error
-    except Exception as error:  # the hub's HTTP client, and so its exception types, differ between releases
-        cause = str(error).strip().partition("\n")[0]
-        raise ModelError(f"Cannot download {model}: {cause} Check the name, or give a local folder.") from error

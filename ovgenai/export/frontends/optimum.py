@@ -29,7 +29,7 @@ class OptimumFrontEnd:
 
     def __init__(self, folder: Path, options: ExportOptions, advance: Callable[[float], None]) -> None:
         """`advance` is told each further share of the work that is done."""
-        _check(Settings.read(folder / "config.json"), options)
+        check_traceable(Settings.read(folder / "config.json"), options)
         self._folder, self._options, self._advance, self._model = folder, options, advance, TracedModel(folder)
         self.family, self.decoder = self._model.family, self._model.decoder_config
 
@@ -62,7 +62,7 @@ class OptimumFrontEnd:
             )
 
 
-def _check(config: Settings, options: ExportOptions) -> None:
+def check_traceable(config: Settings, options: ExportOptions) -> None:
     """All that can be refused without importing torch."""
     family = config.get("model_type", str)
     if family not in TOWERS and not is_decoder_only(config):

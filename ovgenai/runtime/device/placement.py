@@ -3,12 +3,13 @@
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 from ovgenai.errors import InputError, check_choice, unknown_option
 from ovgenai.graphs.columns import PLAIN, Columns
 from ovgenai.graphs.precision import F32_PROPERTIES
-from ovgenai.package.cache import cache_folder
+from ovgenai.package.cache import compiled_folder
 from ovgenai.package.manifest import DecoderConfig, Package
 from ovgenai.runtime.device import npu
 from ovgenai.runtime.device.options import LoadOptions
@@ -35,10 +36,12 @@ class Traits:
     family: str = ""
     decoder: DecoderConfig | None = None
     columns: Columns = PLAIN
+    folder: Path | None = None
+    """Its package's."""
 
     @classmethod
     def of(cls, package: Package, columns: Columns = PLAIN) -> Self:
-        return cls(package.manifest.get("family", str), package.decoder, columns)
+        return cls(package.manifest.get("family", str), package.decoder, columns, package.folder)
 
 
 NO_TRAITS = Traits()
@@ -86,13 +89,13 @@ def resolve_device(device: str, available: Sequence[str]) -> str:
     raise InputError(f"There is no device {device} here. Use one of {', '.join(available)} or AUTO.")
 
 
-def default_properties(role: str, device: str, precision: str, family: str = "") -> dict[str, Any]:
+def default_properties(role: str, device: str, precision: str, traits: Traits) -> dict[str, Any]:
     properties: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY"}
     if _kind(device) != "CPU":
-        properties["CACHE_DIR"] = cache_folder() / "compiled"
+        properties["CACHE_DIR"] = compiled_folder(traits.folder)
     if precision == "f32" or role == HEADS:  # their logits are cosines times 100
         properties |= F32_PROPERTIES
-    elif _kind(device) == "GPU" and _kind(role) in _OVERFLOW_F16.get(family, ()):
+    elif _kind(device) == "GPU" and _kind(role) in _OVERFLOW_F16.get(traits.family, ()):
         properties[SCALE_FACTOR] = "8.0"  # the plugin ignores the factor that a decoder's IR stores
     if role.startswith((DECODER, VOCODER, BACKBONE)) and _kind(device) != "NPU":
         properties["KV_CACHE_PRECISION"] = "f32" if precision == "f32" else "f16"
@@ -173,7 +176,7 @@ class _Planner:
             else:
                 given = {name: value for name, value in given.items() if name not in npu.SHORT_NAMES}
                 given |= {"NPU_USE_NPUW": "YES"} if stand_in else {}
-        return Placement(device, _plain(default_properties(role, device, precision, traits.family) | given))
+        return Placement(device, _plain(default_properties(role, device, precision, traits) | given))
 
     def tiler(self, encoder: Placement) -> Placement:
         """Always exact, since it computes pixel positions, or a spectrum, in floating point."""

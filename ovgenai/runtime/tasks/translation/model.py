@@ -9,7 +9,7 @@ from ovgenai.graphs.seq2seq import SOURCE, SOURCE_MASK
 from ovgenai.package.manifest import CROSS_DECODER, SOURCE_ENCODER, Package
 from ovgenai.runtime.device.compiler import Compiler
 from ovgenai.runtime.device.options import LoadOptions
-from ovgenai.runtime.device.placement import ENCODER
+from ovgenai.runtime.device.placement import ENCODER, Traits
 from ovgenai.runtime.device.pool import check_finite
 from ovgenai.runtime.engine.engine import Sequence
 from ovgenai.runtime.engine.prompt import Prompt, TextChunk
@@ -24,7 +24,9 @@ from ovgenai.settings import Settings
 class TranslationModel(TaskModel):
     def _load(self, package: Package, options: LoadOptions) -> None:
         family, self.decoder_config = Marian(package.folder), package.decoder
-        self.compiler = compiler = Compiler(options, has_vision=False, others=[ENCODER])
+        self.compiler = compiler = Compiler(
+            options, has_vision=False, others=[ENCODER], traits=Traits(folder=package.folder)
+        )
         with ThreadPoolExecutor() as threads:
             engine = threads.submit(cross_engine, self._read(CROSS_DECODER), compiler, options)
             self.vocabulary = Vocabulary(package.folder, family)

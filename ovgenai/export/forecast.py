@@ -1,0 +1,83 @@
+"""What exporting a model would take, and whether it can succeed, told before its weights are downloaded."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from ovgenai import machine
+from ovgenai.errors import InputError, ModelError
+from ovgenai.export.checkpoints import hub
+from ovgenai.export.checkpoints.quantised import read_quantisation
+from ovgenai.export.checkpoints.source import Offer, is_exported
+from ovgenai.export.frontends.optimum import check_traceable
+from ovgenai.export.options import ExportOptions
+from ovgenai.families.registry import FAMILIES, family_name
+from ovgenai.families.scoring.heads import HEAD_FILES
+from ovgenai.settings import Settings
+
+_BYTES = {"f32": 4, "f16": 2, "auto": 1.05, "int8": 1.05, "int4": 0.7}
+"""Of a parameter, with its share of the scales. At int4 the embeddings and the encoders stay int8."""
+_SURELY = 0.7
+"""No package is smaller than this share of its estimate."""
+
+
+@dataclass(frozen=True)
+class Forecast:
+    family: str | None
+    """None where only the weights tell it."""
+    refusal: InputError | None
+    download: int
+    """The bytes that are not here yet."""
+    package: int
+    """An estimate of its bytes; 0 where the hub does not answer."""
+    is_exported: bool
+
+    @classmethod
+    def of(cls, offer: Offer, options: ExportOptions) -> Self:
+        config = Settings.read(offer.folder / "config.json", optional=True) if offer.folder else Settings({}, "")
+        size, family = sum(offer.files.values()), family_name(config) if "model_type" in config else None
+        if any(name.startswith("openvino_") for name in offer.files) or (offer.folder and is_exported(offer.folder)):
+            return cls(family, None, offer.missing, size, True)
+        if any(name.endswith(".gguf") for name in offer.files) or "quantization_config" in config:
+            package = size
+        else:
+            package = round((offer.parameters or size / _stored_bytes(config)) * _BYTES[options.weights])
+        has_heads = any(Path(name).match(pattern) for name in offer.files for pattern in HEAD_FILES)
+        return cls(
+            family, _refusal(config, options) if family and not has_heads else None, offer.missing, package, False
+        )
+
+    @property
+    def memory(self) -> int:
+        return machine.memory_to_run(self.package)
+
+    def check(self, model: str, target: Path) -> None:
+        if self.refusal:
+            raise self.refusal
+        downloads, written = hub.downloads_folder(), 0 if self.is_exported else self.package
+        needs = {downloads: self.download, target: written}
+        if machine.share_a_disk(downloads, target):
+            needs = {target: self.download + written}
+        for folder, size in needs.items():
+            if (free := machine.free_disk(folder)) < size - (1 - _SURELY) * written * (folder == target):
+                raise ModelError(
+                    f"{model} needs about {machine.amount(size)} of disk for {folder}, but {machine.amount(free)} is "
+                    "free. Make room with `ovgenai rm`, or point OVGENAI_CACHE and HF_HOME at another disk."
+                )
+
+
+def _stored_bytes(config: Settings) -> int:
+    parts = (config.values, config.section("text_config").values)
+    return 2 if any("16" in str(part.get("dtype") or part.get("torch_dtype")) for part in parts) else 4
+
+
+def _refusal(config: Settings, options: ExportOptions) -> InputError | None:
+    try:
+        if options.frontend == "native":
+            config.choice("model_type", *FAMILIES)
+        read_quantisation(config)
+        if options.frontend == "optimum" or config.get("model_type", str) not in FAMILIES:
+            check_traceable(config, options)
+    except InputError as error:
+        return error
+    return None

@@ -1,0 +1,55 @@
+"""What this machine has room for."""
+
+import ctypes
+import gc
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+class Memory(NamedTuple):
+    total: int
+    available: int
+
+
+def memory() -> Memory:
+    """Within a container's limit, of which psutil knows nothing."""
+    system = psutil.virtual_memory()
+    with suppress(OSError, ValueError, KeyError):
+        limit = int((_CGROUP / "memory.max").read_text("ascii"))
+        used = int(dict(map(str.split, (_CGROUP / "memory.stat").read_text("ascii").splitlines()))["anon"])
+        return Memory(min(system.total, limit), min(system.available, limit - used))
+    return Memory(system.total, system.available)
+
+
+def memory_to_run(package_bytes: int) -> int:
+    """Measured with short prompts on packages of 0.3 to 3.5 GB."""
+    return round(1.15 * package_bytes) + 250_000_000
+
+
+def release_memory() -> None:
+    """After a model is dropped. glibc keeps what is freed until it is asked."""
+    gc.collect()
+    with suppress(OSError, AttributeError):
+        ctypes.CDLL("libc.so.6").malloc_trim(0)
+
+
+def free_disk(path: Path) -> int:
+    return shutil.disk_usage(_existing(path)).free
+
+
+def share_a_disk(one: Path, other: Path) -> bool:
+    return _existing(one).stat().st_dev == _existing(other).stat().st_dev
+
+
+def _existing(path: Path) -> Path:
+    return next(each for each in (path.absolute(), *path.absolute().parents) if each.exists())
+
+
+def amount(size: float) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 995e6 else f"{size / 1e6:.{0 if size >= 1e7 else 1}f} MB"

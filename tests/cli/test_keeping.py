@@ -1,0 +1,156 @@
+"""`pull`, `list`, `rm`, `inspect` and `doctor`, against a hub on loopback."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import huggingface_hub
+import psutil
+import pytest
+from huggingface_hub import constants
+
+import ovgenai
+from ovgenai.package import cache
+from ovgenai.pipelines.exporting import CachedModel
+from ovgenai.runtime.device import diagnosis
+from tests.support.hub import serving_hub
+from tests.support.paths import PHOTO
+from tests.support.waiting import is_soon
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path, checkpoint):
+    with serving_hub() as hub:
+        monkeypatch.setenv("OVGENAI_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setattr(huggingface_hub.hf_api.api, "endpoint", hub.url)
+        settings = {"ENDPOINT": hub.url, "HF_HUB_OFFLINE": False, "HF_HUB_CACHE": str(tmp_path / "downloads")}
+        settings["HUGGINGFACE_CO_URL_TEMPLATE"] = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
+        for name, value in settings.items():
+            monkeypatch.setattr(constants, name, value)
+        spare = dict.fromkeys(
+            ("model.fp32-00001-of-00001.safetensors", "pytorch_model.bin", "onnx/model.onnx"), b"spare"
+        )
+        hub.first = hub.publish("own/text", checkpoint("llama"), **spare)
+        yield hub
+
+
+@pytest.fixture
+def listed(cli):
+    return lambda *keys: [tuple(row[key] for key in keys) for row in json.loads(cli("list", "--json")[1])]
+
+
+def test_pull_pins_and_updates_and_downloads_only_what_it_reads(cli, hub, listed, checkpoint):
+    code, out, error = cli("pull", "own/absent", "own/text")
+    assert (code, "own/text is ready" in out, "1 of 2 models" in error) == (2, True, True)
+    assert [name for name in hub.fetched if not name.endswith((".json", ".jinja"))] == ["model.safetensors"]
+    assert "here already" in cli("pull", "own/text")[1]
+    second = hub.publish("own/text", checkpoint("qwen2"))
+    assert cli("run", "own/text", "Hi", "--max-new-tokens=1")[0] == 0
+    assert listed("id", "revision", "task", "weights") == [("own/text", hub.first, "generation", "int8")]
+
+    ovgenai.LLMPipeline("own/text", revision=hub.first).close()
+    assert cli("pull", "own/text", f"own/text@{hub.first}")[1].count("here already") == 1
+    assert listed("id", "revision") == [("own/text", second), (f"own/text@{hub.first}", hub.first)]
+    assert "has no revision v9" in cli("pull", "own/text@v9")[2]
+    hub.stop()
+    assert "may be out of date" in cli("pull", "own/text")[2]
+
+
+def test_rm_spares_what_is_in_use_or_not_ours(cli, hub, listed, package, copied, tmp_path):
+    hub.publish("own/ready", package("llama"))
+    assert cli("pull", "own/text", "own/ready", own := copied(package("llama")))[0] == 0
+    with ovgenai.LLMPipeline("own/text") as pipe:
+        (compiled := cache.compiled_folder(pipe._package.folder)).mkdir(parents=True)
+        assert ("in use" in cli("rm", "own/text")[2], "in use" in cli("list")[1]) == (True, True)
+    assert all(size for [size] in listed("checkpoint_size")[1:])
+    assert cli("rm", "--checkpoints")[0] == 0
+    assert [(name, bool(size)) for name, size in listed("id", "checkpoint_size")[1:]] == [
+        ("own/ready", True),
+        ("own/text", False),
+    ]
+    count = len(hub.fetched)
+    assert (cli("run", "own/text", "Hi", "--max-new-tokens=1")[0], cli("pull", "own/text")[0]) == (0, 0)
+    assert len(hub.fetched) == count
+
+    assert is_soon(lambda: not any(used for [used] in listed("in_use")), collecting=True)
+    for name in ("..", "", tmp_path, "own"):
+        assert "is not in the cache" in cli("rm", name)[2]
+    assert (cli("rm", "own/text", own)[0], cli("rm", "own/ready", "--checkpoints")[0]) == (0, 0)
+    assert (listed("id"), compiled.exists(), (own / "ovgenai.json").exists()) == ([], False, True)
+    assert not list((tmp_path / "downloads").glob("models--*"))
+
+
+def test_inspect_and_export_refuse_before_the_weights(cli, hub, checkpoint, copied, monkeypatch, tmp_path):
+    hub.publish("own/eyes", checkpoint("idefics3"))
+    hub.publish("own/odd", checkpoint("llama"), **{"config.json": b'{"model_type": "t5", "is_encoder_decoder": true}'})
+    report = json.loads(cli("inspect", "own/eyes", "--image", PHOTO, "--json")[1])
+    assert (report["supported"], report["package"], report["pictures"][0]["tiles"] > 0) == (True, None, True)
+    assert report["download_bytes"] == (checkpoint("idefics3") / "model.safetensors").stat().st_size
+    assert "supported       no: config.json: model_type is 't5'" in cli("inspect", "own/odd")[1]
+    assert "model_type is 't5'" in cli("export", "own/odd", tmp_path / "out")[2]
+    with monkeypatch.context() as patch:
+        patch.setattr("ovgenai.machine.free_disk", lambda _: 1000)
+        assert "which is too little" in cli("inspect", "own/eyes")[1]
+        assert "of disk for" in cli("pull", "own/eyes")[2]
+    assert "model.safetensors" not in hub.fetched
+    cli("pull", "own/eyes")
+    assert "vision_model" in json.loads(cli("inspect", "own/eyes", "--json")[1])["components"]
+
+
+@pytest.mark.parametrize(
+    ("refusal", "message"),
+    [
+        ((429, {}), "rate limit is reached"),
+        ((403, {"X-Error-Code": "GatedRepo"}), "gated model"),
+        ((503, {}), "status 503. Try again later"),
+        (None, "cannot be reached"),
+    ],
+)
+def test_each_refusal_of_the_hub_has_its_own_message(cli, hub, refusal, message):
+    hub.refusal = refusal
+    if not refusal:
+        hub.stop()
+    code, _, error = cli("pull", "own/text")
+    assert (code, message in error) == (2, True), error
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+@pytest.mark.slow
+def test_a_waiting_export_says_so_and_a_terminated_one_leaves_nothing(checkpoint, monkeypatch, tmp_path):
+    monkeypatch.setenv("OVGENAI_CACHE", str(tmp_path))
+    (target := CachedModel.of(checkpoint("llama"), {}).target).parent.mkdir()
+    command = [sys.executable, "-m", "ovgenai", "pull", checkpoint("llama")]
+    (lock := cache.export_lock(target)).acquire()
+    with subprocess.Popen(command, stderr=subprocess.PIPE, encoding="utf-8") as process:
+        try:
+            line = process.stderr.readline()
+        finally:
+            lock.release()
+        assert line.startswith("Waiting for another process")
+        assert is_soon(lambda: psutil.Process(process.pid).children() and any(target.parent.glob("*/new/*.bin")))
+        children = psutil.Process(process.pid).children()
+        process.terminate()
+        assert process.wait(30) == -signal.SIGTERM
+    assert not any(child.is_running() for child in children)
+    assert not any(path.is_dir() for path in target.parent.iterdir())
+
+
+def test_doctor_says_what_an_accelerator_lacks(cli, tmp_path):
+    for name, (vendor, kind) in enumerate([("0x8086", "0x030000"), ("0x8086", "0x120000"), ("0x10de", "0x030200")]):
+        (device := tmp_path / f"sys/bus/pci/devices/{name}").mkdir(parents=True)
+        (device / "vendor").write_text(f"{vendor}\n", "ascii")
+        (device / "class").write_text(f"{kind}\n", "ascii")
+    (tmp_path / "dev/dri").mkdir(parents=True)
+    (tmp_path / "dev/dri/renderD128").touch()
+    advice = diagnosis.advice(["CPU"], tmp_path)
+    assert ("intel-opencl-icd" in advice["GPU"], "no /dev/accel" in advice["NPU"]) == (True, True)
+    assert diagnosis.advice(["CPU", "GPU.0", "NPU"], tmp_path) == {}
+    shutil.rmtree(tmp_path / "sys/bus/pci/devices/0")
+    assert "not Intel's" in diagnosis.advice(["CPU"], tmp_path)["GPU"]
+    (tmp_path / "proc").mkdir()
+    (tmp_path / "proc/cpuinfo").write_text("flags : avx2 avx_vnni", "ascii")
+    assert diagnosis.cpu_support(tmp_path) == {"int8": "yes (avx_vnni)", "bf16": "no fast instructions"}
+    assert {"memory", "disk"} < json.loads(cli("doctor", "--json")[1])["system"].keys()
