@@ -9,6 +9,7 @@ import openvino as ov
 
 from ovgenai.errors import InputError
 from ovgenai.families.processing.audio import AudioFamily
+from ovgenai.families.processing.boxes import BoxFormat
 from ovgenai.families.processing.plans import Layout, Plan, Tile
 from ovgenai.families.processing.video import VideoFormat
 from ovgenai.graphs.columns import PLAIN, Columns
@@ -107,6 +108,8 @@ class VisionFamily(ABC):
     """What ends an answer, where no token does."""
     modes: tuple[str, ...] = ()
     """The ways in which the model can run. A checkpoint may bring a LoRA for each."""
+    boxes: BoxFormat | None = None
+    """How its answers locate things."""
     columns = PLAIN
     unused_tensors = ""
     """As in `ModelSpec`."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -34,7 +35,8 @@ class Framing:
 
     def picture(self, picture: Picture) -> Picture:
         size, box = self._box(picture.size, picture.name)
-        return Picture(picture.name, size, lambda: self._cut(picture.load(), box))
+        origin = picture, partial(self._point_before, picture.size, box)
+        return Picture(picture.name, size, lambda: self._cut(picture.load(), box), cut_from=origin)
 
     def video(self, video: Video) -> Video:
         size, box = self._box(video.size, video.name)
@@ -51,6 +53,10 @@ class Framing:
                 "Give left, top, right and bottom; shares from 0 to 1 suit any size."
             )
         return Size(bottom - top, right - left), (slice(top, bottom), slice(left, right))
+
+    def _point_before(self, size: Size, box: tuple[slice, slice], x: float, y: float) -> tuple[float, float]:
+        x, y, (height, width) = x + box[1].start, y + box[0].start, size
+        return [(x, y), (y, height - x), (width - x, height - y), (width - y, x)][int(self.rotate) // 90 % 4]
 
     def _cut(self, pixels: np.ndarray, box: tuple[slice, slice]) -> np.ndarray:
         return np.ascontiguousarray(np.rot90(pixels, -int(self.rotate) // 90)[box])

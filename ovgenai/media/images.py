@@ -51,6 +51,8 @@ class Picture:
     load: Callable[[], np.ndarray]
     """Returns uint8 `[height, width, 3]`."""
     jpeg: "_Jpeg | None" = field(default=None, kw_only=True)
+    cut_from: "tuple[Picture, Callable[[float, float], tuple[float, float]]] | None" = field(default=None, kw_only=True)
+    """Before it was turned or cropped, and where each of its points lies there."""
 
     def kept(self) -> "Picture":
         """As it is now, whatever becomes of its file or array."""

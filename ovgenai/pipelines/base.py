@@ -1,16 +1,20 @@
 """The pipelines' base classes: default configs and profiles; for generation, also loading, chat and requests."""
 
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from ovgenai.errors import InputError
 from ovgenai.package.manifest import GENERATION, InMemory, Package
+from ovgenai.pipelines.closing import Closable
 from ovgenai.pipelines.draft_models import open_draft_model
 from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.loading import keywords, open_model
 from ovgenai.runtime.decoding.schema.reading import Schema
 from ovgenai.runtime.engine.scheduler_config import SchedulerConfig
 from ovgenai.runtime.multimodal.attachments import Attachment
+from ovgenai.runtime.request.asynchronous import in_thread
 from ovgenai.runtime.request.config import Config, GenerationConfig, pop_cancel, resolve_config
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.tasks.base import TaskModel
@@ -26,9 +30,19 @@ Messages: TypeAlias = ChatHistory | Sequence[Mapping[str, Any]]
 Loaded = TypeVar("Loaded", bound=TaskModel)
 
 
-class TaskPipeline(Generic[Loaded, Config]):
+class TaskPipeline(Closable, Generic[Loaded, Config]):
     _model: Loaded
     _defaults: Config
+    generate: Callable[..., Any]
+
+    async def generate_async(self, *arguments: Any, **options: Any) -> Any:
+        """`generate` for asyncio. Cancelling the task ends the request."""
+        cancel = pop_cancel(options) or threading.Event()
+        return await in_thread(partial(self.generate, *arguments, cancel=cancel, **options), cancel.set)
+
+    @property
+    def _package(self) -> Package:
+        return self._model._package
 
     def get_generation_config(self) -> Config:
         """A copy: changes count once it is passed to `generate` or `set_generation_config`."""

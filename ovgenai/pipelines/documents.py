@@ -17,6 +17,7 @@ from ovgenai.families.registry import read_modalities
 from ovgenai.media.images import ImageSource
 from ovgenai.media.pages import Page, Pages, open_pages
 from ovgenai.package.manifest import GENERATION, Package
+from ovgenai.pipelines.closing import Closable
 from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.loading import keywords, package_for
 from ovgenai.pipelines.vlm import VLMPipeline
@@ -41,7 +42,7 @@ def page_reader(package: Package) -> PageReader:
     return modalities.page_reader
 
 
-class DocumentPipeline:
+class DocumentPipeline(Closable):
     """`DocumentPipeline(model, device)`, with `VLMPipeline`'s options. Safe to call from many threads.
 
     `pages_at_once` pages are decoded in one batch, and `max_new_tokens` limits each.
@@ -59,7 +60,7 @@ class DocumentPipeline:
     def _around(cls, vlm: VLMPipeline) -> Self:
         """With a model that is loaded already."""
         pipeline = cls.__new__(cls)
-        pipeline._reader = page_reader(vlm._model._package)
+        pipeline._reader = page_reader(vlm._package)
         pipeline._use(vlm, PAGES_AT_ONCE, None)
         return pipeline
 

@@ -14,6 +14,7 @@ from ovgenai.documents.results import ParsedPage
 from ovgenai.errors import Error
 from ovgenai.json_input import Json
 from ovgenai.media.pages import Page
+from ovgenai.package.manifest import Package
 from ovgenai.pipelines.base import Messages, Pipeline
 from ovgenai.pipelines.documents import DocumentPipeline
 from ovgenai.pipelines.retrieval import TextEmbeddingPipeline, TextRerankPipeline, sigmoid
@@ -34,6 +35,10 @@ def task_of(pipeline: object) -> str | None:
     return getattr(pipeline, "_task", None)
 
 
+def package_of(pipeline: object) -> Package | None:
+    return getattr(pipeline, "_package", None)
+
+
 def new_request(pipeline: Pipeline, prompt: str | Messages | PlannedPrompt, options: dict[str, Any]) -> Request:
     """Checked and planned, but not begun."""
     return pipeline._request(prompt, None, options)
@@ -51,7 +56,11 @@ def count_tokens(pipeline: TextEmbeddingPipeline, texts: Sequence[str]) -> int:
     return pipeline._model.count_tokens(texts)
 
 
-def rerank_logits(pipeline: TextRerankPipeline, query: str, texts: Sequence[str]) -> np.ndarray:
+def rerank_logits(pipeline: TextRerankPipeline, query: str, texts: Sequence[str], most: int | None) -> np.ndarray:
+    """Only the first `most` tokens of each text count."""
+    if most and most < (model := pipeline._model)._limit:
+        encoded = zip(texts, model._tokenizer.encode_plain(texts, most), strict=True)
+        texts = [model._tokenizer.decode(ids[:most].tolist()) if len(ids) > most else text for text, ids in encoded]
     return pipeline._logits(query, texts)
 
 
@@ -82,12 +91,6 @@ def document_parser(pipeline: VLMPipeline) -> tuple[DocumentPipeline, int]:
     """Around the same model, and the resolution at which it reads a PDF."""
     parser = DocumentPipeline._around(pipeline)
     return parser, parser._reader.dpi
-
-
-def reads_pages(pipeline: object) -> bool:
-    return isinstance(pipeline, Pipeline) and bool(
-        pipeline._model.modalities and pipeline._model.modalities.page_reader
-    )
 
 
 def parse_pages(

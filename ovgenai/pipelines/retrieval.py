@@ -11,6 +11,7 @@ import numpy as np
 from ovgenai.errors import InputError, check_choice, check_count
 from ovgenai.families.scoring.pooling import MODES
 from ovgenai.package.manifest import EMBEDDING, RERANKING, Package
+from ovgenai.pipelines.closing import Closable
 from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.loading import keywords, open_model
 from ovgenai.runtime.device.options import LoadOptions
@@ -32,7 +33,7 @@ class _Config:
 Config = TypeVar("Config", bound=_Config)
 
 
-class _TextPipeline:
+class _TextPipeline(Closable):
     _task: str
     _model: TextModel | Judge
 
@@ -48,7 +49,8 @@ class _TextPipeline:
         if config.batch_size is not None:
             check_count("batch_size", config.batch_size)
         self._started: Future | None = None
-        return config, *open_model(model, self._task, options), idle
+        self._package, load = open_model(model, self._task, options)
+        return config, self._package, load, idle
 
     def get_profile(self) -> list[dict[str, Any]]:
         return self._model.compiler.profile()

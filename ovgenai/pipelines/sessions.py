@@ -10,6 +10,7 @@ from typing import Any
 from ovgenai.errors import check_count
 from ovgenai.json_input import Json
 from ovgenai.package.manifest import DECISION, RANKING, Package
+from ovgenai.pipelines.closing import Closable
 from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.loading import keywords, open_model
 from ovgenai.runtime.byte_cache import ByteCache
@@ -21,7 +22,7 @@ from ovgenai.runtime.tasks.scoring.requests import Request, read_request
 from ovgenai.runtime.tasks.scoring.sidecar import read_sidecar, write_sidecar
 
 
-class _Session(ABC):
+class _Session(Closable, ABC):
     """Safe to call from many threads."""
 
     _task: str
@@ -31,7 +32,8 @@ class _Session(ABC):
         check_count("cache_entries", entries, least=0)
         check_count("cache_bytes", size, least=0)
         idle = options.pop("fallback_idle_seconds", IDLE_SECONDS)
-        self._model = HeadedModel(*open_model(model, self._task, options), idle)
+        self._package, load = open_model(model, self._task, options)
+        self._model = HeadedModel(self._package, load, idle)
         self._cache = ByteCache[Any](size, entries)
 
     @property

@@ -18,6 +18,7 @@ class GlmOcr(Qwen2VL):
     _defaults: ClassVar[dict[str, Any]] = {"depth": 24, "hidden_size": 1024, "intermediate_size": 4096}
     _default_pixels = (112 * 112, 28 * 28 * 15000)
     _width_key = "hidden_size"
+    boxes = None
 
     def __init__(self, config: Settings, processor: Settings) -> None:
         super().__init__(config, processor)

@@ -7,6 +7,7 @@ import numpy as np
 import openvino as ov
 
 from ovgenai.families.base import VisionFamily
+from ovgenai.families.processing.boxes import DOCTAGS
 from ovgenai.families.processing.plans import Layout, Plan, Tile
 from ovgenai.graphs.blocks import layer_norm, linear
 from ovgenai.graphs.fusion import PIXEL_VALUES, Preprocessing
@@ -43,6 +44,7 @@ class _TilesAndOverview(Preprocessing):
 
 class Idefics3(VisionFamily):
     placeholder = "<image>"
+    boxes = DOCTAGS
 
     def __init__(self, config: Settings, processor: Settings) -> None:
         self.text_config = config.section("text_config").with_defaults({"model_type": "llama"})

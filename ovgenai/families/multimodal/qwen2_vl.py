@@ -10,6 +10,7 @@ import openvino.opset15 as op
 
 from ovgenai.errors import InputError
 from ovgenai.families.base import VisionFamily
+from ovgenai.families.processing.boxes import QWEN_GRID, QWEN_PIXELS, BoxFormat
 from ovgenai.families.processing.patches import MergedPatches, shrunk
 from ovgenai.families.processing.plans import Layout, Plan, Tile
 from ovgenai.families.processing.video import VideoFormat, evenly
@@ -35,6 +36,7 @@ class Qwen2VL(VisionFamily):
     _defaults: ClassVar[dict[str, Any]] = {"embed_dim": 1280, "mlp_ratio": 4}
     _default_pixels = (56 * 56, 1280 * 28 * 28)
     _width_key = "embed_dim"
+    boxes: BoxFormat | None = QWEN_GRID
 
     def __init__(self, config: Settings, processor: Settings) -> None:
         self.text_config = self._read_text(config.section("text_config") if "text_config" in config else config)
@@ -120,6 +122,7 @@ class Qwen25VL(Qwen2VL):
         "tokens_per_second": 4,
     }
     _width_key = "hidden_size"
+    boxes = QWEN_PIXELS
 
     def _windows(self, grid: Node) -> dict[int, Windows]:
         merge, whole = self._patches.merge, self._vision.get("fullatt_block_indexes", list)

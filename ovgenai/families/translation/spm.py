@@ -1,13 +1,17 @@
 """Opens SentencePiece models."""
 
 from pathlib import Path
-
-from sentencepiece import SentencePieceProcessor
+from typing import TYPE_CHECKING
 
 from ovgenai.errors import ModelError
 
+if TYPE_CHECKING:
+    from sentencepiece import SentencePieceProcessor
 
-def read_pieces(path: Path) -> SentencePieceProcessor:
+
+def read_pieces(path: Path) -> "SentencePieceProcessor":
+    from sentencepiece import SentencePieceProcessor  # a bundle of other tasks lacks it
+
     model = SentencePieceProcessor()
     try:
         model.LoadFromSerializedProto(path.read_bytes())  # the library cannot open every Windows path itself

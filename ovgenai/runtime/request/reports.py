@@ -23,6 +23,8 @@ def as_json(result: DecodedResults) -> dict[str, Any]:
     }
     if result.reasoning_contents[0] or result.tool_calls[0]:
         report |= {key: value for key, value in result.message().items() if key != "role"}
+    if any(result.boxes[:1]):
+        report["boxes"] = [box._asdict() for box in result.boxes[0]]
     if result.logprobs[0]:
         report["logprobs"] = [round(token.logprob, 5) for token in result.logprobs[0]]
     if result.parsed:

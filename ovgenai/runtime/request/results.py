@@ -1,19 +1,24 @@
 """A request's results: texts, log-probabilities, finish reasons and token usage."""
 
 import json
+from contextlib import suppress
 from dataclasses import astuple, dataclass, field
 from enum import Enum
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from PIL import Image
 
+from ovgenai.errors import InputError
 from ovgenai.media import markup
+from ovgenai.media.images import Picture, open_picture
+from ovgenai.runtime.request.boxes import Box, draw
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.regions import KeptRegions
 
 _BY_ANSWER = (
     *("texts", "token_ids", "scores", "logprobs", "finish_reasons", "parsed", "confidence", "probabilities"),
-    *("instances", "contents", "reasoning_contents", "tool_calls"),
+    *("instances", "contents", "reasoning_contents", "tool_calls", "boxes"),
 )
 REASONING, CONTENT = "reasoning_content", "content"
 
@@ -94,6 +99,15 @@ class DecodedResults:
     """Each text without its reasoning and its tool calls."""
     reasoning_contents: list[str] = field(default_factory=list)
     tool_calls: list[list[ToolCall]] = field(default_factory=list)
+    boxes: list[list[Box]] = field(default_factory=list)
+    """What each answer locates in the prompt's last picture, in that picture's own pixels."""
+    _picture: Picture | None = field(default=None, repr=False, compare=False)
+
+    def draw_boxes(self, index: int = 0, *, on: Image.Image | None = None) -> Image.Image:
+        """The picture with the boxes of an answer."""
+        if not (picture := self._picture if on is None else open_picture(on)):
+            raise InputError("The result has no boxes, or its picture came encoded. Pass the picture as `on`.")
+        return draw(self.boxes[index], Image.fromarray(picture.load().copy()))
 
     def message(self, index: int = 0) -> dict[str, Any]:
         """An answer in OpenAI's form, to add to the messages of the next turn."""
@@ -118,6 +132,8 @@ class DecodedResults:
             *(regions._repr_html_() for regions in self.kept_regions),
             *map(markup.text, self.texts),
         ]
+        with suppress(InputError):
+            parts.insert(0, markup.picture(self.draw_boxes(), 720))
         tables = {("Field", "Confidence"): self.confidence, ("Choice", "Probability"): self.probabilities}
         for header, groups in tables.items():
             parts += [markup.table(header, ((key, markup.share(each[key])) for key in each)) for each in groups]

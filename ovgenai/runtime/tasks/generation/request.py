@@ -27,6 +27,7 @@ from ovgenai.runtime.request.regions import KeptRegions
 from ovgenai.runtime.request.results import CONTENT, REASONING, DecodedResults, Delta, GenerationFinishReason, Usage
 from ovgenai.runtime.tasks.generation.chat.constraint import AnswerConstraint
 from ovgenai.runtime.tasks.generation.chat.reply import ReplyReader
+from ovgenai.runtime.tasks.generation.grounding import with_boxes
 from ovgenai.runtime.tasks.generation.model import GenerationModel
 from ovgenai.runtime.tasks.generation.prompt_encoding import PromptEncoder
 from ovgenai.runtime.tasks.generation.prompt_planning import PlannedPrompt
@@ -118,7 +119,8 @@ class Request:
         completions = [completion for completions in loop.completions() for completion in completions]
         generated = sum(len(completion.sequence.tokens) for completion in completions)
         usage = Usage(len(prompt), prompt.visual_tokens, cached, generated) if prompt else Usage()
-        self.result = self._conclude(completions, usage, extra_outputs, encoder.regions)
+        result = self._conclude(completions, usage, extra_outputs, encoder.regions)
+        self.result = with_boxes(result, self.planned, model.tokenizer.text)
         if self.on_answer and not self.cancelled:
             self.on_answer(self.result)
 

@@ -7,6 +7,7 @@ from enum import Enum
 from typing import Any, Self, TypeAlias
 
 from ovgenai.errors import InputError, unknown_option
+from ovgenai.runtime.request.asynchronous import AsyncIterable
 from ovgenai.runtime.request.results import DecodedResults, Delta
 from ovgenai.runtime.tasks.generation.request import Request, Step
 from ovgenai.runtime.text.text_tokenizer import IncrementalDetokenizer
@@ -107,7 +108,7 @@ def _send(streamer: Streamer | None, step: Step) -> object:
     return streamer(step.text) if streamer and step.text else None
 
 
-class Stream:
+class Stream(AsyncIterable[str]):
     """An answer's text in pieces. Leaving it early, by `close` or by dropping it, frees what it holds."""
 
     def __init__(self, request: Request) -> None:
@@ -118,9 +119,6 @@ class Stream:
     def result(self) -> DecodedResults | None:
         """Set once the last piece has been read."""
         return self._request.result
-
-    def __iter__(self) -> Self:
-        return self
 
     def __next__(self) -> str:
         while not (text := next(self._steps).text):

@@ -21,17 +21,20 @@ from ovgenai.settings import Settings
 _TEXTS_AT_ONCE = 4096
 
 
+def usual_length(package: Package) -> int:
+    """The tokens to which its makers cut a text."""
+    context = package.decoder.context_length
+    stated = Settings.read(package.folder / "tokenizer_config.json", optional=True).values.get("model_max_length")
+    return min(context, Pooling.read(package.folder).max_length or (stated if isinstance(stated, int) else context))
+
+
 class TextModel:
     def __init__(
         self, package: Package, options: LoadOptions, max_length: int | None = None, idle_seconds: float = IDLE_SECONDS
     ) -> None:
         self.pooling, self._tokenizer = Pooling.read(package.folder), TextTokenizer(package.folder / "tokenizer.json")
-        context = package.decoder.context_length
-        stated = Settings.read(package.folder / "tokenizer_config.json", optional=True)
-        check_length(max_length, context)
-        limit = stated.values.get("model_max_length")
-        usual = self.pooling.max_length or (limit if isinstance(limit, int) else context)
-        self._limit = max_length or min(context, usual)
+        check_length(max_length, package.decoder.context_length)
+        self._limit = max_length or usual_length(package)
         role = BACKBONE if manifest.BACKBONE in package.components else ENCODER
         self.encoder = GuardedEncoder(package, options, role, idle_seconds)
         self.compiler, self._strips = self.encoder.compiler, role == ENCODER

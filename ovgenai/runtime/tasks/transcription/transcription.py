@@ -3,12 +3,13 @@
 import threading
 from collections.abc import Iterable, Iterator
 from itertools import groupby, repeat
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from ovgenai.graphs.silero import RATE
 from ovgenai.media.audio import Recording, is_silent
+from ovgenai.runtime.request.asynchronous import AsyncIterable
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.results import GenerationFinishReason
 from ovgenai.runtime.tasks.transcription import results
@@ -41,7 +42,7 @@ class _Part(NamedTuple):
     words: list[_Word]
 
 
-class Transcription:
+class Transcription(AsyncIterable[WhisperDecodedResultChunk]):
     """An iterator of the recording's chunks. `result` is set once the last has been read."""
 
     def __init__(
@@ -60,9 +61,6 @@ class Transcription:
         self._tokens: list[int] = []
         self._logprob, self._was_cut = 0.0, False
         self._chunks = self._run(recording.blocks())
-
-    def __iter__(self) -> Self:
-        return self
 
     def __next__(self) -> WhisperDecodedResultChunk:
         return next(self._chunks)

@@ -76,6 +76,7 @@ class Request:
             result.contents.append(result.texts[-1])
             result.reasoning_contents.append("")
             result.tool_calls.append([])
+            result.boxes.append([])
             result.token_ids.append([token for one in own for token in one.tokens])
             result.scores.append(sum((one.score for one in own), 0.0))
             result.logprobs.append([entry for one in own for entry in one.logprobs])

@@ -4,7 +4,6 @@ import copy
 import threading
 import warnings
 from collections.abc import Generator, Iterator
-from typing import Self
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from ovgenai.families.speech.qwen3_tts.script import RATE
 from ovgenai.media.audio import is_silent
 from ovgenai.runtime.device.pool import check_finite
 from ovgenai.runtime.engine.backend import Slot, Span
+from ovgenai.runtime.request.asynchronous import AsyncIterable
 from ovgenai.runtime.request.config import UNLIMITED
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.results import GenerationFinishReason
@@ -29,7 +29,7 @@ _FIRST_CHUNK, _LONGEST_CHUNK = 2, 16
 _NO_SAMPLES = np.zeros(0, np.float32)
 
 
-class Speech:
+class Speech(AsyncIterable[np.ndarray]):
     """An iterator of float32 chunks at `rate`. Or call `step` for each frame, and `sound` whenever it is wanted."""
 
     rate = RATE
@@ -80,9 +80,6 @@ class Speech:
         self._decode()
         ready, self._ready = self._ready, []
         return np.concatenate([_NO_SAMPLES, *ready])
-
-    def __iter__(self) -> Self:
-        return self
 
     def __next__(self) -> np.ndarray:
         for _ in range(self._config.chunk_frames or self._chunk):
