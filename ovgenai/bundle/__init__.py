@@ -1,1 +1,1 @@
-"""A folder that installs and serves one model on a machine with no network."""
+"""A folder that installs and serves models on a machine with no network."""

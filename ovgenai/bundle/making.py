@@ -2,12 +2,14 @@
 
 import hashlib
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ovgenai.bundle import wheels
+from ovgenai.bundle.contents import write_contents
+from ovgenai.bundle.libraries import libraries
 from ovgenai.errors import Error, InputError
 from ovgenai.export.checkpoints.source import is_package
 from ovgenai.package.manifest import MANIFEST, Package
@@ -20,26 +22,31 @@ def check_target(out: Path) -> None:
         raise InputError(f"{out} exists and is not empty, or is the working folder. Give a new folder.")
 
 
-def make_bundle(package: Package, out: Path, target: wheels.Target, tell: Callable[[str], object]) -> int:
-    """Returns its size in bytes."""
-    if not is_package(package.folder):
-        raise InputError(f"{package.folder} is an optimum-cli folder. Bundle its checkpoint, or a package.")
+def make_bundle(
+    packages: Mapping[str, Package], out: Path, target: wheels.Target, tell: Callable[[str], object]
+) -> int:
+    """`packages` are by name. Returns its size in bytes."""
+    for package in packages.values():
+        if not is_package(package.folder):
+            raise InputError(f"{package.folder} is an optimum-cli folder. Bundle its checkpoint, or a package.")
     check_target(out := out.resolve())
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".ovgenai-bundle-", dir=out.parent) as work:
-            (folder := Path(work, "new", "model")).mkdir(parents=True)
+            (bundle := Path(work, "new")).mkdir()
             tell("Fetching wheels")
-            wheels.download(folder.with_name("wheels"), target)
-            wheels.write_own(folder.with_name("wheels"))
-            tell("Copying the package")
-            for name in (MANIFEST, *package.files):
-                shutil.copyfile(package.folder / name, folder / name)
-            _write_scripts(folder.parent, target)
-            size = _write_checksums(folder.parent)
+            wheels.download(bundle / "wheels", target, *libraries(packages.values(), is_windows=target.is_windows))
+            wheels.write_own(bundle / "wheels")
+            for name, folder in write_contents(bundle, packages).items():
+                tell(f"Copying {name}")
+                folder.mkdir()
+                for file in (MANIFEST, *packages[name].files):
+                    shutil.copyfile(packages[name].folder / file, folder / file)
+            _write_scripts(bundle, target)
+            size = _write_checksums(bundle)
             if out.exists():
                 out.rmdir()
-            folder.parent.rename(out)
+            bundle.rename(out)
     except OSError as error:
         raise Error(f"Cannot write {out}: {error.strerror}. Free some space or choose another folder.") from error
     return size

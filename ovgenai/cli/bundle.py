@@ -7,11 +7,14 @@ from pathlib import Path
 from ovgenai.bundle.making import check_target, make_bundle
 from ovgenai.bundle.wheels import PLATFORMS, Target
 from ovgenai.cli import flags
+from ovgenai.errors import InputError
+from ovgenai.package.manifest import Package
 from ovgenai.pipelines.exporting import open_package
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    flags.add_model(parser)
+    parser.add_argument("models", nargs="+", metavar="MODEL", help="NAME=MODEL serves one under that name")
+    flags.add_exporting(parser)
     parser.add_argument("out", type=Path, metavar="OUT", help="a new or empty folder")
     parser.add_argument("--platform", help=f"{', '.join(PLATFORMS)} (default: this machine's)")
     parser.add_argument("--python", metavar="3.N", help="the target's release (default: this one)")
@@ -20,7 +23,18 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> None:
     target = Target.of(arguments.platform, arguments.python)
     check_target(arguments.out)
-    package = open_package(arguments.model, flags.export_options(arguments))
-    size = make_bundle(package, arguments.out, target, lambda step: print(step, file=sys.stderr))
+    packages = {}
+    for name, model in flags.named(arguments.models).items():
+        package = open_package(model, flags.export_options(arguments))
+        if (name := _own_name(package) if name == model else name) in packages:
+            raise InputError(f"Two models are called {name}. Give each its own name, as NAME=MODEL.")
+        packages[name] = package
+    size = make_bundle(packages, arguments.out, target, lambda step: print(step, file=sys.stderr))
     print(f"The bundle has {size / 1e6:.0f} MB.", file=sys.stderr)
     print(arguments.out)
+
+
+def _own_name(package: Package) -> str:
+    """Its hub id, or the name of its checkpoint's folder."""
+    source = package.manifest.section("source").get("model", str)
+    return Path(source).name if Path(source).is_absolute() else source

@@ -1,25 +1,29 @@
 """`ovgenai serve`."""
 
 import ipaddress
+import math
 import os
 import re
-import signal
 import socket
-import sys
 import warnings
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable, Iterator
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ovgenai.bundle.contents import bundled_models
 from ovgenai.cli import flags
 from ovgenai.errors import InputError
+from ovgenai.package.manifest import Package
 from ovgenai.pipelines.auto import pipeline_for
+from ovgenai.pipelines.loading import package_for
 from ovgenai.pipelines.tasks import TASKS
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.server.policy import Policy
 
-_DRAIN_SECONDS = 120
+_KEEP_ALIVE = 300.0
 _LIMITS = {
     "max_body_mb": "of a request, and of the media that it has fetched",
     "max_megapixels": "of a picture, page or frame",
@@ -32,11 +36,13 @@ _LIMITS = {
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    flags.add_model(parser)
+    parser.add_argument("model", nargs="?", metavar="MODEL", help="or a bundle (default: all that has been pulled)")
     parser.add_argument("others", nargs="*", metavar="MODEL", help="more models; NAME=MODEL serves one under that name")
+    flags.add_exporting(parser)
     add = parser.add_argument_group("serving").add_argument
     add("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
     add("--port", type=int, default=8000, metavar="N", help="0 takes a free one (default: %(default)s)")
+    add("--keep-alive", type=_duration, metavar="TIME", help="for an idle model (default: 5m; a named one stays)")
     add("--api-key", metavar="KEY", help="that clients must send (default: $OVGENAI_API_KEY, or none)")
     add("--allow-host", action="append", dest="hosts", metavar="NAME", help="a further name of this server")
     add(
@@ -62,37 +68,63 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> None:
     try:
-        import uvicorn
-
-        from ovgenai.server.app import create_app
+        from ovgenai.server.app import app_for
+        from ovgenai.server.models import Models, Served
+        from ovgenai.server.pulled import Pulled
+        from ovgenai.server.running import running
     except ImportError as error:
         raise InputError(
             f'The server needs {error.name}. Install ovgenai with its extra: pip install ".[serve]"'
         ) from error
-    models = _named([arguments.model, *arguments.others])
+    named = _with_bundles(flags.named([arguments.model, *arguments.others] if arguments.model is not None else []))
     with _listening(arguments.host, arguments.port) as listener:  # first, so that a busy port costs no loading
         address, port = listener.getsockname()[:2]
         policy = _policy(arguments, is_public=not ipaddress.ip_address(address).is_loopback)
-        pipelines = _pipelines(models, arguments, policy)
-        app = create_app(pipelines, policy)
-        server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_DRAIN_SECONDS))
-        signal.signal(signal.SIGTERM, server.handle_exit)  # uvicorn raises it again after draining, which would kill
-        host = f"[{address}]" if ":" in address else address
-        print(f"Serving {', '.join(models)} at http://{host}:{port}", file=sys.stderr, flush=True)
-        server.run([listener])
+        loaders = _loaders(arguments, policy)
+        keep_alive = (math.inf if named else _KEEP_ALIVE) if arguments.keep_alive is None else arguments.keep_alive
+        served = [Served(name, next(loaders), keep_alive, aliases) for name, (_, aliases) in named.items()]
+        models = Models((lambda: served) if named else Pulled(next(loaders), keep_alive))
+        names = ", ".join(each.name for each in models.all()) or "whatever `ovgenai pull` gets"
+        url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
+        with running(app_for(models, policy), listener, f"Serving {names} at {url}") as wait:
+            for each in served:
+                each.know(package_for(named[each.name][0], flags.load_options(arguments)), loads=True)
+            wait(models.sweep)
 
 
-def _pipelines(models: dict[str, str], arguments: Namespace, policy: Policy) -> dict[str, Any]:
-    """Each conversation that may run keeps its prefix. A draft model is for the first model."""
-    served = [name for name, task in TASKS.items() if task.served]
-    options = {"prefix_cache": policy.max_running} | flags.load_options(arguments)
+def _loaders(arguments: Namespace, policy: Policy) -> Iterator[Callable[[Package], Any]]:
+    """One for each model. Each conversation that may run keeps its prefix. A draft model is for the first model."""
+    if arguments.model is None and (given := flags.export_options(arguments) | flags.given(arguments, ["draft_model"])):
+        raise InputError(
+            f"--{next(iter(given)).replace('_', '-')} needs a MODEL. Name one, or pull it with its options."
+        )
+    options: dict[str, Any] = {"prefix_cache": policy.max_running} | flags.load_options(arguments)
     if arguments.kv_cache_mb:
         options["kv_cache"] = arguments.kv_cache_mb << 20
-    pipelines = {}
-    for name, model in models.items():
-        pipelines[name] = pipeline_for(model, arguments.device, served, **options)
+    tasks = [name for name, task in TASKS.items() if task.served]
+    while True:
+        yield partial(pipeline_for, device=arguments.device, tasks=tasks, **options)
         options.pop("draft_model", None)
-    return pipelines
+
+
+def _with_bundles(models: dict[str, str]) -> dict[str, tuple[str, tuple[str, ...]]]:
+    """Each model and its aliases. One from a bundle goes by its own name, and by its path too."""
+    found: dict[str, tuple[str, tuple[str, ...]]] = {}
+    for name, model in models.items():
+        bundled = bundled_models(Path(model))
+        if not bundled or (name != model and len(bundled) == 1):
+            found[name] = str(next(iter(bundled.values()), model)), ()
+        elif name != model:
+            raise InputError(f"{model} holds several models, which cannot all be called {name}. Name one's folder.")
+        else:
+            found |= {own: (str(path), (str(path), model)) for own, path in bundled.items()}
+    return found
+
+
+def _duration(text: str) -> float:
+    if not (match := re.fullmatch(r"(-?\d+(?:\.\d+)?)([smh]?)", text)):
+        raise ArgumentTypeError(f"{text!r} is not a time such as 30, 5m or 1h, or -1 for ever")
+    return math.inf if float(match[1]) < 0 else float(match[1]) * {"m": 60, "h": 3600}.get(match[2], 1)
 
 
 def _origin(text: str) -> str:
@@ -100,17 +132,6 @@ def _origin(text: str) -> str:
     if not re.fullmatch(r"\*|[\w+.-]+://[^/\s*]+/?", text):
         raise ArgumentTypeError(f"{text!r} is not of the form https://app.example or http://localhost:3000")
     return re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", text.lower().removesuffix("/"))
-
-
-def _named(specifications: list[str]) -> dict[str, str]:
-    models = {}
-    for given in specifications:
-        is_named = re.match(r"[\w./:-]+=.", given) and not Path(given).exists()
-        name, model = given.split("=", 1) if is_named else (given, given)
-        if name in models:
-            raise InputError(f"Two models are called {name}. Give each its own name, as NAME=MODEL.")
-        models[name] = model
-    return models
 
 
 def _listening(host: str, port: int) -> socket.socket:

@@ -6,17 +6,18 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.middleware.cors import CORSMiddleware
+from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, Gauge, generate_latest
 from starlette.exceptions import HTTPException
 
-from ovgenai.package.manifest import GENERATION
-from ovgenai.pipelines import internal
 from ovgenai.server import audio, documents, page, scoring
 from ovgenai.server.call import Call
 from ovgenai.server.dialects import anthropic, chat, completions, responses
 from ovgenai.server.errors import error_response
 from ovgenai.server.guard import Guard
+from ovgenai.server.models import Models, Served
 from ovgenai.server.policy import Policy
+from ovgenai.server.request_log import NOTES, RequestLog
 from ovgenai.server.service import Service
 from ovgenai.server.work import Reply, Workers
 
@@ -30,6 +31,7 @@ _ROUTES: dict[str, tuple[Callable[[Request], Awaitable[Any]], Callable[[Call], R
     "preview": (Request.body, documents.preview),
     "embeddings": (Request.body, scoring.embeddings),
     "rerank": (Request.body, scoring.rerank),
+    "/v2/rerank": (Request.body, scoring.rerank),
     "rank": (Request.body, scoring.rank),
     "systemone": (Request.body, scoring.systemone),
     "audio/transcriptions": (audio.read_form, audio.transcriptions),
@@ -40,11 +42,17 @@ _ROUTES: dict[str, tuple[Callable[[Request], Awaitable[Any]], Callable[[Call], R
 
 def create_app(pipelines: Mapping[str, Any], policy: Policy | None = None) -> FastAPI:
     """An ASGI application that serves `pipelines` by name."""
-    service, started = Service(pipelines, policy or Policy()), int(time.time())
+    served = [Served.of(name, pipeline) for name, pipeline in pipelines.items()]
+    return app_for(Models(lambda: served), policy or Policy())
+
+
+def app_for(models: Models, policy: Policy) -> FastAPI:
+    service, started = Service(models, policy), int(time.time())
     app, workers = FastAPI(openapi_url=None), Workers(service.policy)
     app.add_middleware(Guard, policy=service.policy)
     if origins := service.policy.origins:  # around the guard: a preflight has no key, and a refusal must be readable
         app.add_middleware(CORSMiddleware, allow_origins=origins, allow_methods=["GET", "POST"], allow_headers=["*"])
+    app.add_middleware(RequestLog)
     app.add_exception_handler(HTTPException, lambda request, error: error_response(error, request.scope["path"]))
     admitted = Gauge("ovgenai_requests_in_flight", "Uploading, waiting or running", registry=service.registry)
     admitted.set_function(lambda: workers.admitted)
@@ -52,9 +60,9 @@ def create_app(pipelines: Mapping[str, Any], policy: Policy | None = None) -> Fa
     def add_route(route: str) -> None:
         read, work = _ROUTES[route]
 
-        @app.post(f"/v1/{route}")
+        @app.post(path := route if route.startswith("/") else f"/v1/{route}")
         async def answer(request: Request) -> Response:
-            call = Call(service, f"/v1/{route}")
+            call = Call(service, path, request.scope[NOTES])
             try:
                 response = await workers.answer(request, call, read, work)
             except HTTPException as error:
@@ -65,25 +73,26 @@ def create_app(pipelines: Mapping[str, Any], policy: Policy | None = None) -> Fa
     for route in _ROUTES:
         add_route(route)
 
-    def card(name: str, pipeline: object) -> dict[str, Any]:
-        uses = {
-            "task": (task := internal.task_of(pipeline)),
-            "chat": task == GENERATION,
-            "parse": internal.reads_pages(pipeline),
-        }
-        return {"id": name, "object": "model", "created": started, "owned_by": "ovgenai"} | uses
+    def card(served: Served) -> dict[str, Any]:
+        return {"id": served.name, "object": "model", "created": started, "owned_by": "ovgenai"} | served.card
 
     @app.get("/v1/models")
-    async def models() -> dict[str, Any]:
-        return {"object": "list", "data": [card(*pair) for pair in service.pipelines.items()]}
+    def cards() -> dict[str, Any]:
+        return {"object": "list", "data": list(map(card, models.all()))}
 
     @app.get("/v1/models/{name:path}")
-    async def model(name: str) -> dict[str, Any]:
-        return card(*service.model(name))
+    def one_card(name: str) -> dict[str, Any]:
+        if not (found := models.named(name)):
+            raise HTTPException(404, f"There is no model {name!r}. GET /v1/models lists them.")
+        return card(found[0])
 
     @app.get("/health")
-    async def health() -> dict[str, str]:
-        return {"status": "ok"}
+    def health() -> Response:
+        """It is not ready before the models that it was started with are."""
+        starting = [each.name for each in models.all() if not each.is_known.is_set()]
+        loading = starting + [each.name for each in models.all() if each.is_loading]
+        body = {"status": "loading" if starting else "ok"} | ({"loading": loading} if loading else {})
+        return JSONResponse(body, 503 if starting else 200)
 
     @app.get("/metrics")
     async def metrics() -> Response:

@@ -4,7 +4,6 @@ import io
 from dataclasses import asdict
 from typing import Any, Literal
 
-import av
 import numpy as np
 from fastapi import Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
@@ -142,6 +141,8 @@ def speech(call: Call) -> Reply:
 
 
 def _encoded(chunks: list[np.ndarray], rate: int, kind: str, codec: str) -> bytes:
+    import av  # a bundle without audio lacks it
+
     with av.open(file := io.BytesIO(), "w", kind) as container:
         stream: Any = container.add_stream(codec, rate=rate, layout="mono")
         container.start_encoding()

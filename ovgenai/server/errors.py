@@ -19,6 +19,8 @@ def describe(error: Exception, path: str) -> tuple[int, dict[str, Any]]:
         status, message = error.status_code, error.detail
     elif isinstance(error, InputError):
         status, message = 400, str(error)
+    elif isinstance(error, ModuleNotFoundError):
+        status, message = 501, f"This needs {error.name}, which the server's bundle does not have."
     else:
         _log.error("A request failed.", exc_info=error)
         status, message = 500, str(error) if isinstance(error, Error) else "The server failed. Its log has the cause."

@@ -54,6 +54,6 @@ class Answer:
         return sum(map(len, self.tokenizer.encode_plain(self.result.reasoning_contents)))
 
     def _counted(self, result: DecodedResults) -> DecodedResults:
-        self._call.service.count(self._call.model_name, result)
+        self._call.count(result)
         self.result = result
         return result

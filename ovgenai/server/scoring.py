@@ -1,6 +1,7 @@
-"""/v1/embeddings, /v1/rerank, /v1/rank and /v1/systemone."""
+"""/v1/embeddings, /v1/rerank with Cohere's /v2/rerank, /v1/rank and /v1/systemone."""
 
 import base64
+import secrets
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -41,6 +42,7 @@ class _Reranking(Body):
     documents: list[str | _Document] = Field(min_length=1, max_length=_MOST_TEXTS)
     top_n: int | None = Field(None, ge=1)
     return_documents: bool = False
+    max_tokens_per_doc: int | None = Field(None, ge=1)
 
 
 def embeddings(call: Call) -> Reply:
@@ -65,13 +67,13 @@ def rerank(call: Call) -> Reply:
     form = call.read(_Reranking)
     pipeline = call.pipeline(form.model, RERANKING)
     texts = [each if isinstance(each, str) else each.text for each in form.documents]
-    logits = internal.rerank_logits(pipeline, form.query, texts)
+    logits = internal.rerank_logits(pipeline, form.query, texts, form.max_tokens_per_doc)
     results = [
         {"index": index, "relevance_score": float(sigmoid(logits[index]))}
         | ({"document": {"text": texts[index]}} if form.return_documents else {})
         for index in np.argsort(-logits, kind="stable")[: form.top_n].tolist()
     ]
-    return JSONResponse({"model": call.model_name, "results": results})
+    return JSONResponse({"id": secrets.token_hex(12), "model": call.model_name, "results": results})
 
 
 def rank(call: Call) -> Reply:

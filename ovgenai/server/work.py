@@ -12,7 +12,6 @@ from fastapi.responses import StreamingResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from ovgenai.runtime.request.cancellation import cancelled_by
 from ovgenai.server.call import Call
 from ovgenai.server.errors import describe, error_response
 from ovgenai.server.policy import Policy
@@ -47,7 +46,7 @@ class _Job:
     def run(self, work: Callable[[Call], Reply]) -> None:
         reply: Reply | None = None
         try:
-            with cancelled_by(self.cancel):
+            with self._call.running():
                 if not self.cancel.is_set():
                     self._send(reply := work(self._call))
                     for piece in reply.pieces if isinstance(reply, Streamed) else ():

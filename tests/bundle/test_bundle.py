@@ -2,13 +2,17 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
+from importlib.metadata import distribution, packages_distributions
 
 import pytest
 
 from ovgenai import InputError
+from ovgenai.bundle.libraries import libraries
 from ovgenai.bundle.wheels import Target
+from ovgenai.package.manifest import Package
 from tests.support.paths import ROOT
 
 PHOTO = ROOT / "samples" / "coffee.jpg"
@@ -62,11 +66,65 @@ def test_a_bundle_installs_offline_and_runs_from_a_read_only_folder(cli, package
 
 @pytest.mark.slow
 def test_a_bundle_for_windows_has_its_wheels_and_its_script(cli, package, tmp_path):
-    assert cli("bundle", package("idefics3"), tmp_path / "out", "--platform", "win_amd64", "--python", "3.12")[0] == 0
+    assert (
+        cli(
+            "bundle",
+            f"a={package('bert')}",
+            f"b={package('clm')}",
+            tmp_path / "out",
+            "--platform",
+            "win_amd64",
+            "--python",
+            "3.12",
+        )[0]
+        == 0
+    )
     wheels = [path.name for path in (tmp_path / "out" / "wheels").iterdir()]
     assert all(name.endswith(("-any.whl", "win_amd64.whl")) for name in wheels)
     assert any(name.startswith("openvino-") and "cp312" in name for name in wheels)
+    assert not any(name.startswith(("av-", "llguidance-", "pypdfium2-", "sentencepiece-")) for name in wheels)
+    assert json.loads((tmp_path / "out" / "bundle.json").read_bytes())["models"] == {"a": "model", "b": "model-2"}
     assert b"py -3.12 " in (tmp_path / "out" / "install.cmd").read_bytes()
+
+
+ONLY_THESE = """
+import sys
+sys.modules.update(dict.fromkeys(sys.argv[1].split()))
+import ovgenai.server.app, ovgenai.cli.serve
+from ovgenai.cli import main
+sys.exit(main(sys.argv[2:]))
+"""
+COMMANDS = {
+    "llama": ["run", "Hi", "--max-new-tokens=9", "--choices=a,b"],
+    "whisper": ["transcribe", ROOT / "samples" / "question.wav", "--max-new-tokens=4", "--no-fallback"],
+    "marian": ["translate", "Hi. Bye.", "--max-new-tokens=4"],
+    "qwen3_tts-custom": ["speak", "Hi. Bye.", "--speaker=ryan", "--max-new-tokens=4", "-o", "a.wav"],
+    "bert": ["rank", "-"],
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_task_runs_with_only_its_own_libraries(package, tmp_path, name):
+    own = set.union(*libraries([Package.describe(package(name))], is_windows=False))
+    declared = {re.split(r"[^\w-]", each)[0] for each in distribution("ovgenai").requires if "extra" not in each}
+    modules = [
+        module
+        for module, owners in packages_distributions().items()
+        if {each.lower().replace("_", "-") for each in owners} & declared - own
+    ]
+    command = [
+        sys.executable,
+        "-c",
+        ONLY_THESE,
+        " ".join(modules),
+        COMMANDS[name][0],
+        package(name),
+        *COMMANDS[name][1:],
+    ]
+    request = '{"state": "a", "candidates": ["b", "c"]}'
+    run = subprocess.run(command, cwd=tmp_path, input=request, capture_output=True, text=True, check=False)
+    assert (run.returncode, "transformers" in modules) == (0, True), run.stderr
 
 
 def test_a_failed_download_leaves_nothing(cli, package, tmp_path, monkeypatch):

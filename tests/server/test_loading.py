@@ -9,7 +9,8 @@ def test_cache_sizes_reach_every_model_and_a_draft_model_the_first(package):
 
     def loaded(*flags):
         arguments = build_parser().parse_args(["serve", *models.values(), *flags])
-        return [pipeline._model for pipeline in serve._pipelines(models, arguments, Policy(max_running=9)).values()][:2]
+        loaders = serve._loaders(arguments, Policy(max_running=9))
+        return [next(loaders)(model)._model for model in models.values()][:2]
 
     first, second = loaded("--kv-cache-mb", "1", "--draft-model", models["first"])
     assert (first.drafter is not None, second.drafter) == (True, None)

@@ -59,12 +59,12 @@ def create(call: Call) -> Reply:
         with streaming.Stream(requests[0]) as stream:
             yield from ({"text": text} for text in stream)
         assert stream.result is not None
-        call.service.count(call.model_name, stream.result)
+        call.count(stream.result)
         yield choice(stream.result, 0) | {"text": ""}
 
     if form.stream:
         return envelope.streamed(chunks(), lambda: requests[0].result)
-    call.service.count(call.model_name, result := joined(streaming.run_together(requests)))
+    call.count(result := joined(streaming.run_together(requests)))
     return envelope.whole(result, choice)
 
 

@@ -1,0 +1,135 @@
+"""The models that a server offers. Each is loaded when it is wanted, and may be unloaded when it is idle."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import PurePath
+from typing import Any, Self
+
+from starlette.exceptions import HTTPException
+
+from ovgenai import machine
+from ovgenai.errors import Error, InputError
+from ovgenai.package.cache import folder_size
+from ovgenai.package.manifest import Package
+from ovgenai.pipelines import internal
+from ovgenai.pipelines.tasks import tasks_of
+from ovgenai.runtime.request.cancellation import check_cancelled
+from ovgenai.server.cards import describe
+
+_SHORT = 0.05
+"""Memory is short when less than this share of it is available."""
+
+
+@dataclass(eq=False)
+class Served:
+    name: str
+    load: Callable[[Package], Any]
+    """It never downloads, since a client can cause the call."""
+    keep_alive: float = math.inf
+    aliases: tuple[str, ...] = ()
+    package: Package | None = None
+    task: str | None = None
+    is_known: threading.Event = field(default_factory=threading.Event)
+    """Until it is set, the model is being made ready, and its requests wait."""
+    pipeline: Any = None
+    is_loading: bool = False
+    users: int = 0
+    last_use: float = 0
+
+    @classmethod
+    def of(cls, name: str, pipeline: Any) -> Self:
+        served = cls(name, lambda _: pipeline, package=internal.package_of(pipeline), task=internal.task_of(pipeline))
+        served.pipeline = pipeline
+        served.is_known.set()
+        return served
+
+    def know(self, package: Package, *, loads: bool) -> Self:
+        self.pipeline, self.last_use = self.load(package) if loads else None, time.monotonic()
+        self.package, self.task = package, tasks_of(package)[0]
+        self.is_known.set()
+        return self
+
+    @property
+    def card(self) -> dict[str, Any]:
+        facts = self._facts if self.is_known.is_set() else describe(None, None)
+        return facts | {"loaded": self.pipeline is not None}
+
+    @cached_property
+    def _facts(self) -> dict[str, Any]:
+        return describe(self.package, self.task)
+
+
+class Models:
+    def __init__(self, listed: Callable[[], Iterable[Served]]) -> None:
+        """`listed` gives those on offer now."""
+        self._listed, self._lock, self._loading = listed, threading.Lock(), threading.Lock()
+
+    def all(self) -> list[Served]:
+        with self._lock:
+            return list(self._listed())
+
+    def named(self, name: str) -> list[Served]:
+        """By its name, or else by the last part of that."""
+        models = [(each, (each.name, *each.aliases)) for each in self.all()]
+        exact = [each for each, names in models if name in names]
+        return exact or [each for each, names in models if name in (PurePath(one).name for one in names)]
+
+    def find(self, name: str | None, tasks: Collection[str]) -> Served:
+        """Without a name, the first that suits the route."""
+        for served in (named := self.named(name) if name else self.all()):
+            while not served.is_known.wait(0.2):
+                check_cancelled()
+            if served.task in tasks:
+                return served
+        suited = [each.name for each in self.all() if each.task in tasks or not each.is_known.is_set()]
+        others = f"Use {' or '.join(suited)}." if suited else "None of this server's models does."
+        raise HTTPException(400 if name and named else 404, f"No model {name or ''!r} serves this route. {others}")
+
+    @contextmanager
+    def lent(self, served: Served) -> Iterator[Any]:
+        """Its pipeline, which stays loaded meanwhile."""
+        with self._lock:
+            served.users += 1
+        try:
+            if served.pipeline is None:
+                self._load(served)
+            yield served.pipeline
+        finally:
+            with self._lock:
+                served.users, served.last_use = served.users - 1, time.monotonic()
+
+    def sweep(self) -> None:
+        """Unload what has been idle too long, and more while memory is short."""
+        self._unload(lambda served: time.monotonic() - served.last_use >= served.keep_alive)
+        self._make_room(0)
+
+    def _load(self, served: Served) -> None:
+        """One at a time, so that each sees the memory that the last one left."""
+        with self._loading:
+            if served.pipeline is None and served.package:
+                check_cancelled()
+                served.is_loading = True
+                try:
+                    self._make_room(machine.memory_to_run(folder_size(served.package.folder)))
+                    served.pipeline = served.load(served.package)
+                except InputError as error:  # no fault of the client's
+                    raise Error(f"Cannot load {served.name}: {error}") from error
+                finally:
+                    served.is_loading = False
+
+    def _make_room(self, size: int) -> None:
+        self._unload(lambda _: (memory := machine.memory()).available < size + _SHORT * memory.total)
+
+    def _unload(self, is_due: Callable[[Served], bool]) -> None:
+        """The one that was used longest ago goes first."""
+        for served in sorted(self.all(), key=lambda each: each.last_use):
+            with self._lock:
+                if served.pipeline is None or served.users or served.keep_alive == math.inf or not is_due(served):
+                    continue
+                served.pipeline = None
+            machine.release_memory()
