@@ -2,10 +2,11 @@
 
 import json
 import threading
-from collections import deque
-from collections.abc import Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,10 @@ from ovgenai.json_input import Json
 from ovgenai.pipelines import internal
 from ovgenai.pipelines.vlm import VLMPipeline
 from ovgenai.runtime.request.reports import as_json
+from ovgenai.runtime.request.results import DecodedResults
+from ovgenai.runtime.tasks.generation.request import Request
 
-_AT_ONCE = 8
+_AT_ONCE, _TELLING_SECONDS = 8, 0.5
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Job:
     prompt: str | None
     options: dict[str, Any]
 
-    def row(self, pipeline: VLMPipeline, item: Item, **more: Any) -> str:
+    def row(self, answer: Callable[[Any, dict[str, Any]], DecodedResults], item: Item) -> str:
         """A line of JSON, with the answer or with an `error`."""
         row: dict[str, Any] = {"id": item.line, "line": item.line, "key": item.key}
         try:
@@ -37,24 +40,47 @@ class Job:
             row |= {name: request[name].value for name in ("id", "meta") if request[name].value is not None}
             request.fields(KEYS)
             prompt, options = read_request(request, self.folder, self.prompt)
-            row |= as_json(pipeline.generate(prompt, **self.options | options | more))
+            row |= as_json(answer(prompt, self.options | options))
         except Error as error:
             row["error"] = str(error).encode(errors="backslashreplace").decode()
         return json.dumps(row, ensure_ascii=False) + "\n"
 
 
-def rows_here(job: Job, items: Iterable[Item], pipeline: VLMPipeline) -> Generator[str, None, None]:
-    """In order. Several run at once where the decoder can batch them."""
-    count, cancel = _AT_ONCE if internal.can_batch(pipeline) else 1, threading.Event()
-    started: deque[Future[str]] = deque()
+class _Activity:
+    """What the running rows are doing."""
+
+    def __init__(self) -> None:
+        self.encoding = threading.Lock()
+        """Rows take turns until their first token. Side by side, each would wait for all the others' pictures."""
+        self.tokens = 0
+
+    def answer(self, request: Request) -> DecodedResults:
+        with closing(request.steps()) as steps:
+            with self.encoding if request.planned.media else nullcontext():
+                first = list(islice(steps, 1))
+            for step in chain(first, steps):
+                self.tokens += len(step.tokens)
+        assert request.result is not None
+        return request.result
+
+
+def rows_here(
+    job: Job, items: Iterable[Item], pipeline: VLMPipeline, tell: Callable[[str], object] = str
+) -> Generator[str, None, None]:
+    """Each as soon as it is done. Several run at once where the decoder can batch them. `tell` hears of that work."""
+    count, cancel, activity = _AT_ONCE if internal.can_batch(pipeline) else 1, threading.Event(), _Activity()
+    items, running = iter(items), set[Future[str]]()
+
+    def answer(prompt: Any, options: dict[str, Any]) -> DecodedResults:
+        return activity.answer(internal.new_request(pipeline, prompt, options | {"cancel": cancel}))
+
     with ThreadPoolExecutor(count) as threads:
         try:
-            for item in items:
-                started.append(threads.submit(job.row, pipeline, item, cancel=cancel))
-                while len(started) > 2 * count or (started and started[0].done()):
-                    yield started.popleft().result()
-            while started:
-                yield started.popleft().result()
+            while running := running | {
+                threads.submit(job.row, answer, item) for item in islice(items, count - len(running))
+            }:
+                done, running = wait(running, _TELLING_SECONDS, FIRST_COMPLETED)
+                tell(f"{len(running)} running, {activity.tokens} tokens")
+                yield from (each.result() for each in done)
         finally:  # after Ctrl-C, the others need not finish
             cancel.set()
-            threads.shutdown(cancel_futures=True)

@@ -2,7 +2,7 @@
 
 import json
 import os
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -14,6 +14,7 @@ from ovgenai.batch.cluster import LOCAL
 from ovgenai.batch.items import read_items
 from ovgenai.batch.ledger import ledger
 from ovgenai.batch.on_ray import rows_from_ray
+from ovgenai.batch.spreadsheet import as_csv
 from ovgenai.errors import InputError, check_count
 from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.loading import package_for
@@ -47,6 +48,7 @@ def run_batch(
     """Answer each line of a JSONL file, or ask `prompt` about each picture in a folder. A second run does what is left.
 
     `load` has the pipeline's keywords and `options` those of `generate`. `ray` is a cluster's address, or "local".
+    An `output` that ends in .csv is written as that, and any other as JSONL.
     """
     source, output = Path(source).expanduser().resolve(), Path(output).expanduser()
     load, options = {"progress": progress, **(load or {})}, {"max_new_tokens": DEFAULT_NEW_TOKENS} | options
@@ -58,13 +60,17 @@ def run_batch(
     ordered = sorted((name, sorted(value) if isinstance(value, set) else value) for name, value in options.items())
     settings = ascii((package.fingerprint, prompt, ordered))
     lines, failed = {item.key: item.line for item in read_items(source, settings)}, 0
-    with ledger(output, lines) as (done, add):
+    record = as_csv(output) if output.suffix.lower() == ".csv" else nullcontext(output)
+    with record as path, ledger(path, lines) as (done, add):
         left = (item for item in read_items(source, settings) if item.key in lines and item.key not in done)
         if ray and len(done) < len(lines):
             rows = rows_from_ray(job, left, os.fspath(package.folder if ray == LOCAL else model), load, ray, workers)
         else:
-            rows = rows_here(job, left, VLMPipeline(package, **load))
-        with closing(rows), tqdm(total=len(lines), initial=len(done), unit="row", disable=not progress) as bar:
+            rows = rows_here(job, left, VLMPipeline(package, **load), lambda doing: bar.set_postfix_str(doing))
+        with (
+            closing(rows),
+            tqdm(total=len(lines), initial=len(done), unit="row", smoothing=0, disable=not progress) as bar,
+        ):
             for row in rows:
                 add(row)
                 failed += "error" in json.loads(row)

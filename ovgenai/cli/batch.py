@@ -13,7 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("source", metavar="IN", help="a JSONL file of requests, or a folder of pictures")
     parser.add_argument("prompt", nargs="?", metavar="PROMPT", help="for a folder, or for rows that have none")
     parser.add_argument("--prompt", dest="prompt_flag", metavar="TEXT", help="the same as PROMPT")
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.jsonl")
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT", help="a .jsonl or a .csv file")
     parser.add_argument("--ray", nargs="?", const="local", metavar="ADDRESS", help="on Ray (default: a local cluster)")
     parser.add_argument("--workers", type=flags.positive, metavar="N", help="Ray actors (default: one for each node)")
     for add in (flags.add_media_options, flags.add_generation, flags.add_answer_form, flags.add_loading):

@@ -5,7 +5,7 @@ import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ovgenai.batch.documents import find_documents, result_names
+from ovgenai.batch.files import DOCUMENTS, find_files, result_names
 from ovgenai.batch.parsing import Document, ParseJob
 from ovgenai.cli import flags
 from ovgenai.documents.results import ParsedPage
@@ -68,7 +68,7 @@ def _names_folder(output: str | None) -> bool:
 def _in_folder(files: list[Path], folder: Path, form: str) -> list[Document]:
     if folder.is_file() or (folder.suffix[1:] in FORMS and not folder.exists()):
         raise InputError(f"Several documents go to a folder, but {folder} names a file. Give --output a folder.")
-    found = find_documents(files, folder)
+    found = find_files(files, folder, DOCUMENTS)
     return [
         Document(file, folder / name) for file, name in zip(found, result_names([*found.values()], form), strict=True)
     ]

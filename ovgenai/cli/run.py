@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ovgenai.cli import flags
+from ovgenai.cli.piping import PipedText
 from ovgenai.cli.printing import print_answer, print_calls
 from ovgenai.errors import InputError
 from ovgenai.media.open_video import open_video
@@ -16,7 +17,8 @@ from ovgenai.runtime.request.results import DecodedResults
 
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_model(parser)
-    parser.add_argument("prompt", metavar="PROMPT")
+    parser.add_argument("prompt", metavar="PROMPT", help="follows any piped text; - is standard input alone")
+    parser.add_argument("--system", metavar="TEXT", help="a system message")
     parser.add_argument("--show-kept", type=Path, metavar="DIR", help="draw what pruning kept, as PNG files")
     for add in (flags.add_media, flags.add_generation, flags.add_answer_form, flags.add_loading, flags.add_json):
         add(parser)
@@ -29,12 +31,23 @@ def main(arguments: Namespace) -> None:
     flags.attachments(arguments, config)
     if arguments.show_kept and not (config.pruning_ratio or config.static_pruning_ratio):
         raise InputError("--show-kept has nothing to show. Add --prune or --prune-static.")
+    prompt, files = (
+        flags.read_text(arguments.prompt),
+        [*arguments.image, *arguments.audio, *(each.name for each in arguments.video)],
+    )
+    if arguments.prompt == "-" and not (prompt := prompt.rstrip("\n")):
+        raise InputError("The prompt is -, but standard input is empty. Pipe some text in.")
+    piped = None if arguments.prompt == "-" or "/dev/stdin" in files else PipedText()
     pipeline = VLMPipeline(arguments.model, arguments.device, **flags.load_options(arguments))
+    if piped and (text := piped.read().rstrip()):
+        prompt = f"{text}\n\n{prompt}" if prompt else text
+    if arguments.system:
+        pipeline.start_chat(arguments.system)
     options |= {"images": arguments.image, "videos": arguments.video, "audios": arguments.audio}
     if arguments.json or config.schema or config.choices:
-        _print_whole(result := pipeline.generate(arguments.prompt, **options), as_report=arguments.json)
+        _print_whole(result := pipeline.generate(prompt, **options), as_report=arguments.json)
     else:
-        result = print_answer(pipeline.stream(arguments.prompt, **options))
+        result = print_answer(pipeline.stream(prompt, **options))
     flags.print_profile(arguments, pipeline)
     if arguments.show_kept:
         _draw_kept(result, arguments.show_kept)

@@ -1,6 +1,7 @@
 """`ovgenai transcribe`."""
 
 import json
+import sys
 import warnings
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
@@ -10,22 +11,26 @@ from typing import Any
 
 from tqdm import tqdm
 
+from ovgenai.batch.files import RECORDINGS, find_files, result_names
 from ovgenai.cli import flags
+from ovgenai.cli.several import for_each
 from ovgenai.errors import InputError
 from ovgenai.families.speech.languages import NAMES, language_code
 from ovgenai.media.audio import open_audio
+from ovgenai.package.files import make_folder
 from ovgenai.pipelines.whisper import WhisperPipeline
 from ovgenai.runtime.request.results import GenerationFinishReason
 from ovgenai.runtime.tasks.transcription.results import WhisperDecodedResultChunk, subtitles
 from ovgenai.runtime.tasks.transcription.transcription import Transcription
 
+_FOLDER = "transcripts"
 _FORMATS = ("text", "srt", "vtt", "json")
 _OPTIONS = ("language", "task", "initial_prompt", "hotwords", "word_timestamps", "num_beams", "max_new_tokens")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_model(parser)
-    parser.add_argument("file", metavar="FILE", help="audio or video")
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="audio, video or a folder")
     add = parser.add_argument_group("transcribing").add_argument
     add("--language", help="a code or a name, such as de or German (default: detected)")
     add("--translate", action="store_const", const="translate", dest="task", help="into English")
@@ -39,42 +44,88 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--max-new-tokens", type=flags.positive, metavar="N", help="for each window")
     add("--format", choices=_FORMATS, help="(default: by the ending of --output, or text)")
     add("--json", action="store_const", const="json", dest="format", help="the same as --format json")
-    flags.add_output(parser)
+    add("-o", "--output", type=Path, metavar="OUT", help=f"(default: standard output; for several, {_FOLDER}/)")
     flags.add_loading(parser)
 
 
 def main(arguments: Namespace) -> None:
-    ending = arguments.output.suffix.lower()[1:] if arguments.output else ""
-    form = arguments.format or (ending if ending in _FORMATS else "text")
+    files, output = arguments.files, arguments.output
+    to_folder = len(files) > 1 or files[0].is_dir() or (output and output.is_dir())
+    ending = output.suffix.lower()[1:] if output else ""
+    if to_folder and output and (output.is_file() or (ending in (*_FORMATS, "txt") and not output.exists())):
+        raise InputError(f"Several recordings go to a folder, but {output} names a file. Give --output a folder.")
+    form = arguments.format or (ending if ending in _FORMATS and not to_folder else "text")
     if form == "text" and (arguments.word_timestamps or arguments.timestamps):
         raise InputError("The format text has no place for timestamps. Add --json, or --format srt or vtt.")
     if arguments.language not in (None, "auto"):  # a slip should not cost a download and an export
         language_code(arguments.language, NAMES)
-    recording = open_audio(arguments.file, 16000)
-    options: dict[str, Any] = flags.given(arguments, _OPTIONS)
-    options |= {"fallback_temperatures": ()} if arguments.no_fallback else {}
-    with flags.output(arguments, Path(arguments.file)) as write:
-        pipeline = WhisperPipeline(arguments.model, arguments.device, **flags.load_options(arguments))
-        is_timed = form in ("srt", "vtt") or arguments.timestamps
-        transcription = pipeline.stream(
-            recording, return_timestamps=is_timed, vad_filter=not arguments.no_vad, **options
+    job = _Job(arguments, form)
+    if to_folder:
+        job.into_folder(files, output or Path(_FOLDER))
+    else:
+        job.transcribe(files[0], output)
+    if job.pipeline:
+        flags.print_profile(arguments, job.pipeline)
+
+
+class _Job:
+    def __init__(self, arguments: Namespace, form: str) -> None:
+        self._arguments, self._form = arguments, form
+        self.pipeline: WhisperPipeline | None = None
+
+    def into_folder(self, sources: list[Path], folder: Path) -> None:
+        """A result appears whole or not at all, so one that is newer than its recording is done."""
+        found = find_files(sources, None, RECORDINGS)
+        names = result_names([*found.values()], "txt" if self._form == "text" else self._form)
+        pairs = [(file, folder / name) for file, name in zip(found, names, strict=True)]
+        left = [(file, target) for file, target in pairs if not _is_done(file, target)]
+        if len(left) < len(pairs):
+            print(f"Skipping {len(pairs) - len(left)} of {len(pairs)} files, which are done.", file=sys.stderr)
+        if left:
+            self._load()
+
+        def work(pair: tuple[Path, Path]) -> None:
+            make_folder(pair[1].parent)
+            self.transcribe(*pair)
+            print(pair[1], flush=True)
+
+        for_each(left, work, "files could not be transcribed")
+
+    def transcribe(self, file: Path, target: Path | None) -> None:
+        arguments, form, recording = self._arguments, self._form, open_audio(file, 16000)
+        options: dict[str, Any] = flags.given(arguments, _OPTIONS) | {"vad_filter": not arguments.no_vad}
+        options |= {"fallback_temperatures": ()} if arguments.no_fallback else {}
+        with flags.output(target, file) as write:
+            is_timed = form in ("srt", "vtt") or arguments.timestamps
+            transcription = self._load().stream(recording, return_timestamps=is_timed, **options)
+            chunks = _with_progress(transcription, file.name, is_shown=bool(target) or form == "json")
+            if form == "json":
+                write(_as_json(list(chunks), transcription))
+            else:
+                lines = (f"{chunk.text.strip()}\n" for chunk in chunks)
+                for piece in lines if form == "text" else subtitles(chunks, form):
+                    write(piece)
+        assert transcription.result is not None
+        if transcription.result.finish_reasons[0] is GenerationFinishReason.LENGTH:
+            warnings.warn(
+                f"The token limit cut the text of a window of {file}, so some speech may be missing.", stacklevel=1
+            )
+
+    def _load(self) -> WhisperPipeline:
+        arguments = self._arguments
+        self.pipeline = self.pipeline or WhisperPipeline(
+            arguments.model, arguments.device, **flags.load_options(arguments)
         )
-        chunks = _with_progress(transcription, is_shown=bool(arguments.output) or form == "json")
-        if form == "json":
-            write(_as_json(list(chunks), transcription))
-        else:
-            lines = (f"{chunk.text.strip()}\n" for chunk in chunks)
-            for piece in lines if form == "text" else subtitles(chunks, form):
-                write(piece)
-    assert transcription.result is not None
-    if transcription.result.finish_reasons[0] is GenerationFinishReason.LENGTH:
-        warnings.warn("The token limit cut the text of a window, so some speech may be missing.", stacklevel=1)
-    flags.print_profile(arguments, pipeline)
+        return self.pipeline
 
 
-def _with_progress(transcription: Transcription, *, is_shown: bool) -> Iterator[WhisperDecodedResultChunk]:
+def _is_done(file: Path, target: Path) -> bool:
+    return file.exists() and target.is_file() and target.stat().st_mtime >= file.stat().st_mtime
+
+
+def _with_progress(transcription: Transcription, name: str, *, is_shown: bool) -> Iterator[WhisperDecodedResultChunk]:
     total = round(transcription.seconds)
-    with tqdm(desc="Transcribing", total=total, unit="s", disable=None if is_shown else True, leave=False) as bar:
+    with tqdm(desc=name, total=total, unit="s", disable=None if is_shown else True, leave=False) as bar:
         for chunk in transcription:
             bar.update(min(round(transcription.position), total) - bar.n)
             yield chunk

@@ -29,7 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> None:
     texts = checked_texts(flags.read_text(arguments.text))
-    with flags.output(arguments) as write:
+    with flags.output(arguments.output) as write:
         pipeline = TranslationPipeline(arguments.model, arguments.device, **flags.load_options(arguments))
         result = pipeline.generate(texts, **flags.given(arguments, _OPTIONS))
         text = json.dumps(_as_json(result), ensure_ascii=False) if arguments.json else result.texts[0]

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from ovgenai.batch.documents import result_names
+from ovgenai.batch.files import result_names
 from ovgenai.documents.reading import PageReading
 from tests.support.awkward import picture
 from tests.support.pdfs import DOCTAGS, LINES, pdf

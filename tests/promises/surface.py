@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import enum
 import inspect
+import itertools
 from pathlib import Path
 
 import ovgenai
@@ -16,8 +17,9 @@ from ovgenai.pipelines.watching import WatchEvent
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.multimodal.costs import MediaCost
 from ovgenai.runtime.multimodal.vision import EncodedImage
+from ovgenai.runtime.request.boxes import Box
 from ovgenai.runtime.request.regions import KeptRegions
-from ovgenai.runtime.request.results import TokenLogprob, Usage
+from ovgenai.runtime.request.results import Delta, TokenLogprob, ToolCall, Usage
 from ovgenai.runtime.tasks.generation.streaming import Stream
 from ovgenai.runtime.tasks.transcription.results import WhisperDecodedResultChunk, WhisperWordTiming
 from ovgenai.server.app import create_app
@@ -26,7 +28,9 @@ from ovgenai.server.policy import Policy
 
 RECORD = Path(__file__).with_name("surface.txt")
 RETURNED = [BatchSummary, Comparison, EncodedImage, KeptRegions, MediaCost, Stream, TokenLogprob, Usage, WatchEvent]
-RETURNED += [WhisperDecodedResultChunk, WhisperWordTiming]
+RETURNED += [Box, Delta, ToolCall, WhisperDecodedResultChunk, WhisperWordTiming]
+TAKES = {None: [""], "?": ["", "?"], "+": ["", "+"], "*": ["", "?", "+", "*"]}
+"""The counts of arguments that each of argparse's accepts."""
 KEYWORDS = [ExportOptions, LoadOptions, Policy]
 
 
@@ -70,8 +74,9 @@ def _commands():
     [commands] = (each for each in build_parser()._actions if isinstance(each, argparse._SubParsersAction))
     flags = {}
     for command, parser in commands.choices.items():
-        plain = [f"{each.metavar}{each.nargs or ''}" for each in parser._actions if not each.option_strings]
-        yield " ".join(["ovgenai", command, *plain])
+        plain = [each for each in parser._actions if not each.option_strings]
+        forms = ([each.metavar + count for count in TAKES[each.nargs]] for each in plain)
+        yield from (" ".join(["ovgenai", command, *form]) for form in itertools.product(*forms))
         for action in parser._actions:
             for flag in set(action.option_strings) - {"-h", "--help"}:
                 flags[f"ovgenai {command} {flag}{' (required)' * action.required}"] = action.choices

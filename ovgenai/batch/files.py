@@ -1,4 +1,4 @@
-"""Finds the documents of a parsing job, and gives each the name of its result."""
+"""Finds the files of a job, and gives each the name of its result."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,19 +7,26 @@ from pathlib import Path
 from ovgenai.errors import InputError
 from ovgenai.media.images import PICTURE_ENDINGS
 
-_ENDINGS = (".pdf", *PICTURE_ENDINGS)
+DOCUMENTS, RECORDINGS = "PDFs or pictures", "audio or video files"
+_ENDINGS = {
+    DOCUMENTS: (".pdf", *PICTURE_ENDINGS),
+    RECORDINGS: (
+        *(".wav", ".mp3", ".m4a", ".m4b", ".aac", ".flac", ".ogg", ".oga", ".opus", ".wma", ".aif", ".aiff", ".amr"),
+        *(".caf", ".mka", ".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".mpg", ".mpeg", ".mts", ".3gp"),
+    ),
+}
 
 
-def find_documents(sources: Sequence[Path], output: Path | None) -> dict[Path, Path]:
+def find_files(sources: Sequence[Path], output: Path | None, kind: str) -> dict[Path, Path]:
     """Each file, with its path below the folder that was given. Hidden files and the job's figures are skipped."""
     found: dict[Path, tuple[Path, Path]] = {}
     for source in sources:
         if not source.is_dir():
             found.setdefault(source.resolve(), (source, Path(source.name)))
             continue
-        below = sorted(path.relative_to(source) for path in source.rglob("*") if path.suffix.lower() in _ENDINGS)
+        below = sorted(path.relative_to(source) for path in source.rglob("*") if path.suffix.lower() in _ENDINGS[kind])
         if not (below := [path for path in below if _is_document(source, path, output)]):
-            raise InputError(f"{source} has no PDFs or pictures.")
+            raise InputError(f"{source} has no {kind}.")
         for path in below:
             found.setdefault((source / path).resolve(), (source / path, path))
     return dict(found.values())

@@ -1,0 +1,79 @@
+"""Piped text, many recordings, and CSV."""
+
+import csv
+import json
+import os
+import shutil
+
+import pytest
+
+from ovgenai.pipelines.whisper import WhisperPipeline
+from tests.support import sounds
+from tests.support.families import whisper
+
+
+@pytest.fixture
+def pipe_in(monkeypatch):
+    """The end to write to."""
+    reading, writing = os.pipe()
+    with open(reading, encoding="utf-8") as stdin, open(writing, "wb", 0) as other_end:
+        monkeypatch.setattr("sys.stdin", stdin)
+        yield other_end
+        other_end.close()
+
+
+@pytest.mark.parametrize(("prompt", "seen"), [("Sum up.", "Größe\nzwei\n\nSum up."), ("-", "Größe\nzwei")])
+def test_run_reads_piped_text(cli, thinker, replies, pipe_in, prompt, seen):
+    prompts = replies("Yes.")
+    pipe_in.write("\ufeffGröße\r\nzwei\r\n".encode())
+    pipe_in.close()
+    assert cli("run", thinker, prompt, "--system", "Be brief.") == (0, "Yes.\n", "")
+    assert f"system\nBe brief.<|im_end|>\n<|im_start|>user\n{seen}<|im_end|>" in prompts()[0]
+
+
+def test_run_does_not_wait_for_an_idle_pipe(cli, thinker, replies, pipe_in, monkeypatch):
+    monkeypatch.setattr("ovgenai.cli.piping._PATIENCE", 0.1)
+    replies("Yes.")
+    code, out, error = cli("run", thinker, "Hi")
+    assert (code, out, "Nothing has come on standard input" in error) == (0, "Yes.\n", True)
+
+
+def test_transcribe_takes_a_folder_loads_once_and_skips_what_is_done(cli, package, tmp_path, monkeypatch):
+    loads, load = [], WhisperPipeline.__init__
+    monkeypatch.setattr(
+        WhisperPipeline, "__init__", lambda *arguments, **options: loads.append(load(*arguments, **options))
+    )
+    (folder := tmp_path / "talks" / "old").mkdir(parents=True)
+    shutil.copy(first := sounds.write(folder.parent / "a.wav", whisper.CHIRP), folder / "b.WAV")
+    (folder.parent / "broken.mp3").write_bytes(b"junk")
+    (folder.parent / "notes.txt").touch()
+    options = ["--no-vad", "--no-fallback", "--max-new-tokens=8"]
+    command = ["transcribe", package("whisper"), folder.parent, "-o", out := tmp_path / "out", *options]
+    code, written, error = cli(*command)
+    assert (code, written.split(), len(loads)) == (2, [str(out / "a.txt"), str(out / "old/b.txt")], 1)
+    assert ("broken.mp3" in error, "1 of 3 files" in error) == (True, True)
+    (folder.parent / "broken.mp3").unlink()
+    assert (cli(*command), len(loads)) == ((0, "", "Skipping 2 of 2 files, which are done.\n"), 1)
+    assert (out / "a.txt").read_text("utf-8") == cli("transcribe", package("whisper"), first, *options)[1] != ""
+
+
+def test_batch_writes_csv_that_a_spreadsheet_does_not_run(cli, thinker, replies, tmp_path):
+    def table():
+        with out.open(encoding="utf-8-sig", newline="") as file:
+            return [(row["id"], row["text"], bool(row["error"]), row["meta.n"]) for row in csv.DictReader(file)]
+
+    prompts = replies(' =SUM(1, "ä")\nmore')
+    rows = [{"id": "@a", "prompt": "Hi", "meta": {"n": -1}}, {"id": 2, "colour": 1}]
+    (source := tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, rows)), "utf-8")
+    expected = [("'@a", '\'=SUM(1, "ä")\nmore', False, "-1"), ("2", "", True, "")]
+    cli("batch", thinker, source, "-o", earlier := tmp_path / "earlier.jsonl")
+    earlier.rename(out := tmp_path / "out.csv")
+    for _ in range(2):
+        assert (cli("batch", thinker, source, "-o", out)[0], table(), len(prompts())) == (0, expected, 1)
+    out.unlink()
+    assert (cli("batch", thinker, source, "-o", out)[0], table(), len(prompts())) == (0, expected, 2)
+    (other := tmp_path / "mine.csv").write_text("a,b\n", "utf-8")
+    assert ("Choose another output" in cli("batch", thinker, source, "-o", other)[2], other.read_bytes()) == (
+        True,
+        b"a,b\n",
+    )
