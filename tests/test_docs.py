@@ -42,9 +42,9 @@ STAND_INS = {
 NEVER_STOP = ("idefics3", "smolvlm", "llama", "docling", "qwen3_tts")
 """With random weights, these run to their limit of tokens."""
 ONLY_PARSED = re.compile(
-    r"[GN]PU|ovgenai (serve|bundle)|OpenAI\(|DocumentConverter|--ray|--calibrate|smolvlm-ov|pythia|ROMANCE"
+    r"[GN]PU|ovgenai (serve|bundle|rm)|127\.0\.0\.1|DocumentConverter|--ray|--calibrate|smolvlm-ov|pythia|ROMANCE"
 )
-"""They need a device that no test has, or take long and have tests of their own."""
+"""They need a device or a server, delete what other tests share, or take long and have tests of their own."""
 SOURCE_FOLDERS = {"benchmarks", "deploy", "docs", "export", "graphs", "notebooks", "ovgenai", "samples", "tests"}
 NOT_IN_THE_TREE = {
     "model/",
