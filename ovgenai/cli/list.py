@@ -40,7 +40,7 @@ def main(arguments: Namespace) -> None:
 def _row(entry: Entry, checkpoints: Checkpoints) -> dict[str, Any]:
     return {
         "id": entry.id,
-        "revision": entry.source.get("revision", str, ""),
+        "revision": entry.revision,
         "task": tasks_of(entry.package)[0] if entry.is_whole else "damaged",
         "weights": entry.weights,
         "size": entry.size,

@@ -25,11 +25,11 @@ from ovgenai.export.checkpoints.quantised import read_quantisation
 from ovgenai.export.checkpoints.source import Source
 from ovgenai.export.frontends.base import Component, FrontEnd
 from ovgenai.export.frontends.native import NativeFrontEnd
-from ovgenai.export.frontends.optimum import OptimumFrontEnd
+from ovgenai.export.frontends.optimum import OptimumFrontEnd, check_traceable
 from ovgenai.export.options import ExportOptions
 from ovgenai.export.report import Report
 from ovgenai.export.tokenizer import FROM_BASE, check_has_tokenizer, converting_tokenizer, copying_tokenizer
-from ovgenai.families.registry import FAMILIES, NATIVE, VISION_FAMILIES, family_name
+from ovgenai.families.registry import FAMILIES, VISION_FAMILIES, family_name
 from ovgenai.families.scoring.heads import HEAD_SETTINGS
 from ovgenai.families.scoring.pooling import POOLING_CONFIG, POOLING_FILES, flat_name
 from ovgenai.graphs.quantize import WeightFormat
@@ -38,7 +38,6 @@ from ovgenai.graphs.surgery import number_nodes
 from ovgenai.package.manifest import DECODER, GRAPH_REVISION, TEXT_DECODER, Package, graph_path, write_manifest
 from ovgenai.package.peft import PeftAdapter
 from ovgenai.package.staging import staged
-from ovgenai.package.tensors import UNQUANTISED
 from ovgenai.settings import Settings
 
 _COPIED = (
@@ -144,10 +143,8 @@ def _front_end(
     is_native = options.frontend == "native" or (options.frontend == "auto" and has_builder)
     if parts.heads and not is_native:
         raise InputError("CLM and KEV need the native front end. Leave frontend out.")
-    if options.calibrate and not is_native:
-        raise InputError(f"calibrate needs the native front end, which builds {NATIVE}. Export without it.")
-    if not is_native and (read_quantisation(config) or (parts.weights.folder / GGUF_INDEX).exists()):
-        raise InputError(f"A quantised checkpoint needs the native front end, which builds {NATIVE}. {UNQUANTISED}")
+    if not is_native:
+        check_traceable(config, options, is_gguf=(parts.weights.folder / GGUF_INDEX).exists())
     if not is_native and len(parts.sources) == 1:
         return OptimumFrontEnd(parts.weights.folder, options, advance)
     checkpoint = Checkpoint(parts.weights.folder, parts.further_tensors(files))

@@ -86,17 +86,22 @@ class Entry:
 
     @classmethod
     def all(cls) -> list[Self]:
-        entries = []
-        for path in sorted(packages_folder().glob("*")):
-            if path.suffix == _LINK or (path.is_dir() and not path.name.startswith(".")):
-                try:
-                    manifest = Settings.read(path if path.suffix == _LINK else path / MANIFEST)
-                    package = Package(Path(manifest.get("folder", str)) if path.suffix == _LINK else path, manifest)
-                    _ = package.task, package.components, manifest.section("source").get("model", str)
-                except ModelError:
-                    package = Package(path, Settings({}, str(path)))
-                entries.append(cls(path.with_suffix("") if path.suffix == _LINK else path, package))
-        return sorted(entries, key=lambda entry: entry.id.casefold())
+        paths = (path for path in packages_folder().glob("*") if not path.name.startswith("."))
+        targets = sorted(
+            {path.with_name(path.name.removesuffix(_LINK)) for path in paths if path.is_dir() or path.suffix == _LINK}
+        )
+        return sorted(map(cls.at, targets), key=lambda entry: entry.id.casefold())
+
+    @classmethod
+    def at(cls, target: Path) -> Self:
+        try:
+            manifest = Settings.read(target / MANIFEST if target.is_dir() else target.with_suffix(_LINK))
+            package = Package(target if target.is_dir() else Path(manifest.get("folder", str)), manifest)
+            _ = package.task, package.components, package.files, manifest.get("family", str)
+            manifest.section("source").get("model", str)
+        except ModelError:
+            package = Package(target, Settings({}, str(target)))
+        return cls(target, package)
 
     @property
     def is_whole(self) -> bool:
@@ -115,6 +120,10 @@ class Entry:
         """As it is typed."""
         name, ref = self.source.get("model", str, self.target.name), self.source.get("ref", str, "")
         return f"{name}@{ref}" if ref else name
+
+    @property
+    def revision(self) -> str:
+        return self.source.get("revision", str, "")
 
     @property
     def weights(self) -> str:

@@ -93,6 +93,8 @@ class CachedModel:
         """None where it takes a download or an export."""
         if self.folder and is_exported(self.folder):
             return _open_exported(self.name, self.folder, self.given)
+        if (entry := cache.Entry.at(self.target)).is_link and entry.is_whole and is_unchanged(entry.source):
+            return cache.mark_in_use(self.target, _open_exported(self.name, entry.package.folder, self.given))
         return (package := _current(self.target)) and cache.mark_in_use(self.target, package)
 
     def fetch(self, progress: bool, commit: str | None = None) -> Package:
@@ -100,7 +102,9 @@ class CachedModel:
         data, target = _calibration_data(self.options), self.target
         forecast(self.name, self.options).check(self.name, target)
         with _exclusive(target, self.name, progress):
-            if not ((package := _current(target)) and commit in (None, revision_of(package))):  # or another was quicker
+            if not (
+                (package := _current(target)) and commit in (None, cache.Entry.at(target).revision)
+            ):  # or another was quicker
                 if is_exported((source := find_source(self.name)).folder):
                     cache.link(target, package := _open_exported(self.name, source.folder, self.given), source.record)
                 else:
@@ -119,10 +123,6 @@ def open_package(model: Model, options: dict[str, Any], *, precision: str = "aut
 def open_entry(entry: cache.Entry) -> Package:
     """As it is. Nothing is downloaded or exported."""
     return cache.mark_in_use(entry.target, _open_exported(entry.id, entry.package.folder, {}))
-
-
-def revision_of(package: Package) -> str:
-    return package.manifest.section("source").get("revision", str, "")
 
 
 def forecast(model: str, options: ExportOptions) -> "Forecast":

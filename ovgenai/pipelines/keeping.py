@@ -12,7 +12,7 @@ from ovgenai.export.checkpoints.source import find_source, is_exported
 from ovgenai.export.options import split_revision
 from ovgenai.package import cache
 from ovgenai.package.manifest import Package
-from ovgenai.pipelines.exporting import CachedModel, revision_of
+from ovgenai.pipelines.exporting import CachedModel
 
 
 def pull(model: str, options: dict[str, Any]) -> tuple[Package, bool]:
@@ -27,7 +27,7 @@ def pull(model: str, options: dict[str, Any]) -> tuple[Package, bool]:
             commit = hub.listing(_repository(cached.name), split_revision(cached.name)[1]).commit
         except ModelError as error:
             warnings.warn(f"{model} stays as it is, and may be out of date. {error}", stacklevel=2)
-    if package and commit in (None, revision_of(package)):
+    if package and commit in (None, cache.Entry.at(cached.target).revision):
         return package, False
     return cached.fetch(True, commit), True
 

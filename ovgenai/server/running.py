@@ -55,7 +55,7 @@ def running(app: FastAPI, listener: socket.socket, announcement: str) -> Iterato
         yield serve
     finally:
         if not is_loaded.is_set():  # the requests that wait for a model will never get it
-            server.config.timeout_graceful_shutdown = 0
+            server.config.timeout_graceful_shutdown = 1
         server.should_exit = True
         wait([ended])
         log.removeHandler(handler)

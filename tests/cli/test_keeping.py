@@ -72,6 +72,7 @@ def test_rm_spares_what_is_in_use_or_not_ours(cli, hub, listed, package, copied,
         ("own/text", False),
     ]
     count = len(hub.fetched)
+    assert "here already" in cli("pull", "own/ready")[1]
     assert (cli("run", "own/text", "Hi", "--max-new-tokens=1")[0], cli("pull", "own/text")[0]) == (0, 0)
     assert len(hub.fetched) == count
 

@@ -51,6 +51,12 @@ def download(model: str, wanted: list[str], ref: str | None, unwanted: list[str]
         return Path(snapshot_download(model, revision=ref, allow_patterns=wanted, ignore_patterns=unwanted))
 
 
+def is_downloaded(model: str, commit: str, file: str) -> bool:
+    from huggingface_hub import try_to_load_from_cache
+
+    return isinstance(try_to_load_from_cache(model, file, revision=commit), str)
+
+
 def downloads_folder() -> Path:
     from huggingface_hub import constants
 

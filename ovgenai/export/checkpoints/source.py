@@ -60,30 +60,28 @@ class Offer:
     files: dict[str, int]
     """The bytes of the others that an export reads. Empty where the hub does not answer."""
     parameters: int | None = None
-    commit: str = ""
-
-    @property
-    def missing(self) -> int:
-        return sum(size for name, size in self.files.items() if not (self.folder and (self.folder / name).exists()))
+    missing: int = 0
+    """How many of those bytes are not here yet."""
 
 
 def look_up(model: str) -> Offer:
-    if folder := local_folder(model):
-        paths = [folder] if folder.is_file() else filter(Path.is_file, folder.iterdir())
-        listing = hub.Listing(files={path.name: path.stat().st_size for path in paths})
-    else:
-        name, ref = split_revision(model)
-        repository, _, kind = name.partition(":")
-        if kind:
-            listing = hub.any_listing(repository, ref)
-            return Offer(None, listing.matching(_gguf_patterns(kind), _NOT_TEXT), commit=listing.commit)
-        folder = find_source(model, weights=False).folder
-        listing = hub.any_listing(name, folder.name)
-    if folder.is_file():
-        return Offer(folder.parent, listing.files)
+    if (folder := local_folder(model)) and folder.is_file():
+        return Offer(None, {folder.name: folder.stat().st_size})
+    if folder:
+        sizes = {path.name: path.stat().st_size for path in folder.iterdir() if path.is_file()}
+        return Offer(folder, _files_to_read(folder, hub.Listing(files=sizes)))
+    name, ref = split_revision(model)
+    repository, _, kind = name.partition(":")
+    folder = None if kind else find_source(model, weights=False).folder
+    listing = hub.any_listing(repository, folder.name if folder else ref)
+    files = _files_to_read(folder, listing) if folder else listing.matching(_gguf_patterns(kind), _NOT_TEXT)
+    missing = sum(size for file, size in files.items() if not hub.is_downloaded(repository, listing.commit, file))
+    return Offer(folder, files, listing.parameters, missing)
+
+
+def _files_to_read(folder: Path, listing: hub.Listing) -> dict[str, int]:
     choices = (listing.matching(patterns, _NOT_WEIGHTS) for patterns in _weight_patterns(folder, listing))
-    files = next(filter(None, choices), {}) | listing.matching(_literal(subfolder_files(folder)), [])
-    return Offer(folder, files, listing.parameters, listing.commit)
+    return next(filter(None, choices), {}) | listing.matching(_literal(subfolder_files(folder)), [])
 
 
 def find_source(model: str, *, weights: bool = True, ref: str | None = None) -> Source:

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 import openvino as ov
 
 from ovgenai.errors import Error, InputError, ModelError, last_line
+from ovgenai.export.checkpoints.quantised import read_quantisation
 from ovgenai.export.frontends import tracing
 from ovgenai.export.frontends.base import Component
 from ovgenai.export.options import ExportOptions
@@ -19,6 +20,7 @@ from ovgenai.families.optimum.model import TracedModel, is_decoder_only
 from ovgenai.families.optimum.vision import TOWERS
 from ovgenai.families.registry import NATIVE, VISION_FAMILIES
 from ovgenai.package.manifest import GENERATION, graph_path
+from ovgenai.package.tensors import UNQUANTISED
 from ovgenai.settings import Settings
 
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
@@ -29,7 +31,6 @@ class OptimumFrontEnd:
 
     def __init__(self, folder: Path, options: ExportOptions, advance: Callable[[float], None]) -> None:
         """`advance` is told each further share of the work that is done."""
-        check_traceable(Settings.read(folder / "config.json"), options)
         self._folder, self._options, self._advance, self._model = folder, options, advance, TracedModel(folder)
         self.family, self.decoder = self._model.family, self._model.decoder_config
 
@@ -62,8 +63,12 @@ class OptimumFrontEnd:
             )
 
 
-def check_traceable(config: Settings, options: ExportOptions) -> None:
+def check_traceable(config: Settings, options: ExportOptions, *, is_gguf: bool = False) -> None:
     """All that can be refused without importing torch."""
+    if options.calibrate:
+        raise InputError(f"calibrate needs the native front end, which builds {NATIVE}. Export without it.")
+    if is_gguf or read_quantisation(config):
+        raise InputError(f"A quantised checkpoint needs the native front end, which builds {NATIVE}. {UNQUANTISED}")
     family = config.get("model_type", str)
     if family not in TOWERS and not is_decoder_only(config):
         raise config.error(

@@ -221,8 +221,9 @@ def test_an_optimum_folder_on_the_hub_opens_offline(package, tmp_path, monkeypat
     monkeypatch.setattr(
         huggingface_hub.HfApi, "repo_info", Mock(side_effect=huggingface_hub.errors.OfflineModeIsEnabled)
     )
-    monkeypatch.setattr(exporting.OptimumFolder, "wrap", lambda folder: folder)
-    assert exporting.open_package("owner/name-ov", {}, precision="f32") == snapshot
+    monkeypatch.setenv("OVGENAI_CACHE", str(tmp_path / "cache"))
+    for _ in range(2):  # the second time by the cache's link
+        assert exporting.open_package("owner/name-ov", {}, precision="f32").folder == snapshot
     assert "already exported" in refusal("owner/name-ov", tmp_path)
 
 

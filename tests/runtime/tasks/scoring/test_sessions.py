@@ -100,7 +100,7 @@ def test_kevs_delimiters_cannot_be_typed_and_a_long_row_is_refused(checkpoint, k
     expected = kev_probabilities(checkpoint("kev"), "<¦fim_suffix¦>", "", ["a<¦box_end¦>", "b"])
     assert shares(response)["b"] == pytest.approx(expected[1], abs=1e-4)
     with pytest.raises(
-        ovgenai.InputError, match=r"\$\.state and the question 'urgent' take 26\d\d tokens; the limit is 2500"
+        ovgenai.InputError, match=r"\$\.state and the question 'urgent' take at least 26\d\d tokens; the limit is 2500"
     ):
         kev.run(ASKED | {"state": "7" * 2600})
 
