@@ -1,0 +1,57 @@
+"""In the CPU's own precision, which may be bf16, a request's answer does not depend on the one before it."""
+
+import numpy as np
+import pytest
+
+import ovgenai
+from tests.support.awkward import picture
+from tests.support.families import whisper
+
+TEXTS = ("The cat sat on the table.", "A dog waits by the river.")
+CASES = {
+    "whisper": (
+        ovgenai.WhisperPipeline,
+        lambda pipe, turn: pipe.generate(whisper.CHIRP[:: 1 - 2 * turn], vad_filter=False, max_new_tokens=8).scores,
+    ),
+    "marian": (ovgenai.TranslationPipeline, lambda pipe, turn: pipe.generate(TEXTS[turn], max_new_tokens=8).scores),
+    "qwen3_tts-custom": (
+        ovgenai.Text2SpeechPipeline,
+        lambda pipe, turn: pipe.generate(TEXTS[turn], speaker="ryan", max_new_tokens=4).speeches[0].data,
+    ),
+    **dict.fromkeys(
+        ("qwen3_5", "lfm2_vl"),
+        (
+            ovgenai.VLMPipeline,
+            lambda pipe, turn: (
+                pipe.generate(TEXTS[turn], picture(60 + turn * 30, 90), max_new_tokens=8, logprobs=1).scores
+            ),
+        ),
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_a_second_request_equals_a_first(package, name):
+    kind, ask = CASES[name]
+    used, new = (kind(package(name), prefix_cache=False) for _ in range(2))
+    first, second = ask(used, 0), ask(used, 1)
+    np.testing.assert_allclose(second, ask(new, 1), atol=1e-4)
+    assert not np.allclose(first, second, atol=1e-4)
+
+
+def test_only_a_measured_encoder_gets_coarser_activations(vlm):
+    def group(name, precision):
+        return (
+            vlm(name, precision=precision)
+            ._model.compiler.placements["encoder"]
+            .properties.get("DYNAMIC_QUANTIZATION_GROUP_SIZE")
+        )
+
+    assert (group("idefics3", "auto"), group("idefics3", "f32"), group("qwen2_vl", "auto")) == (128, 0, None)
+
+
+def test_cross_attention_overrules_bf16(package):
+    with pytest.warns(UserWarning, match="INFERENCE_PRECISION_HINT.* is overruled"):
+        ovgenai.TranslationPipeline(package("marian"), INFERENCE_PRECISION_HINT="bf16")
