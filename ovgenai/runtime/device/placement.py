@@ -27,6 +27,8 @@ _OVERFLOW_F16 = {
     "qwen3_tts": (DECODER, PREDICTOR),
 }
 """By family, the components that OpenVINO or optimum-intel guard. Scaling the others would only slow them down."""
+_COARSE_ACTIVATIONS = ("idefics3", "smolvlm")
+"""Where the CPU quantises activations, their encoders do so in groups of 128, not 32. Only they were measured."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,8 @@ def default_properties(role: str, device: str, precision: str, traits: Traits) -
         properties |= F32_PROPERTIES
     elif _kind(device) == "GPU" and _kind(role) in _OVERFLOW_F16.get(traits.family, ()):
         properties[SCALE_FACTOR] = "8.0"  # the plugin ignores the factor that a decoder's IR stores
+    elif _kind(device) == "CPU" and role == ENCODER and traits.family in _COARSE_ACTIVATIONS:
+        properties["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = 128
     if role.startswith((DECODER, VOCODER, BACKBONE)) and _kind(device) != "NPU":
         properties["KV_CACHE_PRECISION"] = "f32" if precision == "f32" else "f16"
     return properties
