@@ -2,8 +2,9 @@
 
 import json
 import threading
+from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -65,22 +66,29 @@ class _Activity:
 
 
 def rows_here(
-    job: Job, items: Iterable[Item], pipeline: VLMPipeline, tell: Callable[[str], object] = str
+    job: Job, items: Iterable[Item], pipeline: VLMPipeline, tell: Callable[[int, int], object] | None = None
 ) -> Generator[str, None, None]:
-    """Each as soon as it is done. Several run at once where the decoder can batch them. `tell` hears of that work."""
+    """In order. Several run at once where the decoder can batch them. `tell` hears of the rows and tokens done."""
     count, cancel, activity = _AT_ONCE if internal.can_batch(pipeline) else 1, threading.Event(), _Activity()
-    items, running = iter(items), set[Future[str]]()
+    items, started, given = iter(items), deque[Future[str]](), 0
 
     def answer(prompt: Any, options: dict[str, Any]) -> DecodedResults:
         return activity.answer(internal.new_request(pipeline, prompt, options | {"cancel": cancel}))
 
     with ThreadPoolExecutor(count) as threads:
         try:
-            while running := running | {
-                threads.submit(job.row, answer, item) for item in islice(items, count - len(running))
-            }:
-                done, running = wait(running, _TELLING_SECONDS, FIRST_COMPLETED)
-                tell(f"{len(running)} running, {activity.tokens} tokens")
-                yield from (each.result() for each in done)
+            while True:
+                started.extend(
+                    threads.submit(job.row, answer, each) for each in islice(items, 2 * count - len(started))
+                )
+                if not started:
+                    return
+                wait([started[0]], _TELLING_SECONDS)
+                if tell:
+                    tell(given + sum(each.done() for each in started), activity.tokens)
+                while started and started[0].done():
+                    given += 1
+                    yield started.popleft().result()
         finally:  # after Ctrl-C, the others need not finish
             cancel.set()
+            threads.shutdown(cancel_futures=True)

@@ -60,21 +60,28 @@ def run_batch(
     ordered = sorted((name, sorted(value) if isinstance(value, set) else value) for name, value in options.items())
     settings = ascii((package.fingerprint, prompt, ordered))
     lines, failed = {item.key: item.line for item in read_items(source, settings)}, 0
+
+    def show(count: int, tokens: int | None = None) -> None:
+        """A row that is done counts while it waits for those before it."""
+        bar.update(max(0, len(done) + count - bar.n))
+        if tokens is not None:
+            bar.set_postfix_str(f"{tokens} tokens")
+
     record = as_csv(output) if output.suffix.lower() == ".csv" else nullcontext(output)
     with record as path, ledger(path, lines) as (done, add):
         left = (item for item in read_items(source, settings) if item.key in lines and item.key not in done)
         if ray and len(done) < len(lines):
             rows = rows_from_ray(job, left, os.fspath(package.folder if ray == LOCAL else model), load, ray, workers)
         else:
-            rows = rows_here(job, left, VLMPipeline(package, **load), lambda doing: bar.set_postfix_str(doing))
+            rows = rows_here(job, left, VLMPipeline(package, **load), show)
         with (
             closing(rows),
             tqdm(total=len(lines), initial=len(done), unit="row", smoothing=0, disable=not progress) as bar,
         ):
-            for row in rows:
+            for count, row in enumerate(rows, 1):
                 add(row)
                 failed += "error" in json.loads(row)
-                bar.update()
+                show(count)
     return BatchSummary(len(lines) - len(done) - failed, failed, len(done))
 
 
