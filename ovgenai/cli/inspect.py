@@ -14,7 +14,7 @@ from ovgenai.export.checkpoints.source import look_up
 from ovgenai.families.registry import read_modalities
 from ovgenai.machine import amount
 from ovgenai.package.cache import folder_size
-from ovgenai.pipelines.exporting import CachedModel
+from ovgenai.pipelines.exporting import CachedModel, forecast_of
 from ovgenai.runtime.multimodal.costs import AudioCost, media_costs
 from ovgenai.runtime.packages.inspection import describe_package
 from ovgenai.runtime.request.config import GenerationConfig
@@ -51,9 +51,7 @@ def _describe(model: CachedModel) -> tuple[Path | None, dict[str, Any]]:
         needs = {"download_bytes": 0, "package_bytes": size, "memory_bytes": machine.memory_to_run(size)}
         return package.folder, describe_package(package) | {"supported": True} | needs | room
     offer = look_up(model.name)
-    from ovgenai.export.forecast import Forecast  # a machine that only runs packages lacks its libraries
-
-    forecast = Forecast.of(offer, model.options)
+    forecast = forecast_of(offer, model.options)
     report: dict[str, Any] = {"package": None, "family": forecast.family, "source": model.name, "components": {}}
     if forecast.refusal:
         return None, report | {

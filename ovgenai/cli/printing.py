@@ -1,12 +1,12 @@
 """Prints an answer as it comes: its reasoning dimmed on standard error, the rest on standard output."""
 
-import json
 import os
 import sys
 import warnings
 from itertools import groupby
 
 from ovgenai.runtime.request.results import REASONING, DecodedResults, GenerationFinishReason
+from ovgenai.runtime.tasks.generation.chat import calls
 from ovgenai.runtime.tasks.generation.streaming import Stream
 
 
@@ -35,4 +35,4 @@ def print_answer(stream: Stream) -> DecodedResults:
 
 def print_calls(result: DecodedResults) -> None:
     for call in result.tool_calls[0]:
-        print(json.dumps({"name": call.name, "arguments": call.arguments}, ensure_ascii=False), flush=True)
+        print(calls.as_json([(call.name, call.arguments)]), flush=True)

@@ -30,12 +30,15 @@ def table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> Markup:
 
 
 def picture(pixels: np.ndarray | Image.Image, side: int = 420) -> Markup:
-    """Of at most `side` pixels each way."""
+    return Markup('<img alt="" style="display: inline" src="{}"> ').format(thumbnail_url(pixels, side))
+
+
+def thumbnail_url(pixels: np.ndarray | Image.Image, side: int) -> str:
+    """A data URL of a JPEG of at most `side` pixels each way."""
     image = pixels.copy() if isinstance(pixels, Image.Image) else Image.fromarray(pixels)
     image.thumbnail((side, side))
     image.save(file := io.BytesIO(), "jpeg", quality=85)
-    data = base64.b64encode(file.getvalue()).decode()
-    return Markup('<img alt="" style="display: inline" src="data:image/jpeg;base64,{}"> ').format(data)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
 def audio(wav: bytes) -> Markup:

@@ -18,6 +18,7 @@ from ovgenai._version import __version__
 from ovgenai.errors import Error, InputError, ModelError, unknown_option
 from ovgenai.export.calibration.data import CalibrationData
 from ovgenai.export.checkpoints.source import (
+    Offer,
     Source,
     find_source,
     folder_stamp,
@@ -60,7 +61,7 @@ def export_model(model: Model, output: Model, *, progress: bool = True, **option
     settled = ExportOptions(**options)
     check_target(target)
     data = _calibration_data(settled)
-    forecast(name, settled).check(name, target)
+    forecast_of(look_up(name), settled).check(name, target)
     if is_exported((source := find_source(name)).folder):
         kind = "a package" if is_package(source.folder) else "an optimum-cli folder"
         raise InputError(f"{model} is already exported: it is {kind}. Run it as it is, or export its checkpoint.")
@@ -100,7 +101,7 @@ class CachedModel:
     def fetch(self, progress: bool, commit: str | None = None) -> Package:
         """A cached package of another `commit` is replaced."""
         data, target = _calibration_data(self.options), self.target
-        forecast(self.name, self.options).check(self.name, target)
+        forecast_of(look_up(self.name), self.options).check(self.name, target)
         with _exclusive(target, self.name, progress):
             if not (
                 (package := _current(target)) and commit in (None, cache.Entry.at(target).revision)
@@ -125,8 +126,7 @@ def open_entry(entry: cache.Entry) -> Package:
     return cache.mark_in_use(entry.target, _open_exported(entry.id, entry.package.folder, {}))
 
 
-def forecast(model: str, options: ExportOptions) -> "Forecast":
-    offer = look_up(model)
+def forecast_of(offer: Offer, options: ExportOptions) -> "Forecast":
     from ovgenai.export.forecast import Forecast  # a machine that only runs packages lacks its libraries
 
     return Forecast.of(offer, options)

@@ -89,8 +89,9 @@ def app_for(models: Models, policy: Policy) -> FastAPI:
     @app.get("/health")
     def health() -> Response:
         """It is not ready before the models that it was started with are."""
-        starting = [each.name for each in models.all() if not each.is_known.is_set()]
-        loading = starting + [each.name for each in models.all() if each.is_loading]
+        offered = models.all()
+        starting = [each.name for each in offered if not each.is_known.is_set()]
+        loading = starting + [each.name for each in offered if each.is_loading]
         body = {"status": "loading" if starting else "ok"} | ({"loading": loading} if loading else {})
         return JSONResponse(body, 503 if starting else 200)
 

@@ -1,14 +1,12 @@
 """/v1/parse, and /v1/preview, with which the page shows a file as the engine reads it."""
 
-import base64
-import io
 from collections.abc import Iterator
 from contextlib import closing
 
 from fastapi.responses import JSONResponse
-from PIL import Image
 
 from ovgenai.errors import Error
+from ovgenai.media.markup import thumbnail_url
 from ovgenai.media.pages import PDF_DPI, Page, open_pages
 from ovgenai.package.manifest import GENERATION
 from ovgenai.pipelines import internal
@@ -16,7 +14,7 @@ from ovgenai.server.bodies import Body
 from ovgenai.server.call import Call
 from ovgenai.server.messages import check_count, check_sizes
 from ovgenai.server.sources import Sources
-from ovgenai.server.work import EVENTS, Reply, Streamed, event
+from ovgenai.server.work import DONE, EVENTS, Reply, Streamed, event
 
 _PREVIEWED_PAGES, _SIDE = 6, 1100
 
@@ -55,13 +53,11 @@ def parse(call: Call) -> Reply:
                 yield event(
                     {"page": page.number, "markdown": markdown, "warnings": warnings, "picture": _picture(page)}
                 )
-        yield b"data: [DONE]\n\n"
+        yield DONE
 
     return Streamed(EVENTS, events())
 
 
 def _picture(page: Page) -> str:
     enough = (each for each in page.reductions() if max(each.size) >= _SIDE)
-    (image := Image.fromarray(next(enough, page).load())).thumbnail((_SIDE, _SIDE))
-    image.save(file := io.BytesIO(), "JPEG", quality=85)
-    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return thumbnail_url(next(enough, page).load(), _SIDE)

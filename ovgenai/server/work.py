@@ -17,6 +17,7 @@ from ovgenai.server.errors import describe, error_response
 from ovgenai.server.policy import Policy
 
 EVENTS = "text/event-stream"
+DONE = b"data: [DONE]\n\n"
 _UPLOAD_SECONDS = 120
 _LEFT = 499
 

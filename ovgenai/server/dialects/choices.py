@@ -11,7 +11,7 @@ from ovgenai.errors import InputError
 from ovgenai.runtime.request.reports import as_json
 from ovgenai.runtime.request.results import DecodedResults, GenerationFinishReason
 from ovgenai.server.forms import Generating
-from ovgenai.server.work import EVENTS, Reply, Streamed, event
+from ovgenai.server.work import DONE, EVENTS, Reply, Streamed, event
 
 Choice: TypeAlias = dict[str, Any]
 
@@ -34,7 +34,7 @@ class Envelope:
                 yield event(self._head | {"choices": [{"index": 0, "finish_reason": None} | choice]})
             if self._form.stream_options.include_usage:
                 yield event(self._head | {"choices": []} | _accounts(result()))
-            yield b"data: [DONE]\n\n"
+            yield DONE
 
         return Streamed(EVENTS, events())
 

@@ -79,13 +79,12 @@ class Request:
         self._logits_processor, self._checker = None, None
         if form := self.planned.forced_call or self.schema or self.config.structured_output_config:
             with self.metrics.timing("grammar"):
-                grammar = (
-                    form
-                    if isinstance(form, Grammar)
-                    else form.grammar
-                    if isinstance(form, Schema)
-                    else Grammar.of(form)
-                )
+                if isinstance(form, Grammar):
+                    grammar = form
+                elif isinstance(form, Schema):
+                    grammar = form.grammar
+                else:
+                    grammar = Grammar.of(form)
                 self._logits_processor, self._checker = self._constraint(grammar), grammar.checker
         self._reader, self._read = ReplyReader(self.planned.reply), 0
         if self.schema:

@@ -10,7 +10,7 @@ from ovgenai.runtime.decoding.completion import LogitsProcessor
 from ovgenai.runtime.tasks.generation.chat.reply import ReplyForm
 from ovgenai.runtime.text.text_tokenizer import TextTokenizer
 
-_JSON_CALLS = ('{"name": "%s"', '{"type": "function", "name": "%s"')
+_JSON_CALLS = ('{"name": "%s', '{"type": "function", "name": "%s')
 _BLANKS = ("\n", "\n\n")
 """What templates put between the reasoning and the answer."""
 _MOST_BLANKS, _LONGEST_CLOSING = 2, 16
@@ -33,7 +33,7 @@ class AnswerConstraint:
     def __init__(self, grammar: LogitsProcessor, form: ReplyForm, tokenizer: TextTokenizer, *, may_call: bool) -> None:
         self._fresh, self._tokenizer, syntax = grammar, tokenizer, form.syntax
         self._closing, self._tokens = syntax.reasoning.closing, tuple[int, ...]()
-        calls = syntax.calls.openings or [opening[:-1] % name for opening in _JSON_CALLS for name in form.tools]
+        calls = syntax.calls.openings or [opening % name for opening in _JSON_CALLS for name in form.tools]
         markers = dict.fromkeys(calls if may_call and form.tools else (), _State.CALLING)
         markers |= dict.fromkeys(syntax.reasoning.answer_openings, _State.CHOOSING)
         markers |= {syntax.reasoning.opening: _State.REASONING} if form.may_reason else {}
@@ -46,11 +46,7 @@ class AnswerConstraint:
 
     @property
     def complete(self) -> bool:
-        return self.is_answering and self._grammar is not None and self._grammar.complete
-
-    @property
-    def is_answering(self) -> bool:
-        return self._state is _State.CHOOSING and self._grammar is not None
+        return self._state is _State.CHOOSING and self._grammar is not None and self._grammar.complete
 
     def apply(self, scores: np.ndarray, end_tokens: list[int]) -> None:
         if self._state is _State.REASONING:
