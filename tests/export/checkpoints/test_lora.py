@@ -88,6 +88,7 @@ def test_the_optimum_front_end_gets_a_merged_checkpoint(tuned, tmp_path, monkeyp
         raise ovgenai.InputError("Seen.")
 
     monkeypatch.setattr(exporter, "OptimumFrontEnd", front_end)
+    monkeypatch.setattr("ovgenai.export.frontends.optimum.find_spec", Mock())
     assert refusal(tuned.folder, tmp_path, frontend="optimum") == "Seen."
     assert reference.greedy(tmp_path / "merged", lora.PROMPT, (), lora.TOKENS).tokens == tuned.answer().tokens
 

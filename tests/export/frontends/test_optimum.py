@@ -31,6 +31,7 @@ def workers_have_the_extra(monkeypatch):
         monkeypatch.setattr(optimum, "run_worker", fourth.run_worker)
     monkeypatch.setattr(sys, "path", [str(fourth.folder()), *sys.path])
     yield
+    sys.modules.pop("optimum", None)  # looking for optimum.intel imported it, and later tests would think it installed
     assert transformers.__version__.startswith("5.")
 
 
