@@ -1,10 +1,13 @@
 """A job's rows as CSV. The ledger stays JSONL, in a hidden file beside it."""
 
 import csv
+import hashlib
 import io
 import json
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -40,12 +43,31 @@ def _adopt(output: Path, ledger: Path) -> None:
 
 
 def _write(ledger: Path, output: Path) -> None:
-    columns = dict.fromkeys(_FIRST)
+    """A CSV that someone has changed since it was last written is moved aside."""
+    columns, stamp = dict.fromkeys(_FIRST), ledger.with_suffix(".sha256")
     for row in _rows(ledger):
         columns |= dict.fromkeys(row)
+    if output.is_file() and not (stamp.exists() and stamp.read_bytes() == _digest(output)):
+        _move_aside(output)
     with replacing(output) as file, io.TextIOWrapper(file, "utf-8-sig", newline="") as text:  # Excel needs the mark
         (writer := csv.writer(text)).writerow(columns)
         writer.writerows([_cell(row.get(column)) for column in columns] for row in _rows(ledger))
+    with replacing(stamp) as file:
+        file.write(_digest(output))
+
+
+def _digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest().encode()
+
+
+def _move_aside(output: Path) -> None:
+    names = (output.with_stem(f"{output.stem}.edited-{number}") for number in count(1))
+    try:
+        kept = output.rename(next(name for name in names if not name.exists()))
+    except OSError as error:
+        raise InputError(f"Cannot write {output}: {error.strerror}. Close it, and run the job again.") from error
+    warnings.warn(f"{output} was changed after the job wrote it. The changed file is now {kept}.", stacklevel=1)
 
 
 def _rows(ledger: Path) -> Iterator[dict[str, Any]]:

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import shutil
+import warnings
 
 import pytest
 
@@ -72,6 +73,12 @@ def test_batch_writes_csv_that_a_spreadsheet_does_not_run(cli, thinker, replies,
         assert (cli("batch", thinker, source, "-o", out)[0], table(), len(prompts())) == (0, expected, 1)
     out.unlink()
     assert (cli("batch", thinker, source, "-o", out)[0], table(), len(prompts())) == (0, expected, 2)
+    assert not list(tmp_path.glob("*edited*"))
+    for number in (1, 2):
+        out.write_bytes(edited := out.read_bytes() + b"note %d" % number)
+        with warnings.catch_warnings(action="always"):
+            assert f"out.edited-{number}.csv" in cli("batch", thinker, source, "-o", out)[2]
+        assert ((tmp_path / f"out.edited-{number}.csv").read_bytes(), table()) == (edited, expected)
     (other := tmp_path / "mine.csv").write_text("a,b\n", "utf-8")
     assert ("Choose another output" in cli("batch", thinker, source, "-o", other)[2], other.read_bytes()) == (
         True,
