@@ -20,7 +20,6 @@ from ovgenai.export.calibration.data import CalibrationData
 from ovgenai.export.checkpoints.source import (
     Offer,
     Source,
-    find_source,
     folder_stamp,
     is_exported,
     is_package,
@@ -61,8 +60,8 @@ def export_model(model: Model, output: Model, *, progress: bool = True, **option
     settled = ExportOptions(**options)
     check_target(target)
     data = _calibration_data(settled)
-    forecast_of(look_up(name), settled).check(name, target)
-    if is_exported((source := find_source(name)).folder):
+    forecast_of(offer := look_up(name), settled).check(name, target)
+    if is_exported((source := offer.fetch()).folder):
         kind = "a package" if is_package(source.folder) else "an optimum-cli folder"
         raise InputError(f"{model} is already exported: it is {kind}. Run it as it is, or export its checkpoint.")
     _export(source, target, settled, data, progress)
@@ -101,12 +100,11 @@ class CachedModel:
     def fetch(self, progress: bool, commit: str | None = None) -> Package:
         """A cached package of another `commit` is replaced."""
         data, target = _calibration_data(self.options), self.target
-        forecast_of(look_up(self.name), self.options).check(self.name, target)
+        forecast_of(offer := look_up(self.name), self.options).check(self.name, target)
         with _exclusive(target, self.name, progress):
-            if not (
-                (package := _current(target)) and commit in (None, cache.Entry.at(target).revision)
-            ):  # or another was quicker
-                if is_exported((source := find_source(self.name)).folder):
+            package = _current(target)  # another process may have been quicker
+            if not package or commit not in (None, cache.Entry.at(target).revision):
+                if is_exported((source := offer.fetch()).folder):
                     cache.link(target, package := _open_exported(self.name, source.folder, self.given), source.record)
                 else:
                     _discard_unreadable(target)

@@ -2,9 +2,11 @@
 
 import glob
 import hashlib
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 
 from ovgenai.errors import ModelError
@@ -55,6 +57,8 @@ def is_exported(folder: Path) -> bool:
 class Offer:
     """A model before its weights are downloaded."""
 
+    fetch: Callable[[], Source]
+    """Downloads the weights, of the same commit as the small files."""
     folder: Path | None
     """Has its small files. A GGUF model has none."""
     files: dict[str, int]
@@ -65,18 +69,23 @@ class Offer:
 
 
 def look_up(model: str) -> Offer:
+    fetch = partial(find_source, model)
     if (folder := local_folder(model)) and folder.is_file():
-        return Offer(None, {folder.name: folder.stat().st_size})
+        return Offer(fetch, None, {folder.name: folder.stat().st_size})
     if folder:
         sizes = {path.name: path.stat().st_size for path in folder.iterdir() if path.is_file()}
-        return Offer(folder, _files_to_read(folder, hub.Listing(files=sizes)))
+        return Offer(fetch, folder, _files_to_read(folder, hub.Listing(files=sizes)))
     name, ref = split_revision(model)
     repository, _, kind = name.partition(":")
-    folder = None if kind else find_source(model, weights=False).folder
-    listing = hub.any_listing(repository, folder.name if folder else ref)
-    files = _files_to_read(folder, listing) if folder else listing.matching(_gguf_patterns(kind), _NOT_TEXT)
+    if kind:
+        listing = hub.any_listing(repository, ref)
+        files = listing.matching(_gguf_patterns(kind), _NOT_TEXT)
+    else:
+        source = find_source(model, weights=False)
+        folder, listing = source.folder, hub.any_listing(repository, source.revision)
+        fetch, files = partial(_with_weights, source, listing), _files_to_read(folder, listing)
     missing = sum(size for file, size in files.items() if not hub.is_downloaded(repository, listing.commit, file))
-    return Offer(folder, files, listing.parameters, missing)
+    return Offer(fetch, folder, files, listing.parameters, missing)
 
 
 def _files_to_read(folder: Path, listing: hub.Listing) -> dict[str, int]:
@@ -94,13 +103,25 @@ def find_source(model: str, *, weights: bool = True, ref: str | None = None) -> 
     folder = hub.download(model, _SMALL, ref := pinned or ref, _UNWANTED)
     if model.lower().endswith("gguf") and not (folder / "config.json").exists():
         raise ModelError(f"{model} has no config.json. Name one of its GGUF files, as in {model}:Q4_K_M.")
-    if further := _literal(subfolder_files(folder, weights=weights)):
-        hub.download(model, further, folder.name, [])  # of the same commit
-    for patterns in _weight_patterns(folder, hub.any_listing(model, folder.name)) if weights else ():
-        hub.download(model, patterns, folder.name, _NOT_WEIGHTS)
-        if any(folder.glob("*.safetensors")) or is_exported(folder):
+    source = Source(model, folder, folder.name, ref)
+    if weights:
+        return _with_weights(source, hub.any_listing(model, source.revision))
+    _download_subfolders(source, weights=False)
+    return source
+
+
+def _with_weights(source: Source, listing: hub.Listing) -> Source:
+    _download_subfolders(source, weights=True)
+    for patterns in _weight_patterns(source.folder, listing):
+        hub.download(source.name, patterns, source.revision, _NOT_WEIGHTS)
+        if any(source.folder.glob("*.safetensors")) or is_exported(source.folder):
             break
-    return Source(model, folder, folder.name, ref)
+    return source
+
+
+def _download_subfolders(source: Source, *, weights: bool) -> None:
+    if files := _literal(subfolder_files(source.folder, weights=weights)):
+        hub.download(source.name, files, source.revision, [])
 
 
 def _weight_patterns(folder: Path, listing: hub.Listing) -> list[list[str]]:

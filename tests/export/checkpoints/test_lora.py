@@ -17,6 +17,7 @@ import ovgenai
 from ovgenai.export import exporter
 from ovgenai.export.checkpoints.checkpoint import Checkpoint
 from ovgenai.export.checkpoints.merging import MergedCheckpoint
+from ovgenai.export.checkpoints.source import find_source
 from ovgenai.package.peft import PeftAdapter
 from ovgenai.pipelines import exporting
 from ovgenai.settings import Settings
@@ -200,7 +201,7 @@ def test_a_template_in_the_tokenizers_config(checkpoint, copied, inline_in):
     with edited_json(folders[inline_in] / "tokenizer_config.json") as config:
         config["chat_template"] = "inline"
     options = exporting.ExportOptions(base=folders["base"])
-    with exporter.Parts.find(exporting.find_source(str(folders["tuned"])), options).gathered() as files:
+    with exporter.Parts.find(find_source(str(folders["tuned"])), options).gathered() as files:
         assert json.loads((files / "tokenizer_config.json").read_bytes())["chat_template"] == "inline"
         assert not (files / "chat_template.jinja").exists()
 
