@@ -22,21 +22,21 @@ from ovgenai.server.service import Service
 from ovgenai.server.work import Reply, Workers
 
 _ROUTES: dict[str, tuple[Callable[[Request], Awaitable[Any]], Callable[[Call], Reply]]] = {
-    "chat/completions": (Request.body, chat.create),
-    "completions": (Request.body, completions.create),
-    "responses": (Request.body, responses.create),
-    "messages": (Request.body, anthropic.create),
-    "messages/count_tokens": (Request.body, anthropic.count_tokens),
-    "parse": (Request.body, documents.parse),
-    "preview": (Request.body, documents.preview),
-    "embeddings": (Request.body, scoring.embeddings),
-    "rerank": (Request.body, scoring.rerank),
+    "/v1/chat/completions": (Request.body, chat.create),
+    "/v1/completions": (Request.body, completions.create),
+    "/v1/responses": (Request.body, responses.create),
+    "/v1/messages": (Request.body, anthropic.create),
+    "/v1/messages/count_tokens": (Request.body, anthropic.count_tokens),
+    "/v1/parse": (Request.body, documents.parse),
+    "/v1/preview": (Request.body, documents.preview),
+    "/v1/embeddings": (Request.body, scoring.embeddings),
+    "/v1/rerank": (Request.body, scoring.rerank),
     "/v2/rerank": (Request.body, scoring.rerank),
-    "rank": (Request.body, scoring.rank),
-    "systemone": (Request.body, scoring.systemone),
-    "audio/transcriptions": (audio.read_form, audio.transcriptions),
-    "audio/translations": (audio.read_form, audio.translations),
-    "audio/speech": (Request.body, audio.speech),
+    "/v1/rank": (Request.body, scoring.rank),
+    "/v1/systemone": (Request.body, scoring.systemone),
+    "/v1/audio/transcriptions": (audio.read_form, audio.transcriptions),
+    "/v1/audio/translations": (audio.read_form, audio.translations),
+    "/v1/audio/speech": (Request.body, audio.speech),
 }
 
 
@@ -57,21 +57,21 @@ def app_for(models: Models, policy: Policy) -> FastAPI:
     admitted = Gauge("ovgenai_requests_in_flight", "Uploading, waiting or running", registry=service.registry)
     admitted.set_function(lambda: workers.admitted)
 
-    def add_route(route: str) -> None:
-        read, work = _ROUTES[route]
+    def add_route(path: str) -> None:
+        read, work = _ROUTES[path]
 
-        @app.post(path := route if route.startswith("/") else f"/v1/{route}")
+        @app.post(path)
         async def answer(request: Request) -> Response:
             call = Call(service, path, request.scope[NOTES])
             try:
                 response = await workers.answer(request, call, read, work)
             except HTTPException as error:
                 response = error_response(error, call.path)
-            service.requests.labels(route, response.status_code).inc()
+            service.requests.labels(path.removeprefix("/v1/"), response.status_code).inc()
             return response
 
-    for route in _ROUTES:
-        add_route(route)
+    for path in _ROUTES:
+        add_route(path)
 
     def card(served: Served) -> dict[str, Any]:
         return {"id": served.name, "object": "model", "created": started, "owned_by": "ovgenai"} | served.card

@@ -68,10 +68,13 @@ class Models:
     def __init__(self, listed: Callable[[], Iterable[Served]]) -> None:
         """`listed` gives those on offer now."""
         self._listed, self._lock, self._loading = listed, threading.Lock(), threading.Lock()
+        self._last_listed = list(listed())
+        """Listing reads the disk, which an idle server should leave alone."""
 
     def all(self) -> list[Served]:
         with self._lock:
-            return list(self._listed())
+            self._last_listed = list(self._listed())
+            return self._last_listed
 
     def named(self, name: str) -> list[Served]:
         """By its name, or else by the last part of that."""
@@ -127,7 +130,7 @@ class Models:
 
     def _unload(self, is_due: Callable[[Served], bool]) -> None:
         """The one that was used longest ago goes first."""
-        for served in sorted(self.all(), key=lambda each: each.last_use):
+        for served in sorted(self._last_listed, key=lambda each: each.last_use):
             with self._lock:
                 if served.pipeline is None or served.users or served.keep_alive == math.inf or not is_due(served):
                     continue
