@@ -1,10 +1,13 @@
 """Device placement: where each component runs, and with which properties. Nothing here touches a device."""
 
 import os
+import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
+
+import openvino as ov
 
 from ovgenai.errors import InputError, check_choice, unknown_option
 from ovgenai.graphs.columns import PLAIN, Columns
@@ -40,6 +43,7 @@ class Traits:
     columns: Columns = PLAIN
     folder: Path | None = None
     """Its package's."""
+    has_cross_attention: bool = False
 
     @classmethod
     def of(cls, package: Package, columns: Columns = PLAIN) -> Self:
@@ -180,6 +184,8 @@ class _Planner:
             else:
                 given = {name: value for name, value in given.items() if name not in npu.SHORT_NAMES}
                 given |= {"NPU_USE_NPUW": "YES"} if stand_in else {}
+        if device == "CPU" and role == DECODER and traits.has_cross_attention:
+            given = _held_to_f32(given)
         return Placement(device, _plain(default_properties(role, device, precision, traits) | given))
 
     def tiler(self, encoder: Placement) -> Placement:
@@ -198,6 +204,16 @@ class _Planner:
         _check_names(specific, [device], self.machine)
         shared = {name: value for name, value in self.shared.items() if self.machine.takes(device, name)}
         return given | {name: value for name, value in ours.items() if value is not None} | shared | specific
+
+
+def _held_to_f32(properties: Mapping[str, Any]) -> dict[str, Any]:
+    """In bf16 the CPU plugin gets a state that is computed once right only for a compiled model's first sequence."""
+    given = properties.get(name := "INFERENCE_PRECISION_HINT", "f32")
+    if str(given) not in ("f32", str(ov.Type.f32)):
+        warnings.warn(
+            f"{name}={given!r} is overruled: on the CPU, a decoder with cross-attention needs f32.", stacklevel=1
+        )
+    return {**properties, name: "f32"}
 
 
 def _plain(properties: Mapping[str, Any]) -> dict[str, Any]:

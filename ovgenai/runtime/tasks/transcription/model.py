@@ -10,13 +10,12 @@ from ovgenai.families.speech.whisper import Whisper
 from ovgenai.graphs.attention_maps import cross_attention_scores
 from ovgenai.graphs.seq2seq import SOURCE
 from ovgenai.package.manifest import CROSS_DECODER, SOURCE_ENCODER, Package
-from ovgenai.runtime.device.compiler import Compiler
 from ovgenai.runtime.device.options import LoadOptions
-from ovgenai.runtime.device.placement import DECODER, ENCODER, Traits
+from ovgenai.runtime.device.placement import DECODER, ENCODER
 from ovgenai.runtime.device.pool import InferRequestPool
 from ovgenai.runtime.engine.engine import Sequence
 from ovgenai.runtime.engine.prompt import Prompt, TextChunk
-from ovgenai.runtime.engine.seq2seq import cross_engine
+from ovgenai.runtime.engine.seq2seq import cross_engine, seq2seq_compiler
 from ovgenai.runtime.multimodal.spectrogram_encoder import SpectrogramEncoder
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.tasks.base import TaskModel
@@ -28,9 +27,7 @@ from ovgenai.runtime.text.chat_tokenizer import ChatTokenizer
 class WhisperModel(TaskModel):
     def _load(self, package: Package, options: LoadOptions) -> None:
         self.family = Whisper(package.folder)
-        self.compiler = compiler = Compiler(
-            options, has_vision=False, others=[ENCODER], traits=Traits(folder=package.folder)
-        )
+        self.compiler = compiler = seq2seq_compiler(package, options)
         with ThreadPoolExecutor() as threads:
             engine = threads.submit(cross_engine, self._read(CROSS_DECODER), compiler, options)
             self._spectrogram_encoder = SpectrogramEncoder(self._read(SOURCE_ENCODER), compiler, ENCODER)

@@ -7,13 +7,12 @@ import numpy as np
 from ovgenai.families.translation.marian import Marian
 from ovgenai.graphs.seq2seq import SOURCE, SOURCE_MASK
 from ovgenai.package.manifest import CROSS_DECODER, SOURCE_ENCODER, Package
-from ovgenai.runtime.device.compiler import Compiler
 from ovgenai.runtime.device.options import LoadOptions
-from ovgenai.runtime.device.placement import ENCODER, Traits
+from ovgenai.runtime.device.placement import ENCODER
 from ovgenai.runtime.device.pool import check_finite
 from ovgenai.runtime.engine.engine import Sequence
 from ovgenai.runtime.engine.prompt import Prompt, TextChunk
-from ovgenai.runtime.engine.seq2seq import cross_engine
+from ovgenai.runtime.engine.seq2seq import cross_engine, seq2seq_compiler
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.tasks.base import TaskModel
 from ovgenai.runtime.tasks.translation.config import TranslationGenerationConfig
@@ -24,9 +23,7 @@ from ovgenai.settings import Settings
 class TranslationModel(TaskModel):
     def _load(self, package: Package, options: LoadOptions) -> None:
         family, self.decoder_config = Marian(package.folder), package.decoder
-        self.compiler = compiler = Compiler(
-            options, has_vision=False, others=[ENCODER], traits=Traits(folder=package.folder)
-        )
+        self.compiler = compiler = seq2seq_compiler(package, options)
         with ThreadPoolExecutor() as threads:
             engine = threads.submit(cross_engine, self._read(CROSS_DECODER), compiler, options)
             self.vocabulary = Vocabulary(package.folder, family)
