@@ -29,12 +29,8 @@ GEMMA3 = Variant(
 )
 
 
-class Gemma3(Llama):
-    def __init__(self, config: Settings) -> None:
-        config.choice("use_bidirectional_attention", False)
-        config.choice("attn_logit_softcapping", None)  # fused attention has no place for it, and no release sets it
-        super().__init__(config, GEMMA3)
-        self._scale = self._config.get("query_pre_attn_scalar", float) ** -0.5
+class Gemma(Llama):
+    """What Gemma 3 and Gemma 4 share."""
 
     def _default_kind(self, index: int) -> str:
         return SLIDING if (index + 1) % self._config.count("sliding_window_pattern", 6) else FULL
@@ -58,3 +54,11 @@ class Gemma3(Llama):
     def _logits(self, weights: Weights, x: Node) -> Node:
         logits, key = super()._logits(weights, x), "final_logit_softcapping"
         return soft_cap(logits, self._config.get(key, float)) if key in self._config else logits
+
+
+class Gemma3(Gemma):
+    def __init__(self, config: Settings) -> None:
+        config.choice("use_bidirectional_attention", False)
+        config.choice("attn_logit_softcapping", None)  # fused attention has no place for it, and no release sets it
+        super().__init__(config, GEMMA3)
+        self._scale = self._config.get("query_pre_attn_scalar", float) ** -0.5

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import openvino.opset15 as op
 
-from ovgenai.families.text.gemma3 import GEMMA3, Gemma3
-from ovgenai.families.text.llama import FULL, SLIDING, Llama, Tables
+from ovgenai.families.text.gemma3 import GEMMA3, Gemma
+from ovgenai.families.text.llama import FULL, SLIDING, Tables
 from ovgenai.graphs import blocks
 from ovgenai.graphs.columns import Columns
 from ovgenai.graphs.decoder import LAST_HIDDEN_STATE, DecoderGraph
@@ -29,10 +29,10 @@ _VARIANT = replace(
 _PER_LAYER_TABLE = "embed_tokens_per_layer"
 
 
-class Gemma4(Gemma3):
+class Gemma4(Gemma):
     def __init__(self, config: Settings) -> None:
         config.choice("use_bidirectional_attention", None, "vision")
-        Llama.__init__(self, config, _VARIANT)
+        super().__init__(config, _VARIANT)
         config, layers = self._config, len(self._kinds)
         self._act = blocks.activation(config, *_VARIANT.activation)
         self._per_layer = config.get("hidden_size_per_layer_input", int, 0)
