@@ -12,6 +12,8 @@ from typing import Any, Self
 from ovgenai.errors import InputError
 
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 16 << 20, 32, 500_000
+_TOO_MANY = f"is past the limit of {MAX_VALUES} keys and values. Split the request"
+_TOO_DEEP = f"is nested more than {MAX_DEPTH} deep. Flatten it"
 _MARKS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[,\[{]')
 """A key or a value has at most two. Counting them takes no memory, where parsing takes 30 times the text's."""
 
@@ -36,10 +38,10 @@ class Json:
         try:
             data = text.encode(errors="surrogatepass") if isinstance(text, str) else text
             if next(islice(_MARKS.finditer(data), 2 * MAX_VALUES, None), None):
-                raise cls(None).error(f"is past the limit of {MAX_VALUES} keys and values. Split the request")
+                raise cls(None).error(_TOO_MANY)
             return cls.of(json.loads(data, object_pairs_hook=_Pairs))
         except RecursionError:
-            raise cls(None).error(f"is nested more than {MAX_DEPTH} deep. Flatten it") from None
+            raise cls(None).error(_TOO_DEEP) from None
         except InputError:
             raise
         except ValueError as error:
@@ -81,9 +83,9 @@ class Json:
     def _checked(self, depth: int, seen: Iterator[int]) -> Any:
         value = self.value
         if next(seen) == MAX_VALUES:
-            raise self.error(f"is past the limit of {MAX_VALUES} keys and values. Split the request")
+            raise self.error(_TOO_MANY)
         if isinstance(value, Mapping | list | tuple) and depth >= MAX_DEPTH:
-            raise self.error(f"is nested more than {MAX_DEPTH} deep. Flatten it")
+            raise self.error(_TOO_DEEP)
         if isinstance(value, Mapping | _Pairs):
             fields = {}
             for key, item in value.items() if isinstance(value, Mapping) else value:

@@ -7,7 +7,6 @@ from pathlib import Path
 from ovgenai.bundle.making import check_target, make_bundle
 from ovgenai.bundle.wheels import PLATFORMS, Target
 from ovgenai.cli import flags
-from ovgenai.errors import InputError
 from ovgenai.package.manifest import Package
 from ovgenai.pipelines.exporting import open_package
 
@@ -23,11 +22,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> None:
     target = Target.of(arguments.platform, arguments.python)
     check_target(arguments.out)
-    packages = {}
+    packages: dict[str, Package] = {}
     for name, model in flags.named(arguments.models).items():
         package = open_package(model, flags.export_options(arguments))
-        if (name := _own_name(package) if name == model else name) in packages:
-            raise InputError(f"Two models are called {name}. Give each its own name, as NAME=MODEL.")
+        flags.check_new_name(name := _own_name(package) if name == model else name, packages)
         packages[name] = package
     size = make_bundle(packages, arguments.out, target, lambda step: print(step, file=sys.stderr))
     print(f"The bundle has {size / 1e6:.0f} MB.", file=sys.stderr)

@@ -4,7 +4,7 @@ import re
 import secrets
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
@@ -78,14 +78,18 @@ def add_model(parser: ArgumentParser) -> None:
 
 def named(specifications: list[str]) -> dict[str, str]:
     """Models by their names. Each is given as MODEL or as NAME=MODEL."""
-    models = {}
+    models: dict[str, str] = {}
     for each in specifications:
         is_named = re.match(r"[\w./:@-]+=.", each) and not Path(each).exists()
         name, model = each.split("=", 1) if is_named else (each, each)
-        if name in models:
-            raise InputError(f"Two models are called {name}. Give each its own name, as NAME=MODEL.")
+        check_new_name(name, models)
         models[name] = model
     return models
+
+
+def check_new_name(name: str, taken: Collection[str]) -> None:
+    if name in taken:
+        raise InputError(f"Two models are called {name}. Give each its own name, as NAME=MODEL.")
 
 
 def add_exporting(parser: ArgumentParser) -> None:
@@ -272,6 +276,12 @@ def add_output(parser: ArgumentParser) -> None:
 def check_output(target: Path, *inputs: Path | None) -> None:
     if any(path and path.exists() and target.exists() and path.samefile(target) for path in inputs):
         raise InputError(f"{target} is also the input. Give --output another file.")
+
+
+def check_output_folder(folder: Path, endings: Collection[str], inputs: str) -> None:
+    """`endings` are those of the command's results, and `inputs` is what it calls its files."""
+    if folder.is_file() or (folder.suffix.lower()[1:] in endings and not folder.exists()):
+        raise InputError(f"Several {inputs} go to a folder, but {folder} names a file. Give --output a folder.")
 
 
 @contextmanager

@@ -66,8 +66,7 @@ def _names_folder(output: str | None) -> bool:
 
 
 def _in_folder(files: list[Path], folder: Path, form: str) -> list[Document]:
-    if folder.is_file() or (folder.suffix[1:] in FORMS and not folder.exists()):
-        raise InputError(f"Several documents go to a folder, but {folder} names a file. Give --output a folder.")
+    flags.check_output_folder(folder, FORMS, "documents")
     found = find_files(files, folder, DOCUMENTS)
     return [
         Document(file, folder / name) for file, name in zip(found, result_names([*found.values()], form), strict=True)

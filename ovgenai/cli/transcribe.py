@@ -52,8 +52,8 @@ def main(arguments: Namespace) -> None:
     files, output = arguments.files, arguments.output
     to_folder = len(files) > 1 or files[0].is_dir() or (output and output.is_dir())
     ending = output.suffix.lower()[1:] if output else ""
-    if to_folder and output and (output.is_file() or (ending in (*_FORMATS, "txt") and not output.exists())):
-        raise InputError(f"Several recordings go to a folder, but {output} names a file. Give --output a folder.")
+    if to_folder and output:
+        flags.check_output_folder(output, (*_FORMATS, "txt"), "recordings")
     form = arguments.format or (ending if ending in _FORMATS and not to_folder else "text")
     if form == "text" and (arguments.word_timestamps or arguments.timestamps):
         raise InputError("The format text has no place for timestamps. Add --json, or --format srt or vtt.")

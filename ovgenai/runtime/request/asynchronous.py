@@ -1,6 +1,5 @@
 """asyncio over blocking work: it runs on a thread, and cancelling the task cancels it."""
 
-import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -12,6 +11,8 @@ _THREADS = ThreadPoolExecutor(64, "ovgenai-async")
 
 
 async def in_thread(work: Callable[[], T], cancel: Callable[[], object]) -> T:
+    import asyncio  # a program that awaits has it already, and the others start sooner without it
+
     running = asyncio.wrap_future(_THREADS.submit(work))
     try:
         return await asyncio.shield(running)

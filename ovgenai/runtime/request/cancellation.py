@@ -10,10 +10,6 @@ from ovgenai.errors import InputError
 _event: ContextVar[threading.Event | None] = ContextVar("cancel", default=None)
 
 
-class Cancelled(InputError):
-    pass
-
-
 @contextmanager
 def cancelled_by(event: threading.Event) -> Iterator[None]:
     """Within the block, `check_cancelled` raises once the event is set."""
@@ -26,4 +22,4 @@ def cancelled_by(event: threading.Event) -> Iterator[None]:
 
 def check_cancelled() -> None:
     if (event := _event.get()) and event.is_set():
-        raise Cancelled("The request was cancelled.")
+        raise InputError("The request was cancelled.")
