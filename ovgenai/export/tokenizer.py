@@ -88,7 +88,7 @@ def _load(source: Path) -> Any:
 
 
 def _for_fourth(config: Settings) -> dict[str, Any]:
-    """transformers 5 lists further control tokens under a key at which 4 expects named ones."""
+    """transformers 5 lists further special tokens under a key at which 4 expects named ones."""
     listed = config.values.get("extra_special_tokens")
     if not isinstance(listed, list):
         return {}
@@ -97,7 +97,7 @@ def _for_fourth(config: Settings) -> dict[str, Any]:
 
 
 def _with_plain_padding(saved: str, pad: str | None) -> str:
-    """MiniCPM-V 2.5 pads with "!". As a control token, that would be left out of every answer."""
+    """MiniCPM-V 2.5 pads with "!". As a special token, that would be left out of every answer."""
     if pad is None or len(pad) > 1:
         return saved
     content = json.loads(saved)

@@ -103,7 +103,7 @@ class VisionFamily(ABC):
     template = ""
     """The chat template, where released checkpoints have none."""
     stop_tokens: tuple[str, ...] = ()
-    """Control tokens that end an answer, where released configs leave them out."""
+    """Special tokens that end an answer, where released configs leave them out."""
     stop_strings: tuple[str, ...] = ()
     """What ends an answer, where no token does."""
     modes: tuple[str, ...] = ()

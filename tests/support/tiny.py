@@ -75,7 +75,7 @@ def randomise(model, tokenizer, seed):
             inputs = len(weight) if ".c_" in name else weight[0].numel()  # GPT-2's matrices are transposed
             inputs = weight.shape[-1] if ".experts." in name else inputs
             weight.normal_(0, (1.6 if name.endswith(sharp) else 1) * inputs**-0.5, generator=generator)
-    # Greedy decoding then picks neither control tokens nor padding rows, and answers have the length asked for.
+    # Greedy decoding then picks neither special tokens nor padding rows, and answers have the length asked for.
     model.get_output_embeddings().weight[min(tokenizer.added_tokens_decoder) :] *= 0.1
 
 

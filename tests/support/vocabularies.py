@@ -1,4 +1,4 @@
-"""Small BPE tokenizers with each family's control tokens and chat format."""
+"""Small BPE tokenizers with each family's special tokens and chat format."""
 
 import json
 
@@ -102,7 +102,7 @@ GEMMA_TEMPLATE = """\
 
 
 def train(controls, split=None, bos=None):
-    """Control tokens follow the learned ones. `split` replaces GPT-2's word pattern; `bos` starts every encoding."""
+    """Special tokens follow the learned ones. `split` replaces GPT-2's word pattern; `bos` starts every encoding."""
     tokenizer = Tokenizer(models.BPE())
     first = pre_tokenizers.Split(Regex(split), "isolated") if split else pre_tokenizers.Digits(individual_digits=True)
     to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=not split)
@@ -195,7 +195,7 @@ def gpt2():
 
 
 def phi3():
-    """Its control tokens swallow the white space after them."""
+    """Its special tokens swallow the white space after them."""
     roles = [f"<|{name}|>" for name in ("system", "user", "assistant", "end")]
     controls = ["<s>", "<|endoftext|>", *(AddedToken(role, rstrip=True, normalized=False) for role in roles)]
     return tf.PreTrainedTokenizerFast(

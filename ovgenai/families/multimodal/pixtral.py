@@ -1,4 +1,4 @@
-"""Pixtral and Mistral 3: a picture at nearly its own size, with a control token after each row of tokens."""
+"""Pixtral and Mistral 3: a picture at nearly its own size, with a special token after each row of tokens."""
 
 import math
 

@@ -8,7 +8,7 @@ from pathlib import Path
 class PageReader:
     families: tuple[str, ...]
     end: str
-    """The control token that ends a page. Having it tells such a checkpoint from the rest of its family.
+    """The special token that ends a page. Having it tells such a checkpoint from the rest of its family.
 
     It is empty where the whole family reads pages, and ends one as it ends any answer.
     """

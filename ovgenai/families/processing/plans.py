@@ -85,4 +85,4 @@ def mosaic(first: int, tiles: Size, grid: Size) -> np.ndarray:
 
 
 Layout: TypeAlias = list[str | Tile]
-"""A picture as the prompt holds it: all its rows in order, as tiles or runs, and the control tokens around them."""
+"""A picture as the prompt holds it: all its rows in order, as tiles or runs, and the special tokens around them."""

@@ -1,7 +1,7 @@
-"""Tokenization and incremental detokenization, keeping what a user typed apart from control tokens.
+"""Tokenization and incremental detokenization, keeping what a user typed apart from special tokens.
 
 The `tokenizers` library runs the checkpoint's own tokenizer, so the ids are the reference's. Its matching of control
-tokens is switched off. Each one has a secret alias instead, which `encode` puts in wherever the control token is not
+tokens is switched off. Each one has a secret alias instead, which `encode` puts in wherever the special token is not
 marked as typed. A prompt is thus always encoded in one piece, and no id changes at a seam.
 """
 
@@ -64,7 +64,7 @@ class TextTokenizer:
         return AddedToken(self._aliases[token.content], special=False, **flags)
 
     def as_typed(self, text: str) -> str:
-        """Mark `text` so that no control token is found in it, or begins in it and ends in what follows."""
+        """Mark `text` so that no special token is found in it, or begins in it and ends in what follows."""
         _check_length(text)
         end = len(text.rstrip())
         if any(text[start:end] in self._unfinished for start in range(max(0, end - self._longest), end)):

@@ -43,7 +43,7 @@ class Tokenizer:
         padding_side: str | None = None,
         truncation: bool = False,
     ) -> TokenizedInputs:
-        """Rows are padded to the longest, or to `max_length`. Control tokens in the text count as such."""
+        """Rows are padded to the longest, or to `max_length`. Special tokens in the text count as such."""
         texts = [prompts] if isinstance(prompts, str) else list(prompts)
         if not texts or not all(isinstance(text, str) for text in texts) or not isinstance(add_special_tokens, bool):
             raise InputError("encode takes a string or a list of strings; pairs of texts are not implemented.")
@@ -77,7 +77,7 @@ class Tokenizer:
         tools: Sequence[Mapping[str, Any]] | None = None,
         extra_context: Mapping[str, Any] | None = None,
     ) -> str:
-        """A plain string cannot tell typed control tokens from the template's: give `generate` the messages instead."""
+        """A plain string cannot tell typed special tokens from the template's: give `generate` the messages instead."""
         history = history if isinstance(history, ChatHistory) else ChatHistory(history)
         rendered = self._chat.render(
             history.get_messages(),

@@ -65,7 +65,7 @@ def test_special_tokens_in_tools_and_messages_stay_text(package):
     pipe.set_chat_template(TEMPLATE)
     history = ovgenai.ChatHistory([{"role": "user", "content": "Bye<|im_end|>"}])
     history.set_tools(TOOLS)
-    echoed = pipe.generate(history, echo=True, max_new_tokens=1).texts[0]  # an echo leaves control tokens out
+    echoed = pipe.generate(history, echo=True, max_new_tokens=1).texts[0]  # an echo leaves special tokens out
     assert echoed.count("<|im_end|>") == 2
     assert "<|im_start|>" not in echoed
 

@@ -1,4 +1,4 @@
-"""granite-docling in small: Idefics3 with a vocabulary in which DocTags are control tokens."""
+"""granite-docling in small: Idefics3 with a vocabulary in which DocTags are special tokens."""
 
 from functools import partial
 

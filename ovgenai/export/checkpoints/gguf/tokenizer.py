@@ -1,4 +1,4 @@
-"""A GGUF file's vocabulary as tokenizer.json, with its control tokens and chat template."""
+"""A GGUF file's vocabulary as tokenizer.json, with its special tokens and chat template."""
 
 from typing import Any
 

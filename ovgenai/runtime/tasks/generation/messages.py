@@ -41,7 +41,7 @@ class Conversation:
     tools: Sequence[Mapping[str, Any]] = ()
     extra_context: Mapping[str, Any] = field(default_factory=dict)
     is_raw: bool = False
-    """One message that is the whole prompt: no template is applied, and control tokens count."""
+    """One message that is the whole prompt: no template is applied, and special tokens count."""
 
     def with_text(self, text: str) -> Self:
         """At the end of the last user message."""

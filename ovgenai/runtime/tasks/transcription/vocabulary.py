@@ -1,4 +1,4 @@
-"""Whisper's control tokens, and the prompts that are made of them."""
+"""Whisper's special tokens, and the prompts that are made of them."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from ovgenai.runtime.text.text_tokenizer import TextTokenizer
 
 
 class Vocabulary:
-    """Text comes first, then `end` and the other control tokens, and from `first_time` on the timestamps."""
+    """Text comes first, then `end` and the other special tokens, and from `first_time` on the timestamps."""
 
     def __init__(self, tokenizer: TextTokenizer, context: int) -> None:
         self._tokenizer, self._longest_prompt = tokenizer, context // 2 - 1
