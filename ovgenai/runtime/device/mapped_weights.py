@@ -20,8 +20,9 @@ _EVERY_SECONDS = 0.1
 
 class MappedWeights:
     def __init__(self, nodes: Iterable[ov.Node]) -> None:
-        constants = (node for node in nodes if node.get_type_name() == "Constant")
-        self._constant = max(constants, key=lambda node: node.get_byte_size(), default=None)
+        constants = [node for node in nodes if node.get_type_name() == "Constant"]
+        is_large = sum(node.get_byte_size() for node in constants) >= _LEAST_BYTES
+        self._constant = max(constants, key=lambda node: node.get_byte_size()) if is_large else None
         """While it lives, so does the mapping that holds it."""
         self._span = _file_mapping(self._constant.data.ctypes.data) if self._constant else None
 
@@ -50,10 +51,10 @@ NOT_MAPPED = MappedWeights(())
 
 
 def _file_mapping(address: int) -> range | None:
-    """The large, read-only mapping of a file that has this address. Releasing any other memory would erase it."""
+    """The read-only mapping of a file that has this address. Releasing any other memory would erase it."""
     with suppress(OSError):
         for line in Path("/proc/self/maps").read_bytes().splitlines() if sys.platform == "linux" else ():
             place, access, _, _, inode, *_ = line.split()
             if address in (span := range(*(int(end, 16) for end in place.split(b"-")))):
-                return span if access.startswith(b"r--") and int(inode) and len(span) >= _LEAST_BYTES else None
+                return span if access.startswith(b"r--") and int(inode) else None
     return None
