@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -134,6 +135,27 @@ def tokenizers_converted_once(shared):
     lock, environment = threading.Lock(), os.environ | tokenizer._QUIET
     with subprocess.Popen(command, env=environment, **pipes) as converter, pytest.MonkeyPatch.context() as patch:
         patch.setattr(exporter, "converting_tokenizer", converting)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def tilers_compiled_once(tmp_path_factory):
+    """A tiler takes longer to compile than a tiny model does, and most pipelines have one of a few equal ones."""
+    import openvino as ov
+
+    compile_anew, compiled, folder = ov.Core.compile_model, {}, tmp_path_factory.mktemp("tilers")
+
+    def compile_model(core, graph, *settings, **more):
+        if not (isinstance(graph, ov.Model) and "tiles" in graph.outputs[0].get_names()):
+            return compile_anew(core, graph, *settings, **more)
+        ov.serialize(graph, path := folder / f"{threading.get_ident()}.xml", path.with_suffix(".bin"))
+        text, constants = path.read_bytes(), path.with_suffix(".bin").read_bytes()
+        key = re.sub(rb' name="[^"]*"', b"", text), constants, repr((settings, more))
+        if key not in compiled:  # from a copy, which keeps no package's file open
+            compiled[key] = compile_anew(core, core.read_model(text, constants), *settings, **more)
+        return compiled[key]
+
+    with mock.patch.object(ov.Core, "compile_model", compile_model):
         yield
 
 
