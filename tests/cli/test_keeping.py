@@ -59,6 +59,14 @@ def test_pull_pins_and_updates_and_downloads_only_what_it_reads(cli, hub, listed
     assert "may be out of date" in cli("pull", "own/text")[2]
 
 
+def test_a_mirror_that_lists_a_branch_at_a_commit_that_it_lacks_still_serves(cli, hub, listed):
+    hub.absent_commit = "0" * 40
+    assert cli("run", "own/text", "Hi", "--max-new-tokens=1")[0] == 0
+    assert listed("id", "revision") == [("own/text", hub.first)]
+    count = len(hub.fetched)
+    assert (cli("pull", "own/text")[0], len(hub.fetched)) == (0, count)
+
+
 def test_rm_spares_what_is_in_use_or_not_ours(cli, hub, listed, package, copied, tmp_path):
     hub.publish("own/ready", package("llama"))
     assert cli("pull", "own/text", "own/ready", own := copied(package("llama")))[0] == 0

@@ -14,6 +14,7 @@ _ROUTE = re.compile(r"(/api/models)?/([^/]+/[^/]+)(?:/(revision|tree|resolve)/([
 class Hub:
     def __init__(self):
         self.revisions, self.fetched, self.refusal = {}, [], None
+        self.absent_commit = None  # which a mirror's cards name
 
     def publish(self, name, folder, ref="main", **more):
         """Returns the commit."""
@@ -29,6 +30,8 @@ class Hub:
         if not (match := _ROUTE.fullmatch(path)) or not any(name == match[2] for name, _ in self.revisions):
             return 404, {"X-Error-Code": "RepoNotFound"}, b"{}"
         _, name, kind, ref, file = match.groups()
+        if ref and ref == self.absent_commit:
+            return 404, {}, b"{}"
         if (name, ref or "main") not in self.revisions:
             return 404, {"X-Error-Code": "RevisionNotFound"}, b"{}"
         commit, files = self.revisions[name, ref or "main"]
@@ -42,7 +45,7 @@ class Hub:
         return (
             200,
             {},
-            json.dumps(listed if kind == "tree" else {"id": name, "sha": commit}).encode(),
+            json.dumps(listed if kind == "tree" else {"id": name, "sha": self.absent_commit or commit}).encode(),
         )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from ovgenai.errors import ModelError
@@ -45,10 +46,17 @@ def any_listing(model: str, ref: str | None) -> Listing:
 
 
 def download(model: str, wanted: list[str], ref: str | None, unwanted: list[str]) -> Path:
-    from huggingface_hub import snapshot_download
+    """A mirror may list a branch at a commit that it lacks. The commit is then that of the config, as in transformers."""
+    from huggingface_hub import errors, hf_hub_download, snapshot_download
 
+    snapshot = partial(snapshot_download, model, allow_patterns=wanted, ignore_patterns=unwanted)
     with _explained(model, ref):
-        return Path(snapshot_download(model, revision=ref, allow_patterns=wanted, ignore_patterns=unwanted))
+        try:
+            return Path(snapshot(revision=ref))
+        except errors.LocalEntryNotFoundError as error:
+            if _status(error.__cause__) != 404:
+                raise
+        return Path(snapshot(revision=Path(hf_hub_download(model, "config.json", revision=ref)).parent.name))
 
 
 def is_downloaded(model: str, commit: str, file: str) -> bool:
@@ -71,6 +79,10 @@ def _explained(model: str, ref: str | None) -> Iterator[None]:
         raise ModelError(_message(error, model, ref)) from error
 
 
+def _status(error: BaseException | None) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
 def _message(error: BaseException, model: str, ref: str | None) -> str:
     """Where nothing was downloaded before, the client reports every refusal as a missing file. Its cause is true."""
     from huggingface_hub import errors
@@ -85,7 +97,7 @@ def _message(error: BaseException, model: str, ref: str | None) -> str:
         return f"{model} has no revision {ref}. Give one of its branches, tags or commits."
     if isinstance(cause, errors.OfflineModeIsEnabled):
         return f"Cannot download {model} in offline mode. Unset HF_HUB_OFFLINE, or give a local folder."
-    if (status := getattr(getattr(cause, "response", None), "status_code", None)) == 429:
+    if (status := _status(cause)) == 429:
         remedy = f"Wait a few minutes; for a higher limit {_LOG_IN}."
         return f"Cannot download {model}: the hub's rate limit is reached (429). {remedy}"
     if status:
