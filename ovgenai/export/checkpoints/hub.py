@@ -46,7 +46,7 @@ def any_listing(model: str, ref: str | None) -> Listing:
 
 
 def download(model: str, wanted: list[str], ref: str | None, unwanted: list[str]) -> Path:
-    """A mirror may list a branch at a commit that it lacks. The commit is then that of the config, as in transformers."""
+    """A mirror may list a branch at a commit that it lacks. The config's commit then serves, as in transformers."""
     from huggingface_hub import errors, hf_hub_download, snapshot_download
 
     snapshot = partial(snapshot_download, model, allow_patterns=wanted, ignore_patterns=unwanted)

@@ -10,6 +10,7 @@ from typing import Any
 import openvino as ov
 
 from ovgenai.errors import InferenceError, InputError, last_line
+from ovgenai.graphs.fused_mlp import unfuse_for_one_thread
 from ovgenai.graphs.precision import keep_angles_in_f32
 from ovgenai.package.files import make_folder
 from ovgenai.package.manifest import MANIFEST
@@ -64,6 +65,8 @@ class Compiler:
             npu.make_static(model, role)
         weights = MappedWeights(model.get_ops())
         try:
+            if placement.device == "CPU":
+                unfuse_for_one_thread(model, placement.properties)
             with weights.releasing():
                 compiled = self.core.compile_model(model, placement.device, placement.properties)
             if placement.is_npu:

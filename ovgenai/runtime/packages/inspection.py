@@ -6,13 +6,15 @@ from typing import Any
 
 import openvino as ov
 
+from ovgenai.graphs.fused_mlp import unfuse_for_one_thread
 from ovgenai.graphs.fusion import PIXEL_VALUES, TILES
 from ovgenai.graphs.spectra import FEATURES
 from ovgenai.graphs.surgery import tensors
 from ovgenai.package.manifest import Package
 
 _PRODUCTS = ("FullyConnected", "GatherMatmul")
-_FUSED = ("ScaledDotProductAttention", "PagedAttention", "RoPE", "RMS", "MVN", "GatedDeltaNet", *_PRODUCTS)
+_WITH_AMX = ("LLMMLP", "QKVProjection")
+_FUSED = ("ScaledDotProductAttention", "PagedAttention", "RoPE", "RMS", "MVN", "GatedDeltaNet", *_PRODUCTS, *_WITH_AMX)
 _COMPRESSED = (ov.Type.i8, ov.Type.u8, ov.Type.i4, ov.Type.u4, ov.Type.f16)
 
 
@@ -32,6 +34,7 @@ def describe_package(package: Package) -> dict[str, Any]:
     for name in package.components:
         graph = package.read_graph(core, name)
         runs = bool(graph.inputs)  # a LoRA is only constants
+        unfuse_for_one_thread(graph, {})
         components[name] = {
             "weights": manifest.section("components").section(name).get("weights", str),
             "bytes": package.size_of(name),

@@ -1,9 +1,14 @@
 """In the CPU's own precision, which may be bf16, a request's answer does not depend on the one before it."""
 
+import subprocess
+import sys
+
 import numpy as np
+import openvino as ov
 import pytest
 
 import ovgenai
+from ovgenai.graphs.fused_mlp import unfuse_for_one_thread
 from tests.support.awkward import picture
 from tests.support.families import whisper
 
@@ -55,3 +60,27 @@ def test_only_a_measured_encoder_gets_coarser_activations(vlm):
 def test_cross_attention_overrules_bf16(package):
     with pytest.warns(UserWarning, match="INFERENCE_PRECISION_HINT.* is overruled"):
         ovgenai.TranslationPipeline(package("marian"), INFERENCE_PRECISION_HINT="bf16")
+
+
+ON_ONE_THREAD = """
+import sys, ovgenai
+from ovgenai.cli import main
+for options in ({"threads": 1}, {"NUM_STREAMS": 2}, {"PERFORMANCE_HINT": "THROUGHPUT"}):
+    assert ovgenai.LLMPipeline(sys.argv[1], **options).generate(["Hi"], max_new_tokens=2, ignore_eos=True).token_ids[0]
+sys.exit(main(["inspect", sys.argv[1]]))
+"""
+
+
+@pytest.mark.slow
+def test_one_thread_runs_a_gated_mlp_in_16_bits(package):
+    """With AMX, the plugin's fused MLP would end the process."""
+    run = subprocess.run([sys.executable, "-c", ON_ONE_THREAD, package("llama")], capture_output=True, check=False)
+    assert run.returncode == 0, run.stderr.decode()
+
+
+@pytest.mark.parametrize(("name", "count"), [("llama", 2), ("phi3", 2), ("gemma3_text", 2), ("granitemoe", 0)])
+def test_one_thread_unfuses_each_gated_mlp_and_no_experts(package, name, count):
+    graph = ov.Core().read_model(package(name) / "openvino_model.xml")
+    unfuse_for_one_thread(graph, {"INFERENCE_NUM_THREADS": 1})
+    products = [node for node in graph.get_ops() if node.get_type_name() == "Multiply"]
+    assert sum(node.get_attributes()["auto_broadcast"] == "none" for node in products) == count
