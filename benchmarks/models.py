@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from huggingface_hub import snapshot_download
 
 from benchmarks import peers
 from benchmarks.harness import Settings, kept
 from benchmarks.processes import Sample, Worker, measure
+from ovgenai.export.checkpoints.source import find_source
 from tests.support import questions
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -51,7 +51,7 @@ Starter = Callable[[], Worker]
 def checkpoint(settings: Settings, model: str) -> Path:
     """Contenders get a local folder, so that no timing includes a request to the hub."""
     if model not in _RANDOM:
-        return Path(snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.jinja", "*.safetensors"]))
+        return find_source(model).folder
     module, *arguments = _RANDOM[model]
     command = [sys.executable, "-m", f"benchmarks.{module}", *arguments]
     imports = peers.with_transformers_4() if model == TTS else None
