@@ -143,7 +143,17 @@ class Package:
 
     def size_of(self, component: str) -> int:
         """The bytes of its weights."""
+        if component in self.in_memory:
+            return int(self.in_memory[component][1].byte_size)
         return graph_path(self.folder, component).with_suffix(".bin").stat().st_size
+
+    def weights_of(self, component: str) -> str:
+        return self.manifest.section("components").section(component).get("weights", str)
+
+    @property
+    def decoder_stages(self) -> list[str]:
+        """The components of a decoder without cross-attention: one, unless it was split."""
+        return [name for name in self.components if name.partition(".")[0] in (DECODER, TEXT_DECODER)]
 
     def read_graph(self, core: ov.Core, component: str) -> ov.Model:
         path = graph_path(self.folder, component)

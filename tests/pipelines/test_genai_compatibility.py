@@ -77,6 +77,7 @@ def test_models_from_memory(package, copied, llm, vlm):
     def take(path):
         xml, weights = path.read_text("utf-8"), ov.Tensor(np.fromfile(path.with_suffix(".bin"), np.uint8))
         path.unlink()
+        path.with_suffix(".bin").unlink()
         return xml, weights
 
     folder = copied(package("llama"), "text")

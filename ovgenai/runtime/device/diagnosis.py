@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 _INSTRUCTIONS = {
@@ -20,13 +21,19 @@ _ACCELERATORS = {  # the start of its PCI class, its device files, and its drive
 }
 
 
-def cpu_support(root: Path = Path("/")) -> dict[str, str]:
-    """Empty on other systems."""
+@cache
+def cpu_flags(root: Path = Path("/")) -> frozenset[str]:
+    """Among other words. Empty on other systems."""
     with suppress(OSError):
-        words = set((root / "proc/cpuinfo").read_text("utf-8").split())
-        found = {kind: ", ".join(name for name in names if name in words) for kind, names in _INSTRUCTIONS.items()}
-        return {kind: f"yes ({names})" if names else "no fast instructions" for kind, names in found.items()}
-    return {}
+        return frozenset((root / "proc/cpuinfo").read_text("utf-8").split())
+    return frozenset()
+
+
+def cpu_support(root: Path = Path("/")) -> dict[str, str]:
+    if not (flags := cpu_flags(root)):
+        return {}
+    found = {kind: ", ".join(name for name in names if name in flags) for kind, names in _INSTRUCTIONS.items()}
+    return {kind: f"yes ({names})" if names else "no fast instructions" for kind, names in found.items()}
 
 
 def advice(available: Sequence[str], root: Path = Path("/")) -> dict[str, str]:

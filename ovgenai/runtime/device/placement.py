@@ -21,6 +21,7 @@ from ovgenai.runtime.device.overlay import Override, read_overlay
 TILER, ENCODER, EMBEDDER, DECODER = "tiler", "encoder", "embeddings", "decoder"
 AUDIO_ENCODER, PREDICTOR, VOCODER = "audio_encoder", "predictor", "vocoder"
 BACKBONE, HEADS = "backbone", "heads"
+_DECODING = (DECODER, PREDICTOR)
 _FOR_ALL_DEVICES = ("CACHE_DIR", "CACHE_MODE", "ENABLE_MMAP", "CACHE_ENCRYPTION_CALLBACKS")
 SCALE_FACTOR = "ACTIVATIONS_SCALE_FACTOR"
 _OVERFLOW_F16 = {
@@ -32,6 +33,8 @@ _OVERFLOW_F16 = {
 """By family, the components that OpenVINO or optimum-intel guard. Scaling the others would only slow them down."""
 _COARSE_ACTIVATIONS = ("idefics3", "smolvlm")
 """Where the CPU quantises activations, their encoders do so in groups of 128, not 32. Only they were measured."""
+_SMALL_DECODER = 650e6
+"""In bytes of weights: a 0.6B model in int8. A larger one's prefill is too long to give AMX up."""
 
 
 @dataclass(frozen=True)
@@ -44,10 +47,16 @@ class Traits:
     folder: Path | None = None
     """Its package's."""
     has_cross_attention: bool = False
+    has_small_quantised_decoder: bool = False
 
     @classmethod
     def of(cls, package: Package, columns: Columns = PLAIN) -> Self:
-        return cls(package.manifest.get("family", str), package.decoder, columns, package.folder)
+        family, stages = package.manifest.get("family", str), package.decoder_stages
+        is_quantised = all(package.weights_of(stage).startswith("int") for stage in stages)
+        is_small = sum(map(package.size_of, stages)) <= _SMALL_DECODER
+        return cls(
+            family, package.decoder, columns, package.folder, has_small_quantised_decoder=is_quantised and is_small
+        )
 
 
 NO_TRAITS = Traits()
@@ -69,6 +78,7 @@ class Machine:
     """Asked only when the CPU will not do, since looking loads every driver."""
     properties: Callable[[str], Collection[str]]
     """The names of those that can be set on a device."""
+    has_amx: bool = False
 
     def known(self, device: str) -> list[str]:
         return [*self.properties(device), *_FOR_ALL_DEVICES, *(npu.SHORT_NAMES if _kind(device) == "NPU" else ())]
@@ -95,7 +105,7 @@ def resolve_device(device: str, available: Sequence[str]) -> str:
     raise InputError(f"There is no device {device} here. Use one of {', '.join(available)} or AUTO.")
 
 
-def default_properties(role: str, device: str, precision: str, traits: Traits) -> dict[str, Any]:
+def default_properties(role: str, device: str, precision: str, traits: Traits, machine: Machine) -> dict[str, Any]:
     properties: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY"}
     if _kind(device) != "CPU":
         properties["CACHE_DIR"] = compiled_folder(traits.folder)
@@ -105,6 +115,8 @@ def default_properties(role: str, device: str, precision: str, traits: Traits) -
         properties[SCALE_FACTOR] = "8.0"  # the plugin ignores the factor that a decoder's IR stores
     elif _kind(device) == "CPU" and role == ENCODER and traits.family in _COARSE_ACTIVATIONS:
         properties["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = 128
+    elif device == "CPU" and machine.has_amx and traits.has_small_quantised_decoder and _kind(role) in _DECODING:
+        properties["INFERENCE_PRECISION_HINT"] = "f32"  # with int8 activations: for a few rows, VNNI beats AMX
     if role.startswith((DECODER, VOCODER, BACKBONE)) and _kind(device) != "NPU":
         properties["KV_CACHE_PRECISION"] = "f32" if precision == "f32" else "f16"
     return properties
@@ -186,7 +198,7 @@ class _Planner:
                 given |= {"NPU_USE_NPUW": "YES"} if stand_in else {}
         if device == "CPU" and role == DECODER and traits.has_cross_attention:
             given = _held_to_f32(given)
-        return Placement(device, _plain(default_properties(role, device, precision, traits) | given))
+        return Placement(device, _plain(default_properties(role, device, precision, traits, self.machine) | given))
 
     def tiler(self, encoder: Placement) -> Placement:
         """Always exact, since it computes pixel positions, or a spectrum, in floating point."""

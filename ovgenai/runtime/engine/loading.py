@@ -11,7 +11,7 @@ from ovgenai.graphs.columns import Columns
 from ovgenai.graphs.logit_rows import select_logit_rows
 from ovgenai.graphs.lora import ADAPTER_ALPHAS
 from ovgenai.graphs.paging import page
-from ovgenai.package.manifest import DECODER, TEXT_DECODER, Package
+from ovgenai.package.manifest import Package
 from ovgenai.runtime.device.compiler import Compiler, writable_folder
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.device.placement import Placement, stage_roles
@@ -77,8 +77,7 @@ def load_decoder(
 
         page(graph, config.windows, columns)
         select_logit_rows(graph, axis=0)
-        size = sum(package.size_of(name) for name in package.components if name in (DECODER, TEXT_DECODER))
-        is_small = size <= LARGEST_DECODER and not options.profile
+        is_small = sum(map(package.size_of, package.decoder_stages)) <= LARGEST_DECODER and not options.profile
         pool, static_graph = compiled(graph), StaticDecodeGraph(graph, compiled) if is_small else None
         return PagedBackend(pool, axes, options.kv_cache, config.context_length, prefix_cache, static_graph), [pool]
     extra = prepare_stages(graphs, placements, options.extra_outputs)

@@ -36,7 +36,7 @@ def describe_package(package: Package) -> dict[str, Any]:
         runs = bool(graph.inputs)  # a LoRA is only constants
         unfuse_for_one_thread(graph, {})
         components[name] = {
-            "weights": manifest.section("components").section(name).get("weights", str),
+            "weights": package.weights_of(name),
             "bytes": package.size_of(name),
             "inputs": _ports(graph.inputs),
             "outputs": _ports(graph.outputs) if runs else {},

@@ -236,3 +236,26 @@ def test_dump_and_overlay_file_from_the_command_line(cli, package, tmp_path):
         assert [embedded["input.input_ids"].item(), decoded["output.logits"].argmax()] == tokens[-2:]
         assert np.array_equal(embedded["output.inputs_embeds"], decoded["input.inputs_embeds"])
         assert decoded["output.hidden_states.1"].shape == (1, 1, 96)
+
+
+@pytest.mark.parametrize(
+    ("has_amx", "weights", "limit", "options", "expected"),
+    [
+        (True, "int8", 650e6, {}, "f32"),
+        (True, "int8", 650e6, {"INFERENCE_PRECISION_HINT": "bf16"}, "bf16"),
+        (True, "int8", 1000, {}, None),
+        (True, "f32", 650e6, {}, None),
+        (False, "int8", 650e6, {}, None),
+    ],
+)
+def test_with_amx_only_a_small_quantised_decoder_leaves_bf16(
+    package, monkeypatch, has_amx, weights, limit, options, expected
+):
+    monkeypatch.setattr("ovgenai.runtime.device.placement._SMALL_DECODER", limit)
+    machine = Machine(list, SETTABLE.get, has_amx)
+    traits = Traits.of(Package.describe(package("idefics3", weights)))
+    placements = place(LoadOptions.from_keywords("CPU", options), 1, True, machine, (), traits)
+    encoder, decoder = (placements[role].properties for role in ("encoder", "decoder"))
+    assert decoder.get("INFERENCE_PRECISION_HINT") == expected
+    assert "DYNAMIC_QUANTIZATION_GROUP_SIZE" not in decoder
+    assert encoder.get("INFERENCE_PRECISION_HINT") == options.get("INFERENCE_PRECISION_HINT")
