@@ -9,7 +9,7 @@ from benchmarks.processes import ROOT
 
 PAGES = [ROOT / "docs" / "performance.md", ROOT / "docs" / "accuracy.md"]
 PARTS = {
-    "results": tables.targets,
+    "results": lambda cases: tables.targets(cases, report.load(report.AMX_RESULTS)),
     "limits": tables.limits,
     "accuracy": tables.accuracy,
     "pruning": partial(tables.own_table, case="pruning"),

@@ -60,11 +60,11 @@ def _cpu(entry: Record) -> str:
     machine = entry["machine"]
     name = next((name for name in ("EPYC", "Xeon") if name in machine["cpu"]), machine["cpu"])
     features = " ".join(machine["features"])
-    return f"{name}, {next((each for each in ('bf16', 'VNNI', 'AVX2') if each.lower() in features), 'plain')}"
+    return f"{name}, {next((each for each in ('AMX', 'bf16', 'VNNI', 'AVX2') if each.lower() in features), 'plain')}"
 
 
-def targets(cases: Cases) -> str:
-    rows = [["Work", "Peer", "Theirs", "Ours", "Ratio", "Target", "CPU"]]
+def targets(cases: Cases, with_amx: Cases) -> str:
+    rows = [["Work", "Peer", "Theirs", "Ours", "Ratio", "Target", "CPU", "With AMX"]]
     for target in TARGETS:
         cells, cpu, goal = ["", _UNMEASURED, ""], "", f"{target.goal:g}x" if target.goal else ""
         if figures := target.figures(cases):
@@ -72,7 +72,9 @@ def targets(cases: Cases) -> str:
             cells = [*(f"{_number(value)} {_UNITS[target.metric]}" for value in figures[::-1]), f"{measured:.2f}x"]
             if target.is_missed(measured):
                 goal = f"{goal} **missed**" if goal else "**behind**"
-        rows.append([target.work + " †" * target.is_less_work, target.peer, *cells, goal, cpu])
+        other = target.ratio(with_amx)
+        amx = f"{other:.2f}x" + " **missed**" * target.is_missed(other) if other else ""
+        rows.append([target.work + " †" * target.is_less_work, target.peer, *cells, goal, cpu, amx])
     return markdown(rows)
 
 

@@ -34,7 +34,7 @@ _OVERFLOW_F16 = {
 _COARSE_ACTIVATIONS = ("idefics3", "smolvlm")
 """Where the CPU quantises activations, their encoders do so in groups of 128, not 32. Only they were measured."""
 _SMALL_DECODER = 650e6
-"""In bytes of weights: a 0.6B model in int8. A larger one's prefill is too long to give AMX up."""
+"""In bytes of weights: a 0.6B model in int8. A larger one would lose too much of its prefill without AMX."""
 
 
 @dataclass(frozen=True)
