@@ -52,10 +52,17 @@ def build_parser(wanted: Collection[str] = _COMMANDS) -> argparse.ArgumentParser
     return parser
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    for stream in (sys.stdin, sys.stdout, sys.stderr):  # on Windows a pipe's default is a legacy code page
+def _use_utf8() -> None:
+    """On Windows a pipe's default is a legacy code page, and in the C locale any bytes pass for text."""
+    if isinstance(sys.stdin, io.TextIOWrapper) and (sys.stdin.encoding, sys.stdin.errors) != ("utf-8", "strict"):
+        sys.stdin.reconfigure(encoding="utf-8", errors="strict")
+    for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper) and stream.encoding.lower() != "utf-8":
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    _use_utf8()
     argv = sys.argv[1:] if argv is None else argv
     arguments = build_parser([word for word in argv if word in _COMMANDS][:1]).parse_args(argv)
     from PIL.Image import DecompressionBombWarning  # not for --help

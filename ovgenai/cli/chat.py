@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ovgenai.cli import flags
+from ovgenai.cli import flags, piping
 from ovgenai.cli.printing import print_answer
 from ovgenai.errors import InputError
 from ovgenai.pipelines.vlm import VLMPipeline
@@ -42,10 +42,8 @@ def main(arguments: Namespace) -> None:
 
 
 def _lines() -> Iterator[str]:
-    while True:
-        if sys.stdin.isatty():
-            print("> ", end="", file=sys.stderr, flush=True)
-        if not (line := sys.stdin.readline()) or (line := line.removeprefix("\ufeff").strip()) in ("/quit", "/exit"):
+    for line in map(str.strip, piping.lines("> ")):
+        if line in ("/quit", "/exit"):
             return
         if line:
             yield line

@@ -1,10 +1,9 @@
 """`ovgenai decide`."""
 
 import json
-import sys
 from argparse import ArgumentParser, Namespace
 
-from ovgenai.cli import flags
+from ovgenai.cli import flags, piping
 from ovgenai.errors import InputError
 from ovgenai.json_input import MAX_BYTES, Json
 from ovgenai.pipelines import internal
@@ -22,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def request_of(arguments: Namespace) -> Request:
     try:
         if arguments.file == "-":
-            return read_request(Json.parse(sys.stdin.buffer.read(MAX_BYTES + 1)))
+            return read_request(Json.parse(piping.standard_input(MAX_BYTES).encode()))
         with open(arguments.file, "rb") as file:
             return read_request(Json.parse(file.read(MAX_BYTES + 1), arguments.file))
     except OSError as error:

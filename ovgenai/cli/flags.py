@@ -29,7 +29,6 @@ from ovgenai.runtime.request.config import (
     with_implied_sampling,
 )
 from ovgenai.runtime.request.media_options import MediaOptions
-from ovgenai.runtime.text.text_tokenizer import MAX_CHARACTERS
 
 _PROFILED_NODES = 25
 
@@ -243,26 +242,6 @@ def config_options(arguments: Namespace) -> dict[str, Any]:
     """The flags that are named as GenerationConfig's fields are, and the seed."""
     options = with_implied_sampling(given(arguments, OPTION_NAMES))
     return options | {"rng_seed": secrets.randbits(32) if arguments.seed is None else arguments.seed}
-
-
-def read_text(argument: str) -> str:
-    """A text argument, where - stands for standard input."""
-    return standard_input() if argument == "-" else argument
-
-
-def standard_input(start: bytes = b"") -> str:
-    """`start` has been read from it already."""
-    try:
-        text = (
-            (start + sys.stdin.buffer.read(4 * MAX_CHARACTERS)).decode()
-            if start
-            else sys.stdin.read(MAX_CHARACTERS + 2)
-        )
-        if len(text) > MAX_CHARACTERS:
-            raise InputError(f"Standard input has more than {MAX_CHARACTERS} characters, which is the limit. Split it.")
-        return text.removeprefix("\ufeff").replace("\r\n", "\n")
-    except UnicodeDecodeError as error:
-        raise InputError(f"Standard input is not UTF-8 ({error.reason}). Convert it first.") from error
 
 
 def add_json(parser: ArgumentParser) -> None:

@@ -4,8 +4,7 @@ import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ovgenai.cli import flags
-from ovgenai.cli.piping import PipedText
+from ovgenai.cli import flags, piping
 from ovgenai.cli.printing import print_answer, print_calls
 from ovgenai.errors import InputError
 from ovgenai.media.open_video import open_video
@@ -31,16 +30,8 @@ def main(arguments: Namespace) -> None:
     flags.attachments(arguments, config)
     if arguments.show_kept and not (config.pruning_ratio or config.static_pruning_ratio):
         raise InputError("--show-kept has nothing to show. Add --prune or --prune-static.")
-    prompt, files = (
-        flags.read_text(arguments.prompt),
-        [*arguments.image, *arguments.audio, *(each.name for each in arguments.video)],
-    )
-    if arguments.prompt == "-" and not (prompt := prompt.rstrip("\n")):
-        raise InputError("The prompt is -, but standard input is empty. Pipe some text in.")
-    piped = None if arguments.prompt == "-" or "/dev/stdin" in files else PipedText()
+    prompt = _prompt(arguments)
     pipeline = VLMPipeline(arguments.model, arguments.device, **flags.load_options(arguments))
-    if piped and (text := piped.read().rstrip()):
-        prompt = f"{text}\n\n{prompt}" if prompt else text
     if arguments.system:
         pipeline.start_chat(arguments.system)
     options |= {"images": arguments.image, "videos": arguments.video, "audios": arguments.audio}
@@ -51,6 +42,18 @@ def main(arguments: Namespace) -> None:
     flags.print_profile(arguments, pipeline)
     if arguments.show_kept:
         _draw_kept(result, arguments.show_kept)
+
+
+def _prompt(arguments: Namespace) -> str:
+    """The prompt argument, after any piped text."""
+    if arguments.prompt == "-":
+        prompt = piping.standard_input().rstrip("\n")
+        if not prompt:
+            raise InputError("The prompt is -, but standard input is empty. Pipe some text in.")
+        return prompt
+    files = [*arguments.image, *arguments.audio, *(video.name for video in arguments.video)]
+    piped = "" if "/dev/stdin" in files else piping.piped_text().rstrip()
+    return "\n\n".join(filter(None, (piped, arguments.prompt)))
 
 
 def _print_whole(result: DecodedResults, *, as_report: bool) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from ovgenai.cli import flags
+from ovgenai.cli import flags, piping
 from ovgenai.errors import InputError
 from ovgenai.families.speech.languages import NAMES, language_code
 from ovgenai.package.files import replacing
@@ -34,7 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> None:
-    text, voice = flags.read_text(arguments.text), arguments.voice
+    text, voice = piping.read_text(arguments.text), arguments.voice
     _check(arguments, text)
     pipeline = Text2SpeechPipeline(arguments.model, arguments.device, **flags.load_options(arguments))
     options = flags.given(arguments, ("language", "speaker", "instruct")) | flags.config_options(arguments)

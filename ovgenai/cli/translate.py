@@ -5,7 +5,7 @@ import warnings
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
-from ovgenai.cli import flags
+from ovgenai.cli import flags, piping
 from ovgenai.pipelines.translation import TranslationPipeline, checked_texts
 from ovgenai.runtime.request.reports import timing
 from ovgenai.runtime.request.results import DecodedResults, GenerationFinishReason
@@ -28,7 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> None:
-    texts = checked_texts(flags.read_text(arguments.text))
+    texts = checked_texts(piping.read_text(arguments.text))
     with flags.output(arguments.output) as write:
         pipeline = TranslationPipeline(arguments.model, arguments.device, **flags.load_options(arguments))
         result = pipeline.generate(texts, **flags.given(arguments, _OPTIONS))

@@ -1,9 +1,13 @@
 """Piped text, many recordings, and CSV."""
 
 import csv
+import io
 import json
 import os
+import re
 import shutil
+import threading
+import time
 import warnings
 
 import pytest
@@ -28,15 +32,45 @@ def test_run_reads_piped_text(cli, thinker, replies, pipe_in, prompt, seen):
     prompts = replies("Yes.")
     pipe_in.write("\ufeffGröße\r\nzwei\r\n".encode())
     pipe_in.close()
-    assert cli("run", thinker, prompt, "--system", "Be brief.") == (0, "Yes.\n", "")
+    code, out, error = cli("run", thinker, prompt, "--system", "Be brief.")
+    assert (code, out) == (0, "Yes.\n")
+    assert re.fullmatch(r"Waiting for standard input to end.* read \d+ characters\.\n", error)
     assert f"system\nBe brief.<|im_end|>\n<|im_start|>user\n{seen}<|im_end|>" in prompts()[0]
 
 
-def test_run_does_not_wait_for_an_idle_pipe(cli, thinker, replies, pipe_in, monkeypatch):
-    monkeypatch.setattr("ovgenai.cli.piping._PATIENCE", 0.1)
-    replies("Yes.")
-    code, out, error = cli("run", thinker, "Hi")
-    assert (code, out, "Nothing has come on standard input" in error) == (0, "Yes.\n", True)
+def test_run_waits_for_a_slow_pipe(cli, thinker, replies, pipe_in):
+    def write_late():
+        for piece in (b"The password ", b"is zebra."):
+            time.sleep(1.2)
+            pipe_in.write(piece)
+        pipe_in.close()
+
+    prompts = replies("Yes.")
+    threading.Thread(target=write_late).start()
+    code, _, error = cli("run", thinker, "Which?")
+    assert (code, error.endswith(" read 22 characters.\n")) == (0, True)
+    assert "user\nThe password is zebra.\n\nWhich?<|im_end|>" in prompts()[0]
+
+
+@pytest.mark.parametrize(("offset", "seen", "left"), [(0, "France\nSpain\n\nHi", b""), (7, "Hi", b"Spain\n")])
+def test_run_leaves_a_partly_read_file_alone(cli, thinker, replies, monkeypatch, tmp_path, offset, seen, left):
+    prompts = replies("Yes.")
+    (tmp_path / "list").write_bytes(b"France\nSpain\n")
+    with open(tmp_path / "list", encoding="utf-8") as stdin:
+        os.lseek(stdin.fileno(), offset, os.SEEK_SET)
+        monkeypatch.setattr("sys.stdin", stdin)
+        assert cli("run", thinker, "Hi")[0] == 0
+        assert os.read(stdin.fileno(), 99) == left
+    assert f"user\n{seen}<|im_end|>" in prompts()[0]
+
+
+@pytest.mark.parametrize("default", [("cp1252", "strict"), ("utf-8", "surrogateescape")])
+@pytest.mark.parametrize("command", ["run -", "chat", "translate -", "speak - -o a.wav", "rank -", "decide -"])
+def test_standard_input_is_strict_utf8(cli, thinker, monkeypatch, command, default):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO("café au lait".encode("cp1252")), *default))
+    name, *rest = command.split()
+    code, out, error = cli(name, thinker, *rest)
+    assert (code, out, "Standard input is not UTF-8" in error) == (2, "", True)
 
 
 def test_transcribe_takes_a_folder_loads_once_and_skips_what_is_done(cli, package, tmp_path, monkeypatch):
