@@ -148,6 +148,7 @@ def add_media(parser: ArgumentParser) -> None:
     add("--image", action="append", default=[], metavar="FILE", help="a picture, PDF or TIFF; repeat for more")
     add("--video", action="append", default=[], metavar="FILE", help="a video; repeat for more")
     add("--audio", action="append", default=[], metavar="FILE", help="a recording, for a model that hears; repeatable")
+    add("--track", type=positive, metavar="N", help="of each recording's sound tracks, from 1 (default: all speakers)")
     add_media_options(parser)
 
 

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from itertools import chain, groupby
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from itertools import chain, groupby, islice, zip_longest
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
@@ -12,6 +12,7 @@ import numpy as np
 import openvino as ov
 
 from ovgenai.errors import InputError
+from ovgenai.media.tracks import Track, check_track, choose_tracks
 
 AudioSource: TypeAlias = str | os.PathLike[str] | bytes | np.ndarray | ov.Tensor | Sequence[float] | tuple[Any, int]
 """Samples are taken to be at the model's rate, unless they come as `(samples, rate)`."""
@@ -23,6 +24,8 @@ _LOUDEST = 16.0
 _BLOCK = 1 << 13
 _RELATED = 0.3
 """The correlation beyond which two channels carry the same signal."""
+_LEVEL_RATE, _LEVEL_BLOCK, _LEVEL_BLOCKS = 8000, 800, 6000
+"""Tracks are compared by their level in each 0.1 s of the first ten minutes."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,11 @@ class Recording:
     rate: int
     read: Callable[[int], Iterator[np.ndarray]]
     """Its float32 samples at any rate, from the start."""
+    source: AudioSource = field(repr=False, compare=False)
+    track: int | None
+    """The sound track of `source` that was asked for."""
+    tracks: tuple[int, ...] = (1,)
+    """The sound tracks that are heard."""
 
     def blocks(self) -> Iterator[np.ndarray]:
         return self.read(self.rate)
@@ -52,23 +60,74 @@ def pcm16(samples: np.ndarray) -> np.ndarray:
     return np.rint(samples * 32767).astype("<i2")
 
 
-def open_audio(source: AudioSource | Recording, rate: int, name: str = "audio") -> Recording:
-    """Checks the whole of it, and keeps no samples. `name` is for a source that has none."""
-    if isinstance(source, Recording):
-        return replace(source, rate=rate)
-    if isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
-        from ovgenai.media.audio_file import read_frames, survey
+def rechunked(blocks: Iterator[np.ndarray], size: int) -> Iterator[np.ndarray]:
+    """The same samples in blocks of `size`. The last may be shorter."""
+    parts: list[np.ndarray] = []
+    length = 0
+    for block in blocks:
+        parts.append(block)
+        length += len(block)
+        if length >= size:
+            *whole, rest = np.split(np.concatenate(parts), range(size, length + 1, size))
+            yield from whole
+            parts = [rest]
+            length = len(rest)
+    if length:
+        yield np.concatenate(parts)
 
-        file = source if isinstance(source, str | os.PathLike) else bytes(source)
-        name = name if isinstance(file, bytes) else os.fspath(file)
-        return Recording(name, survey(file, name), rate, lambda rate: _resampled(read_frames(file, name), name, rate))
+
+def open_audio(source: AudioSource | Recording, rate: int, name: str = "audio", track: int | None = None) -> Recording:
+    """Checks the whole of it, and keeps no samples. `name` is for a source that has none. `track` counts from 1."""
+    if isinstance(source, Recording):
+        if track in (None, source.track):
+            return replace(source, rate=rate)
+        return open_audio(source.source, rate, source.name, track)
+    if isinstance(source, str | os.PathLike):
+        return _open_file(source, rate, os.fspath(source), track)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _open_file(bytes(source), rate, name, track)
+    if track is not None:
+        check_track(name, track, 1)
     given: Any = rate
     if isinstance(source, tuple) and len(source) == 2 and not isinstance(source[0], Real):
         source, given = source
         if not isinstance(given, Integral) or int(given) not in _RATES:
             raise InputError(f"The rate of {name} is {given!r}; give (samples, rate) with a rate such as 44100.")
     samples = _by_time(source, name)
-    return Recording(name, len(samples) / given, rate, partial(_array_blocks, samples, int(given), name))
+    read = partial(_array_blocks, samples, int(given), name)
+    return Recording(name, len(samples) / given, rate, read, (samples, given), track)
+
+
+def _open_file(file: str | os.PathLike[str] | bytes, rate: int, name: str, wanted: int | None) -> Recording:
+    from ovgenai.media.audio_file import list_tracks, read_frames, survey
+
+    tracks = list_tracks(file, name)
+
+    def label(track: Track) -> str:
+        return f"{name} (track {track.number})" if len(tracks) > 1 else name
+
+    def blocks(track: Track, rate: int) -> Iterator[np.ndarray]:
+        return _resampled(read_frames(file, label(track), track), label(track), rate)
+
+    @cache
+    def levels(track: Track) -> np.ndarray:
+        opening = islice(rechunked(blocks(track, _LEVEL_RATE), _LEVEL_BLOCK), _LEVEL_BLOCKS)
+        return np.array([block.std() for block in opening])
+
+    def read(rate: int) -> Iterator[np.ndarray]:
+        each = [blocks(track, rate) for track in chosen]
+        return each[0] if len(each) == 1 else _mixed(_side_by_side(each))
+
+    chosen = choose_tracks(name, tracks, wanted, levels)
+    seconds = max(survey(file, label(track), track) for track in chosen)
+    return Recording(name, seconds, rate, read, file, wanted, tuple(track.number for track in chosen))
+
+
+def _side_by_side(tracks: list[Iterator[np.ndarray]]) -> Iterator[np.ndarray]:
+    """Blocks of `[samples, tracks]`. A track that has ended is silent."""
+    for blocks in zip_longest(*(rechunked(track, _BLOCK) for track in tracks), fillvalue=np.zeros(0, np.float32)):
+        length = max(map(len, blocks))
+        yield np.stack([np.pad(block, (0, length - len(block))) for block in blocks], axis=1)
 
 
 def _by_time(source: Any, name: str) -> np.ndarray:

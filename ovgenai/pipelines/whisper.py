@@ -54,7 +54,8 @@ class WhisperPipeline(TaskPipeline[WhisperModel, WhisperGenerationConfig]):
     ) -> Transcription:
         """The chunks of the transcript, as each window is done."""
         cancel, config = pop_cancel(options), self._resolved(generation_config, options)
-        return Transcription(self._model, open_audio(audio, self._model.family.rate), config, cancel)
+        recording = open_audio(audio, self._model.family.rate, track=config.track)
+        return Transcription(self._model, recording, config, cancel)
 
     def get_tokenizer(self) -> Tokenizer:
         return Tokenizer._around(self._model.tokenizer)

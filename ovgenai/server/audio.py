@@ -44,7 +44,8 @@ class _Transcribing(Body):
     timestamp_granularities: list[Literal["word", "segment"]] = Field(default_factory=list)
     stream: Literal["false"] = "false"
     vad_filter: bool = True
-    """This one is ours."""
+    """This and the next are ours."""
+    track: int | None = Field(None, ge=1)
 
 
 class _Speaking(Body):
@@ -88,6 +89,7 @@ def transcriptions(call: Call, task: str | None = None) -> Reply:
         do_sample=form.temperature != 0,
         temperature=form.temperature,
         vad_filter=form.vad_filter,
+        track=form.track,
         cancel=call.cancel,
         **{name: value for name, value in options.items() if value},
     )
@@ -97,17 +99,17 @@ def transcriptions(call: Call, task: str | None = None) -> Reply:
         )
     chunks = list(transcription)
     text = "".join(chunk.text for chunk in chunks).strip()
+    headers = {"X-Sound-Tracks": ", ".join(map(str, transcription.tracks))}
     if form.response_format in ("text", "srt", "vtt"):
-        return PlainTextResponse(
-            f"{text}\n" if form.response_format == "text" else "".join(subtitles(chunks, form.response_format))
-        )
+        body = f"{text}\n" if form.response_format == "text" else "".join(subtitles(chunks, form.response_format))
+        return PlainTextResponse(body, headers=headers)
     if form.response_format == "json":
-        return JSONResponse({"text": text})
+        return JSONResponse({"text": text}, headers=headers)
     segments = [{"id": index} | _segment(each) for index, each in enumerate(chunks)]
     timed = (word for each in chunks for word in each.words)
     words = [{"word": word.word.strip(), "start": word.start_ts, "end": word.end_ts} for word in timed]
     summary = {"task": task or "transcribe", "language": transcription.language, "duration": transcription.position}
-    return JSONResponse(summary | {"text": text, "segments": segments, "words": words})
+    return JSONResponse(summary | {"text": text, "segments": segments, "words": words}, headers=headers)
 
 
 def _segment(chunk: WhisperDecodedResultChunk) -> dict[str, Any]:

@@ -106,7 +106,7 @@ def attach_audios(audios: Audios | None, config: GenerationConfig, name: str = "
     has_rate = isinstance(audios, tuple) and len(audios) == 2 and isinstance(audios[1], Real)
     are_samples = isinstance(audios, list | tuple) and len(audios) > 0 and isinstance(audios[0], Real)
     _check_count(sources := [audios] if has_rate or are_samples else _listed(audios), name)
-    opened = (open_audio(each, RATE, f"{name}[{at}]") for at, each in enumerate(sources))
+    opened = (open_audio(each, RATE, f"{name}[{at}]", config.track) for at, each in enumerate(sources))
     return [Attachment([AudioInput(recording)], config) for recording in opened]
 
 

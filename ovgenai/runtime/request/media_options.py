@@ -1,4 +1,4 @@
-"""A request's options for pictures and video: detail, budget, frames and pruning. GenerationConfig inherits them."""
+"""A request's options for its media: detail, budget, frames, pruning and track. GenerationConfig inherits them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from ovgenai.errors import InputError
 from ovgenai.families.base import DETAILS
 from ovgenai.media.pages import Pages
 from ovgenai.media.video import MAX_FRAMES
-from ovgenai.package.manifest import GENERATION
+from ovgenai.package.manifest import GENERATION, TRANSCRIPTION
 from ovgenai.runtime.request.config_fields import FLAG, count, number, one_of, option
 
 _CHAT = {GENERATION}
@@ -35,3 +35,5 @@ class MediaOptions:
     static_pruning_ratio: float = option(0, _percentage, _CHAT)
     pruning_ratio: float = option(0, _percentage, _CHAT)
     relevance_weight: float = option(0.5, number(0, 1), _CHAT)
+    track: int | None = option(None, count(1), {GENERATION, TRANSCRIPTION})
+    """Which sound track of a file, from 1. By default all are mixed, or of alternatives the default one is taken."""

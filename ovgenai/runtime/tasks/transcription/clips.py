@@ -9,6 +9,7 @@ from itertools import accumulate
 import numpy as np
 
 from ovgenai.graphs.silero import RATE
+from ovgenai.media.audio import rechunked
 from ovgenai.runtime.tasks.transcription.voice_activity import BREATH, Span
 
 _PAUSE = 2 * RATE
@@ -69,7 +70,7 @@ class WindowReader:
         self, blocks: Iterator[np.ndarray], size: int, find: Callable[[np.ndarray], list[Span]], shortest: float
     ) -> None:
         """Less than `shortest` samples of speech get no window."""
-        self._stretches, self._size, self._find, self._shortest = _rechunked(blocks, size), size, find, shortest
+        self._stretches, self._size, self._find, self._shortest = rechunked(blocks, size), size, find, shortest
         self._kept: list[tuple[Span, np.ndarray]] = []
         self._speech: list[Span] = []
         self.length = 0
@@ -131,16 +132,3 @@ class WindowReader:
 
 def _overlap(first: Span, second: Span) -> bool:
     return first.start < second.end and second.start < first.end
-
-
-def _rechunked(blocks: Iterator[np.ndarray], size: int) -> Iterator[np.ndarray]:
-    parts: list[np.ndarray] = []
-    length = 0
-    for block in blocks:
-        parts.append(block)
-        if (length := length + len(block)) >= size:
-            *whole, rest = np.split(np.concatenate(parts), range(size, length + 1, size))
-            yield from whole
-            parts, length = [rest], len(rest)
-    if length:
-        yield np.concatenate(parts)

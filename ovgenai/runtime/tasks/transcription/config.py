@@ -29,8 +29,6 @@ class WhisperGenerationConfig(GenerationConfig):
     language: str | None = option(None, TEXT)
     """By default it is detected in the first window that has speech."""
     task: str | None = None
-    track: int | None = option(None, or_none(count(1)))
-    """Which sound track of a file, from 1. By default all are mixed, or of alternatives the default one is taken."""
     initial_prompt: str | None = option(None, TEXT)
     """Goes before the first window, as if it had just been said."""
     hotwords: str | None = option(None, TEXT)

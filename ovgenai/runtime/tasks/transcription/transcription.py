@@ -51,6 +51,8 @@ class Transcription(AsyncIterable[WhisperDecodedResultChunk]):
         self._model, self._config, self._metrics = model, config, PerfMetrics(model.load_time)
         self._cancel, self._is_cancelled = cancel, False
         self.seconds, self.language = recording.seconds, model.vocabulary.language(config)
+        self.tracks = recording.tracks
+        """The numbers of the sound tracks that are heard."""
         self.position = 0.0
         """How many of its `seconds` are done."""
         self.result: results.WhisperDecodedResults | None = None
