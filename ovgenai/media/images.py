@@ -2,17 +2,18 @@
 
 import io
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
-from itertools import islice
+from functools import cache, lru_cache, partial
+from itertools import islice, product
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import openvino as ov
-from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageOps, ImageSequence, UnidentifiedImageError
 
 from ovgenai.errors import InputError
 
@@ -27,6 +28,7 @@ _SQUARE, _MOST_OBLONG = 1.02, 8
 """Pixels are stretched if their sides are in a ratio between these."""
 _JPEG_DIVISORS, _LEAST_TO_DIVIDE = (8, 4, 2), 64
 _SCAN_DPI = (75, 4800)
+_PROFILE_SPACES = {"L": "GRAY", "RGB": "RGB", "CMYK": "CMYK"}
 _ARRAY_FORM = "Give uint8 RGB values from 0 to 255 with the shape [height, width, 3]."
 _LIMITS = f"the limits are {MAX_PIXELS // 10**6} megapixels and {MAX_SIDE} pixels a side. Shrink it first."
 
@@ -95,7 +97,7 @@ def open_picture(source: ImageSource, name: str = "the picture", frame: int | No
         with _opened(source, name, frame) as image:
             if factor > 1:
                 image.draft(None, (image.width // factor, image.height // factor))
-            pixels = _as_rgb(ImageOps.exif_transpose(image), name)
+            pixels = _as_rgb(ImageOps.exif_transpose(image), _profile(image), name)
         if pixels.shape[:2] != stored.divided(factor):
             raise InputError(f"{name} changed while it was being read. Try again.")
         return pixels if size == stored else np.asarray(Image.fromarray(pixels).resize(size[::-1]))
@@ -202,14 +204,52 @@ def _pixel_aspect(image: Image.Image) -> float:
     return across / down if _is_sideways(image) else down / across
 
 
-def _as_rgb(image: Image.Image, name: str) -> np.ndarray:
+def _profile(image: Image.Image) -> object:
+    """The picture's ICC profile, if any. A TIFF's `info` keeps an earlier page's for a page that has none."""
+    if hasattr(image, "tag_v2"):
+        return image.tag_v2.get(ExifTags.Base.InterColorProfile)
+    return image.info.get("icc_profile")
+
+
+def _as_rgb(image: Image.Image, profile: object, name: str) -> np.ndarray:
     if image.mode == "F" or image.mode.startswith("I"):
         image = _eight_bit(image, name)
     elif image.mode == "La":
         image = image.convert("LA")
+    if profile and isinstance(profile, bytes):
+        image = _in_srgb(image, profile, name)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _in_srgb(image: Image.Image, profile: bytes, name: str) -> Image.Image:
+    mode = "CMYK" if image.mode == "CMYK" else "L" if image.mode in ("1", "L", "LA") else "RGB"
+    try:
+        transform = _to_srgb(profile, mode)
+    except (OSError, ValueError, ImageCms.PyCMSError):
+        warnings.warn(f"{name} has a damaged colour profile, so its colours are taken as they are.", stacklevel=1)
+        return image
+    if transform is None:
+        return image
+    if not image.has_transparency_data:
+        return transform.apply(image.convert(mode))
+    with_alpha = image.convert("RGBA")
+    shown = transform.apply(with_alpha.convert(mode))
+    shown.putalpha(with_alpha.getchannel("A"))
+    return shown
+
+
+@lru_cache(8)
+def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None for a profile that is sRGB but for rounding, or is left over from before a change of mode."""
+    source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+    if source.profile.xcolor_space.strip() != _PROFILE_SPACES[mode]:
+        return None
+    transform = ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
+    probe = Image.fromarray(np.array([list(product(range(0, 256, 17), repeat=3))], np.uint8)).convert(mode)
+    change = np.asarray(transform.apply(probe), int) - np.asarray(probe.convert("RGB"))
+    return transform if np.abs(change).max() > 1 else None
 
 
 def _eight_bit(image: Image.Image, name: str) -> Image.Image:

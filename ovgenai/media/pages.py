@@ -114,8 +114,21 @@ def _pdf(source: str | os.PathLike[str] | bytes, name: str) -> Iterator[Any]:
             raise InputError(f"{name} is a damaged or cut PDF, or has no pages. Save or copy it again.") from error
 
 
+@contextmanager
+def _naming_page(name: str, page: int) -> Iterator[None]:
+    from pypdfium2 import PdfiumError
+
+    try:
+        yield
+    except PdfiumError as error:
+        raise InputError(
+            f"{name}, page {page} is damaged. Leave it out with pages (--pages), or save or copy the file again."
+        ) from error
+
+
 def _pdf_page(source: str | os.PathLike[str] | bytes, document: Any, name: str, page: int, dpi: int) -> Page:
-    points = document.get_page_size(page - 1)
+    with _naming_page(name, page):
+        points = document.get_page_size(page - 1)
     scale = min(dpi / 72, _LONGEST_SIDE / max(*points, 1))
     width, height = (math.ceil(side * scale) for side in points)
     label = f"{name}, page {page}"
@@ -124,12 +137,12 @@ def _pdf_page(source: str | os.PathLike[str] | bytes, document: Any, name: str, 
 
 
 def _words(source: str | os.PathLike[str] | bytes, name: str, page: int) -> list[Word]:
-    with _pdf(source, name) as document:
+    with _pdf(source, name) as document, _naming_page(name, page):
         return read_words(document[page - 1])
 
 
 def _draw(source: str | os.PathLike[str] | bytes, name: str, page: int, scale: float) -> np.ndarray:
-    with _pdf(source, name) as document:
+    with _pdf(source, name) as document, _naming_page(name, page):
         bitmap = document[page - 1].render(scale=scale, rev_byteorder=True)
         pixels = bitmap.to_numpy()[..., :3].copy()
         bitmap.close()  # under the lock, and not whenever the collector comes by

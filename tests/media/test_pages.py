@@ -54,6 +54,15 @@ def test_an_encrypted_pdf_and_a_truncated_one(tmp_path):
             open_pages(tmp_path / name, "")
 
 
+def test_a_damaged_page_is_named(tmp_path):
+    writer = pypdf.PdfWriter(clone_from=save(tmp_path / "a.pdf"))
+    writer.root_object["/Pages"]["/Kids"][1] = pypdf.generic.IndirectObject(999, 0, writer)
+    writer.write(tmp_path / "b.pdf")
+    with pytest.raises(InputError, match=r"b\.pdf, page 2 is damaged"):
+        open_pages(tmp_path / "b.pdf", "")
+    assert [page.load().ndim for page in open_pages(tmp_path / "b.pdf", "", "1,3")] == [3, 3]
+
+
 @given(st.lists(st.tuples(st.integers(1, 9), st.integers(0, 9)), min_size=1, max_size=4), st.sampled_from([",", " , "]))
 def test_ranges_parse(ranges, comma):
     text = comma.join(f"{first}-{first + more}" if more else str(first) for first, more in ranges)
