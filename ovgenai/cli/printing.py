@@ -27,10 +27,14 @@ def print_answer(stream: Stream) -> DecodedResults:
     print_calls(result)
     if not (result.contents[0] or result.tool_calls[0]):
         print(flush=True)
+    warn_if_cut(result)
+    return result
+
+
+def warn_if_cut(result: DecodedResults) -> None:
     if result.finish_reasons[0] is GenerationFinishReason.LENGTH:
         count = result.usage.completion_tokens
         warnings.warn(f"The answer was cut at {count} tokens by --max-new-tokens or the context.", stacklevel=1)
-    return result
 
 
 def print_calls(result: DecodedResults) -> None:

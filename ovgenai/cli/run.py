@@ -1,14 +1,21 @@
 """`ovgenai run`."""
 
 import json
+import warnings
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 from pathlib import Path
 
 from ovgenai.cli import flags, piping
-from ovgenai.cli.printing import print_answer, print_calls
+from ovgenai.cli.printing import print_answer, print_calls, warn_if_cut
 from ovgenai.errors import InputError
+from ovgenai.families.registry import read_modalities
 from ovgenai.media.open_video import open_video
+from ovgenai.package.manifest import GENERATION, Package
+from ovgenai.pipelines.loading import package_for
 from ovgenai.pipelines.vlm import VLMPipeline
+from ovgenai.runtime.multimodal.attachments import Attachment
+from ovgenai.runtime.multimodal.budget import plan_media
 from ovgenai.runtime.request.config import GenerationConfig
 from ovgenai.runtime.request.reports import as_json
 from ovgenai.runtime.request.results import DecodedResults
@@ -27,16 +34,20 @@ def main(arguments: Namespace) -> None:
     options = flags.generation_options(arguments)
     config = GenerationConfig(**options)
     arguments.video = [open_video(file) for file in arguments.video]  # indexing a file takes long, so it is done once
-    flags.attachments(arguments, config)
+    pictures = [each for each in flags.attachments(arguments, config) if each.kind == "image"]
     if arguments.show_kept and not (config.pruning_ratio or config.static_pruning_ratio):
         raise InputError("--show-kept has nothing to show. Add --prune or --prune-static.")
     prompt = _prompt(arguments)
-    pipeline = VLMPipeline(arguments.model, arguments.device, **flags.load_options(arguments))
+    load_options = flags.load_options(arguments)
+    package = package_for(arguments.model, load_options)
+    _check_budget(package, pictures, config)
+    pipeline = VLMPipeline(package, arguments.device, **load_options)
     if arguments.system:
         pipeline.start_chat(arguments.system)
     options |= {"images": arguments.image, "videos": arguments.video, "audios": arguments.audio}
     if arguments.json or config.schema or config.choices:
         _print_whole(result := pipeline.generate(prompt, **options), as_report=arguments.json)
+        warn_if_cut(result)
     else:
         result = print_answer(pipeline.stream(prompt, **options))
     flags.print_profile(arguments, pipeline)
@@ -54,6 +65,17 @@ def _prompt(arguments: Namespace) -> str:
     files = [*arguments.image, *arguments.audio, *(video.name for video in arguments.video)]
     piped = "" if "/dev/stdin" in files else piping.piped_text().rstrip()
     return "\n\n".join(filter(None, (piped, arguments.prompt)))
+
+
+def _check_budget(package: Package, pictures: list[Attachment], config: GenerationConfig) -> None:
+    """Refuse more pages than the budget of visual tokens can hold, before the model is loaded."""
+    modalities = read_modalities(package.folder) if pictures and package.task == GENERATION else None
+    if not modalities:
+        return
+    if config.detail == "auto" and not modalities.page_reader:  # as small at the least, and no pixels are read
+        pictures = [replace(each, options=replace(each.options, detail="native")) for each in pictures]
+    with warnings.catch_warnings(action="ignore"):  # the request itself tells what it shrinks
+        plan_media(modalities, pictures, config.max_visual_tokens)
 
 
 def _print_whole(result: DecodedResults, *, as_report: bool) -> None:

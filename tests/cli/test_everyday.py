@@ -13,7 +13,7 @@ import warnings
 import pytest
 
 from ovgenai.pipelines.whisper import WhisperPipeline
-from tests.support import sounds
+from tests.support import pdfs, sounds
 from tests.support.families import whisper
 
 
@@ -36,6 +36,19 @@ def test_run_reads_piped_text(cli, thinker, replies, pipe_in, prompt, seen):
     assert (code, out) == (0, "Yes.\n")
     assert re.fullmatch(r"Waiting for standard input to end.* read \d+ characters\.\n", error)
     assert f"system\nBe brief.<|im_end|>\n<|im_start|>user\n{seen}<|im_end|>" in prompts()[0]
+
+
+def test_run_warns_of_a_cut_answer_in_json_too(cli, thinker, replies):
+    replies("Yes, and much more than that.")
+    code, out, error = cli("run", thinker, "Hi", "--json", "--max-new-tokens", 2)
+    assert (code, json.loads(out)["finish_reason"], "was cut at 2 tokens" in error) == (0, "length", True)
+
+
+def test_run_refuses_too_many_pages_before_it_loads(cli, package, tmp_path, monkeypatch):
+    (tmp_path / "a.pdf").write_bytes(pdfs.pdf(*[[]] * 2000))
+    monkeypatch.setattr("ovgenai.cli.run.VLMPipeline", lambda *_, **__: pytest.fail("The model was loaded."))
+    code, _, error = cli("run", package("idefics3"), "Hi", "--image", tmp_path / "a.pdf")
+    assert (code, "but the budget is 4096" in error) == (2, True)
 
 
 def test_run_waits_for_a_slow_pipe(cli, thinker, replies, pipe_in):
