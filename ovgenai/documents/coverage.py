@@ -23,7 +23,7 @@ def compare(markup: str, words: Sequence[Word]) -> tuple[float | None, list[str]
         return None, []
     for each in skipped:
         markup = markup[: each.start] + " " * (each.end - each.start) + markup[each.end :]
-    known = set(_NUMBER.findall(joined(words)))
+    known = set(_NUMBER.findall(_normalised(joined(words))))
     numbers = dict.fromkeys(_NUMBER.findall(_normalised(doctags.plain_text(markup))))
     return _characters(expected & written) / _characters(expected), [each for each in numbers if each not in known]
 

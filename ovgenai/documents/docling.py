@@ -1,10 +1,11 @@
 """A page's DocTags as a `DoclingDocument`. docling-core reads the tags and writes every format."""
 
+import html
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from docling_core.types.doc import DoclingDocument, Size
+from docling_core.types.doc import DoclingDocument, ImageRefMode, Size
 from docling_core.types.doc.document import DocTagsDocument
 from PIL import Image
 
@@ -12,6 +13,15 @@ from ovgenai.documents.doctags import STAND_INS, repaired
 from ovgenai.media.pages import Page
 
 _MARKER = re.compile(r"(?:(\d{1,3}[.)])|[-*·•◦▪■●○‣])\s+(?=\S)")
+_MARKDOWN_SYNTAX = re.compile(
+    r"(?P<meant>\$[^\s$`~][^\n$`~]*(?<!\s)\$(?!\d)|(?<![\w*])\*\*\w[\w ,.:-]*(?<! )\*\*(?![\w*]))"
+    r"|\\(?=[!-/:-@\[-`{-~])|`|~(?=~)|(?<=~)~|(?<! )\*|\*(?! )|(?<![^\W_])_|_(?![^\W_])|^#",
+    re.MULTILINE,
+)
+"""What Markdown would swallow. A model's inline formula and bold words are meant as they stand."""
+_LINK_TARGET = re.compile(r"(?<=\])[(:]")
+_TAG_IN_FORMULA = re.compile(r"<(?=(?:[/!?]|[a-zA-Z][\w-]*(?=[\s/>])|[\w.+-]+[:@])[^>]*>)|\](?=[(:])")
+_LINK_IN_MATHML = re.compile(r'(<m\w+[^<>]*?) href="[^"]*"')
 
 
 def page_document(markup: str, page: Page, name: str) -> DoclingDocument:
@@ -37,12 +47,48 @@ def concatenated(documents: list[DoclingDocument], name: str) -> DoclingDocument
     return _numbered(whole, numbers)
 
 
+def as_markdown(document: DoclingDocument, figures: ImageRefMode) -> str:
+    """The document as Markdown whose text is no tag and no link. docling-core escapes neither cells nor links."""
+    document = document.model_copy(deep=True)
+    for item in document.texts:
+        if item.label == "formula":
+            item.text = _TAG_IN_FORMULA.sub(r"\g<0> ", item.text.replace("\n", " "))  # LaTeX ignores the spaces
+        elif item.label != "code":
+            item.text = _as_markdown_text(item.text)
+    for cell in _cells(document):
+        cell.text = _as_markdown_text(cell.text)
+    return document.export_to_markdown(image_mode=figures, escape_html=False, escape_underscores=False)
+
+
+def as_html(document: DoclingDocument, figures: ImageRefMode) -> str:
+    """The document as one page, on which a formula cannot make a link."""
+    return _LINK_IN_MATHML.sub(r"\1", document.export_to_html(image_mode=figures))
+
+
+def _as_markdown_text(text: str) -> str:
+    text = _MARKDOWN_SYNTAX.sub(lambda found: found["meant"] or f"\\{found[0]}", text)
+    return html.escape(_LINK_TARGET.sub(r"\\\g<0>", text), quote=False)
+
+
+def _cells(document: DoclingDocument) -> Iterator[Any]:
+    """The cells of tables, of charts and of forms."""
+    for table in document.tables:
+        yield from table.data.table_cells
+    for picture in document.pictures:
+        if picture.meta and picture.meta.tabular_chart:
+            yield from picture.meta.tabular_chart.chart_data.table_cells
+    for form in document.key_value_items:
+        yield from form.graph.cells
+
+
 def _put_back_characters(document: DoclingDocument) -> None:
     table = str.maketrans({stand_in: character for character, stand_in in STAND_INS.items()})
     for item in document.texts:
         item.text, item.orig = item.text.translate(table), item.orig.translate(table)
-    for cell in (cell for item in document.tables for cell in item.data.table_cells):
+    for cell in _cells(document):
         cell.text = cell.text.translate(table)
+        if hasattr(cell, "orig"):
+            cell.orig = cell.orig.translate(table)
 
 
 def _take_out_markers(document: DoclingDocument) -> None:

@@ -18,7 +18,7 @@ NOT_TRANSCRIBED = (PICTURE, CHART, FORMULA)
 """A picture's labels are not written out, and a formula is written in other characters."""
 IN_SERIES = ("list_item", "footnote", "page_header", "page_footer")
 STAND_INS = {"<": "\ufdd0", " ": "\ufdd1"}
-"""For what docling-core would lose: a `<` in a cell with all that follows it, and the spaces around a formula."""
+"""Only while docling-core reads a page, which would lose a `<` with what follows, and the spaces around a formula."""
 _FILLED = ("fcel", "ched", "rhed", "srow")
 CELLS = (*_FILLED, "ecel", "lcel", "ucel", "xcel")
 _CONTAINERS = ("doctag", "ordered_list", "unordered_list", "key_value_region", "form", "inline")
@@ -26,7 +26,18 @@ _PAIRED = re.compile(f"<(/?)({'|'.join(ELEMENTS + _CONTAINERS)})>")
 _BOX = re.compile(r"<loc_(\d{1,3})>" * 4)
 _CELL = re.compile(f"<({'|'.join(CELLS)})>")
 _CELL_RUN = re.compile(f"(?:{_CELL.pattern}|<nl>)(?:(?!{_PAIRED.pattern}).)*", re.DOTALL)
-_ANY_TAG = re.compile(r"</?[a-zA-Z_][^<>\s]*>")
+_NAMES = "|".join(ELEMENTS + _CONTAINERS)
+_AFTER_BRACKET = rf"(?:/?(?:{_NAMES}|(?:key|value)_\d+)|{'|'.join(CELLS)}|nl|page_break|(?:loc|link)_\d+)>"
+_PLACE = r"(?:<loc_\d+>){4}"
+_LANGUAGE = r"<_[^<>]+_>"
+_TAG = re.compile(rf"<(?:picture|chart)>{_PLACE}(?:<\w+>)*|<code>{_PLACE}{_LANGUAGE}|<{_AFTER_BRACKET}")
+"""A figure's class and the language of code are tags only straight after their box. Any other `<` is text."""
+_OF_TEXT = "|".join(label for label in ELEMENTS if label not in (TABLE, PICTURE, CHART, "document_index"))
+_BOXED_TEXT = re.compile(rf"(<({_OF_TEXT})>{_PLACE})((?:(?!<loc_).)*?)(?=</\2>\s*(?:<|\Z))", re.DOTALL)
+_ESCAPE = re.compile(rf"&((?:amp;)*)lt;(?={_AFTER_BRACKET})")
+_INLINE = re.compile("<inline>.*?</inline>", re.DOTALL)
+_OUTER_SPACE = re.compile(rf"(<text>(?:{_PLACE})?)\s|\s(?=</text>)")
+_LIST_OR_ITEMS = re.compile(r"<((?:un)?ordered_list)>.*?</\1>|(?:<list_item>.*?</list_item>\s*)+", re.DOTALL)
 
 
 class Element(NamedTuple):
@@ -62,7 +73,10 @@ def closed(markup: str) -> str:
 
 
 def repaired(markup: str, pixels: int) -> str:
-    """As docling-core needs it: tables are rectangular, and no box is empty on a page of so many `pixels` a side."""
+    """As docling-core needs it: tables are rectangular, and no box is empty on a page of so many `pixels` a side.
+
+    Its text has `STAND_INS`, and stands only in elements that docling-core reads.
+    """
     least = min(GRID // pixels + 1, GRID)
 
     def valid(numbers: re.Match[str]) -> str:
@@ -70,6 +84,11 @@ def repaired(markup: str, pixels: int) -> str:
         left, top = (min(*sides[axis::2], GRID - least) for axis in (0, 1))
         return _locations((left, top, max(*sides[::2], left + least), max(*sides[1::2], top + least)))
 
+    markup = re.sub(f"({_TAG.pattern})|<", lambda found: found[1] or STAND_INS["<"], markup)
+    markup = _unescaped(markup, STAND_INS["<"])
+    markup = _INLINE.sub(lambda group: _OUTER_SPACE.sub(rf"\1{STAND_INS[' ']}", group[0]), markup)
+    markup = re.sub("<(/?)paragraph>", r"<\1text>", markup)
+    markup = _LIST_OR_ITEMS.sub(lambda run: run[0] if run[1] else f"<unordered_list>{run[0]}</unordered_list>", markup)
     return _CELL_RUN.sub(_rectangular, _BOX.sub(valid, markup))
 
 
@@ -78,7 +97,7 @@ def _rectangular(run: re.Match[str]) -> str:
 
     def cell(tag: str, text: str) -> str:
         if text.strip():
-            return f"<{tag if tag in _FILLED else 'fcel'}>{re.sub('<(?![a-zA-Z/_])', STAND_INS['<'], text)}"
+            return f"<{tag if tag in _FILLED else 'fcel'}>{text}"
         return "<ecel>" if tag in _FILLED else f"<{tag}>"
 
     parts = [
@@ -90,12 +109,22 @@ def _rectangular(run: re.Match[str]) -> str:
 
 
 def plain_text(markup: str) -> str:
-    return _ANY_TAG.sub(" ", markup)
+    return _unescaped(_TAG.sub(" ", markup), "<")
 
 
 def escaped(text: str) -> str:
-    """DocTags has no escapes, so an invisible word joiner keeps a `<` in the text from opening a tag."""
-    return re.sub(r"<(?=[a-zA-Z/_])", "<\u2060", text)
+    """DocTags has no escapes of its own. Text that spells one of its tags gets `&lt;`, and all else stays as it is."""
+    return re.sub(f"<(?={_AFTER_BRACKET})", "&lt;", _ESCAPE.sub(r"&amp;\1lt;", text))
+
+
+def _unescaped(text: str, bracket: str) -> str:
+    return _ESCAPE.sub(lambda found: found[0].replace("amp;", "", 1) if found[1] else bracket, text)
+
+
+def from_model(text: str) -> str:
+    """A model's own DocTags. Its elements have boxes, so a tag without one inside a text is part of that text."""
+    markup = _BOXED_TEXT.sub(lambda found: found[1] + escaped(found[3]), text)
+    return "<doctag>" + markup.lstrip().removeprefix("<doctag>")
 
 
 def element(label: str, box: Box | None, content: str) -> str:

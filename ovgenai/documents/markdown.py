@@ -12,12 +12,18 @@ from ovgenai.documents import doctags
 _PARSER = MarkdownIt("commonmark").enable("table").disable(["code", "reference", "lheading", "html_block"])
 _APART = re.compile(
     r"(?P<code>^```.*?(?:^```|\Z))|\$\$(?P<formula>.+?)\$\$|\\\[(?P<bracketed>.+?)\\\]"
-    r"|(?P<html><table\b.*?(?:</table>|\Z))|(?P<cells>(?:<(?:fcel|ecel)>[^\n]*?<nl>\s*)+)",
+    r"|(?P<html><table\b[^<>]*>\s*<(?:t[rdhb]|caption|col).*?(?:</table>|\Z))|(?P<cells>(?:<(?:fcel|ecel)>[^\n]*?<nl>\s*)+)",
     re.DOTALL | re.MULTILINE | re.IGNORECASE,
 )
 """What Markdown's own rules would break up. Code is matched only so that nothing is found inside it."""
 _INLINE_FORMULA = re.compile(r"\\\(\s*(.+?)\s*\\\)|(?<![\w\\])\$ ?([^$\n]*?[\\^_][^$\n]*?) ?\$(?!\d)")
 """Between dollar signs it must look like LaTeX, since a page may have two prices in a line."""
+_NOT_A_TAG = re.compile(
+    r"""<(?!/?(?:table|thead|tbody|tfoot|tr|td|th|caption|colgroup|col|br|b|i|u|strong|em|span|p|div)"""
+    r"""(?:\s+[\w-]+\s*=\s*(?:"[^"]*"|'[^']*'|[^\s<>]+))*\s*/?>)""",
+    re.IGNORECASE,
+)
+"""In an HTML table, a `<` that opens none of its structure or styling, as in `<LOD`."""
 _MOST_SPAN = 64
 
 
@@ -32,8 +38,12 @@ def as_doctags(text: str) -> str:
 
 def _set_apart(match: re.Match[str]) -> str:
     if match["html"]:
-        (table := _HtmlTable()).feed(match[0])
-        return doctags.element(doctags.TABLE, None, table.cells()) if table.rows else ""
+        table = _HtmlTable()
+        table.feed(_NOT_A_TAG.sub("&lt;", match[0]))
+        table.close()
+        caption = doctags.escaped(" ".join(table.caption.split()))
+        before = doctags.element("caption", None, caption) if caption else ""
+        return before + (doctags.element(doctags.TABLE, None, table.cells()) if table.rows else "")
     if match["cells"]:
         cells = re.split(f"(<(?:nl|{'|'.join(doctags.CELLS)})>)", match[0].strip())
         return doctags.element(
@@ -76,12 +86,8 @@ def _paragraph(text: str) -> str:
     """Formulas become elements of their own, or the writers would escape their underscores."""
     parts = _INLINE_FORMULA.split(text)
     labels = [doctags.FORMULA if at % 3 else doctags.TEXT for at in range(len(parts))]
-    pairs = [
-        (label, re.sub(r"^\s|\s$", doctags.STAND_INS[" "], part))
-        for label, part in zip(labels, parts, strict=True)
-        if part
-    ]
-    elements = "".join(doctags.element(label, None, doctags.escaped(part)) for label, part in pairs)
+    pairs = zip(labels, parts, strict=True)
+    elements = "".join(doctags.element(label, None, doctags.escaped(part)) for label, part in pairs if part)
     return f"<inline>{elements}</inline>" if parts[1:] else elements
 
 
@@ -90,6 +96,7 @@ class _HtmlTable(HTMLParser):
         super().__init__()
         self.rows: list[list[list]] = []
         """Each cell is its text and how many rows and columns it spans."""
+        self.caption = ""
 
     def handle_starttag(self, tag: str, attributes: list[tuple[str, str | None]]) -> None:
         if tag == "tr" or (tag in ("td", "th") and not self.rows):
@@ -105,6 +112,8 @@ class _HtmlTable(HTMLParser):
     def handle_data(self, data: str) -> None:
         if self.rows and self.rows[-1]:
             self.rows[-1][-1][0] += data
+        else:
+            self.caption += data
 
     def cells(self) -> str:
         grid: list[dict[int, str]] = [{} for _ in self.rows]

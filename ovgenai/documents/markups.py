@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ovgenai.documents import layout
+from ovgenai.documents import doctags, layout
 from ovgenai.documents.drafts import PageDraft
 from ovgenai.media.text_layer import Word, joined
 from ovgenai.runtime.engine.prediction import Prediction
@@ -32,6 +32,6 @@ def _from_markdown(text: str, is_whole: bool) -> str:
 
 
 MARKUPS = {
-    "doctags": Markup(PageDraft.start, lambda text, _: "<doctag>" + text.lstrip().removeprefix("<doctag>")),
+    "doctags": Markup(PageDraft.start, lambda text, _: doctags.from_model(text)),
     "markdown": Markup(_paragraphs, _from_markdown),
 }

@@ -30,6 +30,8 @@ def pieces(sheets: Iterable[Sheet], form: str, file: str, target: Path | None = 
     """Markdown and DocTags come page by page. Figures are saved beside `target`; without one they are left out."""
     from docling_core.types.doc import ImageRefMode  # it takes seconds to import
 
+    from ovgenai.documents.docling import as_html, as_markdown
+
     check_choice("to", form, FORMS)
     mode = ImageRefMode.REFERENCED if target else ImageRefMode.PLACEHOLDER
     if form == "doctags":
@@ -37,16 +39,12 @@ def pieces(sheets: Iterable[Sheet], form: str, file: str, target: Path | None = 
         yield from ("<page_break>" * bool(index) + sheet.markup for index, sheet in enumerate(sheets))
         yield "</doctag>\n"
     elif form == "md":
-        texts = (page.export_to_markdown(image_mode=mode) for page in _documents(sheets, file, target))
+        texts = (as_markdown(page, mode) for page in _documents(sheets, file, target))
         yield from ("\n" * bool(index) + f"{text}\n" for index, text in enumerate(filter(None, texts)))
     else:
         whole = whole_document(sheets, file, target)
         as_json = form == "json"
-        yield (
-            whole.model_dump_json(by_alias=True, exclude_none=True)
-            if as_json
-            else whole.export_to_html(image_mode=mode)
-        ) + "\n"
+        yield (whole.model_dump_json(by_alias=True, exclude_none=True) if as_json else as_html(whole, mode)) + "\n"
 
 
 def as_text(sheets: Iterable[Sheet], form: str, file: str) -> str:

@@ -1,6 +1,7 @@
 """The words that a PDF page stores as text, and where they are drawn."""
 
 import ctypes
+import re
 import unicodedata
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
@@ -11,6 +12,8 @@ MAX_CHARACTERS = 100_000
 """Of one page. A longer text layer is not read: no model writes that much for a page."""
 SOFT_HYPHEN = "\xad"
 _LINE_END_HYPHENS = (0x02, 0xAD, 0xFFFE)
+_GLYPH_FORMS = re.compile("[\u2f00-\u2fd5\ufb00-\ufdfb\ufe70-\ufefc]")
+"""Ligatures, Arabic letters' joined shapes, and the radicals that fonts give for Chinese characters of their shape."""
 _DEVICE_SIDE = 1 << 20
 
 
@@ -65,10 +68,15 @@ def read_words(page: Any) -> list[Word]:
             points = np.array(corners) @ to_shares
             text = "".join(codes).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
             box = Box(*points.min(0).tolist(), *points.max(0).tolist())
-            words.append(Word(unicodedata.normalize("NFKC", text) + SOFT_HYPHEN * is_hyphen, box))
+            words.append(Word(_as_letters(text) + SOFT_HYPHEN * is_hyphen, box))
             codes, corners = [], []
     layer.close()
     return [word for word in words if Box(0, 0, 1, 1).holds(word.box)]
+
+
+def _as_letters(text: str) -> str:
+    """The letters that a font's glyph forms stand for. Other characters stay: 10² is not 102."""
+    return _GLYPH_FORMS.sub(lambda form: unicodedata.normalize("NFKC", form[0]), text)
 
 
 def _transform(page: Any) -> np.ndarray:

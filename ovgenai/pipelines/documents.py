@@ -4,6 +4,7 @@ import threading
 import warnings
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from functools import partial
 from itertools import islice
 from typing import Any, Self, TypeVar
@@ -84,7 +85,8 @@ class DocumentPipeline(Closable):
 
     def stream(self, file: ImageSource, *, pages: Pages | None = None) -> Generator[ParsedPage, None, None]:
         """Each page as it is done. A page that is doubtful also gives a warning."""
-        for page in self._outcomes(open_pages(file, "the document", pages, self._reader.dpi)):
+        running = copy(self)  # it keeps the model, should this pipeline be closed meanwhile
+        for page in running._outcomes(open_pages(file, "the document", pages, running._reader.dpi)):
             if isinstance(page, Error):
                 raise page
             for warning in page.warnings:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import ovgenai
 from ovgenai.documents import doctags
-from ovgenai.documents.docling import page_document
+from ovgenai.documents.docling import as_markdown, page_document
 from ovgenai.documents.markdown import as_doctags
 from ovgenai.media.pages import open_pages
 from ovgenai.runtime.text.text_tokenizer import TextTokenizer
@@ -60,11 +60,12 @@ def test_the_text_layer_saves_passes_and_completes_a_loop(package, says):
         "```\nif a <b: $$x$$\n```",
         "$$\\frac{a_1}{b}$$",
         "The sum $x_1 + x_2$ is small.",
+        "Some **bold words** stay.",
         "It costs $5, or $7 with tax.",
     ],
 )
 def test_markdown_comes_out_as_it_went_in(text):
-    assert document(text).export_to_markdown().replace("\u2060", "") == text
+    assert as_markdown(document(text), "placeholder") == text
 
 
 @pytest.mark.parametrize(
@@ -79,6 +80,12 @@ def test_each_kind_of_table(table):
     parsed = document(f"Before\n\n{table}\n\nAfter")
     assert [[cell.text for cell in row] for row in parsed.tables[0].data.grid] == [["A", "B"], ["1", "x < y"]]
     assert [item.text for item in parsed.texts] == ["Before", "After"]
+
+
+def test_an_html_table_keeps_its_caption_and_what_is_no_tag():
+    parsed = document("A <table> tag\n\n<table><caption>Lead</caption><tr><td><LOD</td><td><b>vector<int></b></table>")
+    assert [item.text for item in parsed.texts] == ["A <table> tag", "Lead"]
+    assert [cell.text for cell in parsed.tables[0].data.grid[0]] == ["<LOD", "vector<int>"]
 
 
 def test_cells_that_span():

@@ -126,7 +126,18 @@ def test_markup_on_a_page_stays_text(parser, says):
     with pytest.warns(UserWarning):
         parsed = parser.parse(pdf([(50, 100, "Write </text><script>x</script> to me")]))
     assert "<script>" not in parsed.html
-    assert parsed.document.texts[1].text.replace("\u2060", "") == "Write </text><script>x</script> to me"
+    assert parsed.document.texts[1].text == "Write </text><script>x</script> to me"
+
+
+def test_closing_lets_a_running_parse_end(package, says):
+    says(DOCTAGS)
+    parser = ovgenai.DocumentPipeline(package("docling"))
+    pages = parser.stream(pdf(pdfs.LINES, pdfs.LINES))
+    first = next(pages)
+    parser.close()
+    assert [page.doctags for page in (first, *pages)] == [DOCTAGS] * 2
+    with pytest.raises(ovgenai.InputError, match="is closed"):
+        parser.parse(pdf())
 
 
 def test_another_model_is_refused(package):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from ovgenai.documents import doctags, layout
 from ovgenai.documents.loops import loop_start
-from ovgenai.documents.writing import Sheet, as_text
+from ovgenai.documents.writing import Sheet, as_text, whole_document
 from ovgenai.media.pages import open_pages
 from ovgenai.media.text_layer import joined
 from tests.support import pdfs
@@ -58,7 +58,10 @@ def test_a_list_item_has_one_marker(kind, texts, lines):
     assert as_text([Sheet(f"<{kind}>{items}</{kind}>", page)], "md", "a").splitlines() == lines
 
 
-CELL_SOUP = st.lists(st.sampled_from([*(f"<{tag}>" for tag in doctags.CELLS), "<nl>", "a", " "]), max_size=14)
+CELL_PIECES = [*(f"<{tag}>" for tag in doctags.CELLS), "<nl>", "a", " ", "<Q", "<Q>"]
+CELL_SOUP = st.lists(st.sampled_from(CELL_PIECES), max_size=14)
+    st.sampled_from([*(f"<{tag}>" for tag in doctags.CELLS), "<nl>", "a", " ", "<Q", "<Q>"]), max_size=14
+)
 
 
 @given(CELL_SOUP, st.lists(st.integers(0, 999), min_size=4, max_size=4))
@@ -66,7 +69,9 @@ def test_any_table_and_any_box_can_be_written(soup, box):
     [page] = open_pages(np.zeros((20, 700, 3), np.uint8), "a")
     markup = pdfs.tagged("otsl", box, "<fcel>b" + "".join(soup)) + pdfs.tagged("picture", box, "")
     assert as_text([Sheet(markup, page)], "md", "a").count("<!-- image -->") == 1
-    assert doctags.repaired(markup, 20).count("a") == markup.count("a")
+    [table] = whole_document([Sheet(markup, page)], "a").tables
+    written = "".join(cell.text for cell in table.data.table_cells)
+    assert written.replace(" ", "") == "b" + "".join(each for each in soup if each in ("a", "<Q", "<Q>"))
 
 
 @given(st.integers(0, 200), st.integers(1, 300), st.integers(0, 300))

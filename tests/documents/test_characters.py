@@ -1,0 +1,88 @@
+"""Every character of a model or a text layer reaches each format, as text."""
+
+import html
+import json
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+from pypdf.generic import NameObject
+
+from ovgenai.documents import coverage, doctags
+from ovgenai.documents.markdown import as_doctags
+from ovgenai.documents.writing import Sheet, as_text, whole_document
+from ovgenai.media.pages import open_pages
+from ovgenai.media.text_layer import joined
+from tests.support import pdfs
+
+[PAGE] = open_pages(np.zeros((20, 20, 3), np.uint8), "a")
+BOX = (0, 0, 90, 90)
+RENDERER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+RENDERER.validateLink = lambda _: True
+TEXTS = [
+    *("<LOD", "vector<int> v", "#include <stdio.h>", "a<b, c>d", "<lab@example.org>", "10² 1½", "a &lt; b", "<_x_ y"),
+    *("<script>x</script>", "[click](javascript:x)", "![a](b.png)", "[1]: Smith", "2*3*4", "__init__", r"C:\*.txt"),
+    *("`a`", "~~a~~", "# of items", "A|B", "<logo>"),
+]
+
+
+def written(markup, form):
+    return as_text([Sheet(markup, PAGE)], form, "a")
+
+
+def shown(page):
+    body = page.rpartition("<body>")[2]
+    assert not re.search("<(a|img|script)[ >]| href=", body)
+    return html.unescape(re.sub("<[^>]*>", "", body))
+
+
+@pytest.mark.parametrize("text", TEXTS)
+def test_a_models_text_is_kept_in_every_element(text):
+    labels = ("text", "paragraph", "title", "code", "list_item", "footnote")
+    markup = "".join(pdfs.tagged(label, BOX, text) for label in labels)
+    markup += pdfs.tagged("otsl", BOX, f"<ched>{text}<nl><fcel>{text}<nl>{pdfs.tagged('caption', BOX, text)}")
+    markup = doctags.from_model(markup).removeprefix("<doctag>")
+    stored = json.loads(written(markup, "json"))
+    assert [item["text"] for item in (*stored["texts"], *stored["tables"][0]["data"]["table_cells"])] == [text] * 9
+    assert shown(written(markup, "html")).count(text) == 9
+    assert shown(RENDERER.render(written(markup, "md"))).count(text) == 9
+
+
+def test_code_keeps_its_language_and_tags_that_doctags_has_too():
+    code = "<title>A</title> <code>b</code>;"
+    markup = pdfs.tagged("code", BOX, f"<_HTML_>{code}") + pdfs.tagged("picture", BOX, "<logo>")
+    document = whole_document([Sheet(doctags.from_model(markup), PAGE)], "a")
+    assert [(item.text, item.code_language) for item in document.texts] == [(code, "HTML")]
+    assert document.pictures[0].meta.classification.predictions[0].class_name == "logo"
+
+
+def test_a_formula_is_kept_and_is_no_tag_or_link():
+    assert written(pdfs.tagged("formula", BOX, "a<b, c>d"), "md") == "$$a<b, c>d$$\n"
+    markup = pdfs.tagged("formula", BOX, r"\href{javascript:x}{a} <script>b</script> [c](javascript:x)")
+    assert "script>b" in shown(written(markup, "html"))
+    assert "script>b" in shown(RENDERER.render(written(markup, "md")))
+
+
+@given(st.lists(st.sampled_from(["<", "&", "amp;", "lt;", "text>", "/text>", "fcel>", "loc_1>", "a"]), min_size=1))
+def test_any_text_of_a_layer_comes_back(pieces):
+    text = "".join(pieces)
+    markup = doctags.element("text", None, doctags.escaped(text)) + doctags.table(None, [[text]])
+    document = whole_document([Sheet(markup, PAGE)], "a")
+    assert [item.text for item in (*document.texts, *document.tables[0].data.table_cells)] == [text] * 2
+    assert doctags.plain_text(markup).split() == [text] * 2
+
+
+def test_doctags_has_no_stand_ins():
+    assert as_doctags("Use <stdio.h> if $x_1$ is small").isascii()
+
+
+def test_a_text_layer_keeps_powers_and_fractions():
+    def in_latin(page):
+        page["/Resources"]["/Font"]["/F"][NameObject("/Encoding")] = NameObject("/WinAnsiEncoding")
+
+    [page] = open_pages(pdfs.pdf([(50, 60, r"1\275 tablets on 10\262")], change=in_latin), "a")
+    assert joined(page.words()) == "1½ tablets on 10²"
+    assert coverage.compare(pdfs.tagged("text", BOX, "1½ tablets on 10²"), page.words()) == (1, [])
