@@ -60,8 +60,6 @@ def test_a_list_item_has_one_marker(kind, texts, lines):
 
 CELL_PIECES = [*(f"<{tag}>" for tag in doctags.CELLS), "<nl>", "a", " ", "<Q", "<Q>"]
 CELL_SOUP = st.lists(st.sampled_from(CELL_PIECES), max_size=14)
-    st.sampled_from([*(f"<{tag}>" for tag in doctags.CELLS), "<nl>", "a", " ", "<Q", "<Q>"]), max_size=14
-)
 
 
 @given(CELL_SOUP, st.lists(st.integers(0, 999), min_size=4, max_size=4))
