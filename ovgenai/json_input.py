@@ -99,10 +99,10 @@ class Json:
             return [self._child(index, item)._checked(depth + 1, seen) for index, item in enumerate(value)]
         if isinstance(value, str) and value.encode(errors="ignore").decode() != value:
             raise self.error("is not valid Unicode: it has half of a surrogate pair")
-        if (isinstance(value, float) and not math.isfinite(value)) or (
-            isinstance(value, int) and not -(2**63) <= value < 2**63
-        ):
-            raise self.error("is not a finite number within 64 bits. Write it as a string")
+        if isinstance(value, float) and not math.isfinite(value):
+            raise self.error("is not a finite number. Give one, or leave it out")
+        if isinstance(value, int) and not -(2**63) <= value < 2**63:
+            raise self.error("is a whole number of more than 64 bits. Give a smaller one, or a string if it is text")
         if not isinstance(value, str | int | float | None):
             raise self.error(f"is a {type(value).__name__}, which JSON cannot hold")
         return value

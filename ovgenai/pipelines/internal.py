@@ -25,6 +25,7 @@ from ovgenai.runtime.tasks.generation.request import Request
 from ovgenai.runtime.tasks.scoring import clm
 from ovgenai.runtime.tasks.scoring.answers import probabilities, ranked
 from ovgenai.runtime.tasks.scoring.requests import Request as ScoringRequest
+from ovgenai.runtime.tasks.scoring.texts import Encoded
 from ovgenai.runtime.text.chat_tokenizer import ChatTokenizer
 
 _COSINE_SCALE = 20.0
@@ -52,12 +53,14 @@ def can_batch(pipeline: Pipeline) -> bool:
     return pipeline._model.engine.backend.can_batch
 
 
-def count_tokens(pipeline: TextEmbeddingPipeline, texts: Sequence[str]) -> int:
-    return pipeline._model.count_tokens(texts)
+def embed(pipeline: TextEmbeddingPipeline, texts: Sequence[str], prompt_name: str) -> Encoded:
+    return pipeline._embed(texts, pipeline._prompt(prompt_name))
 
 
-def rerank_logits(pipeline: TextRerankPipeline, query: str, texts: Sequence[str], most: int | None) -> np.ndarray:
-    """Only the first `most` tokens of each text count."""
+def rerank_logits(
+    pipeline: TextRerankPipeline, query: str, texts: Sequence[str], most: int | None
+) -> tuple[np.ndarray, list[bool]]:
+    """Only the first `most` tokens of each text count. Also says which were too long for the model even so."""
     if most and most < (model := pipeline._model)._limit:
         encoded = zip(texts, model._tokenizer.encode_plain(texts, most), strict=True)
         texts = [model._tokenizer.decode(ids[:most].tolist()) if len(ids) > most else text for text, ids in encoded]
@@ -79,12 +82,17 @@ def respond(
     [question] = request.questions.values()
     query, texts = clm.state_text(request.state, question.instructions), clm.option_texts(question)
     if isinstance(pipeline, TextRerankPipeline):
-        name, scores = "reranker", sigmoid(logits := pipeline._logits(query, texts))
+        logits, cut = pipeline._logits(query, texts)
+        name, scores = "reranker", sigmoid(logits)
     else:
-        vectors = np.array([pipeline.embed_query(query), *pipeline.embed_documents(texts)])
+        asked = embed(pipeline, [query], "query")
+        offered = embed(pipeline, texts, "document")
+        cut = asked.truncated + offered.truncated
+        vectors = np.array(asked.values + offered.values, np.float64)
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
         name, logits = "embeddings", _COSINE_SCALE * (scores := vectors[1:] @ vectors[0])
-    return {"model": name, "ranked": ranked(question, probabilities(logits, request.temperature), scores)}
+    response = {"model": name, "ranked": ranked(question, probabilities(logits, request.temperature), scores)}
+    return response | ({"truncated": True} if any(cut) else {})
 
 
 def document_parser(pipeline: VLMPipeline) -> tuple[DocumentPipeline, int]:

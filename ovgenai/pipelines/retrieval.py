@@ -17,7 +17,7 @@ from ovgenai.pipelines.loading import keywords, open_model
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.tasks.generation.judge import Judge, can_judge
 from ovgenai.runtime.tasks.scoring.fallback import IDLE_SECONDS
-from ovgenai.runtime.tasks.scoring.texts import TextModel
+from ovgenai.runtime.tasks.scoring.texts import Encoded, TextModel
 
 
 @dataclass(kw_only=True)
@@ -94,7 +94,7 @@ class TextRerankPipeline(_TextPipeline):
 
     def rerank(self, query: str, texts: Sequence[str]) -> list[tuple[int, float]]:
         """The places of the best `top_n` texts with their scores from 0 to 1, the best first."""
-        logits = self._logits(query, texts)
+        logits, _ = self._logits(query, texts)
         best = np.argsort(-logits, kind="stable")[: self._config.top_n]
         return list(zip(best.tolist(), sigmoid(logits[best]).tolist(), strict=True))
 
@@ -103,7 +103,7 @@ class TextRerankPipeline(_TextPipeline):
 
     wait_rerank = _TextPipeline._wait
 
-    def _logits(self, query: str, texts: Sequence[str]) -> np.ndarray:
+    def _logits(self, query: str, texts: Sequence[str]) -> tuple[np.ndarray, list[bool]]:
         if query is None:
             raise InputError("query is None; use a string.")
         return self._model.logits(query, texts, self._config.batch_size)
@@ -144,6 +144,9 @@ class TextEmbeddingPipeline(_TextPipeline):
 
     def embed(self, texts: Sequence[str], prompt: str = "") -> list[list[float]]:
         """`prompt` goes in front of each text."""
+        return [vector.tolist() for vector in self._embed(texts, prompt).values]
+
+    def _embed(self, texts: Sequence[str], prompt: str) -> Encoded:
         config, pooling = self._config, self._model.pooling
         modes = (config.pooling_type.value,) if config.pooling_type else pooling.modes
         if not isinstance(prompt, str):
@@ -152,17 +155,27 @@ class TextEmbeddingPipeline(_TextPipeline):
         def pooled(rows: np.ndarray) -> np.ndarray:
             return np.concatenate([MODES[mode](rows) for mode in modes])
 
-        vectors = self._model.encode(texts, pooled, prompt=prompt, most_rows=config.batch_size)
-        normalises = pooling.normalises if config.normalize is None else config.normalize
-        return [(vector / max(np.linalg.norm(vector), 1e-12) if normalises else vector).tolist() for vector in vectors]
+        encoded = self._model.encode(texts, pooled, prompt=prompt, most_rows=config.batch_size)
+        if pooling.normalises if config.normalize is None else config.normalize:
+            return encoded._replace(values=[vector / max(np.linalg.norm(vector), 1e-12) for vector in encoded.values])
+        return encoded
+
+    def _prompt(self, name: str) -> str:
+        """The checkpoint's prompt of that name. Those for "query" and "document" always exist, and may be empty."""
+        config, pooling = self._config, self._model.pooling
+        prompts = {
+            **pooling.prompts,
+            "query": pooling.query_prompt if config.query_instruction is None else config.query_instruction,
+            "document": pooling.document_prompt if config.embed_instruction is None else config.embed_instruction,
+        }
+        check_choice("prompt_name", name, prompts)
+        return prompts[name]
 
     def embed_documents(self, texts: Sequence[str]) -> list[list[float]]:
-        given = self._config.embed_instruction
-        return self.embed(texts, self._model.pooling.document_prompt if given is None else given)
+        return self.embed(texts, self._prompt("document"))
 
     def embed_query(self, text: str) -> list[float]:
-        given = self._config.query_instruction
-        return self.embed([text], self._model.pooling.query_prompt if given is None else given)[0]
+        return self.embed([text], self._prompt("query"))[0]
 
     def start_embed_documents_async(self, texts: Sequence[str]) -> None:
         self._start(self.embed_documents, texts)

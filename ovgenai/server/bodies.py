@@ -36,13 +36,15 @@ class Body(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
     IGNORED: ClassVar[tuple[str, ...]] = ("user",)
     """Standard fields that cannot change the answer."""
-    REFUSED: ClassVar[Mapping[str, Any]] = {}
-    """Standard fields that can, and are not implemented, each with any value that asks for nothing."""
+    REFUSED: ClassVar[dict[str, Any]] = {}
+    """Fields that can, and are not implemented, each with any value that asks for nothing. A form's own field wins."""
+    PASSED: ClassVar[frozenset[str]] = frozenset()
+    """Fields that are left to the form which this one is translated to."""
 
     model: str | None = None
 
 
-def refused(*names: str, **harmless: Any) -> Mapping[str, Any]:
+def refused(*names: str, **harmless: Any) -> dict[str, Any]:
     return dict.fromkeys(names) | harmless
 
 
@@ -50,9 +52,9 @@ def read(form: type[Form], given: Mapping[str, Any], *, strict: bool = False) ->
     """As in OpenAI's API, a null field is one that is left out."""
     fields = {key: value for key, value in given.items() if value is not None}
     for name, harmless in form.REFUSED.items():
-        if name in fields and fields[name] not in (harmless, []):
+        if name in fields and name not in form.model_fields and fields[name] not in (harmless, []):
             raise InputError(f"{name} is {_shown(fields[name])}, which this server does not implement. Leave it out.")
-    if unknown := sorted(fields.keys() - {*form.model_fields, *form.IGNORED, *form.REFUSED}):
+    if unknown := sorted(fields.keys() - {*form.model_fields, *form.IGNORED, *form.REFUSED, *form.PASSED}):
         names = ", ".join(map(_shown, unknown[:8]))
         if strict:
             raise InputError(f"This route has no field {names}. Leave it out, or serve without --strict.")

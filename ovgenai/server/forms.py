@@ -3,27 +3,60 @@
 import secrets
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from ovgenai.errors import InputError
-from ovgenai.runtime.request.config import OPTION_NAMES, with_implied_sampling
-from ovgenai.runtime.request.structured import StructuredOutputConfig
+from ovgenai.runtime.request.config import OPTION_NAMES, GenerationConfig, with_implied_sampling
+from ovgenai.runtime.request.config_fields import default_of
+from ovgenai.server import bodies
 from ovgenai.server.bodies import Body, Items, refused
+from ovgenai.server.constraints import Constrained
 
 ACCOUNTING: tuple[str, ...] = ("user", "metadata", "store", "service_tier", "safety_identifier")
 ACCOUNTING += ("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention")
-_AS_THEY_ARE = set(OPTION_NAMES) - {"logprobs", "prediction", "tools", "tool_choice"}
-"""A body's field that has an option's name is that option, but for those that OpenAI gives another form."""
+_AS_THEY_ARE = set(OPTION_NAMES) - {"logprobs", "prediction", "tools", "tool_choice", "stop_token_ids"}
+"""A body's field that has an option's name is that option, but for those that have another form here."""
 _Stop = Annotated[str, Field(max_length=256)]
 Stops = Annotated[list[_Stop], Field(max_length=16)]
+
+_OF_VLLM = refused(
+    *("allowed_token_ids", "bad_words", "logits_processors", "structural_tag", "guided_whitespace_pattern"),
+    *("truncate_prompt_tokens", "repetition_detection", "prompt_embeds", "prompt_logprobs"),
+    *("logprob_token_ids", "chat_template", "documents"),
+    use_beam_search=False,
+    best_of=1,
+    add_special_tokens=False,
+    include_reasoning=True,
+    mm_processor_kwargs={},
+    media_io_kwargs={},
+)
+_OF_LLAMA_CPP = refused(
+    *("grammar_triggers", "samplers", "lora", "image_data"),
+    grammar_lazy=False,
+    typical_p=1,
+    tfs_z=1,
+    top_n_sigma=-1,
+    **dict.fromkeys(("mirostat", "dynatemp_range", "dry_multiplier", "xtc_probability"), 0),
+    **dict.fromkeys(("n_indent", "n_probs", "t_max_predict_ms"), 0),
+)
+_OF_SGLANG = refused("stop_regex", "custom_logit_processor", "lora_path", no_stop_trim=False)
+_OF_OTHER_APIS = refused(
+    *("format", "text", "output_config", "output_format", "stop_sequences", "max_output_tokens"),
+    *("reasoning", "think", "enable_thinking", "thinking_token_budget"),
+    reasoning_budget=-1,
+)
+_OF_PYTHON = {name: default_of(GenerationConfig, name) for name in OPTION_NAMES}
 
 
 class StreamOptions(BaseModel):
     include_usage: bool | None = False
 
 
-class Generating(Body):
+class Generating(Constrained):
+    REFUSED = _OF_PYTHON | _OF_VLLM | _OF_LLAMA_CPP | _OF_SGLANG | _OF_OTHER_APIS
+
     max_tokens: int | None = Field(None, ge=1)
+    max_completion_tokens: int | None = Field(None, ge=1)
     temperature: float | None = None
     top_p: float | None = None
     presence_penalty: float | None = None
@@ -42,11 +75,23 @@ class Generating(Body):
     ignore_eos: bool | None = None
     skip_special_tokens: bool | None = None
     include_stop_str_in_output: bool | None = None
+    stop_token_ids: Items[int] = Field([])
+    min_tokens: int | None = Field(None, ge=0)
+    n_predict: int = Field(-1, ge=-1)
+    """This and the next are llama.cpp's names for `max_tokens` and `repetition_penalty`."""
+    repeat_penalty: float | None = None
 
     def options(self, most: int) -> dict[str, Any]:
         """Clients such as Docling ask for a whole context's worth of tokens, and get at most the server's limit."""
-        tokens = min(self.max_tokens or most, most)
+        tokens = min(self.max_completion_tokens or max(self.n_predict, 0) or self.max_tokens or most, most)
         options = self.model_dump(include=_AS_THEY_ARE, exclude_none=True) | {"max_new_tokens": tokens}
+        options["structured_output_config"] = self.structure()
+        if self.repeat_penalty is not None:
+            options.setdefault("repetition_penalty", self.repeat_penalty)
+        if self.min_tokens is not None:
+            options["min_new_tokens"] = self.min_tokens
+        if self.stop_token_ids:
+            options["stop_token_ids"] = set(self.stop_token_ids)
         if self.top_k == -1:
             options["top_k"] = 0
         if self.top_p == 0:
@@ -109,6 +154,7 @@ class Function(BaseModel):
     name: str = Field(min_length=1)
     description: str | None = None
     parameters: dict[str, Any] | None = None
+    strict: bool | None = None
 
 
 class Tool(BaseModel):
@@ -126,21 +172,6 @@ class AllowedTools(BaseModel):
     allowed_tools: _Allowed
 
 
-class Schema(BaseModel):
-    schema_: dict[str, Any] = Field(default={}, alias="schema")
-
-
-class ResponseFormat(BaseModel):
-    type: Literal["text", "json_object", "json_schema"] = "text"
-    json_schema: Schema | None = None
-
-    def structure(self) -> StructuredOutputConfig | None:
-        if self.type == "json_schema" and not self.json_schema:
-            raise InputError("response_format has no json_schema. Give one, or use the type json_object.")
-        schema = self.json_schema.schema_ if self.json_schema else {"type": "object"}
-        return None if self.type == "text" else StructuredOutputConfig(json_schema=schema)
-
-
 class PredictedOutput(BaseModel):
     type: Literal["content"] = "content"
     content: Items[Part] | str
@@ -152,7 +183,7 @@ class PredictedOutput(BaseModel):
 
 class Chat(Generating):
     IGNORED = ACCOUNTING
-    REFUSED = refused(
+    REFUSED = Generating.REFUSED | refused(
         "audio",
         "functions",
         "moderation",
@@ -163,8 +194,6 @@ class Chat(Generating):
     )
 
     messages: Items[Message] = Field(min_length=1)
-    max_completion_tokens: int | None = Field(None, ge=1)
-    response_format: ResponseFormat = ResponseFormat()
     tools: list[Tool] = Field([], max_length=512)
     tool_choice: Literal["auto", "none", "required"] | Tool | AllowedTools = "auto"
     parallel_tool_calls: bool = True
@@ -175,19 +204,25 @@ class Chat(Generating):
 
     chat_template_kwargs: dict[str, Any] | None = None
     """This and the rest are ours."""
+    thinking_token_budget: int | None = Field(None, ge=-1)
+    reasoning_budget: int = Field(-1, ge=-1)
+    continue_final_message: bool = False
+    add_generation_prompt: bool | None = None
     detail: str | None = None
     pan_and_scan: bool | None = None
     max_visual_tokens: int | None = None
     pruning_ratio: float | None = None
 
     def options(self, most: int) -> dict[str, Any]:
-        self.max_tokens = self.max_completion_tokens or self.max_tokens
+        if self.add_generation_prompt == self.continue_final_message:
+            raise InputError("add_generation_prompt must be the opposite of continue_final_message. Leave it out.")
+        budget = self.reasoning_budget if self.thinking_token_budget is None else self.thinking_token_budget
         return (
             super().options(most)
             | self._tool_options()
             | {
-                "structured_output_config": self.response_format.structure(),
                 "logprobs": max(1, self.top_logprobs) if self.logprobs else 0,
+                "max_reasoning_tokens": None if budget == -1 else budget,
                 "prediction": self.prediction and self.prediction.text,
             }
         )
@@ -200,5 +235,23 @@ class Chat(Generating):
         else:
             mode, allowed = choice.allowed_tools.mode, choice.allowed_tools.tools
         names = {tool.function.name for tool in allowed}
-        tools = [tool.model_dump(exclude_none=True) for tool in self.tools if tool.function.name in names]
-        return {"tools": tools, "tool_choice": mode}
+        offered = (tool for tool in self.tools if tool.function.name in names)
+        tools = [tool.model_dump(exclude_none=True, exclude={"function": {"strict"}}) for tool in offered]
+        is_parallel = self.parallel_tool_calls and not isinstance(choice, Tool)
+        return {"tools": tools, "tool_choice": mode, "parallel_tool_calls": is_parallel}
+
+
+class Dialect(Body):
+    """A form that is translated to `Chat`. Those of that form's fields which it lacks mean the same here."""
+
+    model_config = ConfigDict(extra="allow")
+    REFUSED = refused(n=1, logprobs=False, top_logprobs=0)
+    PASSED = frozenset({*Chat.model_fields, *Chat.REFUSED})
+
+    def as_chat(self, translated: dict[str, Any], **defaults: Any) -> Chat:
+        """In `translated`, None stands for what the client did not ask for."""
+        fields = {name: value for name, value in translated.items() if value is not None}
+        for name, value in (self.model_extra or {}).items():
+            if name in self.PASSED and name not in self.IGNORED and fields.setdefault(name, value) != value:
+                raise InputError(f"{name} contradicts this API's own field for it. Leave it out.")
+        return bodies.read(Chat, defaults | fields)

@@ -1,11 +1,17 @@
 """The one request behind every dialect, and its one stream of events."""
 
+import copy
+import json
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
+from ovgenai.errors import InputError
 from ovgenai.package.manifest import GENERATION
 from ovgenai.pipelines import internal
+from ovgenai.runtime.decoding.schema.checking import SchemaChecker
+from ovgenai.runtime.decoding.schema.relaxing import normalised
 from ovgenai.runtime.request.results import DecodedResults, GenerationFinishReason, ToolCall
 from ovgenai.runtime.tasks.generation import streaming
 from ovgenai.server import forms
@@ -33,6 +39,10 @@ class Answer:
         self._call, self.request = call, internal.new_request(pipeline, messages, options)
         self.tokenizer, self.prompt_tokens = internal.chat_tokenizer(pipeline).text, len(self.request.planned)
         check_media(self.request, call.policy)
+        self._pipeline = pipeline
+        self._messages = messages
+        self._options = options
+        self._checkers = {tool.function.name: _checker(tool.function) for tool in form.tools if tool.function.strict}
 
     def run(self) -> DecodedResults:
         return self._counted(streaming.run(self.request, None))
@@ -55,5 +65,33 @@ class Answer:
 
     def _counted(self, result: DecodedResults) -> DecodedResults:
         self._call.count(result)
-        self.result = result
-        return result
+        self.result = replace(result, tool_calls=[self._strict(calls) for calls in result.tool_calls])
+        return self.result
+
+    def _strict(self, calls: list[ToolCall]) -> list[ToolCall]:
+        """No grammar holds a model's own syntax, so calls that break a strict schema are made again as forced ones."""
+        try:
+            for call in calls:
+                if checker := self._checkers.get(call.name):
+                    checker.check(json.dumps(call.arguments))
+        except InputError:
+            names = {call.name for call in calls}
+            options = self._options | {
+                "tools": [tool for tool in self._options["tools"] if tool["function"]["name"] in names],
+                "tool_choice": "required",
+                "parallel_tool_calls": len(calls) > 1,
+                "num_return_sequences": 1,
+            }
+            forced = streaming.run(internal.new_request(self._pipeline, self._messages, options), None)
+            self._call.service.count(self._call.model_name, forced)
+            if not forced.tool_calls[0]:
+                raise
+            return forced.tool_calls[0]
+        return calls
+
+
+def _checker(function: forms.Function) -> SchemaChecker:
+    try:
+        return SchemaChecker(normalised(copy.deepcopy(function.parameters or {})))
+    except ValueError as error:
+        raise InputError(f"Cannot use the parameters of the strict tool {function.name:.64}: {error}") from None

@@ -6,6 +6,7 @@ from typing import Any
 
 from ovgenai.errors import InputError
 from ovgenai.media.images import Picture
+from ovgenai.media.pages import open_pages
 from ovgenai.runtime.multimodal.budget import PlannedVisual
 from ovgenai.runtime.tasks.generation.request import Request
 from ovgenai.server import forms
@@ -18,6 +19,7 @@ class MessageReader:
         self._policy, self._sources = policy, Sources(policy)
         self.details: list[str | None] = []
         """What each of the media asked for."""
+        self._count = 0
 
     def read(self, given: list[forms.Message]) -> list[dict[str, Any]]:
         """Many templates take one system message at most, so those at the start are joined."""
@@ -56,8 +58,10 @@ class MessageReader:
         else:
             kind, url = part.type.removesuffix("_url"), getattr(value, "url", value)
         self.details.append(getattr(value, "detail", None))
-        check_count(len(self.details), self._policy)
-        return {"type": kind, kind: self._sources.read(url, where)}
+        data = self._sources.read(url, where)
+        self._count += len(open_pages(data, where)) if kind == "image" else 1
+        check_count(self._count, self._policy)
+        return {"type": kind, kind: data}
 
 
 def check_media(request: Request, policy: Policy) -> None:

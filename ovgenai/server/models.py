@@ -13,7 +13,7 @@ from typing import Any, Self
 from starlette.exceptions import HTTPException
 
 from ovgenai import machine
-from ovgenai.errors import Error, InputError
+from ovgenai.errors import Error
 from ovgenai.package.cache import folder_size
 from ovgenai.package.manifest import Package
 from ovgenai.pipelines import internal
@@ -119,11 +119,22 @@ class Models:
                 served.is_loading = True
                 try:
                     self._make_room(machine.memory_to_run(folder_size(served.package.folder)))
-                    served.pipeline = served.load(served.package)
-                except InputError as error:  # no fault of the client's
-                    raise Error(f"Cannot load {served.name}: {error}") from error
+                    pipeline = served.load(served.package)
+                except Exception as error:
+                    self._check_offered(served)
+                    if not isinstance(error, Error):
+                        raise
+                    cause = str(error).replace(str(served.package.folder), served.name)
+                    raise Error(f"Cannot load {served.name}: {cause}") from error  # no fault of the client's
                 finally:
                     served.is_loading = False
+                self._check_offered(served)
+                served.pipeline = pipeline
+
+    def _check_offered(self, served: Served) -> None:
+        """A model can be removed between being found and being marked as in use."""
+        if served not in self.all():
+            raise HTTPException(404, f"The model {served.name!r} has been removed. Pull it again, or use another.")
 
     def _make_room(self, size: int) -> None:
         self._unload(lambda _: (memory := machine.memory()).available < size + _SHORT * memory.total)

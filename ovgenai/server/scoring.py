@@ -22,21 +22,50 @@ _TOKEN_IDS = (
     "input has token ids, which are those of another tokenizer. Send the text. "
     "In LangChain, that is OpenAIEmbeddings(check_embedding_ctx_length=False)."
 )
+_PROMPT_NAMES = {"search_query": "query", "search_document": "document", "passage": "document"}
 
 
-class _Embedding(Body):
+class _Cutting(Body):
+    """A request whose texts may be too long for the model."""
+
+    REFUSED = refused(
+        *("instruction", "prompt", "task"),
+        truncate_prompt_tokens=-1,
+        truncation_side="right",
+        truncation_direction="right",
+    )
+
+    truncate: bool | Literal["NONE", "END"] = True
+    truncation: bool = True
+
+    def check_cut(self, name: str, truncated: list[bool]) -> None:
+        if any(truncated) and (self.truncate in (False, "NONE") or not self.truncation):
+            raise InputError(f"{name}[{truncated.index(True)}] passes the model's length. Split it, or let it be cut.")
+
+
+class _Embedding(_Cutting):
+    REFUSED = _Cutting.REFUSED | refused("output_dimension", normalize=True, add_special_tokens=True)
+
     input: str | Annotated[list[str], Field(min_length=1, max_length=_MOST_TEXTS)]
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: int | None = None
+    input_type: Literal["query", "document", "passage", "search_query", "search_document"] | None = None
+    prompt_name: str | None = None
+
+    def chosen_prompt(self) -> str:
+        implied = _PROMPT_NAMES.get(self.input_type or "", self.input_type)
+        if implied and self.prompt_name not in (None, implied, self.input_type):
+            raise InputError("input_type and prompt_name each choose a prompt. Give one of them.")
+        return implied or self.prompt_name or "document"
 
 
 class _Document(BaseModel):
     text: str
 
 
-class _Reranking(Body):
+class _Reranking(_Cutting):
     IGNORED = ("user", "priority")
-    REFUSED = refused(rank_fields=["text"], max_chunks_per_doc=1)
+    REFUSED = _Cutting.REFUSED | refused(rank_fields=["text"], max_chunks_per_doc=1)
 
     query: str
     documents: list[str | _Document] = Field(min_length=1, max_length=_MOST_TEXTS)
@@ -51,15 +80,20 @@ def embeddings(call: Call) -> Reply:
     form = call.read(_Embedding)
     pipeline = call.pipeline(form.model, EMBEDDING)
     texts = [form.input] if isinstance(form.input, str) else form.input
-    vectors: list[Any] = pipeline.embed_documents(texts)
+    encoded = internal.embed(pipeline, texts, form.chosen_prompt())
+    form.check_cut("input", encoded.truncated)
+    vectors: list[Any] = [vector.tolist() for vector in encoded.values]
     if form.dimensions not in (None, len(vectors[0])):
         raise InputError(
             f"dimensions is {form.dimensions}, but this model's vectors have {len(vectors[0])}. Leave it out."
         )
     if form.encoding_format == "base64":
         vectors = [base64.b64encode(np.array(vector, "<f4").tobytes()).decode() for vector in vectors]
-    data = [{"object": "embedding", "index": index, "embedding": vector} for index, vector in enumerate(vectors)]
-    usage = dict.fromkeys(("prompt_tokens", "total_tokens"), internal.count_tokens(pipeline, texts))
+    data = [
+        {"object": "embedding", "index": index, "embedding": vector, "truncated": encoded.truncated[index]}
+        for index, vector in enumerate(vectors)
+    ]
+    usage = dict.fromkeys(("prompt_tokens", "total_tokens"), encoded.tokens)
     return JSONResponse({"object": "list", "model": call.model_name, "data": data, "usage": usage})
 
 
@@ -67,9 +101,10 @@ def rerank(call: Call) -> Reply:
     form = call.read(_Reranking)
     pipeline = call.pipeline(form.model, RERANKING)
     texts = [each if isinstance(each, str) else each.text for each in form.documents]
-    logits = internal.rerank_logits(pipeline, form.query, texts, form.max_tokens_per_doc)
+    logits, truncated = internal.rerank_logits(pipeline, form.query, texts, form.max_tokens_per_doc)
+    form.check_cut("documents", truncated)
     results = [
-        {"index": index, "relevance_score": float(sigmoid(logits[index]))}
+        {"index": index, "relevance_score": float(sigmoid(logits[index])), "truncated": truncated[index]}
         | ({"document": {"text": texts[index]}} if form.return_documents else {})
         for index in np.argsort(-logits, kind="stable")[: form.top_n].tolist()
     ]

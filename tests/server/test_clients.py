@@ -195,5 +195,5 @@ def test_an_agent_loop(server, replies, kind):
 
     prompts = replies(f"{THOUGHT}{CALL}", "It rains.")
     assert (asyncio.run(run()), "wet in Oslo" in prompts()[1]) == ("It rains.", True)
-    replies(*(json.dumps({"name": name, "arguments": {"city": "Oslo"}}) for name in ("weather", "final_result")))
+    replies(*(json.dumps([{"name": name, "arguments": {"city": "Oslo"}}]) for name in ("weather", "final_result")))
     assert asyncio.run(run(output_type=Place)) == Place(city="Oslo")

@@ -11,9 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx2
 import openai
 import pytest
+from starlette.exceptions import HTTPException
 
 from ovgenai import machine
 from ovgenai.bundle.contents import write_contents
+from ovgenai.errors import Error, ModelError
 from ovgenai.package import cache
 from ovgenai.package.manifest import GENERATION, Package
 from ovgenai.pipelines.exporting import CachedModel
@@ -125,3 +127,26 @@ def test_a_bundles_models_go_by_their_names_and_their_paths(serving, package, tm
     with serving(tmp_path / "model") as server:
         for name in ("own/text", "model", str(tmp_path / "model")):
             assert server.client().chat.completions.create(model=name, **HELLO).model == "own/text"
+
+
+@pytest.mark.parametrize("fault", [ModelError("gone"), FileNotFoundError("gone"), None])
+def test_a_model_that_is_removed_as_it_loads_is_not_found(package, fault):
+    def load(_):
+        offered.clear()
+        if fault:
+            raise fault
+        return object()
+
+    offered = [Served("m", load).know(Package.describe(package("llama")), loads=False)]
+    models = Models(lambda: offered)
+    with pytest.raises(HTTPException, match="404: The model 'm' has been removed"), models.lent(offered[0]):
+        pass
+
+
+def test_a_failed_load_tells_the_client_no_path(package):
+    def load(damaged):
+        raise ModelError(f"{damaged.folder}/config.json is damaged.")
+
+    served = Served("m", load).know(Package.describe(package("llama")), loads=False)
+    with pytest.raises(Error, match=r"^Cannot load m: m/config\.json is"), Models(lambda: [served]).lent(served):
+        pass

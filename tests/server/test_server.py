@@ -56,7 +56,7 @@ def test_a_json_schema_and_a_tool_call(client):
         "Oslo",
         "Lima",
     )
-    choice = create(messages=asking(), tools=TOOLS, tool_choice="required").choices[0]
+    choice = create(messages=asking(), tools=TOOLS, tool_choice="required", parallel_tool_calls=False).choices[0]
     [call] = choice.message.tool_calls
     assert (choice.finish_reason, choice.message.content, call.function.name) == ("tool_calls", None, "weather")
     assert json.loads(call.function.arguments)["city"] in ("Oslo", "Lima")

@@ -1,8 +1,8 @@
 """Pooling: how hidden states become a text's embedding, as sentence-transformers' files state it."""
 
 import json
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -41,6 +41,8 @@ class Pooling:
     lower_case: bool = False
     query_prompt: str = ""
     document_prompt: str = ""
+    prompts: Mapping[str, str] = field(default_factory=dict)
+    """All that the checkpoint has, by name."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -60,6 +62,7 @@ class Pooling:
             text.get("do_lower_case", bool, False),
             prompts.get("query", str, default),
             next((prompts.get(name, str) for name in ("document", "passage", "corpus") if name in prompts), default),
+            {name: prompts.get(name, str, "") for name in prompts.values},
         )
 
 

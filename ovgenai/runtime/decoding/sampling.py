@@ -7,6 +7,8 @@ from ovgenai.runtime.engine.engine import Sequence
 from ovgenai.runtime.request.config import GenerationConfig
 
 _FIRST_NUCLEUS = 64
+_STRONGEST_PENALTY = 1e30
+"""A stronger one, or its inverse, would overflow float32 scores."""
 
 
 def end_tokens(config: GenerationConfig) -> set[int]:
@@ -22,7 +24,8 @@ def penalised(scores: np.ndarray, sequence: Sequence, config: GenerationConfig) 
     if config.repetition_penalty != 1:
         keys = sequence.keys(0, len(sequence))
         present = keys[keys >= 0]
-        scores[present] *= np.where(scores[present] < 0, config.repetition_penalty, 1 / config.repetition_penalty)
+        penalty = np.clip(config.repetition_penalty, 1 / _STRONGEST_PENALTY, _STRONGEST_PENALTY)
+        scores[present] *= np.where(scores[present] < 0, penalty, 1 / penalty)
     if config.presence_penalty or config.frequency_penalty:
         generated, counts = np.unique(np.array(sequence.tokens, np.int64), return_counts=True)
         scores[generated] -= config.presence_penalty + config.frequency_penalty * counts
@@ -39,7 +42,8 @@ def penalised(scores: np.ndarray, sequence: Sequence, config: GenerationConfig) 
 def distribution(scores: np.ndarray, config: GenerationConfig) -> tuple[np.ndarray, np.ndarray]:
     """The tokens that may be drawn, and their probabilities. The whole vocabulary is not sorted."""
     tokens = largest(scores, config.top_k) if 0 < config.top_k < len(scores) else np.arange(len(scores))
-    weights = np.exp((scores[tokens] - scores.max()).astype(np.float64) / config.temperature)
+    with np.errstate(over="ignore"):  # near a temperature of 0, minus infinity is right for all but the best
+        weights = np.exp((scores[tokens] - scores.max()).astype(np.float64) / config.temperature)
     if config.top_p < 1:
         kept = _nucleus(weights, config.top_p * weights.sum())
         tokens, weights = tokens[kept], weights[kept]

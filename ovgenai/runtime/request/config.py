@@ -117,12 +117,16 @@ class GenerationConfig(MediaOptions):
     thinking: bool | None = option(None, FLAG, _CHAT)
     """Whether a reasoning model thinks before it answers. By default its chat template decides."""
     reasoning_effort: str | None = option(None, one_of(*EFFORTS), _CHAT)
+    max_reasoning_tokens: int | None = option(None, count(0), _CHAT)
+    """After so many, the reasoning is closed and the answer begins."""
     chat_template_kwargs: Mapping[str, Any] | None = option(None, instance(Mapping, "an object"), _CHAT)
     tools: Sequence[Mapping[str, Any]] | None = option(None, instance(list | tuple, "a list"), _CHAT)
     tool_choice: str = option("auto", TEXT, _CHAT)
     """ "auto", "none", "required" or a tool's name."""
     parallel_tool_calls: bool = option(True, FLAG, _CHAT)
 
+    continue_final_message: bool = option(False, FLAG, _CHAT)
+    """Whether the answer goes on from the last message, which is the assistant's, and opens no new turn."""
     apply_chat_template: bool = option(True, FLAG, _CHAT)
     echo: bool = option(False, FLAG, _CHAT, refused_by={TRANSLATION})
     logprobs: int = option(0, count(0, MAX_SEQUENCES), {GENERATION, TRANSLATION})

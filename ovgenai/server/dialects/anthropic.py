@@ -21,7 +21,7 @@ def count_tokens(call: Call) -> Reply:
 
 
 def create(call: Call) -> Reply:
-    (form := call.read(Messages)).check_answerable()
+    form = call.read(Messages)
     answer = Answer(call, form.translated())
     message: _Object = {"id": f"msg_{secrets.token_hex(12)}", "type": "message", "role": "assistant"}
     message |= {"model": call.model_name, "content": [], "stop_reason": None, "stop_sequence": None}

@@ -6,9 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
-from ovgenai.errors import InputError
-from ovgenai.server import bodies, forms
-from ovgenai.server.bodies import Body, Items, refused
+from ovgenai.server import constraints, forms
+from ovgenai.server.bodies import Items, refused
 
 _ACCOUNTING = ("metadata", "service_tier", "user_profile_id", "workspace_id")
 
@@ -91,9 +90,12 @@ class _Tool(BaseModel):
     name: str = Field(min_length=1)
     description: str | None = None
     input_schema: dict[str, Any]
+    strict: bool | None = None
 
     def translated(self) -> dict[str, Any]:
-        return {"function": {"name": self.name, "description": self.description, "parameters": self.input_schema}}
+        return {
+            "function": self.model_dump(include={"name", "description", "strict"}) | {"parameters": self.input_schema}
+        }
 
 
 class _ToolChoice(BaseModel):
@@ -107,16 +109,17 @@ class _ToolChoice(BaseModel):
 
 class _Thinking(BaseModel):
     type: Literal["enabled", "disabled", "adaptive"] = "disabled"
+    budget_tokens: int | None = Field(None, ge=0)
 
 
 class _Output(BaseModel):
     effort: str | None = None
-    format: forms.Schema | None = None
+    format: constraints.Schema | None = None
 
 
-class Messages(Body):
+class Messages(forms.Dialect):
     IGNORED = ("cache_control", "diagnostics", "inference_geo", "speed", *_ACCOUNTING)
-    REFUSED = refused("container", "mcp_servers")
+    REFUSED = forms.Dialect.REFUSED | refused("container", "mcp_servers")
 
     messages: Items[_Message] = Field(min_length=1)
     system: Items[_Text] | str = ""
@@ -131,21 +134,22 @@ class Messages(Body):
     thinking: _Thinking = _Thinking()
     """Off unless it is asked for, since programs take the first block for the text."""
     output_config: _Output = _Output()
+    output_format: constraints.Schema | None = None
+    """The earlier name of `output_config.format`."""
 
     def translated(self) -> forms.Chat:
         system = [{"role": "system", "content": _content(self.system)}] if self.system else []
-        schema, thinks = self.output_config.format, self.thinking.type != "disabled"
+        messages = [*system, *(each for message in self.messages for each in message.translated())]
+        schema = self.output_config.format or self.output_format
         fields = self.model_dump(include={"model", "max_tokens", "temperature", "top_p", "top_k", "stream"}) | {
-            "messages": [*system, *(each for message in self.messages for each in message.translated())],
-            "stop": self.stop_sequences,
+            "messages": messages,
+            "stop": self.stop_sequences or None,
             "tools": [tool.translated() for tool in self.tools],
             "tool_choice": self.tool_choice.translated(),
-            "parallel_tool_calls": not self.tool_choice.disable_parallel_tool_use,
+            "parallel_tool_calls": False if self.tool_choice.disable_parallel_tool_use else None,
             "response_format": schema and {"type": "json_schema", "json_schema": schema},
-            "reasoning_effort": self.output_config.effort or "medium" if thinks else "none",
+            "thinking_token_budget": self.thinking.budget_tokens,
+            "reasoning_effort": None if self.thinking.type == "disabled" else self.output_config.effort or "medium",
         }
-        return bodies.read(forms.Chat, fields)
-
-    def check_answerable(self) -> None:
-        if self.messages[-1].role == "assistant":
-            raise InputError("messages ends with the assistant's turn, but prefill is not implemented. Leave it out.")
+        is_prefilled = messages[-1]["role"] == "assistant" and not messages[-1].get("tool_calls")
+        return self.as_chat(fields, reasoning_effort="none", continue_final_message=is_prefilled)

@@ -24,7 +24,7 @@ _Tokens = Annotated[list[Annotated[int, Field(ge=0, strict=True)]], Field(min_le
 
 
 class Completion(Generating):
-    REFUSED = refused(suffix="")
+    REFUSED = Generating.REFUSED | refused(suffix="", add_special_tokens=True)
 
     prompt: str | Annotated[list[str | _Tokens], Field(min_length=1, max_length=64, fail_fast=True)] | _Tokens
     max_tokens: int | None = Field(16, ge=1)

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Discriminator, Field, Tag
 
 from ovgenai.errors import InputError
-from ovgenai.server import bodies, forms
-from ovgenai.server.bodies import Body, Items, refused
+from ovgenai.server import constraints, forms
+from ovgenai.server.bodies import Items, refused
 
 _OF_HOSTING = ("access_programs", "background_options", "storage_routing")
 _OF_STORING = ("previous_response_id", "conversation", "prompt", "context_management")
@@ -99,7 +99,7 @@ class _Allowed(BaseModel):
         return {"type": self.type, "allowed_tools": allowed}
 
 
-class _Format(forms.Schema):
+class _Format(constraints.Schema):
     type: Literal["text", "json_object", "json_schema"] = "text"
 
 
@@ -112,9 +112,9 @@ class _Effort(BaseModel):
     effort: str | None = None
 
 
-class Responding(Body):
+class Responding(forms.Dialect):
     IGNORED = (*forms.ACCOUNTING, "stream_options", "truncation", "max_tool_calls", *_OF_HOSTING)
-    REFUSED = refused(*_OF_STORING, "image", "moderation", background=False, top_logprobs=0)
+    REFUSED = forms.Dialect.REFUSED | refused(*_OF_STORING, "image", "moderation", background=False)
 
     input: Annotated[Items[_Item], Field(min_length=1)] | str
     instructions: str | None = None
@@ -129,24 +129,20 @@ class Responding(Body):
     reasoning: _Effort = _Effort()
     include: Items[str] = Field([])
 
-    chat_template_kwargs: dict[str, Any] | None = None
-    """This and the next are ours."""
-    seed: int | None = None
-
     def translated(self) -> forms.Chat:
         if "message.output_text.logprobs" in self.include:
             raise InputError("include asks for logprobs, which only /v1/chat/completions gives. Leave them out.")
-        form, same = self.text.format or _Format(), self.__class__.model_fields.keys() & forms.Chat.model_fields.keys()
+        same = type(self).model_fields.keys() & forms.Chat.model_fields.keys()
         fields = self.model_dump(include=same - {"tools", "tool_choice"}) | {
             "messages": list(self._messages()),
             "max_tokens": self.max_output_tokens,
             "tools": [tool.translated() for tool in self.tools],
             "tool_choice": self.tool_choice if isinstance(self.tool_choice, str) else self.tool_choice.translated(),
-            "response_format": {"type": form.type, "json_schema": form if form.type == "json_schema" else None},
+            "response_format": self.text.format and self.text.format.model_dump(by_alias=True),
             "reasoning_effort": self.reasoning.effort,
             "verbosity": self.text.verbosity,
         }
-        return bodies.read(forms.Chat, fields)
+        return self.as_chat(fields)
 
     def _messages(self) -> Iterator[dict[str, Any]]:
         """The reasoning, the text and the calls of one turn are items of their own, and become one message."""

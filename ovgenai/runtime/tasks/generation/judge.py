@@ -45,18 +45,20 @@ class Judge:
         if None in self._answers:
             raise ModelError(f"{self._tokenizer.path} has no tokens for yes and no, so this model is no reranker.")
 
-    def logits(self, query: str, texts: Any, most_rows: int | None = None) -> np.ndarray:
-        [query], texts, cut = check_texts([query], "query"), check_texts(texts), 0
+    def logits(self, query: str, texts: Any, most_rows: int | None = None) -> tuple[np.ndarray, list[bool]]:
+        """Each text's logit, and whether the text was cut."""
+        [query], texts = check_texts([query], "query"), check_texts(texts)
+        cut: list[bool] = []
         logits = np.empty(len(texts))
         for index, text in enumerate(texts):
             check_cancelled()
             asked = f"<Instruct>: {self._instruction}\n<Query>: {query}\n<Document>: {text}"
             [ids] = self._tokenizer.encode_plain([asked], self._room)
-            cut += len(ids) > self._room
+            cut.append(len(ids) > self._room)
             logits[index] = self._logit([self._frame[0], ids[: self._room], self._frame[1]])
-        if cut:
-            warnings.warn(f"{cut} of {len(texts)} texts were cut to the model's {self._limit} tokens.", stacklevel=3)
-        return logits
+        if count := sum(cut):
+            warnings.warn(f"{count} of {len(texts)} texts were cut to the model's {self._limit} tokens.", stacklevel=3)
+        return logits, cut
 
     def _logit(self, parts: Sequence[np.ndarray]) -> float:
         engine, ids = self._model.engine, np.concatenate(parts)

@@ -1,6 +1,7 @@
 """Plans a prompt: chat template, tokens and media budget. All that can be refused is, before any pixel is encoded."""
 
 import re
+import secrets
 import weakref
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -29,6 +30,8 @@ from ovgenai.runtime.tasks.generation.model import GenerationModel
 from ovgenai.runtime.text.text_tokenizer import SLOT, SLOT_ID, unmarked
 
 _Media: TypeAlias = list[tuple[PlannedVisual | PlannedAudio, str]]
+_OPEN_END = f"\ufdd0{secrets.randbits(96)}"
+"""Shows where the template has put the end of a message that is to be continued."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,8 @@ def plan_prompt(
     """Pictures on an automatic budget give way to the text around them."""
     tools = Tools.of(conversation.tools if config.tools is None else config.tools, config)
     if not conversation.is_raw:
+        if config.continue_final_message:
+            conversation = _left_open(conversation)
         conversation = _chat_format(model).prepared(conversation, tools, config)
     if attachments := [attachment for message in conversation.messages for attachment in message.attachments]:
         audio = _planned_audio(model, audio_inputs(attachments))
@@ -72,6 +77,13 @@ def plan_prompt(
         planned = _render(model, conversation, [], tools, config, metrics)
     model.check_prompt(planned.ids, len(planned))
     return replace(planned, forced_call=tools.grammar()) if tools.is_forced else planned
+
+
+def _left_open(conversation: Conversation) -> Conversation:
+    *earlier, last = conversation.messages
+    if last.role != "assistant" or last.others.get("tool_calls") or last.attachments:
+        raise InputError("continue_final_message needs the assistant's text as the last message. Add that.")
+    return replace(conversation, messages=[*earlier, replace(last, parts=[last.text + _OPEN_END])])
 
 
 def _chat_format(model: GenerationModel) -> ChatFormat:
@@ -174,6 +186,10 @@ def _texts_between_media(
     rendered = tokenizer.render(
         messages, add_generation_prompt=opens_answer, tools=conversation.tools, extra_context=conversation.extra_context
     )
+    if turns[-1].text.endswith(_OPEN_END):
+        rendered, found, _ = rendered.partition(_OPEN_END)
+        if not found:
+            raise InputError("The chat template leaves the last message out, so continue_final_message cannot work.")
     if modalities is None:
         return [rendered], False
     written = modalities.pictures.placeholder * modalities.pictures.placeholder_repeats

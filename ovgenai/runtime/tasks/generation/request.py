@@ -25,7 +25,7 @@ from ovgenai.runtime.request.config import UNLIMITED, GenerationConfig, token_li
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.regions import KeptRegions
 from ovgenai.runtime.request.results import CONTENT, REASONING, DecodedResults, Delta, GenerationFinishReason, Usage
-from ovgenai.runtime.tasks.generation.chat.constraint import AnswerConstraint
+from ovgenai.runtime.tasks.generation.chat.constraint import AnswerConstraint, ReasoningBudget, answer_start
 from ovgenai.runtime.tasks.generation.chat.reply import ReplyReader
 from ovgenai.runtime.tasks.generation.grounding import with_boxes
 from ovgenai.runtime.tasks.generation.model import GenerationModel
@@ -86,6 +86,9 @@ class Request:
                 else:
                     grammar = Grammar.of(form)
                 self._logits_processor, self._checker = self._constraint(grammar), grammar.checker
+        if self.planned.reply and (most := self.config.max_reasoning_tokens) is not None:
+            tokenizer = self.model.tokenizer.text
+            self._logits_processor = ReasoningBudget(most, self._logits_processor, self.planned.reply, tokenizer)
         self._reader, self._read = ReplyReader(self.planned.reply), 0
         if self.schema:
             self.config.logprobs = self.config.logprobs or 1
@@ -214,7 +217,9 @@ class Request:
         fields = [*map(self._fields, completions, replies)] or [(None, {}, None)] if self.schema else []
         for completion, reply in zip(completions, replies, strict=False):
             if self._checker and completion.finish_reason is GenerationFinishReason.STOP and not self.stopped:
-                self._checker.check(reply.texts[CONTENT])
+                self._checker.check(
+                    self._forced_calls(completion) if self.planned.forced_call else reply.texts[CONTENT]
+                )
         self.stop_string = completions[0].stop_string if completions else None
         return DecodedResults(
             texts=[self.planned.echo + completion.text for completion in completions] or [""],
@@ -235,12 +240,16 @@ class Request:
             probabilities=[self._probabilities] if self._choices else [],
         )
 
+    def _forced_calls(self, completion: CompletionState) -> str:
+        """The JSON that the grammar of a forced call held."""
+        return self.model.tokenizer.text.decode(completion.sequence.tokens[answer_start(completion.logits_processor) :])
+
     def _fields(self, completion: CompletionState, reply: ReplyReader) -> tuple[Any, dict[str, float], Any]:
         """The answer's value, its fields' confidence, and its instance."""
         if self.cancelled or self.stopped or reply.calls:
             return None, {}, None
         text, is_cut = reply.texts[CONTENT], completion.finish_reason is GenerationFinishReason.LENGTH
         value = parse_answer(text, cut_at=len(completion.sequence.tokens) if is_cut else None)
-        start = processor.start if isinstance(processor := completion.logits_processor, AnswerConstraint) else 0
+        start = answer_start(completion.logits_processor)
         instance = self.schema.instance(text) if self.schema and self.schema.model else None
         return value, field_confidence(text, completion.logprobs[start:], self.model.tokenizer.text), instance

@@ -45,17 +45,25 @@ def cache_key(side: int, text: str) -> bytes:
 class Clm:
     def __init__(self, model: HeadedModel, cache: ByteCache[np.ndarray]) -> None:
         self.model, self.cache = model, cache
+        self._most_tokens = min(TRAINED_TOKENS, model.context)
 
     def respond(self, request: Request) -> dict[str, Any]:
         questions = request.questions.values()
         states = [(ASKING, state_text(request.state, question.instructions)) for question in questions]
-        vectors = iter(self.vectors([*states, *((OPTION, text) for each in questions for text in option_texts(each))]))
+        texts = [*states, *((OPTION, text) for each in questions for text in option_texts(each))]
+        vectors = iter(self.vectors(texts))
         asking = list(islice(vectors, len(states)))
         shares = [
             probabilities(np.array(list(islice(vectors, len(question.options)))) @ state, request.temperature)
             for question, state in zip(questions, asking, strict=True)
         ]
-        return response(request, shares, clm_text, "clm")
+        cut = {"truncated": True} if any(self._is_too_long(text) for _, text in texts) else {}
+        return response(request, shares, clm_text, "clm") | cut
+
+    def _is_too_long(self, text: str) -> bool:
+        """A token has at least a byte, so short texts need no counting."""
+        most = self._most_tokens
+        return len(text.encode()) >= most and len(self.model.tokenizer.encode_plain([text], most)[0]) > most
 
     def vectors(self, texts: Sequence[tuple[int, str]]) -> list[np.ndarray]:
         """Of each text on its side. A text that repeats is encoded once."""
@@ -68,7 +76,7 @@ class Clm:
 
     def _encode(self, texts: list[tuple[int, str]]) -> dict[tuple[int, str], np.ndarray]:
         model, vectors = self.model, {}
-        most = min(TRAINED_TOKENS, model.context)
+        most = self._most_tokens
         ids = model.tokenizer.encode_plain([text or " " for _, text in texts], most, last=True)
         rows = [Row(each[-most:], lambda states: states[-1]) for each in ids]
         projections = model.encoder.run(lambda encoder: model.project(encoder.encode(rows)))

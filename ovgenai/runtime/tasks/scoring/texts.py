@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,14 @@ from ovgenai.runtime.text.text_tokenizer import TextTokenizer
 from ovgenai.settings import Settings
 
 _TEXTS_AT_ONCE = 4096
+
+
+class Encoded(NamedTuple):
+    values: list[np.ndarray]
+    truncated: list[bool]
+    """For each text, whether it was too long for the model."""
+    tokens: int
+    """How many were run in all."""
 
 
 def usual_length(package: Package) -> int:
@@ -47,31 +55,30 @@ class TextModel:
         query: str | None = None,
         prompt: str = "",
         most_rows: int | None = None,
-    ) -> list[np.ndarray]:
+    ) -> Encoded:
         """Each text by itself, or as the second of a pair after `query`."""
         texts = [self._cleaned(prompt + text) for text in check_texts(texts)]
         encode = partial(self._tokenizer.encode_plain, needed=self._limit)
         first = [] if query is None else encode([self._cleaned(*check_texts([query], "query"))])
-        frame, results, cut = self._tokenizer.frame(len(first) + 1), [], 0
+        frame = self._tokenizer.frame(len(first) + 1)
+        results: list[np.ndarray] = []
+        cut: list[bool] = []
+        tokens = 0
         room = self._limit - sum(part is None for part, _, _ in frame)
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             groups = [[*first, ids] for ids in encode(texts[start : start + _TEXTS_AT_ONCE])]
-            cut += sum(sum(map(len, group)) > room for group in groups)
+            cut += [sum(map(len, group)) > room for group in groups]
             rows = [_framed(frame, truncated(group, room), read) for group in groups]
+            tokens += sum(len(row.ids) for row in rows)
             results += self.encoder.run(lambda encoder, rows=rows: encoder.encode(rows, most_rows=most_rows))  # type: ignore[misc]
-        if cut:
-            warnings.warn(f"{cut} of {len(texts)} texts were cut to the model's {self._limit} tokens.", stacklevel=3)
-        return results
+        if count := sum(cut):
+            warnings.warn(f"{count} of {len(texts)} texts were cut to the model's {self._limit} tokens.", stacklevel=3)
+        return Encoded(results, cut, tokens)
 
-    def logits(self, query: str, texts: Any, most_rows: int | None = None) -> np.ndarray:
-        """A cross-encoder's. Of two labels, the second is "relevant"."""
-        rows = self.encode(texts, lambda rows: rows[0], query=query, most_rows=most_rows)
-        return np.array([row[-1] - row[:-1].sum() for row in rows], np.float64)
-
-    def count_tokens(self, texts: Sequence[str]) -> int:
-        """Those that `encode` runs for them."""
-        added = len(self._tokenizer.frame(1)) - 1
-        return sum(min(len(ids) + added, self._limit) for ids in self._tokenizer.encode_plain(texts, self._limit))
+    def logits(self, query: str, texts: Any, most_rows: int | None = None) -> tuple[np.ndarray, list[bool]]:
+        """A cross-encoder's logits, and which pairs were cut. Of two labels, the second is "relevant"."""
+        encoded = self.encode(texts, lambda rows: rows[0], query=query, most_rows=most_rows)
+        return np.array([row[-1] - row[:-1].sum() for row in encoded.values], np.float64), encoded.truncated
 
     def _cleaned(self, text: str) -> str:
         """To a decoder, spaces at the ends are tokens like any other."""

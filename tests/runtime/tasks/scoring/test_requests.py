@@ -38,7 +38,7 @@ VALUES = st.recursive(
         ('{"temperature": 0, "candidates": ["a"]}', "$.temperature is 0"),
         ('{"temperature": true, "candidates": ["a"]}', "$.temperature is true"),
         ('{"state": NaN}', "$.state is not a finite number"),
-        ('{"state": [9223372036854775808]}', "$.state[0] is not a finite number within 64 bits"),
+        ('{"state": [9223372036854775808]}', "$.state[0] is a whole number of more than 64 bits"),
         ('{"state": "\\ud800"}', "$.state is not valid Unicode"),
         ('{"state": ' + "[" * 32 + "]" * 32 + "}", "$.state" + "[0]" * 31 + " is nested more than 32 deep"),
         ("[" * 100_000, "$ is nested more than 32 deep"),

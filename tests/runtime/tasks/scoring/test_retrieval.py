@@ -42,7 +42,7 @@ def test_scores_equal_the_references_alone_and_in_a_ragged_batch():
     model = st.CrossEncoder(RERANKER, activation_fn=torch.nn.Identity())
     for query in (QUERY, "Who lives in Berlin? " * 70):
         logits = model.predict([(query, text) for text in TEXTS])
-        np.testing.assert_allclose(reranker()._logits(query, TEXTS), logits, atol=1e-3)
+        np.testing.assert_allclose(reranker()._logits(query, TEXTS)[0], logits, atol=1e-3)
     expected = torch.tensor(model.predict([(QUERY, text) for text in TEXTS])).sigmoid()
     ranking = reranker().rerank(QUERY, TEXTS)
     assert [index for index, _ in ranking] == expected.argsort(descending=True).tolist()

@@ -1,4 +1,4 @@
-"""A logits processor that holds the answer alone to a grammar, and leaves reasoning and tool calls free."""
+"""Logits processors for a reply's parts: one holds the answer alone to a grammar, and one limits the reasoning."""
 
 import copy
 from enum import Enum, auto
@@ -93,3 +93,57 @@ class AnswerConstraint:
     def _encoded(self, markers: dict[str, _State]) -> dict[tuple[int, ...], _State]:
         encoded = {tuple(self._tokenizer.encode_marker(marker)): state for marker, state in markers.items()}
         return {tokens: state for tokens, state in encoded.items() if tokens}
+
+
+class ReasoningBudget:
+    """Writes the marker that closes the reasoning once that has taken `most` tokens. `inner` applies as well."""
+
+    def __init__(self, most: int, inner: LogitsProcessor | None, form: ReplyForm, tokenizer: TextTokenizer) -> None:
+        self.inner = inner
+        self._most = most
+        self._syntax = form.syntax.reasoning
+        self._tokenizer = tokenizer
+        self._is_reasoning = form.is_reasoning
+        self._closing = tuple(tokenizer.encode_marker(self._syntax.closing))
+        """What is left to write of the marker."""
+        self._recent = tuple[int, ...]()
+        self._count = 0
+
+    @property
+    def complete(self) -> bool:
+        return self.inner is not None and self.inner.complete
+
+    @property
+    def _is_spent(self) -> bool:
+        return self._is_reasoning and self._count >= self._most and bool(self._closing)
+
+    def apply(self, scores: np.ndarray, end_tokens: list[int]) -> None:
+        if self.inner:
+            self.inner.apply(scores, end_tokens)
+        if self._is_spent:
+            scores[:] = -np.inf
+            scores[self._closing[0]] = 0
+
+    def add(self, token: int) -> None:
+        if self.inner:
+            self.inner.add(token)
+        if self._is_spent:
+            self._closing = self._closing[1:]
+        self._count += 1
+        self._recent = (*self._recent, token)[-_LONGEST_CLOSING:]
+        if self._is_reasoning or self._count <= _LONGEST_CLOSING:
+            text = self._tokenizer.decode(self._recent, skip_special_tokens=False)
+            is_opened = self._is_reasoning or text.lstrip().startswith(self._syntax.opening)
+            self._is_reasoning = is_opened and self._syntax.closing not in text
+
+    def fork(self) -> Self:
+        twin = copy.copy(self)
+        twin.inner = self.inner and self.inner.fork()
+        return twin
+
+
+def answer_start(processor: LogitsProcessor | None) -> int:
+    """How many tokens came before the answer that a grammar held."""
+    if isinstance(processor, ReasoningBudget):
+        return answer_start(processor.inner)
+    return processor.start if isinstance(processor, AnswerConstraint) else 0

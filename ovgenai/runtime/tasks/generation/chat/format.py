@@ -43,13 +43,15 @@ class ChatFormat:
     def ending(self, prompt: str, tools: Tools, config: GenerationConfig) -> tuple[str, ReplyForm]:
         """What to add to the template's opening of the answer, `prompt`, and what the reply may then have."""
         syntax, added = self._syntax.reasoning, ""
+        most, special = None if config.parallel_tool_calls else 1, self._special if config.skip_special_tokens else {}
+        if config.continue_final_message:
+            return "", ReplyForm(self._syntax, tools.schemas, most, special=special)
         is_open = prompt.rstrip().endswith(syntax.opening)
         may_reason = self._syntax.reasons and not (is_open or prompt.rstrip().endswith(syntax.closing))
         if _thinks(config) is False:
             if is_open or (may_reason and not self._has_switch):
                 added = syntax.opening * (not is_open) + syntax.closing
             is_open = may_reason = False
-        most, special = None if config.parallel_tool_calls else 1, self._special if config.skip_special_tokens else {}
         return added, ReplyForm(self._syntax, tools.schemas, most, is_open, may_reason, special)
 
 

@@ -13,6 +13,7 @@ from ovgenai.runtime.request.config import GenerationConfig
 from ovgenai.runtime.request.structured import StructuredOutputConfig
 
 _MODES = ("auto", "none", "required")
+_MOST_FORCED_CALLS = 32
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Tools:
     offered: list[Mapping[str, Any]]
     """As they were given, for the template."""
     is_forced: bool
+    is_parallel: bool
+    """Whether a forced answer may have several calls. A tool that is named is called once."""
 
     @classmethod
     def of(cls, tools: Sequence[Mapping[str, Any]], config: GenerationConfig) -> Self:
@@ -31,21 +34,25 @@ class Tools:
             offered = [tool for tool, name in zip(tools, names, strict=True) if name == choice]
         if (is_forced := choice not in ("auto", "none")) and not offered:
             raise InputError("tool_choice calls for a tool that is not in tools. Add it.")
-        return cls(offered, is_forced)
+        return cls(offered, is_forced, choice == "required" and config.parallel_tool_calls)
 
     @property
     def schemas(self) -> dict[str, dict[str, Any]]:
         return {each["name"]: dict(each.get("parameters") or {}) for each in map(function_of, self.offered)}
 
     def grammar(self) -> Grammar:
-        """Of one call in JSON. A tool's own `$ref`s move along with its schema."""
+        """Of one call in JSON, or a list of them. A tool's own `$ref`s move along with its schema."""
+        place = "#/items/anyOf" if self.is_parallel else "#/anyOf"
         calls = []
         for index, (name, schema) in enumerate(self.schemas.items()):
             own = closed(schema) if schema.keys() - {"type", "properties", "required", "title"} else _flat(schema)
-            moved = json.dumps(own).replace('"$ref": "#', f'"$ref": "#/anyOf/{index}/properties/arguments')
+            moved = json.dumps(own).replace('"$ref": "#', f'"$ref": "{place}/{index}/properties/arguments')
             fields = {"name": {"const": name}, "arguments": {"type": "object"} | json.loads(moved)}
             calls.append({"type": "object", "properties": fields, "required": [*fields], "additionalProperties": False})
-        return Grammar.of(StructuredOutputConfig(json_schema={"anyOf": calls}))
+        answer: dict[str, Any] = {"anyOf": calls}
+        if self.is_parallel:
+            answer = {"type": "array", "items": answer, "minItems": 1, "maxItems": _MOST_FORCED_CALLS}
+        return Grammar.of(StructuredOutputConfig(json_schema=answer))
 
 
 def _flat(schema: dict[str, Any]) -> dict[str, Any]:
