@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from docling_core.types.doc import DoclingDocument, ImageRefMode, Size
+from docling_core.types.doc import DocItemLabel, DoclingDocument, ImageRefMode, Size
 from docling_core.types.doc.document import DocTagsDocument
 from PIL import Image
 
@@ -50,6 +50,7 @@ def concatenated(documents: list[DoclingDocument], name: str) -> DoclingDocument
 def as_markdown(document: DoclingDocument, figures: ImageRefMode) -> str:
     """The document as Markdown whose text is no tag and no link. docling-core escapes neither cells nor links."""
     document = document.model_copy(deep=True)
+    _write_out_forms(document)
     for item in document.texts:
         if item.label == "formula":
             item.text = _TAG_IN_FORMULA.sub(r"\g<0> ", item.text.replace("\n", " "))  # LaTeX ignores the spaces
@@ -62,7 +63,23 @@ def as_markdown(document: DoclingDocument, figures: ImageRefMode) -> str:
 
 def as_html(document: DoclingDocument, figures: ImageRefMode) -> str:
     """The document as one page, on which a formula cannot make a link."""
+    document = document.model_copy(deep=True)
+    _write_out_forms(document)
     return _LINK_IN_MATHML.sub(r"\1", document.export_to_html(image_mode=figures))
+
+
+def _write_out_forms(document: DoclingDocument) -> None:
+    """Each key with its values becomes a paragraph. docling-core drops forms from Markdown, lone keys from HTML."""
+    for form in document.key_value_items:
+        texts = {cell.cell_id: cell.text for cell in form.graph.cells}
+        linked = {link.target_cell_id for link in form.graph.links}
+        for key, text in texts.items():
+            values = ", ".join(texts[link.target_cell_id] for link in form.graph.links if link.source_cell_id == key)
+            if values or key not in linked:
+                line = f"{text.removesuffix(':')}: {values}" if values else text
+                document.insert_text(sibling=form, label=DocItemLabel.TEXT, text=line, after=False)
+    if document.key_value_items:
+        document.delete_items(node_items=list(document.key_value_items))
 
 
 def _as_markdown_text(text: str) -> str:

@@ -17,8 +17,9 @@ ELEMENTS = (
 NOT_TRANSCRIBED = (PICTURE, CHART, FORMULA)
 """A picture's labels are not written out, and a formula is written in other characters."""
 IN_SERIES = ("list_item", "footnote", "page_header", "page_footer")
-STAND_INS = {"<": "\ufdd0", " ": "\ufdd1"}
-"""Only while docling-core reads a page, which would lose a `<` with what follows, and the spaces around a formula."""
+STAND_INS = {"<": "\ufdd0", " ": "\ufdd1", "\n": "\ufdd2"}
+"""Only while docling-core reads a page. It would lose a `<` with what follows, the spaces around a formula, and a
+caption of several lines."""
 _FILLED = ("fcel", "ched", "rhed", "srow")
 CELLS = (*_FILLED, "ecel", "lcel", "ucel", "xcel")
 _CONTAINERS = ("doctag", "ordered_list", "unordered_list", "key_value_region", "form", "inline")
@@ -37,6 +38,10 @@ _BOXED_TEXT = re.compile(rf"(<({_OF_TEXT})>{_PLACE})((?:(?!<loc_).)*?)(?=</\2>\s
 _ESCAPE = re.compile(rf"&((?:amp;)*)lt;(?={_AFTER_BRACKET})")
 _INLINE = re.compile("<inline>.*?</inline>", re.DOTALL)
 _OUTER_SPACE = re.compile(rf"(<text>(?:{_PLACE})?)\s|\s(?=</text>)")
+_WHOLE = rf"<(?P<label>{'|'.join(ELEMENTS)}|key_value_region)>(?P<content>.*?)(?:</(?P=label)>|\Z)"
+_ELEMENT_OR_LOOSE = re.compile(rf"{_WHOLE}|</?(?:{_NAMES})>|(?P<loose>(?:(?!</?(?:{_NAMES})>).)+)", re.DOTALL)
+_CAPTION = re.compile("<caption>.*?</caption>", re.DOTALL)
+_TEXT_IN_FIGURE = re.compile("<(text|paragraph|title|formula|code)>.*?</\\1>", re.DOTALL)
 _LIST_OR_ITEMS = re.compile(r"<((?:un)?ordered_list)>.*?</\1>|(?:<list_item>.*?</list_item>\s*)+", re.DOTALL)
 
 
@@ -87,9 +92,32 @@ def repaired(markup: str, pixels: int) -> str:
     markup = re.sub(f"({_TAG.pattern})|<", lambda found: found[1] or STAND_INS["<"], markup)
     markup = _unescaped(markup, STAND_INS["<"])
     markup = _INLINE.sub(lambda group: _OUTER_SPACE.sub(rf"\1{STAND_INS[' ']}", group[0]), markup)
-    markup = re.sub("<(/?)paragraph>", r"<\1text>", markup)
-    markup = _LIST_OR_ITEMS.sub(lambda run: run[0] if run[1] else f"<unordered_list>{run[0]}</unordered_list>", markup)
+    markup = _CAPTION.sub(lambda caption: caption[0].replace("\n", STAND_INS["\n"]), markup)
+    markup = _LIST_OR_ITEMS.sub(_only_items, _ELEMENT_OR_LOOSE.sub(_readable, markup))
     return _CELL_RUN.sub(_rectangular, _BOX.sub(valid, markup))
+
+
+def _readable(found: re.Match[str]) -> str:
+    """An element, or the text between two, in a form that docling-core does not pass over."""
+    label = found["label"]
+    if label in (PICTURE, CHART):
+        texts = "".join(text[0] for text in _TEXT_IN_FIGURE.finditer(found[0]))
+        return _TEXT_IN_FIGURE.sub("", found[0]) + _ELEMENT_OR_LOOSE.sub(_readable, texts)
+    content = found["content"] if label in ("paragraph", "document_index") else found["loose"]
+    if not content or not plain_text(content).strip():
+        return "" if label and content is not None else found[0]
+    label = TABLE if _CELL.search(content) else TEXT
+    return f"<{label}>{content}</{label}>"
+
+
+def _only_items(run: re.Match[str]) -> str:
+    """A list, which ends before any element that is no item and goes on after it."""
+    kind = run[1] or "unordered_list"
+
+    def outside(found: re.Match[str]) -> str:
+        return found[0] if found["label"] == "list_item" else f"</{kind}>{found[0]}<{kind}>"
+
+    return re.sub(_WHOLE, outside, run[0], flags=re.DOTALL) if run[1] else f"<{kind}>{run[0]}</{kind}>"
 
 
 def _rectangular(run: re.Match[str]) -> str:

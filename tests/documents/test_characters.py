@@ -51,6 +51,28 @@ def test_a_models_text_is_kept_in_every_element(text):
     assert shown(RENDERER.render(written(markup, "md"))).count(text) == 9
 
 
+def boxed(label, content):
+    return pdfs.tagged(label, BOX, content)
+
+
+@pytest.mark.parametrize(
+    "markup",
+    [
+        boxed("otsl", "<fcel>one<nl>" + boxed("caption", "two\nthree")),
+        boxed("picture", boxed("caption", "one\ntwo") + boxed("text", "three")),
+        boxed("key_value_region", f"{boxed('key_0', 'one<link_1>')}{boxed('value_1', 'two')}{boxed('key_2', 'three')}"),
+        f"one{boxed('text', 'two')}<loc_1><loc_1><loc_9><loc_9>three",
+        boxed("document_index", "<fcel>one<fcel>two<nl>") + boxed("document_index", "three"),
+        f"<ordered_list>{boxed('list_item', 'one')}{boxed('code', 'two')}{boxed('list_item', 'three')}</ordered_list>",
+        boxed("chart", "<bar_chart><ched>one<ched>two<nl><fcel>three<fcel>4<nl>"),
+    ],
+)
+def test_text_is_kept_wherever_the_model_puts_it(markup):
+    for result in (shown(written(markup, "html")), written(markup, "md")):
+        assert sorted(re.findall("one|two|three", result)) == ["one", "three", "two"]
+    assert written(markup, "json").isascii()
+
+
 def test_code_keeps_its_language_and_tags_that_doctags_has_too():
     code = "<title>A</title> <code>b</code>;"
     markup = pdfs.tagged("code", BOX, f"<_HTML_>{code}") + pdfs.tagged("picture", BOX, "<logo>")
