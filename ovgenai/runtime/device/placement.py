@@ -33,6 +33,8 @@ _OVERFLOW_F16 = {
 """By family, the components that OpenVINO or optimum-intel guard. Scaling the others would only slow them down."""
 _COARSE_ACTIVATIONS = ("idefics3", "smolvlm")
 """Where the CPU quantises activations, their encoders do so in groups of 128, not 32. Only they were measured."""
+_DELTA_RULE = ("qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text")
+"""In bf16 their recurrent state is rounded after every token, and drifts. The CPU plugin cannot spare that one node."""
 _SMALL_DECODER = 650e6
 """In bytes of weights: a 0.6B model in int8. A larger one would lose too much of its prefill without AMX."""
 
@@ -115,6 +117,8 @@ def default_properties(role: str, device: str, precision: str, traits: Traits, m
         properties[SCALE_FACTOR] = "8.0"  # the plugin ignores the factor that a decoder's IR stores
     elif _kind(device) == "CPU" and role == ENCODER and traits.family in _COARSE_ACTIVATIONS:
         properties["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = 128
+    elif _kind(device) == "CPU" and _kind(role) == DECODER and traits.family in _DELTA_RULE:
+        properties["INFERENCE_PRECISION_HINT"] = "f32"
     elif device == "CPU" and machine.has_amx and traits.has_small_quantised_decoder and _kind(role) in _DECODING:
         properties["INFERENCE_PRECISION_HINT"] = "f32"  # with int8 activations: for a few rows, VNNI beats AMX
     if role.startswith((DECODER, VOCODER, BACKBONE)) and _kind(device) != "NPU":
