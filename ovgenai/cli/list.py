@@ -41,7 +41,7 @@ def _row(entry: Entry, checkpoints: Checkpoints) -> dict[str, Any]:
     return {
         "id": entry.id,
         "revision": entry.revision,
-        "task": tasks_of(entry.package)[0] if entry.is_whole else "damaged",
+        "task": tasks_of(entry.package)[0] if entry.is_whole else "unfinished" if entry.is_unfinished else "damaged",
         "weights": entry.weights,
         "size": entry.size,
         "checkpoint_size": checkpoints.size(repositories(entry)),

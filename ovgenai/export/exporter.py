@@ -75,7 +75,7 @@ def export(
         calibrator = Calibrator(front, options, data, prompter) if data and isinstance(front, NativeFrontEnd) else None
         description, passes = _description(source, parts, front, options, data), 3 if calibrator else 1
         bar = tqdm(desc="Exporting", total=1, bar_format=_BAR, mininterval=0.5, disable=not progress)
-        with bar, staged(target) as folder:
+        with bar, staged(target, source.record) as folder:
             for name in _COPIED:
                 if (files / name).exists():
                     shutil.copyfile(files / name, folder / flat_name(name))

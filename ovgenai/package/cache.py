@@ -17,6 +17,7 @@ from platformdirs import user_cache_path
 from ovgenai.errors import Error, InputError, ModelError
 from ovgenai.package.files import replacing
 from ovgenai.package.manifest import MANIFEST, Package
+from ovgenai.package.staging import abandoned, is_staging, staged_manifest
 from ovgenai.settings import Settings
 
 _LINK, _LAST_USE = ".link", "last"
@@ -78,7 +79,7 @@ def link(target: Path, package: Package, source: Mapping[str, str]) -> None:
 
 @dataclass(frozen=True)
 class Entry:
-    """A model that has been pulled or run."""
+    """A model that has been pulled or run, or what a killed export left of one."""
 
     target: Path
     package: Package
@@ -90,10 +91,13 @@ class Entry:
         targets = sorted(
             {path.with_name(path.name.removesuffix(_LINK)) for path in paths if path.is_dir() or path.suffix == _LINK}
         )
+        targets += abandoned(packages_folder())
         return sorted(map(cls.at, targets), key=lambda entry: entry.id.casefold())
 
     @classmethod
     def at(cls, target: Path) -> Self:
+        if is_staging(target):
+            return cls(target, Package(target, staged_manifest(target)))
         try:
             manifest = Settings.read(target / MANIFEST if target.is_dir() else target.with_suffix(_LINK))
             package = Package(target if target.is_dir() else Path(manifest.get("folder", str)), manifest)
@@ -105,7 +109,11 @@ class Entry:
 
     @property
     def is_whole(self) -> bool:
-        return bool(self.package.manifest.values) and self.package.folder.is_dir()
+        return "files" in self.package.manifest and self.package.folder.is_dir()
+
+    @property
+    def is_unfinished(self) -> bool:
+        return is_staging(self.target)
 
     @property
     def is_link(self) -> bool:

@@ -1,8 +1,9 @@
 """Writes a package beside its target and renames it into place."""
 
+import json
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from filelock import FileLock, Timeout
 
 from ovgenai.errors import Error, InputError, ModelError
 from ovgenai.package.manifest import MANIFEST, UNFINISHED, Package
+from ovgenai.settings import Settings
 
 _PREFIX = ".ovgenai-partial-"
 _SWAP_ATTEMPTS = 5
@@ -28,18 +30,22 @@ def check_target(target: Path) -> list[Path]:
 
 
 @contextmanager
-def staged(target: Path) -> Iterator[Path]:
-    """Yield a folder to fill, which replaces `target` if the block ends without an error."""
+def staged(target: Path, source: Mapping[str, str] | None = None) -> Iterator[Path]:
+    """Yield a folder to fill, which replaces `target` if the block ends without an error.
+
+    `source` is the record of the model, which names what a killed export leaves behind.
+    """
     target = target.resolve()
     try:
         check_target(target)
         target.parent.mkdir(parents=True, exist_ok=True)
-        _remove_abandoned(target.parent)
+        for left in abandoned(target.parent):
+            shutil.rmtree(left, ignore_errors=True)
         work = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=target.parent))
         try:
             with FileLock(work / "lock"):
                 (folder := work / "new").mkdir()
-                (folder / UNFINISHED).touch()
+                (folder / UNFINISHED).write_text(json.dumps({"source": source or {}}), encoding="utf-8")
                 yield folder
                 _swap(folder, target)
         finally:
@@ -50,13 +56,30 @@ def staged(target: Path) -> Iterator[Path]:
         ) from error
 
 
-def _remove_abandoned(parent: Path) -> None:
-    """A running export locks its folder before it creates `new`; the system drops the lock of a killed one."""
-    for folder in parent.glob(f"{_PREFIX}*/new"):
+def abandoned(parent: Path) -> list[Path]:
+    """The staging folders that killed exports left in `parent`.
+
+    A running export locks its folder before it creates any folder in it; the system drops the lock of a killed one.
+    """
+    found = []
+    for work in parent.glob(f"{_PREFIX}*"):
         with suppress(Timeout, OSError):
-            with FileLock(folder.parent / "lock", blocking=False):
-                pass
-            shutil.rmtree(folder.parent)
+            if any(path.is_dir() for path in work.iterdir()):
+                with FileLock(work / "lock", blocking=False):
+                    found.append(work)
+    return found
+
+
+def is_staging(folder: Path) -> bool:
+    return folder.name.startswith(_PREFIX)
+
+
+def staged_manifest(work: Path) -> Settings:
+    """What a staging folder tells of its package: the `source` at most."""
+    try:
+        return Settings.read(work / "new" / UNFINISHED)
+    except ModelError:
+        return Settings({}, str(work))
 
 
 def _swap(folder: Path, target: Path) -> None:
