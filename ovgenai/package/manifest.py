@@ -13,8 +13,8 @@ from ovgenai.errors import ModelError, last_line
 from ovgenai.settings import Settings
 
 FORMAT_VERSION = 1
-GRAPH_REVISION = 2
-"""Raised when a fault in the saved graphs is mended, to tell the packages that still have it. See `faults.py`."""
+GRAPH_REVISION = 3
+"""Raised whenever an export would save other graphs, which renews cached packages. tests/promises/graphs.py insists."""
 MANIFEST = "ovgenai.json"
 UNFINISHED = "ovgenai.unfinished"
 """Present in a package's folder from its first byte until its smoke run has passed."""
@@ -164,6 +164,12 @@ class Package:
             return core.read_model(path)
         except RuntimeError as error:
             raise ModelError(f"Cannot read {path} or its .bin: {last_line(error)} {_REMEDY}") from error
+
+    def check_not_replaced(self) -> None:
+        """Call it after reading the files, which may else have come from two exports."""
+        on_disk = Settings.read(self.folder / MANIFEST, optional=True).values.get("files")
+        if on_disk not in (None, self.manifest.values.get("files")):
+            raise ModelError(f"{self.folder} was exported again while it was being loaded. Load it again.")
 
     def _check(self, name: str) -> None:
         path, record = self.folder / name, self.manifest.section("files").section(name)

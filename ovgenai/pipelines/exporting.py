@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
@@ -29,10 +30,10 @@ from ovgenai.export.checkpoints.source import (
 from ovgenai.export.options import FOLDER_OPTIONS, ExportOptions, local_folder, with_revision
 from ovgenai.export.termination import unwinding_on_sigterm
 from ovgenai.package import cache
-from ovgenai.package.faults import known_fault, warn_of_fault
-from ovgenai.package.manifest import Package
+from ovgenai.package.manifest import GRAPH_REVISION, Package
 from ovgenai.package.staging import check_target
 from ovgenai.pipelines.calibration_prompts import calibration_prompts
+from ovgenai.pipelines.repairing import repaired
 from ovgenai.pipelines.tasks import smoke_run
 from ovgenai.runtime.packages.optimum_folder import OptimumFolder
 from ovgenai.settings import Settings
@@ -112,15 +113,28 @@ class CachedModel:
                     package = Package.describe(target)
             return cache.mark_in_use(target, package)
 
+    def open(self, progress: bool) -> Package:
+        """The current package. If it cannot be made, one that another ovgenai made of the same source serves."""
+        if package := self.current():
+            return package
+        try:
+            return self.fetch(progress)
+        except Error as error:
+            if not (package := _of_same_source(self.target)):
+                raise
+            warnings.warn(f"{self.name} runs as another version of ovgenai exported it. {error}", stacklevel=2)
+            return cache.mark_in_use(self.target, repaired(package))
+
 
 def open_package(model: Model, options: dict[str, Any], *, precision: str = "auto", progress: bool = True) -> Package:
     """The package that `model` is, or the cached one that is made from it with the export `options`."""
-    cached = CachedModel.of(model, options, precision)
-    return cached.current() or cached.fetch(progress)
+    return CachedModel.of(model, options, precision).open(progress)
 
 
 def open_entry(entry: cache.Entry) -> Package:
     """As it is. Nothing is downloaded or exported."""
+    if not entry.is_link and (reason := _why_code_differs(entry.package)):
+        warnings.warn(f"`ovgenai pull {entry.id}` would export that model again: {reason}", stacklevel=2)
     return cache.mark_in_use(entry.target, _open_exported(entry.id, entry.package.folder, {}))
 
 
@@ -133,8 +147,7 @@ def forecast_of(offer: Offer, options: ExportOptions) -> "Forecast":
 def _open_exported(name: str, folder: Path, options: dict[str, Any]) -> Package:
     if not is_package(folder):
         return _open_optimum_folder(name, folder, options)
-    package = Package.open(folder)
-    warn_of_fault(package)
+    package = repaired(Package.open(folder))
     made_with = package.manifest.section("options").values
     for option, value in options.items():
         if value not in ("auto", made_with.get(option)):
@@ -170,7 +183,7 @@ def _current(target: Path) -> Package | None:
     """The cached package, unless it is missing or has to be made again."""
     try:
         package = Package.open(target)
-        if not (reason := _why_outdated(package)):
+        if not (reason := _why_source_differs(package) or _why_code_differs(package)):
             return package
     except (ModelError, OSError) as error:
         reason = str(error)
@@ -179,9 +192,16 @@ def _current(target: Path) -> Package | None:
     return None
 
 
-def _why_outdated(package: Package) -> str | None:
-    if known_fault(package):
-        return "it has a known fault."
+def _of_same_source(target: Path) -> Package | None:
+    """The cached package, whichever ovgenai made it, unless it is missing, damaged or of a source that has changed."""
+    try:
+        package = Package.open(target)
+        return None if _why_source_differs(package) else package
+    except (ModelError, OSError):
+        return None
+
+
+def _why_source_differs(package: Package) -> str | None:
     data = package.manifest.section("options").get("calibrate", str, "")
     if data and folder_stamp(Path(data)) != package.manifest.section("calibration").get("revision", str):
         return "its calibration data has changed."
@@ -189,6 +209,12 @@ def _why_outdated(package: Package) -> str | None:
     records = [source, *(Settings(record, source.origin) for record in source.get("with", list, []))]
     if not all(map(is_unchanged, records)):
         return "the model, its adapter or its base has changed."
+    return None
+
+
+def _why_code_differs(package: Package) -> str | None:
+    if package.graph_revision != GRAPH_REVISION:
+        return f"its graphs are of revision {package.graph_revision}, not {GRAPH_REVISION}."
     made_by = package.manifest.section("tools").get("ovgenai", str)
     return None if made_by == __version__ else f"it is from ovgenai {made_by}."
 

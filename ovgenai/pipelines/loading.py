@@ -7,6 +7,7 @@ from typing import Any
 from ovgenai.errors import InputError, ModelError
 from ovgenai.package.manifest import GENERATION, InMemory, Package
 from ovgenai.pipelines.exporting import EXPORT_OPTIONS, Model, open_package
+from ovgenai.pipelines.repairing import repaired
 from ovgenai.pipelines.tasks import TASKS, tasks_of
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.packages.in_memory import package_in_memory
@@ -47,7 +48,7 @@ def open_model(
     elif graphs is None:
         package = open_package(model, export_options, precision=load.precision, progress=progress)
     else:
-        package = package_in_memory(model, graphs)
+        package = repaired(package_in_memory(model, graphs))
     if task not in tasks_of(package):
         theirs = TASKS[package.task]
         raise ModelError(f"{model} is a model for {package.task}. Use {theirs.pipeline} or `ovgenai {theirs.command}`.")

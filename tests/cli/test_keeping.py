@@ -14,8 +14,10 @@ from huggingface_hub import constants
 
 import ovgenai
 from ovgenai.package import cache
-from ovgenai.pipelines.exporting import CachedModel
+from ovgenai.package.manifest import GRAPH_REVISION
+from ovgenai.pipelines.exporting import CachedModel, open_package
 from ovgenai.runtime.device import diagnosis
+from tests.support import layouts
 from tests.support.hub import serving_hub
 from tests.support.paths import PHOTO
 from tests.support.waiting import is_soon
@@ -65,6 +67,49 @@ def test_a_mirror_that_lists_a_branch_at_a_commit_that_it_lacks_still_serves(cli
     assert listed("id", "revision") == [("own/text", hub.first)]
     count = len(hub.fetched)
     assert (cli("pull", "own/text")[0], len(hub.fetched)) == (0, count)
+
+
+def test_other_graph_code_renews_a_package_and_offline_the_old_one_opens(cli, hub):
+    def outdate():
+        with layouts.edited_json(CachedModel.of("own/text", {}).target / "ovgenai.json") as manifest:
+            manifest["graph_revision"] -= 1
+
+    cli("pull", "own/text")
+    outdate()
+    assert open_package("own/text", {}).graph_revision == GRAPH_REVISION
+    outdate()
+    cli("rm", "--checkpoints")
+    hub.stop()
+    code, _, error = cli("run", "own/text", "Hi", "--max-new-tokens=1")
+    assert (code, "runs as another version of ovgenai exported it" in error) == (0, True)
+    assert cli("pull", "own/text")[0] == 2
+
+
+def test_a_package_of_a_changed_checkpoint_never_stands_in(checkpoint, copied):
+    open_package(source := copied(checkpoint("llama")), {})
+    (source / "model.safetensors").write_bytes(b"cut")
+    with pytest.raises(ovgenai.ModelError, match="damaged"):
+        open_package(source, {})
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows cannot rename a folder that is in use")
+def test_a_pipeline_keeps_its_model_when_pull_replaces_the_package(cli, hub, checkpoint):
+    options = {"max_new_tokens": 8, "structured_output_config": ovgenai.StructuredOutputConfig(regex="[a-z]{12}")}
+    expected = ovgenai.LLMPipeline("own/text").generate(["Hi"], **options).texts
+    pipe = ovgenai.LLMPipeline("own/text")
+    opened = open_package("own/text", {})
+    hub.publish("own/text", checkpoint("qwen2"))
+    assert "is ready" in cli("pull", "own/text")[1]
+    assert pipe.generate(["Hi"], **options).texts == expected
+    with pytest.raises(ovgenai.ModelError, match="exported again while it was being loaded"):
+        ovgenai.LLMPipeline(opened)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows cannot remove a folder that is in use")
+def test_the_aligner_needs_no_file_after_loading(package, copied):
+    pipe = ovgenai.WhisperPipeline(folder := copied(package("whisper")))
+    shutil.rmtree(folder)
+    assert pipe._model.aligner(pipe._model.defaults).inputs
 
 
 def test_rm_spares_what_is_in_use_or_not_ours(cli, hub, listed, package, copied, tmp_path):
@@ -145,6 +190,37 @@ def test_a_waiting_export_says_so_and_a_terminated_one_leaves_nothing(checkpoint
         assert process.wait(30) == -signal.SIGTERM
     assert not any(child.is_running() for child in children)
     assert not any(path.is_dir() for path in target.parent.iterdir())
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+@pytest.mark.slow
+def test_what_a_killed_pull_leaves_is_listed_and_removed(cli, listed, checkpoint, monkeypatch, tmp_path):
+    monkeypatch.setenv("OVGENAI_CACHE", str(tmp_path))
+    source = checkpoint("llama")
+    with subprocess.Popen([sys.executable, "-m", "ovgenai", "pull", source]) as process:
+        assert is_soon(lambda: psutil.Process(process.pid).children() and any(tmp_path.glob("*/*/new/*.bin")))
+        [worker] = psutil.Process(process.pid).children()
+        process.send_signal(signal.SIGSTOP)
+        running = listed("id")
+        process.kill()
+    assert running == []
+    assert is_soon(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
+    assert listed("id", "task") == [(str(source), "unfinished")]
+    assert cli("rm", source)[0] == 0
+    assert not any(path.is_dir() for path in cache.packages_folder().iterdir())
+
+
+def test_a_worker_ends_with_its_parent(tmp_path):
+    (tmp_path / "endless.py").write_text("import threading; print(flush=True); threading.Event().wait()", "utf-8")
+    script = (
+        "import sys; from ovgenai.export.worker import start_worker; sys.path.append(sys.argv[1]);"
+        "worker = start_worker('endless', variables={}); worker.stdout.readline(); print(worker.pid, flush=True);"
+        "worker.wait()"
+    )
+    with subprocess.Popen([sys.executable, "-c", script, tmp_path], stdout=subprocess.PIPE) as parent:
+        worker = psutil.Process(int(parent.stdout.readline()))
+        parent.kill()
+    assert is_soon(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
 
 
 def test_doctor_says_what_an_accelerator_lacks(cli, tmp_path):

@@ -4,7 +4,6 @@ import copy
 import json
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +13,7 @@ from ovgenai.runtime.decoding.schema.checking import SchemaChecker
 from ovgenai.runtime.decoding.schema.parts import Place, check_no_circle, field_name, reference, walk
 from ovgenai.runtime.decoding.schema.relaxing import normalised, relax
 from ovgenai.runtime.request.structured import KINDS, StructuredOutputConfig
+from ovgenai.runtime.text.text_tokenizer import TextTokenizer
 
 _JSON_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 """Fixed, since a model that may write blanks can write them for ever."""
@@ -56,14 +56,14 @@ class GrammarLogitsProcessor:
 class GrammarCompiler:
     """Indexes a vocabulary, which takes a moment, and so is made on first use."""
 
-    def __init__(self, tokenizer: Path, vocab_size: int, end_token: int) -> None:
+    def __init__(self, tokenizer: TextTokenizer, vocab_size: int, end_token: int) -> None:
         from llguidance import LLTokenizer
 
         try:
-            source = tokenizer.read_text(encoding="utf-8-sig")
+            source = tokenizer.source.decode("utf-8-sig")
             self._tokenizer = LLTokenizer(source, n_vocab=vocab_size, eos_token=end_token if end_token >= 0 else None)
         except ValueError as error:
-            raise InputError(f"Structured output does not work with the tokenizer {tokenizer}: {error}") from error
+            raise InputError(f"Structured output does not work with the tokenizer {tokenizer.path}: {error}") from error
 
     def compile(self, grammar: "Grammar") -> GrammarLogitsProcessor:
         from llguidance import LLMatcher

@@ -4,7 +4,6 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from ovgenai.package.faults import warn_of_fault
 from ovgenai.package.manifest import MANIFEST, InMemory, Package
 from ovgenai.runtime.packages.optimum_folder import OptimumFolder
 
@@ -14,6 +13,5 @@ def package_in_memory(folder: str | os.PathLike[str], graphs: InMemory) -> Packa
     folder = Path(folder)
     named = {name if "model" in name else f"{name}_model": graph for name, graph in graphs.items()}
     if (folder / MANIFEST).exists():
-        warn_of_fault(package := Package.describe(folder))
-        return replace(package, in_memory=named)
+        return replace(Package.describe(folder), in_memory=named)
     return OptimumFolder.wrap(folder, named)

@@ -20,11 +20,15 @@ class TaskModel(ABC):
     def __init__(self, package: Package, options: LoadOptions) -> None:
         start, self._package = time.perf_counter(), package
         self._load(package, options)
+        package.check_not_replaced()
         self.load_time = 1000 * (time.perf_counter() - start)
 
     @abstractmethod
     def _load(self, package: Package, options: LoadOptions) -> None:
-        """Make `compiler`, and compile the graphs with it."""
+        """Make `compiler`, and compile the graphs with it.
+
+        Read here all that is ever needed: an export may replace the package while the model is in use.
+        """
 
     def _read(self, component: str) -> ov.Model:
         return self._package.read_graph(self.compiler.core, component)

@@ -41,7 +41,9 @@ class TextTokenizer:
     def __init__(self, path: Path, reserved: Sequence[str] = ()) -> None:
         """`reserved` are further strings that typed text must not be taken for."""
         try:
-            self._tokenizer = tokenizer = Tokenizer.from_str(path.read_text(encoding="utf-8-sig"))
+            self.source = path.read_bytes()
+            """The file as it was loaded, which an export may since have replaced."""
+            self._tokenizer = tokenizer = Tokenizer.from_str(self.source.decode("utf-8-sig"))
         except Exception as error:  # the library raises plain Exception
             raise ModelError(f"Cannot read {path}: {error}. Copy it from the model's checkpoint.") from error
         self.path = path

@@ -129,7 +129,7 @@ class GenerationModel(TaskModel):
 
     @cached_property
     def grammars(self) -> GrammarCompiler:
-        return GrammarCompiler(self.tokenizer.text.path, self._decoder_config.vocab_size, self.defaults.eos_token_id)
+        return GrammarCompiler(self.tokenizer.text, self._decoder_config.vocab_size, self.defaults.eos_token_id)
 
     def _read_defaults(self) -> GenerationConfig:
         defaults = GenerationConfig(self._generation_config)

@@ -28,8 +28,9 @@ class WhisperModel(TaskModel):
     def _load(self, package: Package, options: LoadOptions) -> None:
         self.family = Whisper(package.folder)
         self.compiler = compiler = seq2seq_compiler(package, options)
+        self._decoder_graph = self._read(CROSS_DECODER)
         with ThreadPoolExecutor() as threads:
-            engine = threads.submit(cross_engine, self._read(CROSS_DECODER), compiler, options)
+            engine = threads.submit(cross_engine, self._decoder_graph.clone(), compiler, options)
             self._spectrogram_encoder = SpectrogramEncoder(self._read(SOURCE_ENCODER), compiler, ENCODER)
             self.tokenizer = ChatTokenizer(package.folder)
             self.engine = engine.result()
@@ -60,7 +61,7 @@ class WhisperModel(TaskModel):
             )
         with self._lock:
             if not self._aligner or self._aligner[0] != str(heads):
-                graph = cross_attention_scores(self._read(CROSS_DECODER), heads)
+                graph = cross_attention_scores(self._decoder_graph.clone(), heads)
                 self._aligner = str(heads), InferRequestPool(self.compiler.compile(graph, DECODER), "word alignment")
             return self._aligner[1]
 

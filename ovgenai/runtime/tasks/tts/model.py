@@ -44,6 +44,8 @@ class SpeechModel(TaskModel):
             self._embedder = self._pool(manifest.EMBEDDINGS, EMBEDDER)
             self.tokenizer = TextTokenizer(package.folder / "tokenizer.json")
             self._predictor = frames.result()
+        has_speaker_encoder = manifest.SPEAKER_ENCODER in package.components
+        self._speaker_graph = self._read(manifest.SPEAKER_ENCODER) if has_speaker_encoder else None
         self.defaults = defaults = SpeechGenerationConfig(self._generation_config)
         self.context = package.decoder.context_length
         self.most_tokens, defaults.max_new_tokens = defaults.max_new_tokens, UNLIMITED
@@ -51,7 +53,7 @@ class SpeechModel(TaskModel):
 
     @cached_property
     def speaker_encoder(self) -> SpectrogramEncoder:
-        return SpectrogramEncoder(self._read(manifest.SPEAKER_ENCODER), self.compiler, ENCODER)
+        return SpectrogramEncoder(self._speaker_graph, self.compiler, ENCODER)
 
     def embed(self, text: list[int], codes: list[int]) -> np.ndarray:
         return self._embedder.run({TEXT_IDS: np.array(text, np.int64), CODE_IDS: np.array(codes, np.int64)})
