@@ -21,6 +21,10 @@ class InferenceError(Error, RuntimeError):
     """A device failed, or a graph gave values that are not finite."""
 
 
+class DiskError(Error):
+    """A disk is full or failing. The same work can succeed once that is mended."""
+
+
 def check_choice(option: str, value: object, choices: Collection[object]) -> None:
     if value not in list(choices):
         raise InputError(f"{option} is {value!r}; use one of {', '.join(map(str, choices))}.")

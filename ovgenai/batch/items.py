@@ -2,15 +2,18 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from blake3 import blake3
-
+from ovgenai.batch.files import DOCUMENTS, find_files, list_folder
+from ovgenai.batch.requests import request_files
+from ovgenai.batch.results import result_key
 from ovgenai.errors import InputError
-from ovgenai.json_input import MAX_BYTES
-from ovgenai.media.images import PICTURE_ENDINGS
+from ovgenai.json_input import MAX_BYTES, Json
+
+_TABLE_ENDINGS = (".csv", ".tsv", ".xls", ".xlsx", ".ods", ".parquet")
 
 
 @dataclass(frozen=True)
@@ -19,16 +22,41 @@ class Item:
     """Counted from 1. In a folder, its place among the pictures."""
     text: str
     key: str
-    """Stays the same while this request and the job's settings do, wherever its line moves."""
+    """Stays the same while this request, its files and the job's settings do, wherever its line moves."""
 
 
-def read_items(source: Path, settings: str) -> Iterator[Item]:
-    repeats: Counter[bytes] = Counter()
+def check_source(source: Path, output: Path | None = None) -> None:
+    """Refuses a source that has no requests, with one message. For a folder, a warning lists what is skipped."""
+    if source.is_dir():
+        find_files([source], output, DOCUMENTS)
+    elif not any(read_requests(source)):
+        raise InputError(f"{source} has no requests.")
+    elif source.suffix.lower() in _TABLE_ENDINGS or not any(text.startswith("{") for _, text in read_requests(source)):
+        raise InputError(
+            f"{source} is not JSONL, and CSV or other tables are not taken as input. "
+            'Write each request on a line of a .jsonl file, as {"prompt": "..."}.'
+        )
+
+
+def read_items(source: Path, settings: str, digest: Callable[[Path], str]) -> Iterator[Item]:
+    """Each request with its key. `digest` hashes the files that a request names."""
+    folder = source if source.is_dir() else source.parent
+    repeats: Counter[str] = Counter()
+    for line, text in read_requests(source):
+        files = []
+        with suppress(InputError):  # its row will have the error
+            files = request_files(Json.parse(text), folder)
+        content = result_key(settings, ascii(text), *map(digest, files))
+        repeats[content] += 1
+        yield Item(line, text, result_key(content, str(repeats[content])))
+
+
+def read_requests(source: Path) -> Iterator[tuple[int, str]]:
+    """The number and the text of each line that is not blank."""
     try:
-        for line, text in enumerate(_pictures(source) if source.is_dir() else _lines(source), 1):
-            if text := text.strip().lstrip("\ufeff"):  # files that were joined keep their marks
-                repeats[digest := blake3(ascii((settings, text)).encode()).digest(16)] += 1
-                yield Item(line, text, blake3(digest + str(repeats[digest]).encode()).hexdigest(10))
+        for number, line in enumerate(_pictures(source) if source.is_dir() else _lines(source), 1):
+            if text := line.strip().lstrip("\ufeff"):  # files that were joined keep their marks
+                yield number, text
     except OSError as error:
         raise InputError(
             f"Cannot read {source}: {error.strerror}. Give a JSONL file or a folder of pictures."
@@ -38,9 +66,8 @@ def read_items(source: Path, settings: str) -> Iterator[Item]:
 
 
 def _pictures(folder: Path) -> Iterator[str]:
-    paths = (path for path in folder.rglob("*") if path.suffix.lower() in (*PICTURE_ENDINGS, ".pdf"))
-    names = (path.relative_to(folder) for path in paths if path.is_file())
-    for name in sorted(name.as_posix() for name in names if not any(part.startswith(".") for part in name.parts)):
+    taken, _ = list_folder(folder, DOCUMENTS)
+    for name in sorted(path.as_posix() for path in taken):
         yield json.dumps({"id": name, "images": [name]})
 
 

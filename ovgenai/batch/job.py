@@ -1,9 +1,10 @@
 """Runs a job, here or on Ray."""
 
-import json
 import os
-from contextlib import closing, nullcontext
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -11,11 +12,13 @@ from tqdm import tqdm
 
 from ovgenai.batch.answering import Job, rows_here
 from ovgenai.batch.cluster import LOCAL
-from ovgenai.batch.items import read_items
-from ovgenai.batch.ledger import ledger
+from ovgenai.batch.items import check_source, read_items
+from ovgenai.batch.ledger import has_first_keys, ledger, whole_rows
 from ovgenai.batch.on_ray import rows_from_ray
-from ovgenai.batch.spreadsheet import as_csv
+from ovgenai.batch.results import input_digest, job_settings, move_aside
+from ovgenai.batch.spreadsheet import as_csv, ledger_of, prepare_csv
 from ovgenai.errors import InputError, check_count
+from ovgenai.package.files import check_ending, locked, write_error
 from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.loading import package_for
 from ovgenai.pipelines.vlm import VLMPipeline
@@ -31,6 +34,9 @@ class BatchSummary:
     failed: int
     skipped: int
     """Those that an earlier run had answered."""
+    cut: int = 0
+    """The answers in the output that ended at the token limit."""
+    first_error: str | None = None
 
 
 def run_batch(
@@ -48,7 +54,7 @@ def run_batch(
     """Answer each line of a JSONL file, or ask `prompt` about each picture in a folder. A second run does what is left.
 
     `load` has the pipeline's keywords and `options` those of `generate`. `ray` is a cluster's address, or "local".
-    An `output` that ends in .csv is written as that, and any other as JSONL.
+    An `output` that ends in .csv is written as that, and a .jsonl or a text file as JSONL.
     """
     source, output = Path(source).expanduser().resolve(), Path(output).expanduser()
     load, options = {"progress": progress, **(load or {})}, {"max_new_tokens": DEFAULT_NEW_TOKENS} | options
@@ -57,9 +63,10 @@ def run_batch(
     job = Job(source if source.is_dir() else source.parent, prompt, options)
     _check(job, source, output, ray, workers)
     package = package_for(model, load)
-    ordered = sorted((name, sorted(value) if isinstance(value, set) else value) for name, value in options.items())
-    settings = ascii((package.fingerprint, prompt, ordered))
-    lines, failed = {item.key: item.line for item in read_items(source, settings)}, 0
+    settings = job_settings(package, load | options | {"prompt": prompt})
+    digest = cache(input_digest)
+    lines = {item.key: item.line for item in read_items(source, settings, digest)}
+    count = 0
 
     def show(count: int, tokens: int | None = None) -> None:
         """A row that is done counts while it waits for those before it."""
@@ -67,9 +74,8 @@ def run_batch(
         if tokens is not None:
             bar.set_postfix_str(f"{tokens} tokens")
 
-    record = as_csv(output) if output.suffix.lower() == ".csv" else nullcontext(output)
-    with record as path, ledger(path, lines) as (done, add):
-        left = (item for item in read_items(source, settings) if item.key in lines and item.key not in done)
+    with _opened(output) as path, ledger(path, lines) as (done, add):
+        left = (item for item in read_items(source, settings, digest) if item.key in lines and item.key not in done)
         if ray and len(done) < len(lines):
             rows = rows_from_ray(job, left, os.fspath(package.folder if ray == LOCAL else model), load, ray, workers)
         else:
@@ -80,9 +86,32 @@ def run_batch(
         ):
             for count, row in enumerate(rows, 1):
                 add(row)
-                failed += "error" in json.loads(row)
                 show(count)
-    return BatchSummary(len(lines) - len(done) - failed, failed, len(done))
+        if len(done) + count < len(lines):
+            raise InputError(f"{source} was changed while the job ran. Run it again to answer the rest.")
+    errors = [f"Line {row['line']}: {row['error']}" for row in whole_rows(path) if "error" in row]
+    cut = sum(row.get("finish_reason") == "length" for row in whole_rows(path))
+    return BatchSummary(count - len(errors), len(errors), len(done), cut, errors[0] if errors else None)
+
+
+@contextmanager
+def _opened(output: Path) -> Iterator[Path]:
+    """Locks the output, and yields the path of its ledger."""
+    path = ledger_of(output)
+    is_csv = path != output
+    with locked(output):
+        try:
+            if is_csv:
+                prepare_csv(output)
+            if has_first_keys(path):
+                reason = "does not record which pictures, template and load options gave its answers, so all are redone"
+                kept = move_aside(output, "kept", reason)
+                if is_csv:
+                    path.rename(ledger_of(kept))
+        except OSError as error:
+            raise write_error(output, error) from error
+        with as_csv(output) if is_csv else nullcontext():
+            yield path
 
 
 def _check(job: Job, source: Path, output: Path, ray: str | None, workers: int | None) -> None:
@@ -94,9 +123,11 @@ def _check(job: Job, source: Path, output: Path, ray: str | None, workers: int |
             raise InputError("workers is for Ray. Add ray (--ray), or leave it out.")
     if source.is_dir() and not job.prompt:
         raise InputError(f"{source} is a folder, so its pictures need a prompt (--prompt).")
-    if next(read_items(source, ""), None) is None:
-        raise InputError(f"{source} has no {'pictures' if source.is_dir() else 'requests'}.")
     if not output.parent.is_dir():
         raise InputError(f"The folder {output.parent} does not exist. Make it, or choose another output.")
     if output.exists() and output.samefile(source):
         raise InputError(f"{output} is also the input. Choose another output.")
+    if output.exists() and not output.is_file():
+        raise InputError(f"{output} is not a file, so a job could not go on with it. Give a file as the output.")
+    check_ending(output, ("jsonl", "ndjson", "json", "csv"))
+    check_source(source, output)

@@ -6,38 +6,40 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from ovgenai.errors import InputError
+from ovgenai.package.files import keep_as_private, locked, write_error
 
 
 class Journal:
     """A line of JSON for each page. Lines with another `key`, and a half-written one, count for nothing."""
 
-    def __init__(self, path: Path, key: str) -> None:
-        self.path, self._key = path, key
+    def __init__(self, result: Path, key: str) -> None:
+        self.path = result.with_name(f".{result.stem}.pages.jsonl")
+        self._result = result
+        self._key = key
         self._offsets: dict[int, int] = {}
-        with suppress(FileNotFoundError), path.open("rb") as file:
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        """Locks the journal and then finds its pages. It is read and added to only within this block."""
+        with locked(self.path):
+            try:
+                keep_as_private(self.path, self._result)
+                self._offsets = self._find_pages()
+            except OSError as error:
+                raise write_error(self.path, error) from error
+            yield
+
+    def _find_pages(self) -> dict[int, int]:
+        offsets = {}
+        with suppress(FileNotFoundError), self.path.open("rb") as file:
             offset = 0
             for line in file:
                 with suppress(ValueError, KeyError, TypeError):
-                    if (row := json.loads(line))["key"] == key:
-                        self._offsets[row["result"]["page"]] = offset
+                    row = json.loads(line)
+                    if row["key"] == self._key:
+                        offsets[row["result"]["page"]] = offset
                 offset += len(line)
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        lock = self.path.with_suffix(".lock")
-        try:
-            held = FileLock(lock, blocking=False).acquire()
-        except Timeout:
-            raise InputError(f"Another job is writing {self.path}. Wait for it, or choose another output.") from None
-        except OSError as error:
-            raise InputError(f"Cannot write {lock}: {error.strerror}. Choose another output.") from error
-        with held:
-            yield
-        with suppress(OSError):
-            lock.unlink()
+        return offsets
 
     def __contains__(self, page: int) -> bool:
         return page in self._offsets
@@ -51,9 +53,10 @@ class Journal:
         """Each line begins with its newline, which ends one that a kill left open."""
         try:
             with self.path.open("ab" if self._offsets else "wb") as file:
+                keep_as_private(self.path, self._result)
                 file.write(b"\n")
                 offset = file.tell()
                 file.write(json.dumps({"key": self._key, "result": result}).encode())
         except OSError as error:
-            raise InputError(f"Cannot write {self.path}: {error.strerror}. Choose another output.") from error
+            raise write_error(self.path, error) from error
         self._offsets[result["page"]] = offset

@@ -1,18 +1,21 @@
 """A job's output file, which is also its resume state: one whole line for each item that is done."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from filelock import FileLock, Timeout
+from ovgenai.errors import InputError
+from ovgenai.package.files import replacing, write_error
 
-from ovgenai.errors import Error, InputError
-from ovgenai.package.files import replacing
-
-_START = b'{"id": '
+_START = '{"id": '
+_AFTER_ID = ', "line": 0, "key": "'
+_KEY = re.compile("[0-9a-f]{32}")
+_FIRST_KEY = re.compile("[0-9a-f]{20}")
+"""The first form of a key, which covers neither a request's files, the chat template nor the load options."""
 
 
 class _Row(NamedTuple):
@@ -26,65 +29,85 @@ def ledger(path: Path, lines: Mapping[str, int]) -> Iterator[tuple[set[str], Cal
     """The keys that have answers, and a function that adds a row. `lines` has each key's line in the input.
 
     Error rows and a half-written last row are dropped, so that they are tried again. At the end, rows are put in order.
+    The caller holds the output's lock.
     """
-    if path.exists() and not path.is_file():
-        raise InputError(f"{path} is not a file, so a job could not go on with it. Give a file as the output.")
     try:
-        with FileLock(lock := path.with_name(f".{path.name}.lock"), blocking=False):
-            answers, others = _read(path, lines, keep_errors=False)
-            if others:
-                _rewrite(path, answers, lines)
-            with path.open("ab") as file:
+        answers, is_tidy = _read(path, lines, keep_errors=False)
+        if not is_tidy:
+            _rewrite(path, answers, lines)
+        with path.open("ab") as file:
 
-                def add(row: str) -> None:
-                    file.write(row.encode())
-                    file.flush()
+            def add(row: str) -> None:
+                file.write(row.encode())
+                file.flush()
 
-                yield {row.key for row in answers}, add
-            rows, _ = _read(path, lines, keep_errors=True)
-            if any(row.line != lines[row.key] for row in rows) or any(one > other for one, other in pairwise(rows)):
-                _rewrite(path, rows, lines)
-        with suppress(OSError):
-            lock.unlink()
-    except Timeout:
-        raise InputError(f"Another job is writing {path}. Wait for it, or choose another output.") from None
+            yield {row.key for row in answers}, add
+        rows, _ = _read(path, lines, keep_errors=True)
+        if any(row.line != lines[row.key] for row in rows) or any(one > other for one, other in pairwise(rows)):
+            _rewrite(path, rows, lines)
     except OSError as error:
-        raise Error(
-            f"Cannot write {path}: {error.strerror}. Mend that and run again; finished rows are kept."
-        ) from error
+        raise write_error(path, error) from error
 
 
-def _read(path: Path, lines: Mapping[str, int], *, keep_errors: bool) -> tuple[list[_Row], int]:
-    """The rows to keep, and how many lines are not kept."""
-    rows, others, offset = {}, 0, 0
-    path.touch()
-    with path.open("rb") as file:
+def whole_rows(path: Path) -> Iterator[dict[str, Any]]:
+    """The rows of a ledger, if it exists. Whatever else it has is passed over."""
+    if path.is_file():
+        with path.open("rb") as file:
+            yield from filter(None, map(_parse, file))
+
+
+def has_first_keys(path: Path) -> bool:
+    """Whether the ledger's keys are of the first form, so that they cannot vouch for its answers."""
+    return any(_FIRST_KEY.fullmatch(row["key"]) for row in whole_rows(path))
+
+
+def _parse(text: bytes) -> dict[str, Any] | None:
+    """None for a line that is no row of ours."""
+    try:
+        row = json.loads(text)
+        has_key = _KEY.fullmatch(row["key"]) or _FIRST_KEY.fullmatch(row["key"])
+        return row if has_key and "id" in row and isinstance(row["line"], int) else None
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return None
+
+
+def _read(path: Path, lines: Mapping[str, int], *, keep_errors: bool) -> tuple[list[_Row], bool]:
+    """The rows to keep, and whether the file has just those, each with its newline."""
+    rows: dict[str, _Row] = {}
+    is_tidy = True
+    offset = 0
+    with path.open("a+b") as file:
+        file.seek(0)
         for number, text in enumerate(file, 1):
-            start, offset = offset, offset + len(text)
-            if text.isspace() or _is_half_written(text):
-                others += 1
-                continue
-            try:
-                row = json.loads(text)
-                found, is_error = _Row(int(row["line"]), str(row["key"]), start), "error" in row
-            except (ValueError, TypeError, KeyError, RecursionError):
-                raise InputError(f"Line {number} of {path} is not a row of ovgenai's. Choose another output.") from None
-            if (is_error and not keep_errors) or found.key in rows:
-                others += 1
-            elif found.key in lines:
-                rows[found.key] = found
+            row = _parse(text)
+            if row is None and not (text.isspace() or _is_half_written(text)):
+                raise InputError(f"Line {number} of {path} is not a row of ovgenai's. Choose another output.")
+            if row is None or ("error" in row and not keep_errors) or row["key"] in rows:
+                is_tidy = False
+            elif row["key"] in lines:
+                rows[row["key"]] = _Row(row["line"], row["key"], offset)
+                is_tidy &= text.endswith(b"\n")
             else:
                 raise InputError(
-                    f"Line {number} of {path} answers a request that this job lacks, or had another model or other "
-                    "settings. Choose another output, or delete that row."
+                    f"Line {number} of {path} answers a request that this job lacks, or one that had another picture, "
+                    "recording, schema, model or options. Choose another output, or delete that row."
                 )
-    return list(rows.values()), others
+            offset += len(text)
+    return list(rows.values()), is_tidy
 
 
-def _is_half_written(text: bytes) -> bool:
-    """Another program's last line may lack its newline too, but it is whole and has no key."""
-    is_foreign = text.rstrip().endswith(b"}") and b'"key": "' not in text
-    return not text.endswith(b"\n") and _START.startswith(text[: len(_START)]) and not is_foreign
+def _is_half_written(line: bytes) -> bool:
+    """Whether a line is the start of a row of ours. Another program's last line may lack its newline too."""
+    text = line.decode(errors="ignore")
+    if text.endswith("\n") or not _START.startswith(text[: len(_START)]):
+        return False
+    try:
+        _, end = json.JSONDecoder().raw_decode(text, len(_START))
+    except (ValueError, RecursionError):
+        return True  # cut within its id
+    rest = re.sub(r"\d+", "0", text[end:], count=1)
+    key = rest[len(_AFTER_ID) :][:32]
+    return _AFTER_ID.startswith(rest[: len(_AFTER_ID)]) and bool(re.fullmatch('[0-9a-f]*|[0-9a-f]{20}".*', key))
 
 
 def _rewrite(path: Path, rows: list[_Row], lines: Mapping[str, int]) -> None:

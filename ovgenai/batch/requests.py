@@ -1,8 +1,10 @@
 """A row of a JSONL file, as the arguments of `generate`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from ovgenai.errors import InputError
 from ovgenai.json_input import Json
 from ovgenai.runtime.request.config import OPTION_NAMES, with_implied_sampling
 from ovgenai.runtime.tasks.generation.openai_messages import resolved
@@ -24,11 +26,26 @@ def read_request(row: Json, folder: Path, prompt: str | None) -> tuple[Any, dict
         entries = given[name].items() if isinstance(given[name].value, list) else [given[name]]
         options.setdefault(_MEDIA[name], []).extend(_source(entry, folder) for entry in entries)
     asking, *others = [name for name in _ASKING if name in given] or ["prompt"]
+    if not (prompt or asking in given):
+        raise InputError('The row has no "prompt", "question" or "messages". Add one, or give --prompt for all rows.')
     if others:
         raise given[asking].error(f"stands beside {others[0]}. Give one of the two")
     if asking == "messages":
         return [_message(message, folder) for message in given[asking].items()], options
     return prompt if prompt and asking not in given else row[asking].expect(str, "a string"), options
+
+
+def request_files(row: Json, folder: Path) -> list[Path]:
+    """The files that a row names: its media and its schema."""
+    return list(_paths(read_request(row, folder, "any prompt")))
+
+
+def _paths(value: Any) -> Iterator[Path]:
+    if isinstance(value, Path):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _paths(each)
 
 
 def _whole(value: Any) -> Any:

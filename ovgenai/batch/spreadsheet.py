@@ -1,88 +1,95 @@
 """A job's rows as CSV. The ledger stays JSONL, in a hidden file beside it."""
 
 import csv
-import hashlib
 import io
 import json
-import warnings
+import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 from typing import Any
 
+from ovgenai.batch.ledger import has_first_keys, whole_rows
+from ovgenai.batch.results import ResultFile
 from ovgenai.errors import InputError
-from ovgenai.package.files import replacing
+from ovgenai.package.files import keep_as_private, write_error
 
 _FIRST = ("id", "text", "finish_reason", "error")
 _SPREAD = ("parsed", "probabilities", "meta")
 """An object's fields get a column each."""
+_FORMULA = re.compile(r"^(?=[\t\r]|\s*[-=+@＝＋－＠])|(?<=[;\t])(?=\"*[-=+@＝＋－＠])")
+"""Where a formula would start: in a cell, or in a part of one if the spreadsheet splits at semicolons or tabs."""
+_LOSSY_NUMBER = re.compile(r"0\d+|\d{16,}|\d+e\d+", re.IGNORECASE)
+"""Text that would lose its zeros, its last digits or its E as a number."""
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+_RETYPED_ID = re.compile(
+    rf"(?![1-9]\d*$|0$)[$(.]?\d[-+\d.,:/ e]*[%)]?|true|false|{_MONTH}[-/ ]?\d+|\d+[-/ ]?{_MONTH}([-/ ]\d+)?",
+    re.IGNORECASE,
+)
+"""An id that would become a number, a date, a time or a truth value, and be shown as another text."""
 
 
-@contextmanager
-def as_csv(output: Path) -> Iterator[Path]:
-    """Yields the ledger's path. The CSV has all that is done, however the job ends."""
-    ledger = output.with_name(f".{output.name}.jsonl")
+def ledger_of(output: Path) -> Path:
+    """The JSONL file that has the whole rows of a job's output."""
+    return output.with_name(f".{output.name}.jsonl") if output.suffix.lower() == ".csv" else output
+
+
+def prepare_csv(output: Path) -> None:
+    """Makes the ledger agree with what is under the CSV's name."""
+    ledger = ledger_of(output)
     if not output.exists():
         ledger.unlink(missing_ok=True)  # deleting the output starts the job again
     elif not ledger.exists():
-        _adopt(output, ledger)
-    try:
-        _write(ledger, output)
-        yield ledger
-    finally:
-        _write(ledger, output)
-
-
-def _adopt(output: Path, ledger: Path) -> None:
-    """Rows of JSON under that name are a ledger."""
-    with output.open("rb") if output.is_file() else io.BytesIO(b"?") as file:
-        if (start := file.readline(1 << 20)) and not (start.startswith(b'{"id": ') and b'"key": "' in start):
+        if output.stat().st_size and not any(whole_rows(output)):
             raise InputError(f"{output} exists, and is not from a job of ovgenai's. Choose another output.")
-    output.rename(ledger)
+        shutil.copy(output, ledger)  # rows of JSON under that name are a ledger
+        if not has_first_keys(ledger):
+            _write(ledger, ResultFile(output, is_named=True))
 
 
-def _write(ledger: Path, output: Path) -> None:
-    """A CSV that someone has changed since it was last written is moved aside."""
-    columns, stamp = dict.fromkeys(_FIRST), ledger.with_suffix(".sha256")
+@contextmanager
+def as_csv(output: Path) -> Iterator[None]:
+    """The CSV has all that is done, however the job ends."""
+    ledger = ledger_of(output)
+    try:
+        ledger.touch()
+        keep_as_private(ledger, output)
+    except OSError as error:
+        raise write_error(output, error) from error
+    _write(ledger, ResultFile(output))
+    try:
+        yield
+    finally:
+        _write(ledger, ResultFile(output))
+
+
+def _write(ledger: Path, result: ResultFile) -> None:
+    columns = dict.fromkeys(_FIRST)
     for row in _rows(ledger):
         columns |= dict.fromkeys(row)
-    if output.is_file() and not (stamp.exists() and stamp.read_bytes() == _digest(output)):
-        _move_aside(output)
-    with replacing(output) as file, io.TextIOWrapper(file, "utf-8-sig", newline="") as text:  # Excel needs the mark
-        (writer := csv.writer(text)).writerow(columns)
-        writer.writerows([_cell(row.get(column)) for column in columns] for row in _rows(ledger))
-    with replacing(stamp) as file:
-        file.write(_digest(output))
-
-
-def _digest(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest().encode()
-
-
-def _move_aside(output: Path) -> None:
-    names = (output.with_stem(f"{output.stem}.edited-{number}") for number in count(1))
-    try:
-        kept = output.rename(next(name for name in names if not name.exists()))
-    except OSError as error:
-        raise InputError(f"Cannot write {output}: {error.strerror}. Close it, and run the job again.") from error
-    warnings.warn(f"{output} was changed after the job wrote it. The changed file is now {kept}.", stacklevel=1)
+    # Excel needs the byte order mark.
+    with result.writing() as file, io.TextIOWrapper(file, "utf-8-sig", newline="") as text:
+        csv.writer(text).writerow(_cell("", column) for column in columns)
+        writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerows([_cell(column, row.get(column)) for column in columns] for row in _rows(ledger))
 
 
 def _rows(ledger: Path) -> Iterator[dict[str, Any]]:
-    with ledger.open("rb") if ledger.exists() else io.BytesIO() as file:
-        for row in (json.loads(line) for line in file if line.endswith(b"}\n")):
-            cells = {key: row[key] for key in (*_FIRST, "reasoning_content", "tool_calls", *_SPREAD) if key in row}
-            cells["text"] = row.get("content", row.get("text", "")).strip()
-            for key in (key for key in _SPREAD if isinstance(row.get(key), dict)):
-                cells |= {f"{key}.{name}": value for name, value in cells.pop(key).items()}
-            yield cells
+    for row in whole_rows(ledger):
+        cells = {key: row[key] for key in (*_FIRST, "reasoning_content", "tool_calls", *_SPREAD) if key in row}
+        cells["text"] = row.get("content", row.get("text", "")).strip()
+        for key in (key for key in _SPREAD if isinstance(row.get(key), dict)):
+            cells |= {f"{key}.{name}": value for name, value in cells.pop(key).items()}
+        yield cells
 
 
-def _cell(value: Any) -> Any:
-    """A spreadsheet would run a text that starts like a formula. An apostrophe keeps it text."""
+def _cell(column: str, value: Any) -> Any:
+    """An apostrophe keeps as text what a spreadsheet would run as a formula, or change by giving it a type."""
     if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False)
-    is_formula = isinstance(value, str) and (value[:1] in ("\t", "\r") or value.lstrip().startswith((*"=+-@＝＋－＠",)))
-    return f"'{value}" if is_formula else value
+        value = json.dumps(value, ensure_ascii=False)
+    if isinstance(value, int | str) and _LOSSY_NUMBER.fullmatch(str(value)):
+        return f"'{value}"
+    if not isinstance(value, str):
+        return value
+    return f"'{value}" if column == "id" and _RETYPED_ID.fullmatch(value) else _FORMULA.sub("'", value)

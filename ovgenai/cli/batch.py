@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ovgenai.batch.job import run_batch
 from ovgenai.cli import flags
+from ovgenai.errors import InputError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -32,6 +33,13 @@ def main(arguments: Namespace) -> None:
         workers=arguments.workers,
         **flags.generation_options(arguments),
     )
+    total = summary.answered + summary.failed + summary.skipped
+    if summary.cut:
+        warnings.warn(
+            f"{summary.cut} of {total} answers were cut at the token limit. See their finish_reason.", stacklevel=1
+        )
     if summary.failed:
-        total = summary.answered + summary.failed + summary.skipped
-        warnings.warn(f'{summary.failed} of {total} rows have an "error". A second run tries them again.', stacklevel=1)
+        raise InputError(
+            f'{summary.failed} of {total} rows have an "error", and a second run tries them again. '
+            f"{summary.first_error}"
+        )

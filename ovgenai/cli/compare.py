@@ -7,12 +7,14 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
+from ovgenai.batch.results import ResultFile
 from ovgenai.cli import flags
 from ovgenai.cli.parser import Parser
 from ovgenai.comparing.measuring import ANSWER_TOKENS, compare
 from ovgenai.errors import InputError
 
 _SHOWN_CHANGES = 10
+_REPORT = Path("compare.html")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -23,7 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     for side in "ab":
         meaning = f"any flag below for {side.upper()} alone, such as weights=int4 or prune=50; repeat for more"
         parser.add_argument(f"--{side}", action="append", default=[], metavar="FLAG=VALUE", help=meaning)
-    parser.add_argument("-o", "--output", type=Path, default="compare.html", metavar="FILE", help="(%(default)s)")
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help=f"the report (default: {_REPORT})")
     flags.add_json(parser)
     _add_settings(parser)
     parser.set_defaults(max_new_tokens=ANSWER_TOKENS, seed=0)
@@ -41,17 +43,20 @@ def _add_settings(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> None:
-    flags.check_output(arguments.output, arguments.data)
-    if arguments.output.is_dir() or not arguments.output.parent.is_dir():
-        raise InputError(f"Cannot write the report {arguments.output}. Give --output a file in a folder that exists.")
+    report = flags.named_result(arguments.output, ("html", "htm"), arguments.data) or ResultFile(_REPORT)
+    if report.path.is_dir() or not report.path.parent.is_dir():
+        raise InputError(f"Cannot write the report {report.path}. Give --output a file in a folder that exists.")
     sides: dict[str, Any] = {f"{side}_options": _settings(arguments, side) for side in "ab"}
     comparison = compare(arguments.model, arguments.other, arguments.data, arguments.prompt, **sides)
     summary = comparison.summary
     print(json.dumps(summary, ensure_ascii=False) if arguments.json else comparison)
     for change in () if arguments.json else summary["changed"][:_SHOWN_CHANGES]:
         print("\n{id!r}\n  A: {a!r}\n  B: {b!r}".format(**change))
-    comparison.save(arguments.output)
-    print(f"The report is in {arguments.output}.", file=sys.stderr)
+    with report.writing() as file:
+        file.write(comparison._page())
+    print(f"The report is in {report.path}.", file=sys.stderr)
+    if errors := summary["errors"]:
+        raise InputError(f"{len(errors)} of {summary['questions']} questions failed. The first: {errors[0]['error']}")
 
 
 def _settings(arguments: Namespace, side: str) -> dict[str, Any]:

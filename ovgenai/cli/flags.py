@@ -10,11 +10,12 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, Protocol
 
+from ovgenai.batch.results import ResultFile
 from ovgenai.errors import InputError
 from ovgenai.export.options import FRONTENDS, WEIGHTS
 from ovgenai.families.base import DETAILS
 from ovgenai.json_input import Json
-from ovgenai.package.files import replacing
+from ovgenai.package.files import check_ending
 from ovgenai.pipelines.exporting import EXPORT_OPTIONS
 from ovgenai.runtime.decoding.schema.reading import Schema
 from ovgenai.runtime.device.options import PREPROCESSING, RESIZES
@@ -258,6 +259,15 @@ def check_output(target: Path, *inputs: Path | None) -> None:
         raise InputError(f"{target} is also the input. Give --output another file.")
 
 
+def named_result(target: Path | None, formats: Collection[str], *inputs: Path | None) -> ResultFile | None:
+    """The text file that --output names, if it does. `formats` are the endings that the command writes."""
+    if target is None:
+        return None
+    check_output(target, *inputs)
+    check_ending(target, formats)
+    return ResultFile(target, is_named=True)
+
+
 def check_output_folder(folder: Path, endings: Collection[str], inputs: str) -> None:
     """`endings` are those of the command's results, and `inputs` is what it calls its files."""
     if folder.is_file() or (folder.suffix.lower()[1:] in endings and not folder.exists()):
@@ -265,11 +275,10 @@ def check_output_folder(folder: Path, endings: Collection[str], inputs: str) -> 
 
 
 @contextmanager
-def output(target: Path | None, *inputs: Path | None) -> Iterator[Callable[[str], object]]:
-    """A function that writes text. A file appears only once the block has succeeded."""
-    if target is None:
+def output(result: ResultFile | None) -> Iterator[Callable[[str], object]]:
+    """A function that writes text, by default to standard output. A file appears only once the block has succeeded."""
+    if result is None:
         yield lambda text: print(text, end="", flush=True)
         return
-    check_output(target, *inputs)
-    with replacing(target) as file:
+    with result.writing() as file:
         yield lambda text: file.write(text.encode())

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from ovgenai.batch.files import DOCUMENTS, find_files, result_names
 from ovgenai.batch.parsing import Document, ParseJob
+from ovgenai.batch.results import ResultFile
 from ovgenai.cli import flags
 from ovgenai.documents.results import ParsedPage
 from ovgenai.documents.writing import FORMS, form_of
-from ovgenai.errors import InputError
+from ovgenai.errors import Error, InputError
 from ovgenai.pipelines.documents import PAGES_AT_ONCE
 
 _FOLDER = "parsed"
@@ -35,9 +36,11 @@ def main(arguments: Namespace) -> None:
         form = arguments.to or "md"
         documents = _in_folder(files, output := output or Path(_FOLDER), form)
     else:
-        form, documents = arguments.to or form_of(output or Path()), [Document(files[0], output or None)]
         if output:
             flags.check_output(output, files[0])
+        named_form = form_of(output or Path())
+        form = arguments.to or named_form
+        documents = [Document(files[0], ResultFile(output, is_named=True) if output else None)]
 
     def write(text: str) -> None:
         print(end="" if arguments.json else text, flush=True)
@@ -47,14 +50,34 @@ def main(arguments: Namespace) -> None:
             print(json.dumps(page.as_json(), ensure_ascii=False), flush=True)
 
     options = flags.load_options(arguments) | flags.given(arguments, ("device", "max_new_tokens", "pages_at_once"))
-    failed = (job := ParseJob(documents, form, write, report, to_folder)).run(arguments.model, options, arguments.pages)
+    job = ParseJob(documents, form, write, report, to_folder)
+    job.run(arguments.model, options, arguments.pages)
     if job.pipeline:
         flags.print_profile(arguments, job.pipeline)
-    if failed and len(documents) > 1:
-        others = f" The others are in {output}." * (failed < len(documents))
-        raise InputError(f"{failed} of {len(documents)} files could not be parsed.{others}")
-    if failed:  # its own line has said why
-        raise SystemExit(2)
+    _fail_if_incomplete(documents, output)
+
+
+def _fail_if_incomplete(documents: list[Document], output: Path | None) -> None:
+    """Sums up what is missing. Each file and page has had its own line."""
+    errors = [document.error for document in documents if document.error]
+    written = [document for document in documents if not document.error]
+    page_errors = [error for document in written for error in document.page_errors]
+    cut = sum(document.cut_pages for document in written)
+    pages = sum(len(document.pages) for document in written)
+    is_bad_input = bool(errors or page_errors) and all(isinstance(each, InputError) for each in errors + page_errors)
+    if errors and len(documents) == 1:
+        raise SystemExit(2 if is_bad_input else 1)
+    summary = []
+    if errors:
+        summary.append(f"{len(errors)} of {len(documents)} files could not be parsed.")
+    if page_errors:
+        summary.append(f"{len(page_errors)} of {pages} pages could not be read.")
+    if cut:
+        summary.append(f"{cut} of {pages} pages were cut short.")
+    if summary and written and output:
+        summary.append(f"The rest is in {output}.")
+    if summary:
+        raise (InputError if is_bad_input else Error)(" ".join(summary))
 
 
 def _names_folder(output: str | None) -> bool:
@@ -67,7 +90,5 @@ def _names_folder(output: str | None) -> bool:
 
 def _in_folder(files: list[Path], folder: Path, form: str) -> list[Document]:
     flags.check_output_folder(folder, FORMS, "documents")
-    found = find_files(files, folder, DOCUMENTS)
-    return [
-        Document(file, folder / name) for file, name in zip(found, result_names([*found.values()], form), strict=True)
-    ]
+    names = result_names(find_files(files, folder, DOCUMENTS), form)
+    return [Document(file, ResultFile(folder / name)) for file, name in names.items()]

@@ -22,6 +22,8 @@ def main(arguments: Namespace) -> None:
     request = decide.request_of(arguments)
     if arguments.save_options:
         flags.check_output(arguments.save_options, Path(arguments.file))
+        if arguments.save_options.suffix.lower() in (".json", ".jsonl"):
+            raise InputError(f"--save-options writes vectors, not JSON. Name {arguments.save_options} otherwise.")
     tasks = (RANKING, RERANKING, EMBEDDING)
     ranker = pipeline_for(arguments.model, arguments.device, tasks, **flags.load_options(arguments))
     if (arguments.options or arguments.save_options) and not isinstance(ranker, RankingSession):

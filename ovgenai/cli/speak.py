@@ -10,7 +10,7 @@ from tqdm import tqdm
 from ovgenai.cli import flags, piping
 from ovgenai.errors import InputError
 from ovgenai.families.speech.languages import NAMES, language_code
-from ovgenai.package.files import replacing
+from ovgenai.package.files import check_ending, replacing
 from ovgenai.pipelines.tts import Text2SpeechPipeline
 from ovgenai.runtime.tasks.tts.pieces import pieces_of
 from ovgenai.runtime.tasks.tts.results import write_wav
@@ -51,8 +51,7 @@ def _check(arguments: Namespace, text: str) -> None:
     """A slip should not cost a download and an export."""
     pieces_of(text, is_whole=False)
     flags.check_output(arguments.output, arguments.voice)
-    if arguments.output.suffix.lower() not in ("", ".wav"):
-        raise InputError(f"{arguments.output} would be a WAV file under another name. End its name with .wav.")
+    check_ending(arguments.output, ("wav",), is_text=False)
     if arguments.language and arguments.language.lower() != "auto" and "dialect" not in arguments.language:
         language_code(arguments.language, NAMES)
     if is_recording := arguments.voice and not is_saved_voice(arguments.voice):

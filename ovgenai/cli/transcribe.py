@@ -6,18 +6,22 @@ import warnings
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
 from ovgenai.batch.files import RECORDINGS, find_files, result_names
+from ovgenai.batch.results import ResultFile, input_digest, job_settings, result_key
 from ovgenai.cli import flags
 from ovgenai.cli.several import for_each
 from ovgenai.errors import InputError
 from ovgenai.families.speech.languages import NAMES, language_code
 from ovgenai.media.audio import open_audio
-from ovgenai.package.files import make_folder
+from ovgenai.package.files import locked, make_folder
+from ovgenai.package.manifest import Package
+from ovgenai.pipelines.loading import package_for
 from ovgenai.pipelines.whisper import WhisperPipeline
 from ovgenai.runtime.request.results import GenerationFinishReason
 from ovgenai.runtime.tasks.transcription.results import WhisperDecodedResultChunk, subtitles
@@ -25,7 +29,7 @@ from ovgenai.runtime.tasks.transcription.transcription import Transcription
 
 _FOLDER = "transcripts"
 _FORMATS = ("text", "srt", "vtt", "json")
-_OPTIONS = ("language", "task", "initial_prompt", "hotwords", "word_timestamps", "num_beams", "max_new_tokens")
+_OPTIONS = ("language", "task", "initial_prompt", "hotwords", "word_timestamps", "num_beams", "max_new_tokens", "track")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -36,6 +40,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--translate", action="store_const", const="translate", dest="task", help="into English")
     add("--prompt", dest="initial_prompt", metavar="TEXT", help="taken to be said just before the recording")
     add("--hotwords", metavar="TEXT", help="names and terms to expect throughout")
+    add("--track", type=flags.positive, metavar="N", help="one sound track of each file, counted from 1")
     add("--timestamps", action="store_true", help="time each chunk of --json; subtitles always are")
     add("--word-timestamps", action="store_true", help="time each word of --json or of subtitles")
     add("--no-vad", action="store_true", help="decode all sound, also where no voice is detected")
@@ -63,41 +68,57 @@ def main(arguments: Namespace) -> None:
     if to_folder:
         job.into_folder(files, output or Path(_FOLDER))
     else:
-        job.transcribe(files[0], output)
+        job.transcribe(files[0], flags.named_result(output, ("txt", "srt", "vtt", "json"), files[0]))
     if job.pipeline:
         flags.print_profile(arguments, job.pipeline)
 
 
 class _Job:
     def __init__(self, arguments: Namespace, form: str) -> None:
-        self._arguments, self._form = arguments, form
+        self._arguments = arguments
+        self._form = form
+        self._load_options = {"device": arguments.device} | flags.load_options(arguments)
+        self._options: dict[str, Any] = flags.given(arguments, _OPTIONS)
+        self._options["vad_filter"] = not arguments.no_vad
+        self._options["return_timestamps"] = form in ("srt", "vtt") or arguments.timestamps
+        if arguments.no_fallback:
+            self._options["fallback_temperatures"] = ()
+        self._cut = 0
         self.pipeline: WhisperPipeline | None = None
 
     def into_folder(self, sources: list[Path], folder: Path) -> None:
-        """A result appears whole or not at all, so one that is newer than its recording is done."""
-        found = find_files(sources, None, RECORDINGS)
-        names = result_names([*found.values()], "txt" if self._form == "text" else self._form)
-        pairs = [(file, folder / name) for file, name in zip(found, names, strict=True)]
-        left = [(file, target) for file, target in pairs if not _is_done(file, target)]
-        if len(left) < len(pairs):
-            print(f"Skipping {len(pairs) - len(left)} of {len(pairs)} files, which are done.", file=sys.stderr)
+        ending = "txt" if self._form == "text" else self._form
+        names = result_names(find_files(sources, None, RECORDINGS), ending)
+        settings = job_settings(self._package, self._load_options | self._options)
+        digests = {file: input_digest(file) for file in names}
+        results = {file: ResultFile(folder / name) for file, name in names.items()}
+        for file, result in results.items():
+            result.key = result_key(settings, digests[file])
+        left = [file for file, result in results.items() if not result.is_done()]
+        if len(left) < len(names):
+            print(f"Skipping {len(names) - len(left)} of {len(names)} files, which are done.", file=sys.stderr)
         if left:
             self._load()
 
-        def work(pair: tuple[Path, Path]) -> None:
-            make_folder(pair[1].parent)
-            self.transcribe(*pair)
-            print(pair[1], flush=True)
+        def work(file: Path) -> None:
+            result = results[file]
+            make_folder(result.path.parent)
+            with locked(result.path):
+                result.claim(file, digests[file])
+                self.transcribe(file, result)
+            print(result.path, flush=True)
 
-        for_each(left, work, "files could not be transcribed")
+        try:
+            for_each(left, work, "files could not be transcribed")
+        finally:
+            if self._cut and len(left) > 1:
+                warnings.warn(f"{self._cut} of {len(left)} transcripts were cut at the token limit.", stacklevel=1)
 
-    def transcribe(self, file: Path, target: Path | None) -> None:
-        arguments, form, recording = self._arguments, self._form, open_audio(file, 16000)
-        options: dict[str, Any] = flags.given(arguments, _OPTIONS) | {"vad_filter": not arguments.no_vad}
-        options |= {"fallback_temperatures": ()} if arguments.no_fallback else {}
-        with flags.output(target, file) as write:
-            is_timed = form in ("srt", "vtt") or arguments.timestamps
-            transcription = self._load().stream(recording, return_timestamps=is_timed, **options)
+    def transcribe(self, file: Path, target: ResultFile | None) -> None:
+        form = self._form
+        recording = open_audio(file, 16000)
+        with flags.output(target) as write:
+            transcription = self._load().stream(recording, **self._options)
             chunks = _with_progress(transcription, file.name, is_shown=bool(target) or form == "json")
             if form == "json":
                 write(_as_json(list(chunks), transcription))
@@ -107,20 +128,18 @@ class _Job:
                     write(piece)
         assert transcription.result is not None
         if transcription.result.finish_reasons[0] is GenerationFinishReason.LENGTH:
+            self._cut += 1
             warnings.warn(
                 f"The token limit cut the text of a window of {file}, so some speech may be missing.", stacklevel=1
             )
 
+    @cached_property
+    def _package(self) -> Package:
+        return package_for(self._arguments.model, self._load_options)
+
     def _load(self) -> WhisperPipeline:
-        arguments = self._arguments
-        self.pipeline = self.pipeline or WhisperPipeline(
-            arguments.model, arguments.device, **flags.load_options(arguments)
-        )
+        self.pipeline = self.pipeline or WhisperPipeline(self._package, **self._load_options)
         return self.pipeline
-
-
-def _is_done(file: Path, target: Path) -> bool:
-    return file.exists() and target.is_file() and target.stat().st_mtime >= file.stat().st_mtime
 
 
 def _with_progress(transcription: Transcription, name: str, *, is_shown: bool) -> Iterator[WhisperDecodedResultChunk]:

@@ -28,8 +28,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> None:
+    target = flags.named_result(arguments.output, ("txt", "json"))
     texts = checked_texts(piping.read_text(arguments.text))
-    with flags.output(arguments.output) as write:
+    with flags.output(target) as write:
         pipeline = TranslationPipeline(arguments.model, arguments.device, **flags.load_options(arguments))
         result = pipeline.generate(texts, **flags.given(arguments, _OPTIONS))
         text = json.dumps(_as_json(result), ensure_ascii=False) if arguments.json else result.texts[0]

@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from ovgenai.batch.items import read_items
+from ovgenai.batch.items import check_source, read_requests
 from ovgenai.batch.requests import KEYS, read_request
 from ovgenai.errors import InputError
 from ovgenai.json_input import Json
@@ -45,21 +45,20 @@ def _words(text: str) -> str:
 def read_questions(path: Path, prompt: str | None) -> list[Question]:
     questions: list[Question] = []
     unused: set[str] = set()
-    for item in read_items(path, ""):
+    check_source(path)
+    for line, text in read_requests(path):
         try:
-            row = Json.parse(item.text, "It")
+            row = Json.parse(text, "It")
             for key in row.fields().keys() - {*KEYS, *_ANSWERS, *unused}:
                 if close := get_close_matches(key.strip().lower(), (*KEYS, *_ANSWERS), 1, 0.8):
                     raise row[key].error(f"is unknown; use {close[0]}")
                 unused.add(key)
             asked = read_request(row, path if path.is_dir() else path.parent, prompt)
-            questions.append(Question(item.line if row["id"].value is None else row["id"].value, *asked, _answers(row)))
+            questions.append(Question(line if row["id"].value is None else row["id"].value, *asked, _answers(row)))
         except InputError as error:
-            raise InputError(f"Line {item.line} of {path}: {error}") from None
+            raise InputError(f"Line {line} of {path}: {error}") from None
         if len(questions) > MAX_QUESTIONS:
             raise InputError(f"{path} has more than {MAX_QUESTIONS} questions, which is the limit. Take a sample.")
-    if not questions:
-        raise InputError(f"{path} has no questions.")
     if unused:
         warnings.warn(f"These keys of {path} are not used: {', '.join(sorted(unused)[:20])}.", stacklevel=2)
     return questions

@@ -8,7 +8,7 @@ from typing import Any
 
 from ovgenai.comparing.questions import Question
 from ovgenai.comparing.report import render
-from ovgenai.package.files import replacing
+from ovgenai.package.files import check_ending, replacing
 
 
 @dataclass(frozen=True)
@@ -104,8 +104,12 @@ class Comparison:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As one HTML file that loads nothing else."""
+        check_ending(Path(path), ("html", "htm"))
         with replacing(Path(path)) as file:
-            file.write(render(self.labels, *self._figures(), self.rows, is_page=True).encode(errors="replace"))
+            file.write(self._page())
+
+    def _page(self) -> bytes:
+        return render(self.labels, *self._figures(), self.rows, is_page=True).encode(errors="replace")
 
 
 def _shown(form: str, value: float | None) -> str:

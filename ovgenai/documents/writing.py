@@ -1,15 +1,19 @@
 """Pages to Markdown, HTML, JSON or DocTags. One page's pixels are held at a time."""
 
+import io
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import IO, TYPE_CHECKING, NamedTuple
+
+from blake3 import blake3
 
 from ovgenai.errors import check_choice
 from ovgenai.media.pages import Page
-from ovgenai.package.files import make_folder, replacing
+from ovgenai.package.files import check_ending, make_folder, replacing
 
 if TYPE_CHECKING:
     from docling_core.types.doc import DoclingDocument
+    from PIL import Image
 
 FORMS = ("md", "html", "json", "doctags")
 """Each is also its files' ending."""
@@ -22,6 +26,8 @@ class Sheet(NamedTuple):
 
 
 def form_of(path: Path) -> str:
+    """The format that a result's name asks for. A name that promises any other is refused."""
+    check_ending(path, (*FORMS, "htm"))
     ending = path.suffix.lower().removeprefix(".")
     return ending if ending in FORMS else "html" if ending == "htm" else "md"
 
@@ -51,12 +57,17 @@ def as_text(sheets: Iterable[Sheet], form: str, file: str) -> str:
     return "".join(pieces(sheets, form, file))
 
 
-def save(sheets: Iterable[Sheet], target: Path, form: str, file: str, *, in_view: bool = False) -> None:
+def save(sheets: Iterable[Sheet], target: Path, form: str, file: str) -> None:
     """The file appears once it is whole."""
-    with replacing(target, in_view=in_view) as output:
-        for piece in pieces(sheets, form, file, target):
-            output.write(piece.encode())
-            output.flush()
+    with replacing(target) as output:
+        write(output, sheets, target, form, file)
+
+
+def write(output: IO[bytes], sheets: Iterable[Sheet], target: Path, form: str, file: str) -> None:
+    """Writes to `output`, which is to become `target`."""
+    for piece in pieces(sheets, form, file, target):
+        output.write(piece.encode())
+        output.flush()
 
 
 def whole_document(sheets: Iterable[Sheet], file: str, target: Path | None = None) -> "DoclingDocument":
@@ -69,6 +80,20 @@ def figures_folder(target: Path) -> Path:
     return target.with_name(f"{target.stem}_figures")
 
 
+def _save_figure(pixels: "Image.Image", target: Path, name: str) -> Path:
+    """A figure never replaces another picture, which may be edited or belong to another result."""
+    png = io.BytesIO()
+    pixels.save(png, "PNG")
+    content = png.getvalue()
+    path = figures_folder(target) / f"{name}.png"
+    while path.exists() and path.read_bytes() != content:
+        path = path.with_stem(f"{path.stem}-{blake3(content).hexdigest(4)}")
+    make_folder(path.parent)
+    with replacing(path, part_of=target) as output:
+        output.write(content)
+    return path
+
+
 def _documents(sheets: Iterable[Sheet], file: str, target: Path | None) -> Iterator["DoclingDocument"]:
     from ovgenai.documents.docling import page_document
 
@@ -76,9 +101,6 @@ def _documents(sheets: Iterable[Sheet], file: str, target: Path | None) -> Itera
         document = page_document(f"<doctag>{sheet.markup}</doctag>", sheet.page, Path(file).stem)
         for number, figure in enumerate(document.pictures if target else [], 1):
             if target and figure.image and (pixels := figure.image.pil_image):
-                path = figures_folder(target) / f"page-{sheet.page.number}-{number}.png"
-                make_folder(path.parent)
-                with replacing(path) as output:
-                    pixels.save(output, "PNG")
+                path = _save_figure(pixels, target, f"page-{sheet.page.number}-{number}")
                 figure.image = type(figure.image)(**{**dict(figure.image), "uri": path.relative_to(target.parent)})
         yield document

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from ovgenai import machine
-from ovgenai.errors import InputError, ModelError
+from ovgenai.errors import DiskError, InputError
 from ovgenai.export.checkpoints import hub
 from ovgenai.export.checkpoints.quantised import read_quantisation
 from ovgenai.export.checkpoints.source import Offer, is_exported
@@ -60,7 +60,7 @@ class Forecast:
             needs = {target: self.download + written}
         for folder, size in needs.items():
             if (free := machine.free_disk(folder)) < size - (1 - _SURELY) * written * (folder == target):
-                raise ModelError(
+                raise DiskError(
                     f"{model} needs about {machine.amount(size)} of disk for {folder}, but {machine.amount(free)} is "
                     "free. Make room with `ovgenai rm`, or point OVGENAI_CACHE and HF_HOME at another disk."
                 )

@@ -19,7 +19,6 @@ from ovgenai.errors import InputError
 
 MAX_PIXELS = 170_000_000
 MAX_SIDE = 65_535
-PICTURE_ENDINGS = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".heic", ".heif", ".avif")
 
 ImageSource: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | ov.Tensor
 
@@ -150,6 +149,14 @@ def _formats() -> list[str]:
     register_heif_opener()
     Image.init()
     return [kind for kind in Image.ID if kind != "EPS"]  # Pillow reads PostScript by running it in Ghostscript
+
+
+@cache
+def picture_endings() -> frozenset[str]:
+    """Every ending of a format that is read."""
+    decoded = set(_formats()) - {"BUFR", "GRIB", "HDF5", "MPEG", "WMF"}  # Pillow only recognises these
+    known = (ending for ending, kind in Image.registered_extensions().items() if kind in decoded)
+    return frozenset((*known, ".jif", ".jfi", ".pjpeg", ".mpo"))
 
 
 @contextmanager

@@ -10,6 +10,7 @@ import openvino as ov
 from blake3 import blake3
 
 from ovgenai.errors import ModelError, last_line
+from ovgenai.package.files import file_digest
 from ovgenai.settings import Settings
 
 FORMAT_VERSION = 1
@@ -46,18 +47,10 @@ def lora_component(mode: str) -> str:
     return f"{mode}_lora"
 
 
-def _digest(path: Path) -> str:
-    hasher = blake3(max_threads=blake3.AUTO)
-    with path.open("rb") as file:
-        while block := file.read(1 << 22):
-            hasher.update(block)
-    return hasher.hexdigest()
-
-
 def write_manifest(folder: Path, description: Mapping[str, Any]) -> None:
     """Record what `folder` holds. Graphs and the vocabulary are sealed; settings and templates stay editable."""
     files = {
-        path.name: {"size": path.stat().st_size, "blake3": _digest(path)}
+        path.name: {"size": path.stat().st_size, "blake3": file_digest(path)}
         if path.suffix in (".xml", ".bin", ".spm") or path.name in ("tokenizer.json", "vocab.json", "target_vocab.json")
         else {}
         for path in sorted(folder.iterdir())
@@ -138,7 +131,9 @@ class Package:
     def whole_fingerprint(self) -> str:
         """It covers the files that users may edit too."""
         files = self.manifest.section("files")
-        digests = {name: files.section(name).values.get("blake3") or _digest(self.folder / name) for name in self.files}
+        digests = {
+            name: files.section(name).values.get("blake3") or file_digest(self.folder / name) for name in self.files
+        }
         return blake3(json.dumps(digests, sort_keys=True).encode()).hexdigest()
 
     def size_of(self, component: str) -> int:
@@ -181,7 +176,7 @@ class Package:
                 return
             if size != record.get("size", int):
                 raise ModelError(f"{path} is damaged: it has {size} bytes, not {record.values['size']}. {_REMEDY}")
-            if _digest(path) != record.get("blake3", str):
+            if file_digest(path) != record.get("blake3", str):
                 raise ModelError(f"{path} is damaged: its hash is not the one in {MANIFEST}. {_REMEDY}")
         except OSError as error:
             raise ModelError(f"Cannot read {path}: {error.strerror}. {_REMEDY}") from error

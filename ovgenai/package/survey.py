@@ -9,15 +9,16 @@ from xml.etree import ElementTree
 from blake3 import blake3
 
 from ovgenai.errors import ModelError
+from ovgenai.package.files import file_digest
 from ovgenai.package.manifest import InMemory, graph_path
 
 _KINDS = {"i8": "int8", "u8": "int8", "i4": "int4", "u4": "int4"}
 _REMEDY = "Copy or download the model again."
 
 
-def file_digest(path: Path) -> str:
+def model_file_digest(path: Path) -> str:
     try:
-        return blake3(max_threads=blake3.AUTO).update_mmap(path).hexdigest()
+        return file_digest(path)
     except OSError as error:
         cause = "cannot be read" if path.exists() else "is missing"
         raise ModelError(f"{path} {cause}. {_REMEDY}") from error
@@ -41,7 +42,7 @@ class Survey:
             digests, size = [blake3(part).hexdigest() for part in (text, data.data)], data.size
             xml_name, weights_name = (f"The {part} given for {name}" for part in ("XML text", "weights tensor"))
         else:
-            digests = [file_digest(xml), file_digest(weights)]
+            digests = [model_file_digest(xml), model_file_digest(weights)]
             text, size, xml_name, weights_name = xml.read_bytes(), weights.stat().st_size, str(xml), str(weights)
         try:
             stored = [data.attrib for data in ElementTree.fromstring(text).iterfind(".//layer[@type='Const']/data")]

@@ -1,6 +1,8 @@
 """Batch jobs: JSONL rows, resuming after a kill, and Ray."""
 
+import csv
 import json
+import shutil
 import subprocess
 import sys
 import time
@@ -61,7 +63,7 @@ def test_each_request_gets_its_answer_or_its_error_and_a_second_run_retries_erro
     requests += ["{broken", {"prompt": "What?", "images": ["later.png"]}, {"promt": "x"}, {"prompt": "x", "top_p": 7}]
     source, out = write(tmp_path / "in.jsonl", requests, "utf-16"), tmp_path / "out.jsonl"
     code, _, error = batch(source, "-o", out)
-    assert (code, "4 of 6 rows" in error) == (0, True)
+    assert (code, "4 of 6 rows" in error, "Line 4 is not valid" in error) == (2, True, True)
     expected = vlm("idefics3").generate("What?", tmp_path / "ü.png", max_new_tokens=6).texts[0]
     assert [(row["id"], row.get("text")) for row in rows(out)[:3]] == [("a", expected), (3, expected), (4, None)]
     for row, message in zip(
@@ -77,16 +79,18 @@ def test_each_request_gets_its_answer_or_its_error_and_a_second_run_retries_erro
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.jsonl", "later.png", "out.jsonl", "ü.png"]
 
 
+@pytest.mark.filterwarnings("always")
 def test_a_folder_of_pictures(batch, tmp_path):
     (tmp_path / "in" / "more").mkdir(parents=True)
-    for name in ("b.PNG", "more/a.jpg", "._b.png"):
+    for name in ("b.PNG", "more/a.jfif", "._b.png"):
         Image.fromarray(picture(50, 40)).save(tmp_path / "in" / name)
     (tmp_path / "in" / "notes.txt").touch()
     assert "need a prompt" in batch(tmp_path / "in", "-o", tmp_path / "out.jsonl")[2]
-    assert batch(tmp_path / "in", "--prompt", "What?", "-o", tmp_path / "out.jsonl")[0] == 0
+    code, _, error = batch(tmp_path / "in", "--prompt", "What?", "-o", tmp_path / "out.jsonl")
+    assert (code, error.count("notes.txt"), "._b" in error, "2 of 2 answers were cut" in error) == (0, 1, False, True)
     assert [(row["id"], len(row["token_ids"])) for row in rows(tmp_path / "out.jsonl")] == [
         ("b.PNG", 6),
-        ("more/a.jpg", 6),
+        ("more/a.jfif", 6),
     ]
 
 
@@ -108,12 +112,73 @@ def test_a_job_resumes_from_a_truncated_output_and_refuses_another_jobs(batch, t
         (4, expected[1]["key"]),
     ]
 
-    for content, arguments in ((whole, ["--detail", "low"]), (b"my notes", []), (b'{"id": 1, "label": "cat"}', [])):
+    foreign = [b"my notes", b'{"id": 1, "label": "cat"}', b'{"id": 1, "key": "C major"}']
+    foreign += [b'{"id": 1, "line": 1, "key": "C", "error": "flat"}\n', b'{"id": 1, "line": 1, "key": "a"}']
+    others = [(whole, ["--detail", "low"]), (whole, ["--resize", "fast"])]
+    for content, arguments in others + [(each, []) for each in foreign]:
         out.write_bytes(content)
         code, _, error = batch(source, "-o", out, *arguments)
         assert (code, "Choose another output" in error, out.read_bytes()) == (2, True, content)
     assert "also the input" in batch(source, "-o", source)[2]
     assert "JSON, not JSONL" in batch(write(source, ["[", {"prompt": "a"}, "]"]), "-o", out)[2]
+
+
+def test_answers_about_other_files_or_from_another_template_do_not_count(cli, package, vlm, monkeypatch, tmp_path):
+    monkeypatch.setattr("ovgenai.batch.job.VLMPipeline", lambda *_, **__: vlm("idefics3"))
+    model = shutil.copytree(package("idefics3"), tmp_path / "model")
+    Image.fromarray(picture(50, 40)).save(tmp_path / "a.png")
+    write(tmp_path / "s.json", [{"enum": ["old"]}])
+    source = write(tmp_path / "in.jsonl", [{"prompt": "A", "image": "a.png"}, {"prompt": "B", "schema": "s.json"}])
+    command = ("batch", model, source, "-o", out := tmp_path / "out.jsonl", "--max-new-tokens", 16)
+    assert cli(*command)[0] == 0
+    answers = out.read_bytes()
+    for file in (tmp_path / "a.png", tmp_path / "s.json", model / "chat_template.jinja"):
+        content = file.read_bytes()
+        file.write_bytes(content + b" ")
+        assert (cli(*command)[0], out.read_bytes()) == (2, answers)
+        file.write_bytes(content)
+    assert (cli(*command, "--threads", 1)[0], out.read_bytes()) == (0, answers)
+
+
+@pytest.mark.filterwarnings("always")
+@pytest.mark.parametrize("ending", ["jsonl", "csv"])
+def test_an_output_with_the_first_keys_is_kept_and_redone(batch, tmp_path, ending):
+    source, out = write(tmp_path / "in.jsonl", [{"prompt": "Hi"}]), tmp_path / f"o.{ending}"
+    write(out, [{"id": 1, "line": 1, "key": "0123456789abcdef0123", "text": "earlier"}])
+    if ending == "csv":
+        out.rename(tmp_path / ".o.csv.jsonl")
+        out.write_bytes(b"id,text\r\n1,earlier\r\n")
+    before = out.read_bytes()
+    code, _, error = batch(source, "-o", out)
+    assert (code, f"o.kept-1.{ending}" in error, (tmp_path / f"o.kept-1.{ending}").read_bytes()) == (0, True, before)
+    assert (b"earlier" in out.read_bytes(), b"length" in out.read_bytes()) == (False, True)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no modes")
+@pytest.mark.parametrize("names", [["o.jsonl"], ["o.csv", ".o.csv.jsonl"]])
+def test_a_private_output_stays_private(batch, tmp_path, names):
+    source = write(tmp_path / "in.jsonl", [{"prompt": "Hi"}, "{broken"])
+    batch(source, "-o", out := tmp_path / names[0])
+    out.chmod(0o600)
+    batch(source, "-o", out)
+    assert {(tmp_path / name).stat().st_mode & 0o777 for name in names} == {0o600}
+
+
+def test_tables_as_input_and_other_formats_as_output_are_refused(batch, tmp_path):
+    for name in ("in.csv", "in.txt"):
+        code, _, error = batch(write(tmp_path / name, ["prompt", "Hi"]), "-o", tmp_path / "o.jsonl")
+        assert (code, error.count("\n"), "CSV" in error) == (2, 1, True)
+    assert "not be a .xlsx" in batch(write(tmp_path / "in", [{"prompt": "Hi"}]), "-o", tmp_path / "o.xlsx")[2]
+    assert not list(tmp_path.glob("*o.*"))
+
+
+def test_a_spreadsheet_neither_retypes_an_id_nor_finds_a_formula(batch, tmp_path):
+    retyped, plain = ["00123", "1E5", "3-4", "1" * 20, "1.10", "MAR1", "true"], ["123", "a1", "3.jpg", "a; -b"]
+    requests = [{"id": each, "prompt": "Hi"} for each in [*retyped, *plain, "a;=1+1;b"]]
+    batch(write(tmp_path / "in.jsonl", requests), "-o", out := tmp_path / "o.csv")
+    with out.open(encoding="utf-8-sig", newline="") as file:
+        ids = [row["id"] for row in csv.DictReader(file)]
+    assert ids == [*(f"'{each}" for each in retyped), *plain, "a;'=1+1;b"]
 
 
 @pytest.fixture(scope="module")
@@ -146,7 +211,7 @@ def test_resuming_after_a_kill_neither_loses_nor_repeats_a_row(job, tmp_path):
         process.kill()
     kept = out.read_bytes().rpartition(b"\n")[0]
     assert kept.count(b"\n") < 159
-    subprocess.run(command, check=True)
+    assert subprocess.run(command, check=False).returncode == 2  # one line is broken
     assert out.read_bytes().startswith(kept)
     assert rows(out) == job[1]
 
@@ -161,7 +226,7 @@ def test_ray_gives_the_same_rows_when_a_worker_is_killed(job, tmp_path):
         assert not any("dashboard.py" in title for title in family.values())
         workers[0].kill()
         assert out.read_bytes().count(b"\n") < 161
-    assert (process.returncode, rows(out)) == (0, job[1])
+    assert (process.returncode, rows(out)) == (2, job[1])
 
 
 SERVE = """

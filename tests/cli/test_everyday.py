@@ -9,6 +9,7 @@ import shutil
 import threading
 import time
 import warnings
+from pathlib import Path
 
 import pytest
 
@@ -86,6 +87,7 @@ def test_standard_input_is_strict_utf8(cli, thinker, monkeypatch, command, defau
     assert (code, out, "Standard input is not UTF-8" in error) == (2, "", True)
 
 
+@pytest.mark.filterwarnings("always")
 def test_transcribe_takes_a_folder_loads_once_and_skips_what_is_done(cli, package, tmp_path, monkeypatch):
     loads, load = [], WhisperPipeline.__init__
     monkeypatch.setattr(
@@ -99,10 +101,52 @@ def test_transcribe_takes_a_folder_loads_once_and_skips_what_is_done(cli, packag
     command = ["transcribe", package("whisper"), folder.parent, "-o", out := tmp_path / "out", *options]
     code, written, error = cli(*command)
     assert (code, written.split(), len(loads)) == (2, [str(out / "a.txt"), str(out / "old/b.txt")], 1)
-    assert ("broken.mp3" in error, "1 of 3 files" in error) == (True, True)
+    assert ("broken.mp3" in error, "1 of 3 files" in error, "notes.txt" in error) == (True, True, True)
+    (folder.parent / "notes.txt").unlink()
     (folder.parent / "broken.mp3").unlink()
     assert (cli(*command), len(loads)) == ((0, "", "Skipping 2 of 2 files, which are done.\n"), 1)
     assert (out / "a.txt").read_text("utf-8") == cli("transcribe", package("whisper"), first, *options)[1] != ""
+
+
+@pytest.mark.filterwarnings("always")
+def test_a_transcript_is_done_only_for_the_same_recording_and_options(cli, package, tmp_path, monkeypatch):
+    def transcribe(*arguments):
+        code, written, error = cli("transcribe", package("whisper"), *arguments, *options)
+        return code, [Path(line).as_posix() for line in written.splitlines()], error
+
+    monkeypatch.chdir(tmp_path)
+    options = ["--no-vad", "--no-fallback", "--max-new-tokens=4"]
+    for number, name in enumerate("abe"):
+        Path(name).mkdir()
+        sounds.write(Path(name, "x.wav"), whisper.CHIRP[1000 * number :])
+    assert transcribe("a")[:2] == (0, ["transcripts/x.txt"])
+    code, _, error = transcribe("b")
+    assert (code, "is the result of" in error) == (2, True)
+    Path("transcripts/x.txt").write_text("corrected", encoding="utf-8")
+    assert transcribe("a")[:2] == (0, [])
+    assert transcribe("a", "--language", "de")[:2] == (0, ["transcripts/x.txt"])
+    assert Path("transcripts/x.edited-1.txt").read_text(encoding="utf-8") == "corrected"
+
+    assert transcribe("b/x.wav", "a/x.wav", "-o", "m")[1] == ["m/a/x.txt", "m/b/x.txt"]
+    assert transcribe("e/x.wav", "a/x.wav", "b/x.wav", "-o", "m")[1] == ["m/e/x.txt"]
+    Path("b/x.wav").replace("a/x.wav")
+    assert transcribe("a", "e", "-o", "m")[1] == ["m/a/x.txt"]
+    transcribe("a/x.wav", "-o", "m/e/x.txt")
+    assert transcribe("a", "e", "-o", "m")[1] == ["m/e/x.txt"]
+
+    Path("a/x.txt").write_text("mine", encoding="utf-8")
+    assert (transcribe("a", "-o", "a")[0], Path("a/x.kept-1.txt").read_text(encoding="utf-8")) == (0, "mine")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [("transcribe", "b.wav"), ("translate", "Hi"), ("speak", "Hi"), ("compare", "other/model", "a.jsonl")],
+    ids=lambda command: command[0],
+)
+def test_an_output_that_promises_another_format_is_refused_first(cli, tmp_path, command):
+    (recording := tmp_path / "a.mp3").write_bytes(b"sound")
+    code, _, error = cli(command[0], "no/such-model", *command[1:], "-o", recording)
+    assert (code, "would not be a .mp3 file" in error, recording.read_bytes()) == (2, True, b"sound")
 
 
 def test_batch_writes_csv_that_a_spreadsheet_does_not_run(cli, thinker, replies, tmp_path):
@@ -117,9 +161,9 @@ def test_batch_writes_csv_that_a_spreadsheet_does_not_run(cli, thinker, replies,
     cli("batch", thinker, source, "-o", earlier := tmp_path / "earlier.jsonl")
     earlier.rename(out := tmp_path / "out.csv")
     for _ in range(2):
-        assert (cli("batch", thinker, source, "-o", out)[0], table(), len(prompts())) == (0, expected, 1)
+        assert (cli("batch", thinker, source, "-o", out)[0], table(), len(prompts())) == (2, expected, 1)
     out.unlink()
-    assert (cli("batch", thinker, source, "-o", out)[0], table(), len(prompts())) == (0, expected, 2)
+    assert (cli("batch", thinker, source, "-o", out)[0], table(), len(prompts())) == (2, expected, 2)
     assert not list(tmp_path.glob("*edited*"))
     for number in (1, 2):
         out.write_bytes(edited := out.read_bytes() + b"note %d" % number)

@@ -148,7 +148,8 @@ def test_inspect_and_export_refuse_before_the_weights(cli, hub, checkpoint, copi
     with monkeypatch.context() as patch:
         patch.setattr("ovgenai.machine.free_disk", lambda _: 1000)
         assert "which is too little" in cli("inspect", "own/eyes")[1]
-        assert "of disk for" in cli("pull", "own/eyes")[2]
+        code, _, error = cli("pull", "own/eyes")
+        assert (code, "of disk for" in error) == (1, True)
     assert "model.safetensors" not in hub.fetched
     cli("pull", "own/eyes")
     assert "vision_model" in json.loads(cli("inspect", "own/eyes", "--json")[1])["components"]

@@ -29,7 +29,8 @@ def compare(cli, data):
     def run(a, b, *flags):
         flags = ("--precision=f32", "--max-new-tokens=8", "--json", "-o", data.with_name("report.html"), *flags)
         code, out, error = cli("compare", a, b, data, *flags)
-        return json.loads(out) if code == 0 else error
+        assert code == 2  # the last question's picture is missing
+        return json.loads(out) if out else error
 
     return run
 
@@ -48,6 +49,17 @@ def test_a_package_agrees_with_itself_and_its_report_escapes_all_text(compare, p
         True,
         2,
     )
+
+
+@pytest.mark.filterwarnings("always")
+def test_the_default_report_replaces_only_its_own_file(cli, package, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (data := tmp_path / "data.jsonl").write_text('{"prompt": "Hi"}')
+    (tmp_path / "compare.html").write_text("mine")
+    for _ in range(2):
+        assert cli("compare", package("llama"), package("llama"), data, "--max-new-tokens=2")[0] == 0
+    assert sorted(path.name for path in tmp_path.glob("*.html")) == ["compare.html", "compare.kept-1.html"]
+    assert (tmp_path / "compare.kept-1.html").read_text() == "mine"
 
 
 def test_int4_and_pruning_diverge_from_f32(compare, package):
@@ -92,7 +104,11 @@ def test_answer_matching(answer, right, wrong):
 
 
 def test_a_bad_line_is_named_before_any_model_is_fetched(tmp_path):
-    for line, message in (('{"prompt": "a", "imge": "b"}', "use image"), ("{", "not valid JSON"), ("{}", "prompt")):
+    for line, message in (
+        ('{"prompt": "a", "imge": "b"}', "use image"),
+        ("{", "not valid JSON"),
+        ("{}", 'no "prompt", "question"'),
+    ):
         (data := tmp_path / "data.jsonl").write_text(f'{{"prompt": "a"}}\n{line}', "utf-8")
         with pytest.raises(ovgenai.InputError, match=f"Line 2 of .*{message}"):
             ovgenai.compare("no/model", "no/model", data)

@@ -1,13 +1,20 @@
 """`ovgenai parse`: where results go, bad files, and resuming."""
 
 import json
+import random
+import re
+import sys
 from pathlib import Path
 
 import pytest
+from blake3 import blake3
 from PIL import Image
 
 from ovgenai.batch.files import result_names
+from ovgenai.batch.journal import Journal
 from ovgenai.documents.reading import PageReading
+from ovgenai.errors import InferenceError, InputError
+from ovgenai.package.manifest import Package
 from tests.support.awkward import picture
 from tests.support.pdfs import DOCTAGS, LINES, pdf
 
@@ -87,6 +94,7 @@ def test_a_job_resumes_and_redoes_what_has_changed(parse, monkeypatch):
         (["a.pdf", "-o", "a.pdf"], "also the input"),
         (["a.pdf", "b.pdf", "-o", "all.md"], "go to a folder"),
         (["gone.pdf"], "gone.pdf"),
+        (["-o", "1.pdf", "a.pdf"], "would not be a .pdf file"),
     ],
 )
 def test_slips_are_refused_before_the_model_is_fetched(parse, cli, arguments, words):
@@ -94,6 +102,94 @@ def test_slips_are_refused_before_the_model_is_fetched(parse, cli, arguments, wo
     assert (code, out, words in error, error.count("\n")) == (2, "", True, 1)
 
 
-def test_results_never_share_a_name():
-    names = result_names([Path(name) for name in ("a.pdf", "A.png", "a.pdf", "v1.2.pdf", "sub/a.pdf")], "md")
-    assert [name.as_posix() for name in names] == ["a.pdf.md", "A.png.md", "a.pdf-2.md", "v1.2.md", "sub/a.md"]
+def test_results_never_share_a_name_whatever_the_order():
+    expected = {"x/a.pdf": "x/a.md", "y/z/a.pdf": "y/z/a.md", "b.pdf": "b.pdf.md", "B.png": "B.png.md"}
+    expected |= {"v1.2.pdf": "v1.2.md", "C.pdf": "C.pdf.md", "c.pdf": "c.pdf-2.md"}
+    for seed in range(8):
+        files = map(Path, random.Random(seed).sample(list(expected), len(expected)))
+        names = result_names({file: Path(file.name) for file in files}, "md")
+        assert {file.as_posix(): name.as_posix() for file, name in names.items()} == expected
+
+
+@pytest.mark.filterwarnings("always")
+def test_no_file_of_the_users_is_replaced(parse):
+    (result := Path("out/a.md")).parent.mkdir()
+    result.write_text("mine", encoding="utf-8")
+    assert "a.kept-1.md" in parse("a.pdf", "-o", "out")[2]
+    assert (Path("out/a.kept-1.md").read_text(encoding="utf-8"), "## Garden" in result.read_text("utf-8")) == ("mine", True)
+    result.write_text("corrected", encoding="utf-8")
+    (figure := Path("out/a_figures/page-1-1.png")).write_text("retouched")
+    code, out, _ = parse("a.pdf", "-o", "out", "--json")
+    assert (code, out.count("\n"), result.read_text(encoding="utf-8")) == (0, 3, "corrected")
+    assert "a.edited-1.md" in parse("a.pdf", "-o", "out", "--pages", 1)[2]
+    assert (Path("out/a.edited-1.md").read_text(encoding="utf-8"), figure.read_text(encoding="utf-8")) == ("corrected", "retouched")
+    Image.open(Path("out", re.search(r"a_figures/.*png", result.read_text("utf-8"))[0])).close()
+
+    (other := Path("other/a.pdf")).parent.mkdir()
+    other.write_bytes(pdf())
+    before = {path: path.read_bytes() for path in Path("out").iterdir() if path.is_file()}
+    code, _, error = parse(other, "-o", "out")
+    assert (code, "is the result of" in error) == (2, True)
+    assert {path: path.read_bytes() for path in Path("out").iterdir() if path.is_file()} == before
+
+
+def test_a_journal_and_a_result_without_a_receipt_still_serve(parse, package, says):
+    parse("a.pdf", "-o", "out")
+    Path("out/.a.md.receipt").unlink()
+    settings = ascii((Package.open(package("docling")).whole_fingerprint(), [("device", "CPU")]))
+    key = blake3(f"{blake3(Path('a.pdf').read_bytes()).hexdigest()} {settings}".encode()).hexdigest()[:32]
+    assert Path("out/.a.pages.jsonl").read_text(encoding="utf-8").count(f'"key": "{key}"') == 3
+    before, requests = visible("out"), says(DOCTAGS)
+    assert (parse("a.pdf", "-o", "out")[0], len(requests), visible("out")) == (0, 0, before)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no modes")
+def test_a_private_result_stays_private(parse):
+    parse("a.pdf", "-o", "out")
+    Path("out/a.md").chmod(0o600)
+    parse("a.pdf", "-o", "out", "--pages", 1)
+    for name in ("a.md", ".a.pages.jsonl", ".a.md.receipt", "a_figures/page-1-1.png"):
+        assert Path("out", name).stat().st_mode & 0o777 == 0o600
+
+
+def test_a_page_that_is_cut_short_fails_the_job_each_time(parse):
+    Image.fromarray(picture(60, 90)).save("scan.jfif", "JPEG")
+    for _ in range(2):
+        code, _, error = parse(".", "-o", "out", "--max-new-tokens", 4)
+        assert (code, "1 of 4 pages were cut short" in error) == (1, True)
+    assert "the rest of the page is missing" in Path("out/scan.md").read_text("utf-8")
+
+
+def test_a_page_that_cannot_be_read_fails_the_job_after_the_rest(parse, monkeypatch):
+    finish, seen = PageReading.finish, []
+
+    def failing_once(self, start):
+        seen.append(self._page.number)
+        if seen == [1, 2]:
+            raise InferenceError("The device is lost.")
+        return finish(self, start)
+
+    monkeypatch.setattr(PageReading, "finish", failing_once)
+    code, _, error = parse("a.pdf", "-o", "out", "--pages-at-once", 1)
+    text = Path("out/a.md").read_text("utf-8")
+    assert (code, "page 2: The device" in error, text.count("## Garden")) == (1, True, 2)
+    assert "Page 2 could not be read" in text
+    assert (parse("a.pdf", "-o", "out")[0], seen) == (0, [1, 2, 3, 2])
+    assert Path("out/a.md").read_text("utf-8").count("## Garden") == 3
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_full_disk_exits_with_1(parse):
+    code, _, error = parse("a.pdf", "--to", "doctags", "-o", "/dev/full")
+    assert (code, "Make room" in error, "another" in error) == (1, True, False)
+
+
+def test_a_journal_is_read_once_it_is_locked(tmp_path):
+    first, second = (Journal(tmp_path / "a.md", "key") for _ in range(2))
+    with first.opened():
+        first.add({"page": 1})
+        with pytest.raises(InputError, match="Another job"), second.opened():
+            pass
+    with second.opened():
+        second.add({"page": 2})
+        assert [second.read(page) for page in (1, 2)] == [{"page": 1}, {"page": 2}]

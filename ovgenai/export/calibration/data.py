@@ -11,7 +11,7 @@ import numpy as np
 
 from ovgenai.errors import InputError
 from ovgenai.export.checkpoints.source import folder_stamp
-from ovgenai.media.images import PICTURE_ENDINGS, Picture, open_picture
+from ovgenai.media.images import Picture, open_picture, picture_endings
 
 MAX_PICTURES, MAX_PASSAGES = 32, 128
 VISUAL_TOKENS = 512
@@ -47,7 +47,7 @@ class CalibrationData:
             passages = [passage for path in texts for passage in spread(_passages(path), MAX_PASSAGES)]
         except OSError as error:
             raise InputError(f"Cannot read {error.filename}: {error.strerror}. Check --calibrate.") from error
-        chosen = spread([path for path in paths if path.suffix.lower() in PICTURE_ENDINGS], MAX_PICTURES)
+        chosen = spread([path for path in paths if path.suffix.lower() in picture_endings()], MAX_PICTURES)
         if not chosen and not passages:
             raise InputError(
                 f"The calibration folder {folder} has no pictures and no text. Put JPEG, PNG or similar files, or "

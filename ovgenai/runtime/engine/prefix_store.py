@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from blake3 import blake3
 
-from ovgenai.errors import InputError
+from ovgenai.errors import DiskError, InputError
 from ovgenai.package.files import replacing
 from ovgenai.runtime.engine.backend import CHUNK_TOKENS
 
@@ -54,7 +54,7 @@ class PrefixStore:
                     os.chmod(file.name, 0o600)  # a KV cache gives its text away
                     file.write(_digest(paths[number], chunk))
                     file.write(chunk.data)
-        except (InputError, OSError) as error:
+        except (DiskError, InputError, OSError) as error:
             warnings.warn(f"The prefix was not saved. {error}", stacklevel=1)
         _touch(paths)
         if missing:

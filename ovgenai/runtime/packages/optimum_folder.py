@@ -15,7 +15,7 @@ from ovgenai.families.optimum.vision import TOWERS
 from ovgenai.families.optimum.whisper import TracedWhisper
 from ovgenai.families.registry import ENCODERS, NATIVE
 from ovgenai.package.manifest import DECODER, FORMAT_VERSION, InMemory, Package, graph_path
-from ovgenai.package.survey import Survey, file_digest, main_format
+from ovgenai.package.survey import Survey, main_format, model_file_digest
 from ovgenai.settings import Settings
 
 
@@ -30,7 +30,7 @@ class OptimumFolder(Package):
                 f"{vocabulary} is missing, and ovgenai does not use openvino_tokenizer.xml in its place. "
                 "Copy it from the original checkpoint."
             )
-        digests, components = {vocabulary.name: file_digest(vocabulary)}, {}
+        digests, components = {vocabulary.name: model_file_digest(vocabulary)}, {}
         for component, parts in model.parts.items():
             surveys = [Survey.of(folder, part, in_memory) for part in parts]
             digests |= {name: digest for survey in surveys for name, digest in survey.digests.items()}
