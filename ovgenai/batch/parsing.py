@@ -41,7 +41,8 @@ class Document:
     """Those whose end is missing from the result."""
 
     def open(self, pages: Pages | None, dpi: int, settings: str) -> None:
-        self.pages = list({page.number: page for page in open_pages(self.file, "", pages, dpi)}.values())
+        chosen = open_pages(self.file, "", pages, dpi, defers_damage=True)
+        self.pages = list({page.number: page for page in chosen}.values())
         numbers = [page.number for page in self.pages]
         self.left = set(numbers)
         if self.result is None or (self.result.path.exists() and not self.result.path.is_file()):
@@ -81,7 +82,7 @@ class ParseJob:
         """Afterwards each document tells what failed, which has also had its line on standard error."""
         for document in self.documents:  # first, so that a slip does not cost a download
             with document.failing_alone():
-                open_pages(document.file, "", pages)
+                open_pages(document.file, "", pages, defers_damage=True)
         if not self._not_failed():
             return
         package = package_for(model, options)

@@ -116,7 +116,7 @@ class _Job:
 
     def transcribe(self, file: Path, target: ResultFile | None) -> None:
         form = self._form
-        recording = open_audio(file, 16000)
+        recording = open_audio(file, 16000, track=self._arguments.track)
         with flags.output(target) as write:
             transcription = self._load().stream(recording, **self._options)
             chunks = _with_progress(transcription, file.name, is_shown=bool(target) or form == "json")

@@ -40,14 +40,20 @@ class Page(Picture):
     """Reads its text layer."""
 
 
-def open_pages(source: ImageSource, name: str, pages: Pages | None = None, dpi: int = PDF_DPI) -> list[Page]:
-    """The chosen pages of a document. Any other picture is its own only page, whatever `pages` says."""
+def open_pages(
+    source: ImageSource, name: str, pages: Pages | None = None, dpi: int = PDF_DPI, *, defers_damage: bool = False
+) -> list[Page]:
+    """The chosen pages of a document. Any other picture is its own only page, whatever `pages` says.
+
+    With `defers_damage`, a PDF's damaged page raises when it is loaded and not here, so that the others can be read.
+    """
     if isinstance(source, str | os.PathLike | bytes):
         name = name if isinstance(source, bytes) else os.fspath(source)
         if (pdf := _as_pdf(source, name)) is not None:
             with _pdf(pdf, name) as document:
                 chosen = choose_pages(pages, len(document), name)
-                return [_pdf_page(pdf, document, name, page, dpi) for page in chosen]
+                open_page = _pdf_page_or_stand_in if defers_damage else _pdf_page
+                return [open_page(pdf, document, name, page, dpi) for page in chosen]
         if len(frames := tiff_pages(source, name, MAX_PAGES)) > 1:
             chosen = choose_pages(pages, len(frames), name)
             return [
@@ -134,6 +140,20 @@ def _pdf_page(source: str | os.PathLike[str] | bytes, document: Any, name: str, 
     label = f"{name}, page {page}"
     size, draw = checked_size(label, height, width), partial(_draw, source, name, page, scale)
     return Page(label, size, draw, name, page, points, partial(_words, source, name, page))
+
+
+def _pdf_page_or_stand_in(
+    source: str | os.PathLike[str] | bytes, document: Any, name: str, page: int, dpi: int
+) -> Page:
+    try:
+        return _pdf_page(source, document, name, page, dpi)
+    except InputError as error:
+        damage = error
+
+    def load() -> np.ndarray:
+        raise damage
+
+    return Page(f"{name}, page {page}", checked_size(name, 11 * dpi, 8 * dpi), load, name, page)
 
 
 def _words(source: str | os.PathLike[str] | bytes, name: str, page: int) -> list[Word]:

@@ -134,6 +134,7 @@ def test_a_transcript_is_done_only_for_the_same_recording_and_options(cli, packa
     transcribe("a/x.wav", "-o", "m/e/x.txt")
     assert transcribe("a", "e", "-o", "m")[1] == ["m/e/x.txt"]
 
+    assert "track" in transcribe("a/x.wav", "--track", 2)[2]
     Path("a/x.txt").write_text("mine", encoding="utf-8")
     assert (transcribe("a", "-o", "a")[0], Path("a/x.kept-1.txt").read_text(encoding="utf-8")) == (0, "mine")
 

@@ -116,13 +116,19 @@ def test_no_file_of_the_users_is_replaced(parse):
     (result := Path("out/a.md")).parent.mkdir()
     result.write_text("mine", encoding="utf-8")
     assert "a.kept-1.md" in parse("a.pdf", "-o", "out")[2]
-    assert (Path("out/a.kept-1.md").read_text(encoding="utf-8"), "## Garden" in result.read_text("utf-8")) == ("mine", True)
+    assert (Path("out/a.kept-1.md").read_text(encoding="utf-8"), "## Garden" in result.read_text("utf-8")) == (
+        "mine",
+        True,
+    )
     result.write_text("corrected", encoding="utf-8")
     (figure := Path("out/a_figures/page-1-1.png")).write_text("retouched")
     code, out, _ = parse("a.pdf", "-o", "out", "--json")
     assert (code, out.count("\n"), result.read_text(encoding="utf-8")) == (0, 3, "corrected")
     assert "a.edited-1.md" in parse("a.pdf", "-o", "out", "--pages", 1)[2]
-    assert (Path("out/a.edited-1.md").read_text(encoding="utf-8"), figure.read_text(encoding="utf-8")) == ("corrected", "retouched")
+    assert (Path("out/a.edited-1.md").read_text(encoding="utf-8"), figure.read_text(encoding="utf-8")) == (
+        "corrected",
+        "retouched",
+    )
     Image.open(Path("out", re.search(r"a_figures/.*png", result.read_text("utf-8"))[0])).close()
 
     (other := Path("other/a.pdf")).parent.mkdir()
@@ -176,6 +182,15 @@ def test_a_page_that_cannot_be_read_fails_the_job_after_the_rest(parse, monkeypa
     assert "Page 2 could not be read" in text
     assert (parse("a.pdf", "-o", "out")[0], seen) == (0, [1, 2, 3, 2])
     assert Path("out/a.md").read_text("utf-8").count("## Garden") == 3
+
+
+def test_a_damaged_page_costs_only_itself(parse):
+    content = Path("a.pdf").read_bytes()
+    kids = re.search(rb"/Kids ?\[\s*\d+ 0 R\s+(\d+) 0 R", content)
+    Path("a.pdf").write_bytes(content[: kids.start(1)] + b"0" * len(kids[1]) + content[kids.end(1) :])
+    code, out, error = parse("a.pdf")
+    assert (code, "a.pdf, page 2 is damaged" in error, "1 of 3 pages" in error) == (2, True, True)
+    assert (out.count("## Garden"), "Page 2 could not be read" in out) == (2, True)
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
