@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ovgenai.errors import InputError
 from ovgenai.package.manifest import GENERATION
@@ -41,7 +41,7 @@ class Answer:
         check_media(self.request, call.policy)
         self._pipeline = pipeline
         self._messages = messages
-        self._options = options
+        self._options: dict[str, Any] = options
         self._checkers = {tool.function.name: _checker(tool.function) for tool in form.tools if tool.function.strict}
 
     def run(self) -> DecodedResults:

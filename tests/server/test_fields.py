@@ -113,6 +113,18 @@ def test_the_last_message_is_continued(post, replies):
     assert "add_generation_prompt" in post("chat/completions", 400, messages=messages, add_generation_prompt=False)
 
 
+def test_a_continuation_keeps_its_first_space(serving_here, llm):
+    pipeline = llm("phi3")
+    word = internal.chat_tokenizer(pipeline).text.token_id("\u2581the")
+    with serving_here({"m": pipeline}) as server:
+        asked = {"model": "m", "max_tokens": 2, "logit_bias": {str(word): 100}}
+        assert server.client().completions.create(prompt="On", **asked).choices[0].text == " the the"
+        messages = [*QUESTION, {"role": "assistant", "content": "On"}]
+        continuing = {"continue_final_message": True}
+        reply = server.client().chat.completions.create(messages=messages, extra_body=continuing, **asked)
+        assert reply.choices[0].message.content == " the the"
+
+
 def test_a_required_call_may_be_several(post, replies):
     calls = [{"name": "weather", "arguments": {"city": city}} for city in ("Oslo", "Lima")]
 

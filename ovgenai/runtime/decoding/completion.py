@@ -77,6 +77,11 @@ class CompletionState:
                 start = place
         return "".join([*parts, self.text[start:end]])
 
+    def follow(self, tokens: list[int]) -> None:
+        """Decode as if after these tokens of whole characters. Some tokenizers drop the space that begins a text."""
+        for token in tokens:
+            self._detokenizer.add(token)
+
     def restrict(self, scores: np.ndarray) -> np.ndarray:
         """A copy of `scores` under the penalties and the logits processor."""
         scores = penalised(scores, self.sequence, self._config)

@@ -109,7 +109,7 @@ class _ToolChoice(BaseModel):
 
 class _Thinking(BaseModel):
     type: Literal["enabled", "disabled", "adaptive"] = "disabled"
-    budget_tokens: int | None = Field(None, ge=0)
+    budget_tokens: int | None = Field(default=None, ge=0)
 
 
 class _Output(BaseModel):

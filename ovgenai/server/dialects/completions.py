@@ -47,6 +47,7 @@ def create(call: Call) -> Reply:
     pipeline = call.pipeline(form.model, GENERATION)
     tokenizer = internal.chat_tokenizer(pipeline).text
     options = form.options(call.policy.max_tokens) | {"cancel": call.cancel, "apply_chat_template": False}
+    options["continue_final_message"] = True
     options["logprobs"] = 0 if form.logprobs is None else max(1, form.logprobs)
     envelope = Envelope(form, call.model_name, "cmpl", "text_completion", len(form.prompts))
     requests = [internal.new_request(pipeline, _prompt(each, form, tokenizer), options) for each in form.prompts]

@@ -116,6 +116,8 @@ class Request:
             completion = loop.add(
                 first, limit, self._logits_processor, self.planned.reply.special if self.planned.reply else None
             )
+            if self.config.continue_final_message:
+                completion.follow(model.tokenizer.text.encode_marker("a"))
             yield from self._choose(self._choices, completion) if self._choices else self._decode(loop, completion)
             extra_outputs = model.engine.backend.extra_outputs(first.slot) if model.has_extra_outputs else {}
         completions = [completion for completions in loop.completions() for completion in completions]
