@@ -19,6 +19,7 @@ from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.loading import package_for
 from ovgenai.pipelines.vlm import VLMPipeline
 from ovgenai.runtime.request.config import GenerationConfig
+from ovgenai.runtime.request.results import GenerationFinishReason
 
 ANSWER_TOKENS = 64
 _OF_REQUESTS = {option.name for option in fields(GenerationConfig)} - {"adapters"}
@@ -35,7 +36,8 @@ class _Side:
     def answer(self, question: Question) -> tuple[Reply, list[int]]:
         result = self.pipeline.generate(question.prompt, **self._options | question.options)
         text, metrics = result.texts[0].strip(), result.perf_metrics
-        reply = Reply(text, question.is_right(text), metrics.get_ttft().mean, metrics.get_tpot().mean)
+        is_cut = result.finish_reasons[0] is GenerationFinishReason.LENGTH
+        reply = Reply(text, question.is_right(text), metrics.get_ttft().mean, metrics.get_tpot().mean, is_cut)
         return reply, result.token_ids[0]
 
     def forced(self, question: Question, tokens: list[int]) -> closing[Any]:

@@ -17,6 +17,8 @@ class Reply:
     is_right: bool | None
     ttft_ms: float
     tpot_ms: float
+    is_cut: bool = False
+    """Whether it ended at the limit of tokens."""
 
 
 @dataclass

@@ -99,5 +99,5 @@ def app_for(models: Models, policy: Policy) -> FastAPI:
     async def metrics() -> Response:
         return Response(generate_latest(service.registry), media_type=CONTENT_TYPE_LATEST)
 
-    page.add_routes(app)
+    page.add_routes(app, service.uploads)
     return app

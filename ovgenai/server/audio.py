@@ -134,7 +134,7 @@ def speech(call: Call) -> Reply:
     elif form.voice.isidentifier():
         options["speaker"] = form.voice
     else:
-        options["voice"] = Sources(call.policy).read(form.voice, "voice")
+        options["voice"] = Sources(call.service).read(form.voice, "voice")
     chunks = pipeline.stream(form.input, cancel=call.cancel, **options)
     if form.response_format == "pcm":
         return Streamed("audio/pcm", (pcm16(chunk).tobytes() for chunk in chunks))

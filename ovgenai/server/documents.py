@@ -25,7 +25,7 @@ class _Document(Body):
     pages: str | None = None
 
     def open(self, call: Call, dpi: int = PDF_DPI) -> list[Page]:
-        pages = open_pages(Sources(call.policy).read(self.file, self.name), self.name, self.pages, dpi)
+        pages = open_pages(Sources(call.service).read(self.file, self.name), self.name, self.pages, dpi)
         check_count(len(pages), call.policy)
         check_sizes(pages, call.policy)
         return pages

@@ -32,7 +32,7 @@ class Answer:
     result: DecodedResults
 
     def __init__(self, call: Call, form: forms.Chat) -> None:
-        pipeline, reader = call.pipeline(form.model, GENERATION), MessageReader(call.policy)
+        pipeline, reader = call.pipeline(form.model, GENERATION), MessageReader(call.service)
         options, messages = form.options(call.policy.max_tokens) | {"cancel": call.cancel}, reader.read(form.messages)
         if set(reader.details) == {"low"}:
             options.setdefault("detail", "low")

@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ovgenai.server.errors import error_response
+from ovgenai.server.page import uploads
 from ovgenai.server.policy import Policy
 
 _WITHOUT_KEY = re.compile(r"/(health|page\.js|page/[\w.]+)?")
@@ -26,7 +27,7 @@ class Guard:
         async def counted() -> Message:
             nonlocal size
             size += len((message := await receive()).get("body", b""))
-            self._check_size(size)
+            self._check_size(size, scope["path"])
             return message
 
         try:
@@ -51,7 +52,7 @@ class Guard:
         if key and not is_right and not _WITHOUT_KEY.fullmatch(path):
             raise HTTPException(401, "The API key is missing or wrong.", {"WWW-Authenticate": "Bearer"})
         if (length := headers.get("content-length", "")).isdecimal():
-            self._check_size(int(length))
+            self._check_size(int(length), path)
 
     def _is_ours(self, host: str) -> bool:
         with suppress(ValueError):
@@ -61,6 +62,7 @@ class Guard:
             return (ipaddress.ip_address(name).is_loopback or self._policy.is_public) and "@" not in host
         return False
 
-    def _check_size(self, size: int) -> None:
-        if size > self._policy.max_body:
-            raise HTTPException(413, f"The body is larger than {self._policy.max_body_mb} MiB, which is the limit.")
+    def _check_size(self, size: int, path: str) -> None:
+        name, most = ("file", self._policy.max_upload) if path == uploads.ROUTE else ("body", self._policy.max_body)
+        if size > most:
+            raise HTTPException(413, f"The {name} is larger than {most >> 20} MiB, which is the limit.")

@@ -11,12 +11,13 @@ from ovgenai.runtime.multimodal.budget import PlannedVisual
 from ovgenai.runtime.tasks.generation.request import Request
 from ovgenai.server import forms
 from ovgenai.server.policy import Policy
+from ovgenai.server.service import Service
 from ovgenai.server.sources import Sources
 
 
 class MessageReader:
-    def __init__(self, policy: Policy) -> None:
-        self._policy, self._sources = policy, Sources(policy)
+    def __init__(self, service: Service) -> None:
+        self._policy, self._sources = service.policy, Sources(service)
         self.details: list[str | None] = []
         """What each of the media asked for."""
         self._count = 0

@@ -35,3 +35,8 @@ class Policy:
     @property
     def max_body(self) -> int:
         return self.max_body_mb << 20
+
+    @property
+    def max_upload(self) -> int:
+        """The bytes of a file that the page uploads, and of all uploads that one request names."""
+        return 8 * self.max_body

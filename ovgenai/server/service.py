@@ -6,6 +6,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 
 from ovgenai.runtime.request.results import DecodedResults, GenerationFinishReason
 from ovgenai.server.models import Models
+from ovgenai.server.page.uploads import Uploads
 from ovgenai.server.policy import Policy
 
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
@@ -14,6 +15,7 @@ _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 class Service:
     def __init__(self, models: Models, policy: Policy) -> None:
         self.models, self.policy, self.registry = models, policy, CollectorRegistry()
+        self.uploads = Uploads(2 * policy.max_upload)
         own: dict[str, Any] = {"namespace": "ovgenai", "registry": self.registry}
         ProcessCollector(registry=self.registry)
         self.requests = Counter("requests", "Responses by route and status", ["route", "status"], **own)

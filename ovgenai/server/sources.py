@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from ovgenai.errors import InputError
-from ovgenai.server.policy import Policy
+from ovgenai.server.page.uploads import SCHEME
+from ovgenai.server.service import Service
 
 _FETCH_SECONDS = 30
 _PORTS = {"http": 80, "https": 443}
@@ -17,10 +18,15 @@ _PORTS = {"http": 80, "https": 443}
 class Sources:
     """One request's. What it fetches and reads may add up to one body's limit."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, service: Service) -> None:
+        policy = service.policy
+        self._uploads = service.uploads
+        self._uploaded = 0
         self._policy, self._room, self._deadline = policy, policy.max_body, time.monotonic() + _FETCH_SECONDS
 
     def read(self, url: str, where: str) -> bytes:
+        if url.startswith(SCHEME):
+            return self._upload(url, where)
         try:
             if url.startswith("data:"):
                 return base64.b64decode("".join(url.partition(";base64,")[2].split()), validate=True)
@@ -32,6 +38,13 @@ class Sources:
         self._room -= len(data)
         if self._room < 0:
             raise InputError(f"With {where}, the media pass {self._policy.max_body_mb} MiB, which is the limit.")
+        return data
+
+    def _upload(self, url: str, where: str) -> bytes:
+        data = self._uploads.read(url, where)
+        self._uploaded += len(data)
+        if self._uploaded > (most := self._policy.max_upload):
+            raise InputError(f"The files together are larger than {most >> 20} MiB, which is the limit.")
         return data
 
     def _fetch(self, url: str, where: str) -> bytes:

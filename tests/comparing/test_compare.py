@@ -44,6 +44,7 @@ def test_a_package_agrees_with_itself_and_its_report_escapes_all_text(compare, p
         [4],
     )
     page = data.with_name("report.html").read_text("utf-8")
+    assert "Cut off at the limit" in page
     assert ("<script" in page, page.count("&lt;script&gt;") >= 4, page.count('src="data:image/jpeg')) == (
         False,
         True,

@@ -1,24 +1,30 @@
 // What the user can do in the chat.
 import * as api from "./api.js";
+import { listModels } from "./models.js";
 import { changed, complain, forget, state } from "./state.js";
 
 const DEFAULT_QUESTION = "What is this?";
+// The server's remedies for a request that is too large name options of its API. The page has its own.
+const TOO_LARGE = /^(The prompt has|These pictures|The request has more|The files together|The body is larger).*?\.(?= |$)/;
+const REMEDY = "Shorten the message, attach fewer pages, set Detail to low, or start a new chat.";
 
 // The server makes the previews, so the page takes all that the engine reads, and shows it as the model will see it.
 export async function attach(files) {
   const { draft } = state;
-  forget("file");
+  state.notices = state.notices.filter(({ topic, file }) => topic !== "file" || !files.some(({ name }) => name === file.name));
   state.opening += files.length;
   for (const file of files) {
     changed();
     try {
-      const url = await api.dataUrl(file);
-      draft.files.push({ name: file.name, url, ...(await api.json("preview", { file: url, name: file.name })) });
+      const { name } = file, blob = await api.copy(file);
+      const preview = await (await api.post("preview", [blob], ([url]) => ({ file: url, name }))).json();
+      draft.files.push({ id: Math.random(), name, blob, ...preview });
     } catch (error) {
-      complain("file", error, () => attach([file]), file);
+      if (draft === state.draft) complain("file", error, () => attach([file]), file);
     }
     state.opening -= 1;
   }
+  if (state.sendsWhenRead) send();
   changed();
 }
 
@@ -29,30 +35,32 @@ export function detach(file) {
 
 export function clear() {
   state.running.chat?.abort();
-  Object.assign(state, { turns: [], draft: { text: "", files: [] } });
+  Object.assign(state, { turns: [], draft: { text: "", files: [] }, sendsWhenRead: false });
   forget("file", "chat");
   changed();
 }
 
-export const canSend = () => !state.running.chat && !state.opening;
+// A question may be about a file that was refused, so it waits until the user has given that up.
+export const lacksFile = () => state.notices.some(({ topic }) => topic === "file");
 
 export function send() {
-  const { draft } = state, text = draft.text.trim() || (draft.files.length ? DEFAULT_QUESTION : "");
-  if (!text || !canSend()) return;
+  const { draft, running, opening } = state, text = draft.text.trim() || (draft.files.length ? DEFAULT_QUESTION : "");
+  state.sendsWhenRead = opening > 0 && !running.chat;
+  if (!text || running.chat || opening || lacksFile()) return changed();
   const files = draft.files.splice(0);
   draft.text = "";
   return ask(text, files);
 }
 
 export function askAgain() {
-  if (!canSend()) return;
+  if (state.running.chat) return;
   const { text, files } = state.turns.pop();
   return ask(text, files);
 }
 
-function request() {
-  const messages = state.turns.flatMap(({ text, files, answer }) => [
-    { role: "user", content: [...files.map(({ url }) => ({ type: "image_url", image_url: { url } })), { type: "text", text }] },
+function request(turns, urls) {
+  const messages = turns.flatMap(({ text, files, answer }) => [
+    { role: "user", content: [...files.map(() => ({ type: "image_url", image_url: { url: urls.shift() } })), { type: "text", text }] },
     { role: "assistant", content: answer.content },
   ]);
   const { chat: model, detail, prune, thinking } = state.settings;
@@ -61,13 +69,18 @@ function request() {
 }
 
 async function ask(text, files) {
-  const answer = { content: "", reasoning: "", status: "running" }, turn = { text, files, answer };
-  const { signal } = (state.running.chat = new AbortController());
+  const id = Math.max(Date.now(), (state.turns.at(-1)?.id ?? 0) + 1) + Math.random();
+  const answer = { content: "", reasoning: "", status: "running" }, turn = { id, text, files, answer };
+  const { signal } = (state.running.chat = Object.assign(new AbortController(), { id }));
+  const turns = [...state.turns, turn], blobs = turns.flatMap((each) => each.files.map(({ blob }) => blob));
   state.turns.push(turn);
-  forget("chat", "file");
+  sessionStorage.setItem("asking", id);
+  forget("chat");
   changed();
   try {
-    for await (const { choices: [choice], usage, ovgenai } of api.events("chat/completions", request(), signal)) {
+    await listModels(signal);
+    const response = await api.post("chat/completions", blobs, (urls) => request(turns, urls), signal);
+    for await (const { choices: [choice], usage, ovgenai } of api.events(response)) {
       answer.content += choice?.delta.content ?? "";
       answer.reasoning += choice?.delta.reasoning_content ?? "";
       answer.isCut ||= choice?.finish_reason === "length";
@@ -76,19 +89,24 @@ async function ask(text, files) {
     }
     answer.status = answer.isCut ? "cut" : "done";
   } catch (error) {
-    Object.assign(answer, signal.aborted ? { status: "stopped" } : { status: "failed", error: { message: error.message, status: error.status } });
+    const [excess] = error.message.match(TOO_LARGE) ?? [], message = excess ? `${excess} ${REMEDY}` : error.message;
+    Object.assign(answer, signal.aborted ? { status: "stopped" } : { status: "failed", error: { message, status: error.status } });
+    if (!signal.aborted && !error.status) forget("models"); // both would say that the server is away
   }
   state.running.chat = null;
-  if (state.turns.at(-1) === turn) settle();
+  settle(id);
   changed();
 }
 
+// A reload ends the answer that this tab was getting, and leaves another tab's alone.
+export const resume = () => settle(Number(sessionStorage.getItem("asking") ?? NaN));
+
 // A question that got no answer at all goes back into the box, with its files.
-export function settle() {
-  const { text, files, answer } = state.turns.at(-1) ?? {}, { draft } = state;
+function settle(id) {
+  const { text, files, answer } = state.turns.find((turn) => turn.id === id) ?? {}, { draft } = state;
   if (answer?.status === "running") answer.status = "stopped";
   if (!["stopped", "failed"].includes(answer?.status) || answer.content.trim() || answer.reasoning) return;
-  state.turns.pop();
+  state.turns = state.turns.filter((turn) => turn.id !== id);
   draft.text = [text, draft.text].filter(Boolean).join("\n");
   draft.files.unshift(...files);
   if (answer.error) complain("chat", answer.error, send);

@@ -1,11 +1,12 @@
 // Draws the chat.
-import { askAgain, canSend, detach } from "./chat.js";
+import { askAgain, detach, lacksFile } from "./chat.js";
 import { $, button, element, list } from "./dom.js";
 import { markdown } from "./markdown.js";
+import { current, sees, waitingText } from "./models.js";
 import { state } from "./state.js";
 
 const OVERLAY_SIDE = 900;
-const ENDINGS = { stopped: "Stopped. This answer is incomplete.", cut: "Cut off at the limit of tokens." };
+const ENDINGS = { stopped: "Stopped. This answer is incomplete.", cut: "Cut off at the limit of tokens.", elsewhere: "Another tab is getting this answer, or was closed before its end." };
 
 function figure({ name, count, pictures }, ...controls) {
   const images = pictures.map((src, index) => element("img", { src, alt: count > 1 ? `${name}, page ${index + 1}` : name }));
@@ -41,15 +42,18 @@ function drawTurn({ text, files }) {
   return element("div", {}, asked, element("div", { className: "turn assistant" }, thinking, element("div")));
 }
 
-function drawAnswer(shown, { content, reasoning, status, error, kept, report: figures }, isLast) {
-  const version = [content.length, reasoning.length, status, isLast].join(), [thinking, body] = shown.lastChild.children;
+function drawAnswer(shown, { id, answer }, isLast) {
+  const { content, reasoning, error, kept, report: figures } = answer;
+  const status = answer.status === "running" && state.running.chat?.id !== id ? "elsewhere" : answer.status;
+  const waiting = status !== "running" ? "" : reasoning ? "Thinking…" : waitingText("chat");
+  const version = [content.length, reasoning.length, status, isLast, waiting].join(), [thinking, body] = shown.lastChild.children;
   if (shown.dataset.version === version) return;
   shown.dataset.version = version;
   thinking.hidden = !reasoning;
   thinking.lastChild.textContent = reasoning;
   const ending = error?.message ?? ENDINGS[status], retry = isLast && status !== "cut" && button("Retry", askAgain);
   const parts = [
-    markdown(content.trim() || (status === "running" ? "…" : "")),
+    content.trim() ? markdown(content.trim()) : waiting,
     ending && element("p", { className: error ? "error" : "warning" }, ending, retry),
     kept && element("figure", {}, kept.map(overlay), element("figcaption", {}, "What the model got after pruning")),
     figures && report(figures),
@@ -58,11 +62,12 @@ function drawAnswer(shown, { content, reasoning, status, error, kept, report: fi
 }
 
 export function drawChat() {
-  const { turns, draft, running, opening } = state;
+  const { turns, draft, running, opening, sendsWhenRead } = state, model = current("chat");
+  $("hint").textContent = `Ask anything.${model && !sees(model) ? "" : " Drop or paste a picture or a PDF to ask about it."}`;
   $("hint").hidden = turns.length > 0;
-  list($("chat"), turns, drawTurn).forEach((shown, index) => drawAnswer(shown, turns[index].answer, index === turns.length - 1));
+  list($("chat"), turns, drawTurn).forEach((shown, index) => drawAnswer(shown, turns[index], index === turns.length - 1));
   list($("waiting"), draft.files, (file) => figure(file, button("×", () => detach(file), { ariaLabel: `Remove ${file.name}` })));
   if ($("text").value !== draft.text) $("text").value = draft.text;
-  $("send").textContent = running.chat ? "Stop" : opening ? "Reading…" : "Send";
-  $("send").disabled = !running.chat && !canSend();
+  $("send").textContent = running.chat ? "Stop" : sendsWhenRead ? "Sending…" : opening ? "Reading…" : "Send";
+  $("send").disabled = !running.chat && lacksFile();
 }

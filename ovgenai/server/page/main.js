@@ -1,40 +1,19 @@
 // Joins the controls to the state, and draws what both views share.
-import * as api from "./api.js";
 import * as chat from "./chat.js";
 import { drawChat } from "./chat_view.js";
 import { $, button, element, list } from "./dom.js";
-import { download, drawParse, parse } from "./parse.js";
-import { changed, complain, forget, restore, state } from "./state.js";
+import { listModels, pickModels, suited, whatLacks } from "./models.js";
+import { clearDocument, download, drawParse, parse, stopParsing } from "./parse.js";
+import { changed, dismiss, restore, state } from "./state.js";
 
-const NEAR_END = 24, LOADING_MS = 1500, SETTINGS = ["detail", "prune", "thinking"];
+const NEAR_END = 24, SETTINGS = ["detail", "prune", "thinking"];
 const VIEWS = { chat: "chat", file: "chat", parse: "parse" }; // of the notices that belong to one
-const NO_MODEL = {
-  chat: "This server has no model that chats. Serve one, such as HuggingFaceTB/SmolVLM-256M-Instruct.",
-  parse: "This server has no model that reads documents. Serve one, such as ibm-granite/granite-docling-258M.",
-};
-const suited = (view) => state.models?.filter((model) => model[view]) ?? [];
 
-async function listModels() {
-  try {
-    const { data } = await api.json("models");
-    state.models = data;
-    for (const view of ["chat", "parse"]) {
-      const names = suited(view).sort((one, other) => one.parse - other.parse).map((model) => model.id);
-      if (!names.includes(state.settings[view])) state.settings[view] = names[0] ?? "";
-    }
-    if (data.some((model) => !model.task)) setTimeout(listModels, LOADING_MS);
-    forget("models", "key");
-  } catch (error) {
-    forget("models", "key");
-    complain("models", error, listModels);
-  }
-  changed();
-}
-
-function drawNotice({ topic, text, retry }, index) {
-  const again = () => (state.notices.splice(index, 1), changed(), retry());
-  const hidden = (VIEWS[topic] ?? state.view) !== state.view;
-  return element("p", { className: "error", hidden }, text, retry && button("Retry", again));
+function drawNotice(notice) {
+  const { topic, text, retry, needsKey } = notice;
+  const close = (next) => () => (dismiss(notice), next?.(), changed());
+  const choice = topic === "file" && button("Go on without it", close());
+  return element("p", { className: "error" }, text, choice, retry && !needsKey && button("Retry", close(retry)));
 }
 
 let follows = true; // whether the reader is at the end of the chat, and so wants to stay there
@@ -44,7 +23,8 @@ function follow() {
 }
 
 function draw() {
-  const { view, settings, models } = state, scroller = $("scroller"), own = suited(view);
+  pickModels();
+  const { view, settings } = state, scroller = $("scroller"), own = suited(view);
   follows = view === "chat" && scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < NEAR_END;
   document.body.className = view;
   for (const each of ["chat", "parse"]) $(`to-${each}`).ariaPressed = each === view;
@@ -52,9 +32,9 @@ function draw() {
   Object.assign($("model"), { value: settings[view], disabled: !own.length });
   for (const name of SETTINGS) $(name).value = settings[name];
   $("lock").hidden = !state.needsKey && !state.key;
-  const lack = models?.some((model) => !model.task) ? "The model is still loading." : NO_MODEL[view];
-  const why = models && !own.length ? [element("p", { className: "warning" }, lack)] : [];
-  $("notices").replaceChildren(...why, ...state.notices.map(drawNotice));
+  const lack = whatLacks(view);
+  $("lack").replaceChildren(lack ? element("p", { className: "warning" }, lack) : "");
+  list($("problems"), state.notices, drawNotice).forEach((shown, index) => (shown.hidden = (VIEWS[state.notices[index].topic] ?? view) !== view));
   drawChat();
   drawParse();
   follow();
@@ -75,10 +55,10 @@ const once = (act) => (event) => (event.preventDefault(), event.detail > 1 || ac
 const set = (change) => (event) => (change(event.target.value), changed());
 
 await restore(draw);
-chat.settle();
-for (const view of ["chat", "parse"]) $(`to-${view}`).onclick = set(() => (state.view = view));
+chat.resume();
+for (const view of ["chat", "parse"]) $(`to-${view}`).onclick = set(() => ((state.view = view), listModels()));
 for (const name of SETTINGS) $(name).onchange = set((value) => (state.settings[name] = value));
-$("model").onchange = set((value) => (state.settings[state.view] = value));
+$("model").onchange = set((value) => (state.settings.chosen[state.view] = value));
 $("key").value = state.key;
 $("key").onchange = () => (sessionStorage.setItem("key", (state.key = $("key").value.trim())), listModels());
 $("text").oninput = () => ((state.draft.text = $("text").value), changed({ isPassing: true }));
@@ -86,12 +66,14 @@ $("text").onkeydown = (event) => {
   if (event.key === "Enter" && !event.shiftKey && !event.isComposing) event.preventDefault(), send();
 };
 $("send").onclick = once(() => (state.running.chat ? state.running.chat.abort() : send()));
-$("choose").onclick = once(() => (state.running.parse ? state.running.parse.abort() : $("file").click()));
+$("choose").onclick = once(() => (state.running.parse.length ? stopParsing() : $("file").click()));
 $("attach").onclick = () => $("file").click();
 $("clear").onclick = chat.clear;
+$("forget").onclick = clearDocument;
 $("download").onclick = download;
 $("file").onchange = () => (take($("file").files), ($("file").value = ""));
 document.addEventListener("load", follow, true); // a picture has its height only then
+window.onfocus = document.onvisibilitychange = $("model").onpointerenter = $("model").onfocus = () => document.hidden || listModels();
 document.onpaste = (event) => take(event.clipboardData.files);
 document.ondragover = (event) => (event.preventDefault(), document.body.classList.add("dropping"));
 document.ondragleave = () => document.body.classList.remove("dropping");

@@ -2,25 +2,41 @@
 import * as api from "./api.js";
 import { $, element, list } from "./dom.js";
 import { markdown } from "./markdown.js";
+import { listModels, waitingText } from "./models.js";
 import { changed, complain, forget, notify, state } from "./state.js";
 
+export function stopParsing(runs = state.running.parse) {
+  for (const run of runs) run.abort();
+}
+
+export function clearDocument() {
+  stopParsing();
+  state.document = null;
+  forget("parse");
+  changed();
+}
+
+// What is being parsed goes on until the server has accepted the new file.
 export async function parse([file, ...others]) {
-  state.running.parse?.abort();
-  const own = (state.running.parse = new AbortController()), parsed = { name: file.name, count: 0, pages: [] };
+  const { name } = file, parsed = { id: Math.random(), name, count: 0, pages: [] }, earlier = state.running.parse;
+  const own = Object.assign(new AbortController(), { id: parsed.id });
+  state.running.parse = [...earlier, own];
   forget("parse");
   if (others.length) notify("parse", `Only ${file.name} is parsed. For many files, use the command ovgenai parse.`);
   changed();
   try {
-    const body = { model: state.settings.parse, name: file.name, file: await api.dataUrl(file) };
-    for await (const event of api.events("parse", body, own.signal)) {
-      if (event.count) state.document = Object.assign(parsed, event);
+    await listModels(own.signal);
+    const response = await api.post("parse", [file], ([url]) => ({ model: state.settings.parse, name, file: url }), own.signal);
+    for await (const event of api.events(response)) {
+      if (own.signal.aborted) break;
+      if (event.count) stopParsing(earlier), (state.document = Object.assign(parsed, event));
       else parsed.pages.push(event);
       changed({ isPassing: true });
     }
   } catch (error) {
     if (!own.signal.aborted) complain("parse", error, () => parse([file]), file);
   }
-  if (state.running.parse === own) state.running.parse = null;
+  state.running.parse = state.running.parse.filter((run) => run !== own);
   changed();
 }
 
@@ -41,11 +57,12 @@ function drawPage({ page, picture, warnings, markdown: text }) {
 }
 
 export function drawParse() {
-  const { name, count, pages = [] } = state.document ?? {}, isRunning = state.running.parse;
+  const { name, count, pages = [] } = state.document ?? {}, isRunning = state.running.parse.length;
   const ending = isRunning ? "…" : pages.length < count ? ". Stopped before the end." : "";
   list($("pages"), pages, drawPage);
   $("parse-hint").hidden = Boolean(name);
+  $("forget").disabled = !name;
   $("download").disabled = !pages.length;
   $("choose").textContent = isRunning ? "Stop" : "Choose a file";
-  $("progress").textContent = name ? `${name}: ${pages.length} of ${count} pages${ending}` : isRunning ? "Loading…" : "";
+  $("progress").textContent = name ? `${name}: ${pages.length} of ${count} pages${ending}` : isRunning ? waitingText("parse") : "";
 }
