@@ -116,7 +116,7 @@ def _segment(chunk: WhisperDecodedResultChunk) -> dict[str, Any]:
     """`seek` is where its window starts, in hundredths of a second."""
     scores = asdict(chunk.window)
     place = {"seek": round(100 * scores.pop("start_ts")), "start": chunk.start_ts, "end": chunk.end_ts}
-    return place | {"text": chunk.text, "tokens": chunk.token_ids} | scores
+    return place | {"text": chunk.text, "tokens": chunk.token_ids, "language": chunk.language} | scores
 
 
 def translations(call: Call) -> Reply:

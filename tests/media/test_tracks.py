@@ -9,6 +9,7 @@ from av.stream import Disposition
 
 import ovgenai
 from ovgenai.media.audio import open_audio
+from ovgenai.runtime.multimodal.attachments import attach_audios
 from tests.support.families.whisper import PLAIN
 from tests.support.sounds import RATE
 
@@ -98,3 +99,11 @@ def test_a_track_can_be_chosen(tmp_path, package):
         pipe.generate(np.zeros(RATE), track=2)
     with pytest.raises(ovgenai.InputError, match="track is 0"):
         pipe.generate(path, track=0)
+
+
+@pytest.mark.filterwarnings("ignore:.*are mixed")
+def test_audio_in_a_prompt_takes_the_same_tracks(tmp_path):
+    path = write(tmp_path / "a.mkv", {"marks": DEFAULT}, {"start": 1})
+    for track, expected in ((None, ["1", "12", "2"]), (2, ["", "2", "2"])):
+        [attachment] = attach_audios(path, ovgenai.GenerationConfig(track=track))
+        assert heard(attachment.visuals[0].recording) == expected

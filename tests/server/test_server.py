@@ -145,6 +145,11 @@ def test_transcriptions(client, package, tmp_path):
     assert words(response_format="srt").startswith(f"1\n00:00:{verbose.words[0].start:06.3f}".replace(".", ","))
     assert words(response_format="vtt").startswith(f"WEBVTT\n\n00:00:{verbose.words[0].start:06.3f}")
     assert client.audio.translations.create(**unfiltered).text
+    assert verbose.segments[0].language == "de"
+    raw = partial(client.audio.transcriptions.with_raw_response.create, model="ears", file=file)
+    assert raw(extra_body={"track": 1}).headers["X-Sound-Tracks"] == "1"
+    with pytest.raises(openai.BadRequestError, match="track is 2, but audio has one sound track"):
+        raw(extra_body={"track": 2})
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -49,6 +49,34 @@ class Window:
 
     def _clip_of(self, end: int) -> int:
         return max(bisect_left(self._starts, end) - 1, 0)
+
+    def spoken(self, part: Span) -> int:
+        """How many samples of `part` are speech."""
+        return sum(
+            min(span.end, part.end) - max(span.start, part.start) for span in self.speech if _overlap(span, part)
+        )
+
+    def phrases(self, shortest: float) -> list[Span]:
+        """The whole window, divided in the middle of pauses into parts that have `shortest` samples of speech."""
+        bounds = [0]
+        for before, after in pairwise(self.speech):
+            middle = (before.end + after.start) // 2
+            if min(self.spoken(Span(bounds[-1], middle)), self.spoken(Span(middle, len(self.samples)))) >= shortest:
+                bounds.append(middle)
+        return [Span(*pair) for pair in pairwise([*bounds, len(self.samples)])]
+
+    def until(self, end: int) -> "Window":
+        """Its first `end` samples."""
+        last = self._clip_of(end)
+        clips = [*self.clips[:last], Span(self.clips[last].start, self.clips[last].start + end - self._starts[last])]
+        speech = [Span(span.start, min(span.end, end)) for span in self.speech if span.start < end]
+        return Window(self.samples[:end], clips, speech)
+
+    def first_half(self) -> "Window":
+        """Up to the pause that is nearest its middle, or up to the middle if no pause is near."""
+        middle = len(self.samples) // 2
+        pauses = [phrase.end for phrase in self.phrases(0) if abs(phrase.end - middle) < middle // 2]
+        return self.until(min(pauses, key=lambda pause: abs(pause - middle), default=middle))
 
     def fitted(self, start: int, end: int) -> Span:
         """A segment's times, without the pause that Whisper counts at either end of it."""

@@ -27,7 +27,7 @@ class WhisperGenerationConfig(GenerationConfig):
     _task = TRANSCRIPTION
 
     language: str | None = option(None, TEXT)
-    """By default it is detected in the first window that has speech."""
+    """By default it is detected in each window, so it may change within a recording."""
     task: str | None = None
     initial_prompt: str | None = option(None, TEXT)
     """Goes before the first window, as if it had just been said."""

@@ -36,6 +36,8 @@ class WhisperDecodedResultChunk:
     words: list[WhisperWordTiming] = field(default_factory=list)
     token_ids: list[int] = field(default_factory=list, compare=False)
     window: WindowScores = field(default=WindowScores(), compare=False, repr=False)
+    language: str | None = field(default=None, compare=False)
+    """The one that it was spoken in."""
 
 
 @dataclass
@@ -50,7 +52,7 @@ class WhisperDecodedResults:
     finish_reasons: list[GenerationFinishReason]
     """LENGTH where the token limit cut any window's text."""
     language: str | None
-    """None where it was to be detected, and nothing was said."""
+    """The first that was spoken; each chunk has its own. None where it was to be detected, and nothing was said."""
     chunks: list[WhisperDecodedResultChunk] | None
     """With `return_timestamps`."""
     words: list[WhisperWordTiming] | None

@@ -10,11 +10,13 @@ import numpy as np
 from ovgenai.graphs.silero import RATE
 from ovgenai.media.audio import Recording, is_silent
 from ovgenai.runtime.request.asynchronous import AsyncIterable
+from ovgenai.runtime.request.config import UNLIMITED
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.results import GenerationFinishReason
 from ovgenai.runtime.tasks.transcription import results
 from ovgenai.runtime.tasks.transcription.clips import Window, WindowReader
 from ovgenai.runtime.tasks.transcription.config import WhisperGenerationConfig
+from ovgenai.runtime.tasks.transcription.language_detection import LanguageDetector, Passage
 from ovgenai.runtime.tasks.transcription.model import WhisperModel
 from ovgenai.runtime.tasks.transcription.results import WhisperDecodedResultChunk, WhisperWordTiming, WindowScores
 from ovgenai.runtime.tasks.transcription.segments import Segment, split_segments
@@ -24,6 +26,8 @@ from ovgenai.runtime.tasks.transcription.word_timestamps import group_words, tok
 
 _SHORTEST = 0.1 * RATE
 """A window of fewer samples is not decoded, nor is a silent one: the model would make words up."""
+_SHORTEST_HALVED = 4 * RATE
+"""No speech of fewer samples fills the decoder."""
 _LONGEST_WORD = 1.4
 """In seconds. The path gives the silence before a word to that word."""
 
@@ -50,7 +54,11 @@ class Transcription(AsyncIterable[WhisperDecodedResultChunk]):
     ) -> None:
         self._model, self._config, self._metrics = model, config, PerfMetrics(model.load_time)
         self._cancel, self._is_cancelled = cancel, False
-        self.seconds, self.language = recording.seconds, model.vocabulary.language(config)
+        self.seconds = recording.seconds
+        self.language = model.vocabulary.language(config)
+        """The one that was given, or else the first that was spoken."""
+        self._detector = None if self.language else LanguageDetector(model, self._metrics)
+        self._latest_language = self.language
         self.tracks = recording.tracks
         """The numbers of the sound tracks that are heard."""
         self.position = 0.0
@@ -61,6 +69,8 @@ class Transcription(AsyncIterable[WhisperDecodedResultChunk]):
         if config.word_timestamps:
             model.aligner(config)  # for its errors
         self._tokens: list[int] = []
+        self._language_start = 0
+        """How many of the tokens came before the latest change of language."""
         self._logprob, self._was_cut = 0.0, False
         self._chunks = self._run(recording.blocks())
 
@@ -100,32 +110,50 @@ class Transcription(AsyncIterable[WhisperDecodedResultChunk]):
 
     def _window(self, decoder: WindowDecoder, window: Window) -> tuple[list[WhisperDecodedResultChunk], int]:
         """Its chunks, and how many of its samples they cover."""
-        model, vocabulary, step, samples = self._model, self._model.vocabulary, self._model.family.step, window.samples
-        if is_silent(samples):
+        vocabulary, step = self._model.vocabulary, self._model.family.step
+        if is_silent(window.samples):
+            return [], len(window.samples)
+        window, encoded, languages = self._first_passage(window)
+        samples = window.samples
+        length = -(-len(samples) // step)
+        has_changed = self._latest_language not in (None, *languages)
+        opening = vocabulary.opening(self._hotwords, [] if has_changed else self._earlier)
+        if not (decoded := decoder.read(encoded, opening, languages)):
             return [], len(samples)
-        encoded, length = model.encode(samples, self._metrics), -(-len(samples) // step)
-        if not (decoded := decoder.read(encoded, vocabulary.opening(self._hotwords, self._earlier), self.language)):
-            return [], len(samples)
-        self.language = decoded.language
         segments, done = [Segment(0, length, decoded.tokens)], length
         if decoder.is_timed:
             segments, done = split_segments(decoded.tokens, vocabulary.first_time, length)
+        is_cut = not decoded.has_ended and done >= length
+        if is_cut and self._config.max_new_tokens == UNLIMITED and len(samples) >= _SHORTEST_HALVED:
+            return self._window(decoder, window.first_half())  # its text is more than the decoder holds
+        self.language = self.language or decoded.language
+        self._latest_language = decoded.language
+        if has_changed:
+            self._language_start = len(self._tokens)
         segments = [segment for segment in segments if segment.start < length]  # not those in the padding
         tokens = [token for segment in segments for token in segment.tokens]
         self._tokens += tokens
         self._logprob += decoded.mean_logprob * len(tokens)
-        self._was_cut |= not decoded.has_ended and done >= length
-        self._earlier = self._tokens if self._config.condition_on_prev_tokens and not decoded.is_repetitive else []
+        self._was_cut |= is_cut
+        is_shown = self._config.condition_on_prev_tokens and not decoded.is_repetitive
+        self._earlier = self._tokens[self._language_start :] if is_shown else []
 
         texts = [[token for token in segment.tokens if token < vocabulary.end] for segment in segments]
         spans = [window.fitted(segment.start * step, segment.end * step) for segment in segments]
         splits = self._config.return_timestamps and any(window.clip_before(end).start > start for start, end in spans)
-        words = self._words(encoded, texts, length, window) if splits or self._config.word_timestamps else None
+        needs_words = splits or self._config.word_timestamps
+        words = self._words(encoded, texts, length, window, decoded.language) if needs_words else None
         parts: Iterable[_Part] = map(_Part, spans, texts, words or repeat([]))
         if splits:
             parts = (each for part in parts for each in _split(part, window))
         chunks = (self._chunk(part, window, decoded) for part in parts)
         return [chunk for chunk in chunks if chunk.text.strip()], min(done * step, len(samples))
+
+    def _first_passage(self, window: Window) -> Passage:
+        if self._detector:
+            return self._detector.first_passage(window, self._latest_language)
+        assert self.language
+        return Passage(window, self._model.encode(window.samples, self._metrics), [self.language])
 
     def _chunk(self, part: _Part, window: Window, decoded: WindowResult) -> WhisperDecodedResultChunk:
         def seconds(span: Span) -> tuple[float, float]:
@@ -138,6 +166,7 @@ class Transcription(AsyncIterable[WhisperDecodedResultChunk]):
             *seconds(part.span),
             words if self._config.word_timestamps else [],
             token_ids=part.tokens,
+            language=decoded.language,
             window=WindowScores(
                 seconds(Span(0, 0))[0],
                 decoded.temperature,
@@ -147,20 +176,22 @@ class Transcription(AsyncIterable[WhisperDecodedResultChunk]):
             ),
         )
 
-    def _words(self, encoded: np.ndarray, texts: list[list[int]], length: int, window: Window) -> list[list[_Word]]:
+    def _words(
+        self, encoded: np.ndarray, texts: list[list[int]], length: int, window: Window, language: str
+    ) -> list[list[_Word]]:
         """Those of each of a window's `texts`."""
         family, vocabulary = self._model.family, self._model.vocabulary
         tokens = [token for text in texts for token in text]
-        if not (tokens and self.language):
+        if not tokens:
             return [[] for _ in texts]
-        prompt = [vocabulary.start, *vocabulary.instructions(self._config, self.language, is_timed=False)]
+        prompt = [vocabulary.start, *vocabulary.instructions(self._config, language, is_timed=False)]
         with self._metrics.timing("alignment"):
             aligner, smoothing = self._model.aligner(self._config), family.config.count("median_filter_width", 7) | 1
             times = (token_starts(aligner, encoded, prompt, tokens, length, smoothing) * family.step).tolist()
         words = []
         for text in texts:
             found = []
-            for word, first, spoken, stop in group_words(text, vocabulary, self.language):
+            for word, first, spoken, stop in group_words(text, vocabulary, language):
                 start = max(times[first], times[spoken] - round(_LONGEST_WORD * family.rate))
                 found.append(_Word(word, Span(window.onset(start, times[spoken]), times[spoken]), text[first:stop]))
             words.append(found)

@@ -39,12 +39,17 @@ class WindowDecoder:
     is_timed: bool
     is_cancelled: Callable[[], bool]
 
-    def read(self, encoded: np.ndarray, opening: list[int], language: str | None) -> WindowResult | None:
-        """None where there is no speech. If no attempt passes, the likeliest that ended by itself."""
+    def read(self, encoded: np.ndarray, opening: list[int], languages: list[str]) -> WindowResult | None:
+        """None where there is no speech. If no attempt passes, the likeliest that ended by itself.
+
+        Of several `languages`, the one that gives the likeliest text at the first attempt is kept.
+        """
         config, attempts = self.config, []
         for temperature in (None, *config.fallback_temperatures):
-            attempts.append(decoded := self._attempt(encoded, opening, language, temperature))
-            language = decoded.language
+            readings = (self._attempt(encoded, opening, language, temperature) for language in languages)
+            decoded = max(readings, key=lambda reading: (not reading.is_repetitive, reading.mean_logprob))
+            attempts.append(decoded)
+            languages = [decoded.language]
             is_unlikely = config.logprob_threshold is not None and decoded.mean_logprob < config.logprob_threshold
             is_silent = config.no_speech_threshold is not None and decoded.no_speech > config.no_speech_threshold
             if self.is_cancelled() or (is_silent and (is_unlikely or config.logprob_threshold is None)):
@@ -54,19 +59,14 @@ class WindowDecoder:
         return max(attempts, key=lambda decoded: (decoded.has_ended, decoded.mean_logprob))
 
     def _attempt(
-        self, encoded: np.ndarray, opening: list[int], language: str | None, temperature: float | None
+        self, encoded: np.ndarray, opening: list[int], language: str, temperature: float | None
     ) -> WindowResult:
         model, vocabulary, config = self.model, self.model.vocabulary, copy.copy(self.config)
         if temperature is not None:
             config.update_generation_config(do_sample=True, temperature=temperature, num_beams=1)
-        if language is None and len(opening) > 1:  # a prompt would sway it
-            alone = model.begin(encoded, [vocabulary.start])
-            language = self._likeliest_language(alone.logits)
-            model.engine.release(alone)
         with self.metrics.timing("prefill"):
             sequence = model.begin(encoded, opening)
         assert sequence.logits is not None
-        language = language or self._likeliest_language(sequence.logits)
         no_speech = float(np.exp(log_softmax(sequence.logits)[vocabulary.no_speech]))
         sequence.prompt = prompt_of(opening + vocabulary.instructions(config, language, is_timed=self.is_timed))
         logits_processor = WhisperLogitsProcessor(vocabulary, config, len(sequence.logits), is_timed=self.is_timed)
@@ -86,8 +86,3 @@ class WindowDecoder:
         self.metrics.generated_tokens += len(completion.sequence.tokens)
         mean_logprob = completion.logits_processor.mean_logprob(has_ended=has_ended)
         return WindowResult(tokens, language, has_ended, mean_logprob, is_repetitive, no_speech, temperature, ratio)
-
-    def _likeliest_language(self, logits: np.ndarray | None) -> str:
-        assert logits is not None
-        languages = self.model.vocabulary.languages
-        return max(languages, key=lambda code: logits[languages[code]])

@@ -4,6 +4,7 @@ import json
 import re
 from difflib import SequenceMatcher
 from functools import cache
+from itertools import groupby
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(not sounds.HAS_VOICE, reason=
 TINY, BASE = "openai/whisper-tiny", "openai/whisper-base"
 SHORT = "The weather is nice today. Please open the window, and bring me a cup of coffee."
 GERMAN = "Guten Morgen. Ich habe heute keine Zeit, aber wir sehen uns am Montag."
+SPANISH = "Buenos días a todos. Hoy vamos a hablar de la historia de nuestra ciudad. Muchas gracias por venir."
 
 
 @cache
@@ -67,6 +69,36 @@ def test_the_language_is_detected():
     assert pipeline(BASE).generate(spoken(GERMAN, "de"), max_new_tokens=1, fallback_temperatures=()).language == "de"
 
 
+def languages_of(result):
+    return [language for language, _ in groupby(chunk.language for chunk in result.chunks)]
+
+
+@pytest.mark.parametrize("start", [10, 30])
+def test_each_language_is_written_as_spoken_unless_one_is_given(start):
+    english = spoken(sounds.story(start // 5 - 1))
+    samples = np.concatenate([english, np.zeros(start * RATE - len(english)), spoken(SPANISH, "es")])
+    result = pipeline(BASE).generate(samples, return_timestamps=True)
+    assert (result.language, languages_of(result)) == ("en", ["en", "es"])
+    assert re.search("elephant.*Buenos días a todos.*gracias", result.texts[0])
+    assert next(chunk.start_ts for chunk in result.chunks if chunk.language == "es") == pytest.approx(start, abs=0.5)
+    given = pipeline().generate(
+        samples, return_timestamps=True, language="en", fallback_temperatures=(), max_new_tokens=40
+    )
+    assert languages_of(given) == ["en"]
+
+
+def test_a_sentence_in_another_language_is_kept_in_a_short_recording():
+    pause = np.zeros(RATE // 2)
+    samples = np.concatenate([spoken(SHORT), pause, spoken(GERMAN, "de"), pause, spoken(sounds.LAST_WORDS)])
+    assert re.search("coffee.*Guten Morgen.*Montag.*elephant", pipeline().generate(samples).texts[0])
+
+
+def test_text_that_overflows_the_decoder_is_not_lost():
+    result = pipeline().generate(spoken(sounds.story(5)), max_length=40)
+    assert result.finish_reasons == [ovgenai.GenerationFinishReason.STOP]
+    assert re.search("window.*kitchen.*umbrella.*elephant", result.texts[0])
+
+
 def test_word_timestamps_follow_the_references_cross_attention():
     samples, (model, processor) = spoken(SHORT), reference(TINY)
     result = pipeline().generate(samples, word_timestamps=True, vad_filter=False)
@@ -97,6 +129,7 @@ def test_long_form_transcription_reaches_the_last_word(tmp_path):
     assert words_of(result.texts[0])[-1] == "elephant"
     assert SequenceMatcher(None, words_of(text), words_of(result.texts[0]), autojunk=False).ratio() > 0.8
     assert "".join(pieces) == result.texts[0]
+    assert languages_of(result) == ["en"]
     times = [time for chunk in result.chunks for time in (chunk.start_ts, chunk.end_ts)]
     assert times == sorted(times)
     assert times[-1] == pytest.approx(len(samples) / RATE, abs=1.5)

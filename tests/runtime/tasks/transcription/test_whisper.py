@@ -10,8 +10,10 @@ from hypothesis import strategies as st
 from transformers.models.whisper.generation_whisper import _dynamic_time_warping
 
 import ovgenai
+from ovgenai.runtime.tasks.transcription.clips import Window
 from ovgenai.runtime.tasks.transcription.results import WhisperDecodedResultChunk, subtitles
 from ovgenai.runtime.tasks.transcription.segments import split_segments
+from ovgenai.runtime.tasks.transcription.voice_activity import Span
 from ovgenai.runtime.tasks.transcription.word_timestamps import first_columns
 from tests.support.families.whisper import CHIRP, PLAIN, expected_tokens
 
@@ -59,6 +61,20 @@ def test_every_window_advances_and_no_token_is_repeated(tokens):
     said = [token for segment in segments for token in segment.tokens]
     assert 0 < done <= 20
     assert said == tokens[: len(said)]
+
+
+@given(st.sets(st.integers(0, 100), max_size=12), st.integers(1, 30))
+def test_phrases_cover_a_window_and_a_shortened_window_keeps_its_times(edges, shortest):
+    edges = sorted(edges)
+    speech = [Span(*pair) for pair in zip(edges[::2], edges[1::2], strict=False)]
+    window = Window(np.arange(100), [Span(10, 50), Span(200, 260)], speech)
+    phrases = window.phrases(shortest)
+    assert [at for phrase in phrases for at in range(*phrase)] == list(range(100))
+    assert len(phrases) == 1 or min(map(window.spoken, phrases)) >= shortest
+    assert 25 <= len(window.first_half().samples) <= 75
+    for _, end in phrases:
+        assert not any(span.start < end < span.end for span in speech)
+        assert window.until(end).in_recording(Span(0, 100)) == window.in_recording(Span(0, end))
 
 
 @given(st.integers(1, 9), st.integers(1, 30), st.integers(0, 99))
