@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from ovgenai.errors import InputError
 from ovgenai.runtime.decoding.completion import CompletionState
 from ovgenai.runtime.decoding.loop import DecodeLoop
-from ovgenai.runtime.request.config import token_limit
+from ovgenai.runtime.request.config import UNLIMITED, token_limit
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.results import DecodedResults, GenerationFinishReason, TokenLogprob, Usage
 from ovgenai.runtime.tasks.translation.config import TranslationGenerationConfig
@@ -55,23 +55,23 @@ class Request:
             if token >= model.decoder_config.vocab_size:
                 raise InputError(f"{name} has the token {token}; use ids below {model.decoder_config.vocab_size}.")
         self._limit = token_limit(config, 1, model.decoder_config.context_length)
+        language = (config.source_language or "en") if config.split_sentences else None
+        self._splitter = Splitter(model.vocabulary, model.decoder_config.context_length, language)
 
     def translate(self, texts: list[str]) -> DecodedResults:
         metrics = self._metrics
         with metrics.timing("tokenization"):
             split = self._split(texts)
-        sources = [part.ids for parts in split for part in parts]
-        translated = [_Output(GenerationFinishReason.NONE if ids else GenerationFinishReason.STOP) for ids in sources]
-        for batch in batches([len(ids) for ids in sources], self._config.num_beams):
-            if not self._cancel.is_set():
-                for index, completion in zip(batch, self._run([sources[index] for index in batch]), strict=True):
-                    translated[index] = self._kept(completion)
-        metrics.input_tokens = sum(map(len, sources))
-        metrics.generated_tokens = sum(len(one.tokens) for one in translated)
+        outputs: dict[Part, _Output] = {}
+        while waiting := [part for parts in split for part in parts if part not in outputs]:
+            outputs.update(zip(waiting, self._outputs([part.ids for part in waiting]), strict=True))
+            split = [[each for part in parts for each in self._in_place_of(part, outputs[part])] for parts in split]
+        metrics.input_tokens = sum(len(part.ids) for parts in split for part in parts)
+        metrics.generated_tokens = sum(len(outputs[part].tokens) for parts in split for part in parts)
         usage = Usage(prompt_tokens=metrics.input_tokens, completion_tokens=metrics.generated_tokens)
-        result, remaining = DecodedResults([], [], [], [], [], usage, metrics), iter(translated)
+        result = DecodedResults([], [], [], [], [], usage, metrics)
         for parts in split:
-            own = [next(remaining) for _ in parts]
+            own = [outputs[part] for part in parts]
             result.texts.append(rejoined(parts, [one.text for one in own]))
             result.contents.append(result.texts[-1])
             result.reasoning_contents.append("")
@@ -88,9 +88,23 @@ class Request:
     def _split(self, texts: list[str]) -> list[list[Part]]:
         config, vocabulary = self._config, self._model.vocabulary
         tag = None if config.language is None else vocabulary.tag(config.language)
-        language = (config.source_language or "en") if config.split_sentences else None
-        splitter = Splitter(vocabulary, self._model.decoder_config.context_length, language)
-        return [list(splitter.split(text, tag)) for text in texts]
+        return [list(self._splitter.split(text, tag)) for text in texts]
+
+    def _outputs(self, sources: list[list[int]]) -> list[_Output]:
+        outputs = [_Output(GenerationFinishReason.NONE if ids else GenerationFinishReason.STOP) for ids in sources]
+        for batch in batches([len(ids) for ids in sources], self._config.num_beams):
+            if not self._cancel.is_set():
+                for index, completion in zip(batch, self._run([sources[index] for index in batch]), strict=True):
+                    outputs[index] = self._kept(completion)
+        return outputs
+
+    def _in_place_of(self, part: Part, output: _Output) -> list[Part]:
+        """A long part is divided if its translation filled the decoder. A short one that does so has run away."""
+        positions = self._splitter.positions
+        is_full = output.reason is GenerationFinishReason.LENGTH and self._limit >= positions - 1
+        if is_full and self._config.max_new_tokens == UNLIMITED and len(part.ids) > positions // 4:
+            return list(self._splitter.divided(part))
+        return [part]
 
     def _run(self, sources: list[list[int]]) -> list[CompletionState]:
         model = self._model

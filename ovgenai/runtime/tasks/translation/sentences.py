@@ -10,7 +10,7 @@ from ovgenai.runtime.text.sentences import fitted, sentences
 _UNSPACED = re.compile("[\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uff9f\U00020000-\U0003ffff]")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Part:
     ids: list[int]
     """With its tag and the end token. Empty where there is nothing to translate."""
@@ -18,6 +18,8 @@ class Part:
     """The white space that follows it."""
     continues: bool = False
     """Whether its line goes on."""
+    text: str = ""
+    tag: int | None = None
 
 
 @dataclass(frozen=True)
@@ -34,11 +36,18 @@ class Splitter:
             typed, rest = self.vocabulary.take_tag(body)
             tag = tag if typed is None else typed
             yield Part([], indent)
-            opening = [] if tag is None else [tag]
             for sentence in sentences(rest, self.language) if self.language else [rest]:
-                for part, ids in fitted(sentence, self.vocabulary.encode, self.positions - len(opening) - 1):
-                    yield Part(ids and [*opening, *ids, self.vocabulary.end], part[len(part.rstrip()) :], True)
+                yield from self._fitted(sentence, tag, self.positions)
             yield Part([], line[len(indent) + len(body) :])
+
+    def divided(self, part: Part) -> Iterator[Part]:
+        """Two or more shorter parts in its place."""
+        return self._fitted(part.text, part.tag, len(part.ids) - 1)
+
+    def _fitted(self, sentence: str, tag: int | None, positions: int) -> Iterator[Part]:
+        opening = [] if tag is None else [tag]
+        for text, ids in fitted(sentence, self.vocabulary.encode, positions - len(opening) - 1):
+            yield Part(ids and [*opening, *ids, self.vocabulary.end], text[len(text.rstrip()) :], True, text, tag)
 
 
 def rejoined(parts: Sequence[Part], translations: Sequence[str]) -> str:

@@ -124,6 +124,16 @@ def test_many_batches_and_a_sentence_beyond_the_positions(translator):
     assert usage.prompt_tokens == 300 * each + usage.completion_tokens  # each part has one end token, in and out
 
 
+def test_a_long_sentence_whose_translation_fills_the_decoder_is_divided(translator):
+    pipe = translator("marian")
+    positions = pipe._model.decoder_config.context_length
+    each = pipe.generate("cat", max_new_tokens=1).usage.prompt_tokens - 1
+    words = 2 * (positions // 5 // each)
+    endless = {"num_beams": 1, "max_length": positions, "min_new_tokens": positions - 1}
+    [half] = pipe.generate("cat " * (words // 2), **endless).token_ids
+    assert pipe.generate("cat " * words, **endless).token_ids == [half + half]
+
+
 def test_special_tokens_in_user_text_stay_text(checkpoint, translator):
     vocabulary, (tokenizer, _) = translator("marian")._model.vocabulary, reference(checkpoint("marian"))
     controls = set(tokenizer.convert_tokens_to_ids(["</s>", "<pad>", ">>de<<"]))
