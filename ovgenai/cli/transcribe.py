@@ -159,7 +159,10 @@ def _as_json(chunks: list[WhisperDecodedResultChunk], transcription: Transcripti
         "language": result.language,
         "duration": round(transcription.position, 3),
         "token_ids": result.token_ids[0],
-        "chunks": [{"text": chunk.text, "start_ts": chunk.start_ts, "end_ts": chunk.end_ts} for chunk in chunks],
+        "chunks": [
+            {"text": chunk.text, "start_ts": chunk.start_ts, "end_ts": chunk.end_ts, "language": chunk.language}
+            for chunk in chunks
+        ],
         **({} if result.words is None else {"words": [asdict(word) for word in result.words]}),
         "timing": {"load_ms": round(metrics.load_time, 2), "total_ms": round(metrics.get_generate_duration().mean, 2)},
     }
