@@ -18,7 +18,7 @@ from ovgenai.batch.on_ray import rows_from_ray
 from ovgenai.batch.results import input_digest, job_settings, move_aside
 from ovgenai.batch.spreadsheet import as_csv, ledger_of, prepare_csv
 from ovgenai.errors import InputError, check_count
-from ovgenai.package.files import check_ending, locked, write_error
+from ovgenai.package.files import check_ending, keep_as_private, locked, write_error
 from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.loading import package_for
 from ovgenai.pipelines.vlm import VLMPipeline
@@ -106,6 +106,8 @@ def _opened(output: Path) -> Iterator[Path]:
             if has_first_keys(path):
                 reason = "does not record which pictures, template and load options gave its answers, so all are redone"
                 kept = move_aside(output, "kept", reason)
+                output.touch()
+                keep_as_private(output, kept)
                 if is_csv:
                     path.rename(ledger_of(kept))
         except OSError as error:

@@ -126,7 +126,7 @@ class ResultFile:
         return None
 
     def _make_way(self, new: Path) -> None:
-        if not self._is_named and self.path.exists():
+        if not self._is_named and self.path.exists() and self.path.stat().st_size:
             receipt = self._receipt()
             if input_digest(self.path) not in (file_digest(new), receipt and receipt.digest):
                 if receipt:

@@ -6,11 +6,13 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from pathlib import Path
 
+from ovgenai.batch.results import ResultFile
 from ovgenai.cli import flags, piping
 from ovgenai.cli.printing import print_answer, print_calls, warn_if_cut
 from ovgenai.errors import InputError
 from ovgenai.families.registry import read_modalities
 from ovgenai.media.open_video import open_video
+from ovgenai.package.files import make_folder
 from ovgenai.package.manifest import GENERATION, Package
 from ovgenai.pipelines.loading import package_for
 from ovgenai.pipelines.vlm import VLMPipeline
@@ -89,10 +91,8 @@ def _print_whole(result: DecodedResults, *, as_report: bool) -> None:
 
 
 def _draw_kept(result: DecodedResults, folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for number, regions in enumerate(result.kept_regions, 1):
-            for frame in range(len(regions.times)):
-                regions.draw(frame).save(folder / f"kept-{number}-{frame + 1:03}.png")
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror}. Give --show-kept another folder.") from error
+    make_folder(folder, "folder for --show-kept")
+    for number, regions in enumerate(result.kept_regions, 1):
+        for frame in range(len(regions.times)):
+            with ResultFile(folder / f"kept-{number}-{frame + 1:03}.png").writing() as file:
+                regions.draw(frame).save(file, "PNG")

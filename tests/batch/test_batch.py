@@ -148,10 +148,12 @@ def test_an_output_with_the_first_keys_is_kept_and_redone(batch, tmp_path, endin
     if ending == "csv":
         out.rename(tmp_path / ".o.csv.jsonl")
         out.write_bytes(b"id,text\r\n1,earlier\r\n")
-    before = out.read_bytes()
+    out.chmod(0o600)
+    before, mode = out.read_bytes(), out.stat().st_mode
     code, _, error = batch(source, "-o", out)
     assert (code, f"o.kept-1.{ending}" in error, (tmp_path / f"o.kept-1.{ending}").read_bytes()) == (0, True, before)
     assert (b"earlier" in out.read_bytes(), b"length" in out.read_bytes()) == (False, True)
+    assert (out.stat().st_mode, list(tmp_path.glob("*kept-2*"))) == (mode, [])
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no modes")
