@@ -1,6 +1,7 @@
 """The `ovgenai` command. Results go to standard output; progress, warnings and errors to standard error."""
 
 import argparse
+import errno
 import io
 import os
 import sys
@@ -85,4 +86,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     except BrokenPipeError:  # the reader has left, as `head` does; spare the interpreter's last flush the same error
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        print(f"ovgenai: Cannot write {error.filename or 'the output'}: {error.strerror}. Make room.", file=sys.stderr)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     return 0

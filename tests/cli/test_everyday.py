@@ -6,6 +6,8 @@ import json
 import os
 import re
 import shutil
+import subprocess
+import sys
 import threading
 import time
 import warnings
@@ -148,6 +150,14 @@ def test_an_output_that_promises_another_format_is_refused_first(cli, tmp_path, 
     (recording := tmp_path / "a.mp3").write_bytes(b"sound")
     code, _, error = cli(command[0], "no/such-model", *command[1:], "-o", recording)
     assert (code, "would not be a .mp3 file" in error, recording.read_bytes()) == (2, True, b"sound")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_standard_output_on_a_full_disk_exits_with_1():
+    with open("/dev/full", "wb") as full:
+        command = [sys.executable, "-m", "ovgenai", "list", "--json"]
+        run = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, check=False)
+    assert (run.returncode, run.stderr.count("\n"), "Make room" in run.stderr) == (1, 1, True)
 
 
 def test_batch_writes_csv_that_a_spreadsheet_does_not_run(cli, thinker, replies, tmp_path):
