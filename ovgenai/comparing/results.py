@@ -71,6 +71,7 @@ class Comparison:
         return {
             "model": self.labels[index],
             "accuracy": mean(marks) if marks else None,
+            "cut": sum(reply.is_cut for reply in replies),
             "ttft_ms": round(mean(reply.ttft_ms for reply in replies), 2),
             "tpot_ms": round(median(later), 2) if later else None,
             "size_mb": round(self.sizes[index] / 1e6, 2),
@@ -81,6 +82,7 @@ class Comparison:
         summary = self.summary
         names = {
             "accuracy": (f"Right, of {summary['with_answers']}", "{:.1%}"),
+            "cut": ("Cut at the limit", "{:,}"),
             "ttft_ms": ("First token", "{:,.0f} ms"),
             "tpot_ms": ("Each later token", "{:.1f} ms"),
             "size_mb": ("Weights", "{:,.1f} MB"),

@@ -58,7 +58,8 @@ def test_the_default_report_replaces_only_its_own_file(cli, package, tmp_path, m
     (data := tmp_path / "data.jsonl").write_text('{"prompt": "Hi"}')
     (tmp_path / "compare.html").write_text("mine")
     for _ in range(2):
-        assert cli("compare", package("llama"), package("llama"), data, "--max-new-tokens=2")[0] == 0
+        code, out, _ = cli("compare", package("llama"), package("llama"), data, "--max-new-tokens=2", "--json")
+        assert (code, json.loads(out)["b"]["cut"]) == (0, 1)
     assert sorted(path.name for path in tmp_path.glob("*.html")) == ["compare.html", "compare.kept-1.html"]
     assert (tmp_path / "compare.kept-1.html").read_text() == "mine"
 
