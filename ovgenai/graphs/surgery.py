@@ -75,3 +75,9 @@ def number_nodes(model: ov.Model) -> None:
             for body in (node.get_then_body(), node.get_else_body()):
                 body.friendly_name = "body"
                 number_nodes(body)
+        if node.get_type_name() == "Loop":
+            body = node.get_function()
+            body.friendly_name = "body"
+            number_nodes(body)
+            for place, port in enumerate([*body.inputs, *body.outputs]):
+                port.get_tensor().set_names({f"port.{place}"})
