@@ -77,6 +77,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Error as error:
         print(f"ovgenai: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
+    except MemoryError:
+        print("ovgenai: Out of memory. Free some, or use a smaller input or model.", file=sys.stderr)
+        return 1
     except ModuleNotFoundError as error:
         remedy = "A bundle's installation only runs packages like its own. Give it one, or install ovgenai with pip."
         print(f"ovgenai: This needs {error.name}, which is not installed. {remedy}", file=sys.stderr)

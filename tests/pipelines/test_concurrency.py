@@ -68,6 +68,14 @@ def test_an_exception_in_a_streamer_or_just_after_a_step(watched, monkeypatch, e
     check()
 
 
+def test_a_request_that_fails_before_its_first_step_keeps_no_slot(watched, monkeypatch):
+    pipe, check = watched
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("ovgenai.runtime.tasks.generation.request.Prediction.of", lambda _: 1 / 0)
+        pipe.generate("Hi", prediction="abc")
+    check()
+
+
 def test_cancelling_from_another_thread(watched):
     pipe, check = watched
     cancel, begun = threading.Event(), threading.Event()

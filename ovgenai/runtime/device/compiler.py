@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import openvino as ov
+import openvino.opset15 as op
 
 from ovgenai.errors import InferenceError, InputError, last_line
 from ovgenai.graphs.fused_mlp import unfuse_for_one_thread
@@ -21,13 +22,29 @@ from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.device.placement import DECODER, NO_TRAITS, Machine, Traits, place
 from ovgenai.runtime.device.profiling import Dump, Profile, Recorder
 
+_THREADS = "INFERENCE_NUM_THREADS"
+_KERNEL_CACHE = "ONEDNN_PRIMITIVE_CACHE_CAPACITY"
+
 
 class Compiled(ov.CompiledModel):  # type: ignore[misc]
+    """What `compile_graph` gives, with the means to compile it again."""
+
     def __init__(
-        self, compiled: ov.CompiledModel, role: str, recorders: Sequence[Recorder], weights: MappedWeights = NOT_MAPPED
+        self,
+        compile_graph: Callable[[], ov.CompiledModel],
+        role: str,
+        recorders: Sequence[Recorder],
+        weights: MappedWeights = NOT_MAPPED,
     ) -> None:
-        super().__init__(compiled)
-        self.role, self.recorders, self.weights = role, recorders, weights
+        super().__init__(compile_graph())
+        self.role = role
+        self.recorders = recorders
+        self.weights = weights
+        self.again = partial(Compiled, compile_graph, role, recorders, weights)
+
+    @property
+    def has_one_thread(self) -> bool:
+        return _THREADS in self.get_property("SUPPORTED_PROPERTIES") and self.get_property(_THREADS) == 1
 
 
 class Compiler:
@@ -41,6 +58,7 @@ class Compiler:
         traits: Traits = NO_TRAITS,
     ) -> None:
         self.core = core = ov.Core()
+        _disable_kernel_cache()
         for extension in options.extensions:
             _add_extension(core, extension)
 
@@ -65,6 +83,10 @@ class Compiler:
         elif not role.startswith(DECODER):
             npu.make_static(model, role)
         weights = MappedWeights(model.get_ops())
+        return Compiled(partial(self._compile, model, role, weights), role, self._recorders, weights)
+
+    def _compile(self, model: ov.Model, role: str, weights: MappedWeights) -> ov.CompiledModel:
+        placement = self.placements[role]
         try:
             if placement.device == "CPU":
                 unfuse_for_one_thread(model, placement.properties)
@@ -78,12 +100,30 @@ class Compiler:
                 raise InputError(f"{placement.device} refuses {setting}: {last_line(error)}") from error
             remedy = f" {npu.ADVICE}" if placement.is_npu else ""
             raise InferenceError(f"{placement.device} cannot compile the {role}: {last_line(error)}{remedy}") from error
-        return Compiled(compiled, role, self._recorders, weights)
+        return compiled
 
     def profile(self) -> list[dict[str, Any]]:
         if not self._profile:
             raise InputError("Nothing was profiled. Load the model with profile=True.")
         return self._profile.rows()
+
+
+@cache
+def _disable_kernel_cache() -> None:
+    """Start the CPU plugin's oneDNN without its cache of kernels. The plugin keeps one for each graph anyway.
+
+    A kernel that cannot be generated for want of memory leaves a broken entry in oneDNN's. That shape then fails for
+    the rest of the process, and evicting the entry may hang it. oneDNN reads the setting for its first kernel, and the
+    setting is then taken back, so that it reaches no other copy of oneDNN, such as torch's.
+    """
+    if _KERNEL_CACHE in os.environ:
+        return
+    os.environ[_KERNEL_CACHE] = "0"
+    try:
+        x = op.parameter([1, 2], ov.Type.f32)
+        ov.Core().compile_model(ov.Model([op.result(op.softmax(x, 1))], [x]), "CPU")
+    finally:
+        del os.environ[_KERNEL_CACHE]
 
 
 def _add_extension(core: ov.Core, extension: Any) -> None:

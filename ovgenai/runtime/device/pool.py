@@ -1,6 +1,7 @@
-"""A pool of OpenVINO infer requests, shared between threads."""
+"""A pool of OpenVINO infer requests, shared between threads, that recovers from a failed call."""
 
 import threading
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 
@@ -15,20 +16,45 @@ _IDLE_REQUESTS = 8
 
 
 class InferRequestPool:
-    """Makes requests on demand and keeps some for reuse. It never blocks, so a paused stream stalls nobody."""
+    """Makes requests on demand and keeps some for reuse. It never blocks, so a paused stream stalls nobody.
+
+    A call that fails, as for want of memory, leaves the compiled graph with buffers that do not fit its shapes. So the
+    graph is compiled again for the next request, and the requests of the old one are refused.
+    """
 
     def __init__(self, compiled: Compiled, stage: str) -> None:
-        self.compiled, self.stage = compiled, stage
+        self.stage = stage
         self.inputs = {name for port in compiled.inputs for name in port.get_names()}
+        self._compiled: Compiled | None = compiled
+        self._compile_again = compiled.again
+        self._has_one_thread = compiled.has_one_thread
+        self._usable: weakref.WeakSet[ov.InferRequest] = weakref.WeakSet()
         self._idle: list[ov.InferRequest] = []
         self._has_run = False
         self._lock = threading.RLock()  # the collector may close an abandoned stream while this thread holds it
 
+    @property
+    def compiled(self) -> Compiled:
+        with self._lock:
+            if self._compiled is None:
+                self._compiled = self._compile_again()
+                self._has_run = False
+            return self._compiled
+
     def create(self) -> ov.InferRequest:
         try:
-            return self.compiled.create_infer_request()
-        except RuntimeError as error:
-            raise InferenceError(f"The {self.stage} cannot start: {last_line(error)}") from error
+            with self._lock:
+                request = self.compiled.create_infer_request()
+                self._usable.add(request)
+                return request
+        except InferenceError:
+            raise
+        except (RuntimeError, MemoryError) as error:
+            raise InferenceError(f"The {self.stage} cannot start: {_cause(error)}") from error
+
+    def is_usable(self, request: ov.InferRequest) -> bool:
+        """Whether no call has failed since the request was made."""
+        return request in self._usable
 
     def acquire(self) -> ov.InferRequest:
         with self._lock:
@@ -37,20 +63,24 @@ class InferRequestPool:
     def release(self, request: ov.InferRequest) -> None:
         request.reset_state()
         with self._lock:
-            if len(self._idle) < _IDLE_REQUESTS:
+            if self.is_usable(request) and len(self._idle) < _IDLE_REQUESTS:
                 self._idle.append(request)
 
     def infer(self, request: ov.InferRequest, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
         """Takes those of `inputs` that the graph has. Returns a view of the first output, valid until the next call."""
+        compiled = self._compiled
+        if compiled is None or not self.is_usable(request):
+            raise InferenceError(f"The {self.stage} failed for another request while this one ran. Try again.")
         inputs = {name: values for name, values in inputs.items() if name in self.inputs}
         try:
-            with nullcontext() if self._has_run else self.compiled.weights.releasing():
-                request.infer(inputs, share_inputs=True, share_outputs=True)
-        except RuntimeError as error:
-            raise InferenceError(f"The {self.stage} failed: {last_line(error)}") from error
+            with nullcontext() if self._has_run else compiled.weights.releasing():
+                self._call(request, inputs)
+        except (RuntimeError, MemoryError) as error:
+            self._discard()
+            raise InferenceError(f"The {self.stage} failed: {_cause(error)}") from error
         self._has_run = True
-        for record in self.compiled.recorders:
-            record(self.compiled.role, request, inputs)
+        for record in compiled.recorders:
+            record(compiled.role, request, inputs)
         return request.get_output_tensor(0).data
 
     @contextmanager
@@ -65,6 +95,29 @@ class InferRequestPool:
         """One call, which leaves no state behind."""
         with self.lent() as request:
             return self.infer(request, inputs).copy()
+
+    def _call(self, request: ov.InferRequest, inputs: Mapping[str, np.ndarray]) -> None:
+        """On one thread, the CPU plugin's `infer` swallows every error and keeps the last output. `wait` does not."""
+        if not self._has_one_thread:
+            request.infer(inputs, share_inputs=True, share_outputs=True)
+            return
+        try:
+            request.start_async(inputs, share_inputs=True)
+        finally:  # also after Ctrl-C, since the request reads our arrays
+            request.wait()
+
+    def _discard(self) -> None:
+        with self._lock:
+            self._compiled = None
+            self._usable.clear()
+            self._idle.clear()
+
+
+def _cause(error: Exception) -> str:
+    line = last_line(error)
+    if isinstance(error, MemoryError) or "alloc" in line:
+        return f"out of memory ({line}). Free some, or use a shorter prompt or a smaller model."
+    return line
 
 
 def check_finite(values: np.ndarray, stage: str) -> None:

@@ -215,11 +215,12 @@ class Engine:
             return True
         if sequence.draft_tokens:
             sequence.reusable, sequence.draft_tokens = False, []
-            self.backend.truncate(sequence.slot, sequence.num_computed_tokens)
+            sequence.num_computed_tokens = self.backend.truncate(sequence.slot, sequence.num_computed_tokens)
         return False
 
     def _propose(self, sequence: Sequence) -> list[int]:
-        if not (sequence.proposer and sequence.tokens and self.can_speculate):
+        is_decoding = sequence.tokens and sequence.num_computed_tokens == len(sequence) - 1
+        if not (sequence.proposer and is_decoding and self.can_speculate):
             return []
         keys, room = sequence.keys(0, len(sequence)), sequence.limit - len(sequence) - 1
         return sequence.proposer.propose(keys, room, is_shared=self.backend.is_shared)

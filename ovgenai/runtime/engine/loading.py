@@ -22,7 +22,6 @@ from ovgenai.runtime.engine.prefix_cache import PrefixCache
 from ovgenai.runtime.engine.prefix_store import PrefixStore
 from ovgenai.runtime.engine.stages import prepare_stages
 from ovgenai.runtime.engine.stateful import StatefulBackend
-from ovgenai.runtime.engine.static_decode import LARGEST_DECODER, StaticDecodeGraph
 from ovgenai.runtime.request.adapters import InstalledAdapters
 
 _SHAPING_PROPERTIES = ("PRECISION", "GROUP_SIZE", "QUANT", "SCALE_FACTOR", "EXECUTION_DEVICES")
@@ -71,15 +70,10 @@ def load_decoder(
     is_adapted = any(ADAPTER_ALPHAS in port.get_names() for port in graphs[0].inputs)
     if can_page(package, placements, options, columns, is_adapted=is_adapted):
         [graph], [role] = graphs, roles
-
-        def compiled(graph: ov.Model) -> InferRequestPool:
-            return InferRequestPool(compiler.compile(graph, role), role)
-
         page(graph, config.windows, columns)
         select_logit_rows(graph, axis=0)
-        is_small = sum(map(package.size_of, package.decoder_stages)) <= LARGEST_DECODER and not options.profile
-        pool, static_graph = compiled(graph), StaticDecodeGraph(graph, compiled) if is_small else None
-        return PagedBackend(pool, axes, options.kv_cache, config.context_length, prefix_cache, static_graph), [pool]
+        pool = InferRequestPool(compiler.compile(graph, role), role)
+        return PagedBackend(pool, axes, options.kv_cache, config.context_length, prefix_cache), [pool]
     extra = prepare_stages(graphs, placements, options.extra_outputs)
     with ThreadPoolExecutor() as threads:
         stages = [InferRequestPool(stage, stage.role) for stage in threads.map(compiler.compile, graphs, roles)]

@@ -13,10 +13,9 @@ from ovgenai.errors import InferenceError
 from ovgenai.graphs.logit_rows import LOGIT_ROWS
 from ovgenai.runtime.device.pool import InferRequestPool
 from ovgenai.runtime.engine.backend import CHUNK_TOKENS, Preempted, Span
-from ovgenai.runtime.engine.block_pool import BLOCK_TOKENS, BlockPool
+from ovgenai.runtime.engine.block_pool import BLOCK_TOKENS, BlockAllocator, BlockStorage
 from ovgenai.runtime.engine.prefix_cache import PrefixCache
 from ovgenai.runtime.engine.scheduler import BatchScheduler, Job
-from ovgenai.runtime.engine.static_decode import StaticDecodeGraph
 
 _SHARED_CHUNK = 128
 """The prefill chunk while other requests are decoding, since their next token waits for it."""
@@ -49,13 +48,16 @@ class PagedBackend:
         cache_bytes: int,
         context: int,
         prefix_cache: PrefixCache,
-        static_graph: StaticDecodeGraph | None = None,
     ) -> None:
         """When blocks run out, the slots in `prefix_cache` are given up first."""
         self._pool, self._request, self._prefix_cache = pool, pool.create(), prefix_cache
-        self.position_axes, self._static_graph = position_axes, static_graph
+        self.position_axes = position_axes
         self._tokens_input = "input_ids" if "input_ids" in pool.inputs else "inputs_embeds"
-        self.blocks = BlockPool(self._request, cache_bytes, context)
+        self.storage = BlockStorage(pool.compiled.inputs)
+        one_context = -(-context // BLOCK_TOKENS) + 1
+        self.blocks = BlockAllocator(self.storage, max(cache_bytes // self.storage.block_bytes, one_context))
+        self._attached = 0
+        """The version of the storage whose tensors the request has."""
         self._lock = prefix_cache.lock
         self._stepping = threading.Lock()
         """Taking a block may move the KV cache, which must not happen under a step."""
@@ -113,7 +115,7 @@ class PagedBackend:
             with self._lock:
                 if len(blocks := slot.blocks[number * _CHUNK_BLOCKS :][:_CHUNK_BLOCKS]) < _CHUNK_BLOCKS:
                     return
-                chunk = self.blocks.read(blocks)
+                chunk = self.storage.read(blocks)
             yield chunk
 
     def load(self, slot: _Slot, chunks: Iterable[np.ndarray]) -> int:
@@ -123,7 +125,7 @@ class PagedBackend:
                 if self.blocks.available < _CHUNK_BLOCKS:
                     break
                 slot.blocks.extend(self.blocks.take() for _ in range(_CHUNK_BLOCKS))
-                self.blocks.write(slot.blocks[-_CHUNK_BLOCKS:], chunk)
+                self.storage.write(slot.blocks[-_CHUNK_BLOCKS:], chunk)
                 slot.length += CHUNK_TOKENS
             slot.idle_since = time.monotonic()
             return slot.length
@@ -135,6 +137,12 @@ class PagedBackend:
                 self.blocks.taint(slot.blocks)
             self.truncate(slot, 0)
             self._slots.discard(slot)
+            if self.blocks.is_sparse and self._stepping.acquire(blocking=False):
+                try:
+                    self.blocks.compact([each.blocks for each in self._slots])
+                    self._attached_request()
+                finally:
+                    self._stepping.release()
 
     def extra_outputs(self, slot: _Slot) -> dict[str, np.ndarray]:
         return {}
@@ -169,17 +177,22 @@ class PagedBackend:
                 jobs = [job for job in jobs if self._reserve(job)]
                 if not (spans := [span for job in jobs for span in job.spans]):
                     return
-                inputs, (pool, request) = self._inputs(spans), self._runner(spans)
-            logits = pool.infer(request, inputs)[:, 0].copy()
+                inputs = self._inputs(spans)
+            logits = self._pool.infer(self._attached_request(), inputs)[:, 0].copy()
         rows = iter(np.split(logits, np.cumsum([span.logit_rows for span in spans])))
         for job in jobs:
             job.outcome = [next(rows) for _ in job.spans]
 
-    def _runner(self, spans: list[Span]) -> tuple[InferRequestPool, ov.InferRequest]:
-        if self._static_graph and len(spans) == len(spans[0].inputs) == 1 and (runner := self._static_graph.runner()):
-            self.blocks.attach(runner[1])
-            return runner
-        return self._pool, self._request
+    def _attached_request(self) -> ov.InferRequest:
+        if not (self._request and self._pool.is_usable(self._request)):
+            self._request = None  # so that the failed graph is freed before it is compiled again
+            self._request = self._pool.create()
+            self._attached = 0
+        if self._attached != self.storage.version:
+            for name, tensor in self.storage.tensors.items():
+                self._request.set_tensor(name, tensor)
+            self._attached = self.storage.version
+        return self._request
 
     def _reserve(self, job: Job) -> bool:
         """Give each slot blocks of its own to write to. A job that cannot have them is preempted."""
@@ -191,7 +204,7 @@ class PagedBackend:
                     raise Preempted
                 last = slot.length // BLOCK_TOKENS
                 if slot.length % BLOCK_TOKENS and self.blocks.is_shared(shared := slot.blocks[last]):
-                    self.blocks.copy(shared, own := self._take())
+                    self.storage.copy(shared, own := self._take())
                     slot.blocks[last] = own
                     self.blocks.drop([shared])
                 while len(slot.blocks) * BLOCK_TOKENS < slot.length + count:

@@ -108,6 +108,10 @@ class StatefulBackend:
     def truncate(self, slot: _Slot, length: int) -> int:
         """Dropped tokens are masked, which is free, until they outnumber the live ones. Then the state is rewritten."""
         lane = slot.lane
+        if lane.slots == 1 and not all(map(InferRequestPool.is_usable, self._stages, lane.requests)):
+            lane.requests = []  # so that the failed graph is freed before it is compiled again
+            lane.requests = [stage.acquire() for stage in self._stages]
+            length = 0
         live = np.flatnonzero(lane.attention_mask)
         if length < len(live) and not self.can_truncate:
             length = self._restore(lane, length)
@@ -162,7 +166,7 @@ class StatefulBackend:
     def release(self, slot: _Slot) -> None:
         slot.lane.slots -= 1
         if not slot.lane.slots:
-            for stage, request in zip(self._stages, slot.lane.requests, strict=True):
+            for stage, request in zip(self._stages, slot.lane.requests, strict=False):
                 stage.release(request)
 
     def extra_outputs(self, slot: _Slot) -> dict[str, np.ndarray]:

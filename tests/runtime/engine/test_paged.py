@@ -1,4 +1,4 @@
-"""Paged attention: continuous batching, shared KV cache blocks, eviction and the static decode graph."""
+"""Paged attention: continuous batching, shared KV cache blocks and eviction."""
 
 import logging
 import threading
@@ -244,36 +244,22 @@ def test_the_blocks_of_a_request_that_gave_nans_are_cleared_for_their_next_user(
     monkeypatch.setattr(pipe._model.decoder, "infer", lambda *arguments: infer(*arguments) * np.nan)
     with pytest.raises(ovgenai.InferenceError, match="not finite"):
         pipe.generate("Hi")
-    written = blocks._free[-1]
-    assert all(_by_block(tensor)[written].any() for tensor in blocks._tensors)
-    assert blocks.take() == written
-    assert not any(_by_block(tensor)[written].any() for tensor in blocks._tensors)
+    tensors = pipe._model.engine.backend.storage.tensors.values()
+    assert all(_by_block(tensor)[0].any() for tensor in tensors)
+    assert blocks.take() == 0
+    assert not any(_by_block(tensor)[0].any() for tensor in tensors)
 
 
-@pytest.mark.parametrize("name", ["mistral", "qwen2_vl"])
-def test_the_static_decode_graph_takes_over_unbatched_steps_and_changes_no_token(package, monkeypatch, name):
-    pipe = ovgenai.VLMPipeline(package(name), precision="f32", prompt_lookup=False, prefix_cache=False)
-
-    def answer(count):
-        return pipe.generate(LONG, max_new_tokens=count, ignore_eos=True).token_ids[0]
-
-    before = answer(250)
-    answer(10)
-    for thread in threading.enumerate():
-        if thread.name == "ovgenai-compile":
-            thread.join()
-    calls = calls_of(pipe, monkeypatch)
-    assert answer(600)[:250] == before  # so long that the cache grows under both copies
-    assert len(calls) == 1
-    assert answer(250) == before
-
-
-def test_a_static_decode_graph_that_does_not_compile_is_logged(package, monkeypatch, caplog):
-    def failing(graph):
-        raise ovgenai.InferenceError("No memory.")
-
-    static_graph = ovgenai.LLMPipeline(package("llama"))._model.engine.backend._static_graph
-    monkeypatch.setattr(static_graph, "_compile", failing)
-    with caplog.at_level(logging.INFO, "ovgenai"):
-        static_graph._prepare()
-    assert (static_graph.runner(), caplog.messages[0].endswith("stay slower. No memory.")) == (None, True)
+def test_the_kv_cache_shrinks_after_a_burst_and_keeps_its_cached_prefix(package, monkeypatch):
+    monkeypatch.setattr("ovgenai.runtime.engine.block_pool._SPARE_BYTES", 0)
+    pipe = ovgenai.LLMPipeline(package("llama"), precision="f32", prefix_cache=1)
+    storage = pipe._model.engine.backend.storage
+    burst = [pipe.stream(f"{number} {LONG}", max_new_tokens=9) for number in range(24)]
+    for stream in burst:
+        next(stream)
+    largest = storage.tensors["key_cache.0"].shape[0]
+    last = [stream for stream in burst if "".join(stream) is not None][-1].result
+    assert storage.tensors["key_cache.0"].shape[0] <= largest / 2
+    again = pipe.generate([f"23 {LONG}"], max_new_tokens=9)
+    assert again.usage.cached_tokens == again.usage.prompt_tokens - 1
+    assert again.token_ids == last.token_ids

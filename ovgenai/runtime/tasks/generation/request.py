@@ -111,8 +111,11 @@ class Request:
         with loop, ExitStack() as held, suppress(_Cancelled):
             prompt = encoder.encode(self.planned)
             limit = token_limit(self.config, len(prompt), model.capacity - len(prompt))
+            proposer = self._proposer(held)
             first = model.engine.open(prompt, self._adapters)
-            cached, first.proposer, first.limit = first.num_computed_tokens, self._proposer(held), len(prompt) + limit
+            cached = first.num_computed_tokens
+            first.proposer = proposer
+            first.limit = len(prompt) + limit
             completion = loop.add(
                 first, limit, self._logits_processor, self.planned.reply.special if self.planned.reply else None
             )

@@ -3,7 +3,7 @@
 import io
 import math
 import struct
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -87,8 +87,8 @@ def probabilities(frames: np.ndarray) -> np.ndarray:
 def _detector() -> InferRequestPool:
     """On one thread of the CPU, wherever Whisper runs: it is too small to gain from more."""
     properties = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1, "ENABLE_CPU_PINNING": False}
-    compiled = ov.Core().compile_model(speech_probabilities(_weights()), "CPU", properties)
-    return InferRequestPool(Compiled(compiled, "vad", ()), "voice activity detector")
+    compile_graph = partial(ov.Core().compile_model, speech_probabilities(_weights()), "CPU", properties)
+    return InferRequestPool(Compiled(compile_graph, "vad", ()), "voice activity detector")
 
 
 def _weights() -> dict[str, np.ndarray]:
