@@ -37,7 +37,7 @@ def test_a_failed_call_raises_and_its_requests_are_not_used_again(threads):
     pool = InferRequestPool(Compiled(compile_graph, "halves", ()), "halving")
     bystander = pool.create()
     assert pool.run({"x": np.ones(4, np.float32)}).shape == (2, 2)
-    with pytest.raises(ovgenai.InferenceError, match="The halving failed: .*conflicts"):
+    with pytest.raises(ovgenai.InferenceError, match=r"The halving failed: .*conflicts"):
         pool.run({"x": np.ones(5, np.float32)})
     assert pool.run({"x": np.ones(6, np.float32)}).shape == (2, 3)
     with pytest.raises(ovgenai.InferenceError, match="failed for another request"):
