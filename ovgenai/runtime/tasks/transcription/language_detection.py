@@ -18,8 +18,8 @@ from ovgenai.runtime.tasks.transcription.voice_activity import Span
 
 _SHORTEST = 1.5 * RATE
 """Fewer samples of speech do not tell their language."""
-_CLEAR, _DOUBTFUL = 0.5, 0.2
-"""A window may change language if one is above the first probability in a phrase, and below the second in another."""
+_CLEAR = 0.5
+"""A window is searched for a change only if one of its phrases has a language of this probability."""
 _CLOSE = 0.2
 """A new language's rivals have at least this share of its probability."""
 _SURE, _ODDS = 0.3, 6
@@ -91,7 +91,7 @@ class LanguageDetector:
         clearest = max(guesses.values(), key=lambda guess: guess.chances[guess.best])
         if clearest.chances[clearest.best] < _CLEAR:
             return []
-        runs = groupby(phrases, lambda phrase: guesses[phrase].chances[clearest.best] < _DOUBTFUL)
+        runs = groupby(phrases, lambda phrase: guesses[phrase].best == clearest.best)
         return [max(phrase.end for phrase in run) for _, run in runs]
 
     def _guess(self, encoded: np.ndarray) -> _Guess:

@@ -96,7 +96,7 @@ def test_a_sentence_in_another_language_is_kept_in_a_short_recording():
 def test_text_that_overflows_the_decoder_is_not_lost():
     result = pipeline().generate(spoken(sounds.story(5)), max_length=40)
     assert result.finish_reasons == [ovgenai.GenerationFinishReason.STOP]
-    assert re.search("window.*kitchen.*umbrella.*elephant", result.texts[0])
+    assert re.search("doctor.*sister.*farmer.*teacher.*pilot.*elephant", result.texts[0])
 
 
 def test_word_timestamps_follow_the_references_cross_attention():
