@@ -42,6 +42,7 @@ def silence(seconds):
 @pytest.fixture
 def transcribe(cli, monkeypatch):
     loaded = pipeline()
+    monkeypatch.setattr("ovgenai.cli.transcribe.package_for", lambda *_: None)
     monkeypatch.setattr("ovgenai.cli.transcribe.WhisperPipeline", lambda *_, **__: loaded)
     return lambda *arguments: cli("transcribe", TINY, *arguments)
 
