@@ -1,5 +1,6 @@
 """Checkpoints, packages and pipelines that are made once and shared. A test that changes one works on a copy."""
 
+import gc
 import hashlib
 import json
 import os
@@ -39,6 +40,25 @@ def pytest_configure():
     if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
         cores, count = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
         os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) % count :: count] or cores)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Imports make millions of objects that stay. The garbage collector would walk them at every `close()`."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def survivors_frozen():
+    """What outlives a file's tests, such as a library that they imported, stays to the end too."""
+    yield
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.hookimpl(tryfirst=True)
