@@ -35,6 +35,8 @@ from ovgenai.graphs.weights import Weights
 HIDDEN_STATES, LAST_HIDDEN_STATE = "hidden_states", "last_hidden_state"
 RECURRENT = "recurrent."
 """Starts the name of each state that has a fixed size, and so cannot give a token back."""
+CONVOLUTION = "convolution."
+"""Follows `RECURRENT` in the name of a causal convolution's state."""
 
 
 class DecoderGraph:
@@ -88,7 +90,7 @@ class DecoderGraph:
 
     def state(self, name: str, initial: Node, form: Sequence[int] = ()) -> tuple[Node, Callable[[Node], None]]:
         """What the last call left, or else `initial`; and a function that leaves a value for the next call."""
-        variable = _variable(name, initial, form)
+        variable = variable_for(name, initial, form)
         return op.read_value(initial, variable), lambda value: self.sinks.append(op.assign(value, variable))
 
     def carried(self, name: str, initial: Node, update: Callable[[Node], Node], form: Sequence[int] = ()) -> Node:
@@ -117,7 +119,7 @@ class DecoderGraph:
             joined = op.concat([past, permute(x, 0, 2, 1)], 2)
             return op.group_convolution(joined, kernel, [1], [0], [0], [1]), take(joined, 1 - taps, END, 2)
 
-        return permute(self.recur(f"convolution.{layer}", (width(x), taps - 1), step), 0, 2, 1)
+        return permute(self.recur(f"{CONVOLUTION}{layer}", (width(x), taps - 1), step), 0, 2, 1)
 
     def computed_once(self, name: str, value: Node) -> Node:
         """`value` as it was in a sequence's first call. The plugins then skip the nodes that made it."""
@@ -159,7 +161,8 @@ class DecoderGraph:
         return op.equal(queries, unsqueeze(keys, 1, 2))
 
 
-def _variable(name: str, initial: Node, form: Sequence[int] = ()) -> Variable:
+def variable_for(name: str, initial: Node, form: Sequence[int] = ()) -> Variable:
+    """The variable of a state that starts as `initial`, whose shape it has unless `form` is given."""
     info = VariableInfo()
     info.variable_id, info.data_type = name, initial.get_output_element_type(0)
     info.data_shape = ov.PartialShape(form) if form else initial.get_output_partial_shape(0)
