@@ -25,9 +25,10 @@ RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 DOCLING, TINY_DOCLING = "ibm-granite/granite-docling-258M", "tiny-docling"
 QWEN, QUARTER_QWEN = "qwen2-vl-2b", "qwen2-vl-quarter"
 EXPERTS, QWEN3_5 = "ibm-granite/granite-3.1-1b-a400m-instruct", "qwen3.5-4b"
+LFM2 = "lfm2-350m"
 CORES = psutil.cpu_count(logical=False) or 1
 _RANDOM = {QWEN: ("qwen2_vl", "--depth", "1.0"), QUARTER_QWEN: ("qwen2_vl", "--depth", "0.25"), TTS: ("qwen3_tts",)}
-_RANDOM |= {TINY_DOCLING: ("tiny_docling",), QWEN3_5: ("qwen3_5",)}
+_RANDOM |= {TINY_DOCLING: ("tiny_docling",), QWEN3_5: ("qwen3_5",), LFM2: ("lfm2",)}
 """The module that writes each, and its arguments."""
 _SHORT_NAMES = {SMOLVLM: "smolvlm", SMOLVLM2: "smolvlm2", SMOLLM2: "smollm2", WHISPER: "whisper", RERANKER: "reranker"}
 _SHORT_NAMES |= {DOCLING: "granite-docling", EXPERTS: "granite-experts", SMOLLM2_LARGE: "smollm2-large"}
@@ -38,6 +39,7 @@ _TASKS = {
     SMOLLM2_MEDIUM: ("text-generation-with-past", "LLMPipeline"),
     SMOLLM2_LARGE: ("text-generation-with-past", "LLMPipeline"),
     EXPERTS: ("text-generation-with-past", "LLMPipeline"),
+    LFM2: ("text-generation-with-past", "LLMPipeline"),
     WHISPER: ("automatic-speech-recognition-with-past", "WhisperPipeline"),
     RERANKER: ("text-classification", "TextRerankPipeline"),
     TTS: ("", "Text2SpeechPipeline"),

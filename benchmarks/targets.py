@@ -18,6 +18,7 @@ from benchmarks.names import (
     QWEN_TTS,
     REFERENCE,
     SHORT_PROMPT,
+    STATEFUL,
 )
 from benchmarks.question_sets import DRAWN
 from benchmarks.report import Record
@@ -92,6 +93,7 @@ TARGETS = [
     Target("SmolLM2-1.7B with a draft model", "draft-model", DRAFTED, OURS, None, "token_ms"),
     Target("8 callers, mixed prompts", "callers-8", OURS, GENAI, 1.15, "tokens_per_second"),
     Target("32 callers, mixed prompts", "callers-32", OURS, GENAI, 1.15, "tokens_per_second"),
+    Target("8 callers on a recurrent model", "recurrent-callers", OURS, STATEFUL, 2.5, "tokens_per_second"),
     Target("A turn after a restart, 4,000 tokens", "restart", ON_DISK, NO_CACHE, 10),
     Target("Granite's experts, prefill", "experts", NO_LOOKUP, LLAMA_CPP, 1),
     Target("Granite's experts, prefill", "experts", NO_LOOKUP, GENAI, 1),

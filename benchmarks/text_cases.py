@@ -1,4 +1,4 @@
-"""The cases about prefill, decoding and batching, on SmolLM2."""
+"""The cases about prefill, decoding and batching, mostly on SmolLM2."""
 
 import tempfile
 from functools import partial
@@ -8,8 +8,8 @@ from tokenizers import Tokenizer
 
 from benchmarks import models
 from benchmarks.harness import Settings, interleave, race, started
-from benchmarks.models import SMOLLM2, SMOLLM2_MEDIUM
-from benchmarks.names import GENAI, LLAMA_CPP, NO_CACHE, NO_LOOKUP, ON_DISK, OURS
+from benchmarks.models import LFM2, SMOLLM2, SMOLLM2_MEDIUM
+from benchmarks.names import GENAI, LLAMA_CPP, NO_CACHE, NO_LOOKUP, ON_DISK, OURS, STATEFUL
 from benchmarks.processes import Sample, Worker
 from benchmarks.report import Result, Results
 
@@ -58,6 +58,10 @@ class Prompts:
         ids, frame = self._ids(f"{PASSAGE} " * (length // 200)), self.turn(f"{{}}\n\n{task}", opening)
         prompts = (frame.format(self._tokenizer.decode(ids[:count])) for count in range(length, 0, -1))
         return next(prompt for prompt in prompts if len(self._ids(prompt)) <= length)
+
+    def mixed(self, count: int) -> list[str]:
+        """Short prompts, with a long one in every fourth place."""
+        return [self.essay() if index % 4 else self.long(_WRITE, length=_LONG_PROMPT) for index in range(count)]
 
 
 def _complete(worker: Worker, rounds: list[list[str]], repeat: int) -> Sample:
@@ -123,17 +127,29 @@ def long_context(settings: Settings) -> Results:
 def callers(settings: Settings) -> Results:
     prompts = Prompts(models.checkpoint(settings, SMOLLM2))
 
-    def mixed(count: int) -> list[str]:
-        return [prompts.essay() if index % 4 else prompts.long(_WRITE, length=_LONG_PROMPT) for index in range(count)]
-
     with started({GENAI: models.genai(settings, SMOLLM2), OURS: models.ours(settings, SMOLLM2)}) as workers:
         for worker in workers.values():
-            worker.call("complete", prompts=mixed(8), tokens=16)
+            worker.call("complete", prompts=prompts.mixed(8), tokens=16)
         for count in (8, 32):
-            rounds = [mixed(count) for _ in range(settings.repeats)]
+            rounds = [prompts.mixed(count) for _ in range(settings.repeats)]
             trials = {side: partial(_complete, worker, rounds) for side, worker in workers.items()}
             work = f"{count} prompts at once, every fourth of {_LONG_PROMPT} tokens; {_ANSWER_TOKENS} tokens for each"
             yield f"callers-{count}", Result(f"SmolLM2-135M, {work}", interleave(trials, settings.repeats), GENAI)
+
+
+def recurrent_callers(settings: Settings) -> Results:
+    prompts = Prompts(models.checkpoint(settings, SMOLLM2))
+    starters = {
+        STATEFUL: models.ours(settings, LFM2, "int8", load={"ATTENTION_BACKEND": "SDPA"}),
+        OURS: models.ours(settings, LFM2, "int8"),
+    }
+    with started(starters) as workers:
+        for worker in workers.values():
+            worker.call("complete", prompts=[prompts.essay() for _ in range(8)], tokens=4)
+        rounds = [prompts.mixed(8) for _ in range(settings.repeats)]
+        samples = race(workers, lambda worker, repeat: _complete(worker, rounds, repeat), settings.repeats)
+    work = f"8 prompts at once, every fourth of {_LONG_PROMPT} tokens; {_ANSWER_TOKENS} tokens for each"
+    yield "recurrent-callers", Result(f"LFM2-350M's shapes with random weights, {work}", samples, STATEFUL)
 
 
 def restart(settings: Settings) -> Results:
@@ -154,3 +170,4 @@ def restart(settings: Settings) -> Results:
 
 
 CASES = {"text": text, "text-360m": medium, "long-context": long_context, "callers": callers, "restart": restart}
+CASES |= {"recurrent-callers": recurrent_callers}
