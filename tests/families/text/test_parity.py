@@ -201,15 +201,21 @@ def test_unsupported_settings_are_named(checkpoint, copied, tmp_path, name, valu
         ovgenai.export_model(folder, tmp_path / "out", progress=False)
 
 
-@pytest.mark.parametrize("backend", [{}, {"ATTENTION_BACKEND": "SDPA"}], ids=["paged", "stateful"])
-@pytest.mark.parametrize(("name", "overrides"), [*((name, {}) for name in catalogue.TEXT), ("phi3", tiny.LONGROPE)])
+@pytest.mark.parametrize(
+    ("name", "overrides", "backend"),
+    [
+        (name, overrides, backend)
+        for name, overrides in [*((name, {}) for name in catalogue.TEXT), ("phi3", tiny.LONGROPE)]
+        for backend in (["SDPA"] if name in catalogue.RECURRENT else ["PA", "SDPA"])
+    ],
+)
 @pytest.mark.slow
 def test_openvino_genai_gives_our_tokens(checkpoint, package, name, overrides, backend):
-    """The prompt is longer than the windows, and than LongRoPE's switch."""
+    """The prompt is longer than the windows, and than LongRoPE's switch. A backend that is named has no fallback."""
     folder = package(name, **overrides)
     prompt_ids = expected(checkpoint(name, **overrides), PROMPT, (), STEPS).prompt_ids
     ours = load(folder).generate([PROMPT], max_new_tokens=STEPS)
-    pipe = openvino_genai.LLMPipeline(folder, "CPU", **F32, **backend)
+    pipe = openvino_genai.LLMPipeline(folder, "CPU", **F32, ATTENTION_BACKEND=backend)
     theirs = pipe.generate(ov.Tensor(np.array([prompt_ids], np.int64)), max_new_tokens=STEPS)
     assert theirs.tokens == ours.token_ids
     assert pipe.get_tokenizer().encode(PROMPT).input_ids.data[0].tolist() == reference.load(checkpoint(name))[1].encode(
@@ -217,9 +223,16 @@ def test_openvino_genai_gives_our_tokens(checkpoint, package, name, overrides, b
     )
 
 
+@pytest.mark.slow
+def test_openvino_genai_runs_recurrent_layers_only_unpaged(package):
+    """It lacks the rewrite of the convolutions that `page` makes."""
+    with pytest.raises(RuntimeError, match="beam_idx"):
+        openvino_genai.LLMPipeline(package("lfm2"), "CPU", **F32, ATTENTION_BACKEND="PA")
+    assert openvino_genai.LLMPipeline(package("lfm2"), "CPU", **F32).generate(PROMPT, max_new_tokens=2)
+
+
 @pytest.mark.parametrize(("name", "windows"), [("mistral", [WINDOW, WINDOW]), ("gemma3_text", [WINDOW, 0])])
 def test_the_paged_attention_pass_keeps_each_window(package, name, windows):
-    """openvino.genai falls back to the stateful model in silence, so its tokens alone do not show this."""
     graph = ov.Core().read_model(package(name) / "openvino_model.xml")
     ov._offline_transformations.paged_attention_transformation(graph)
     nodes = [node for node in graph.get_ordered_ops() if node.get_type_name() == "PagedAttentionExtension"]
