@@ -15,7 +15,7 @@ from ovgenai.runtime.device.compiler import Compiler
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.multimodal.attachments import attach_images
 from ovgenai.runtime.multimodal.budget import plan_media
-from ovgenai.runtime.multimodal.tiler import Tiler
+from ovgenai.runtime.multimodal.vision import Tiler
 
 
 class Preprocessing:

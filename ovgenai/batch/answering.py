@@ -11,14 +11,12 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from ovgenai.batch.items import Item
-from ovgenai.batch.requests import KEYS, read_request
+from ovgenai.batch.items import KEYS, Item, read_request
 from ovgenai.errors import Error
 from ovgenai.json_input import Json
 from ovgenai.pipelines import internal
 from ovgenai.pipelines.vlm import VLMPipeline
-from ovgenai.runtime.request.reports import as_json
-from ovgenai.runtime.request.results import DecodedResults
+from ovgenai.runtime.request.results import DecodedResults, as_json
 from ovgenai.runtime.tasks.generation.request import Request
 
 _AT_ONCE, _TELLING_SECONDS = 8, 0.5

@@ -11,10 +11,9 @@ from typing import Any, TypeAlias
 from tqdm import tqdm
 
 from ovgenai.batch.answering import Job, rows_here
-from ovgenai.batch.cluster import LOCAL
 from ovgenai.batch.items import check_source, read_items
 from ovgenai.batch.ledger import has_first_keys, ledger, whole_rows
-from ovgenai.batch.on_ray import rows_from_ray
+from ovgenai.batch.on_ray import LOCAL, rows_from_ray
 from ovgenai.batch.results import input_digest, job_settings, move_aside
 from ovgenai.batch.spreadsheet import as_csv, ledger_of, prepare_csv
 from ovgenai.errors import InputError, check_count

@@ -8,7 +8,7 @@ from ovgenai.errors import InputError
 from ovgenai.json_input import MAX_BYTES, Json
 from ovgenai.pipelines import internal
 from ovgenai.pipelines.sessions import DecisionSession
-from ovgenai.runtime.tasks.scoring.requests import Request, read_request
+from ovgenai.runtime.tasks.scoring.questions import Request, read_request
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -18,8 +18,7 @@ from ovgenai.json_input import Json
 from ovgenai.package.files import check_ending
 from ovgenai.pipelines.exporting import EXPORT_OPTIONS
 from ovgenai.runtime.decoding.schema.reading import Schema
-from ovgenai.runtime.device.options import PREPROCESSING, RESIZES
-from ovgenai.runtime.device.overlay import PRECISIONS
+from ovgenai.runtime.device.options import PRECISIONS, PREPROCESSING, RESIZES
 from ovgenai.runtime.multimodal.attachments import Attachment, attach_audios, attach_images, attach_videos
 from ovgenai.runtime.multimodal.budget import AUTO_BUDGET
 from ovgenai.runtime.request.config import (
@@ -27,9 +26,9 @@ from ovgenai.runtime.request.config import (
     EFFORTS,
     OPTION_NAMES,
     GenerationConfig,
+    MediaOptions,
     with_implied_sampling,
 )
-from ovgenai.runtime.request.media_options import MediaOptions
 
 _PROFILED_NODES = 25
 

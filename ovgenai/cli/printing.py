@@ -6,7 +6,7 @@ import warnings
 from itertools import groupby
 
 from ovgenai.runtime.request.results import REASONING, DecodedResults, GenerationFinishReason
-from ovgenai.runtime.tasks.generation.chat import calls
+from ovgenai.runtime.tasks.generation.chat.syntax import as_json
 from ovgenai.runtime.tasks.generation.streaming import Stream
 
 
@@ -39,4 +39,4 @@ def warn_if_cut(result: DecodedResults) -> None:
 
 def print_calls(result: DecodedResults) -> None:
     for call in result.tool_calls[0]:
-        print(calls.as_json([(call.name, call.arguments)]), flush=True)
+        print(as_json([(call.name, call.arguments)]), flush=True)

@@ -11,7 +11,7 @@ from ovgenai.cli import flags, piping
 from ovgenai.cli.printing import print_answer, print_calls, warn_if_cut
 from ovgenai.errors import InputError
 from ovgenai.families.registry import read_modalities
-from ovgenai.media.open_video import open_video
+from ovgenai.media.video import open_video
 from ovgenai.package.files import make_folder
 from ovgenai.package.manifest import GENERATION, Package
 from ovgenai.pipelines.loading import package_for
@@ -19,8 +19,7 @@ from ovgenai.pipelines.vlm import VLMPipeline
 from ovgenai.runtime.multimodal.attachments import Attachment
 from ovgenai.runtime.multimodal.budget import plan_media
 from ovgenai.runtime.request.config import GenerationConfig
-from ovgenai.runtime.request.reports import as_json
-from ovgenai.runtime.request.results import DecodedResults
+from ovgenai.runtime.request.results import DecodedResults, as_json
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ovgenai.bundle.contents import bundled_models
+from ovgenai.bundle.making import bundled_models
 from ovgenai.cli import flags
 from ovgenai.errors import InputError
 from ovgenai.package.manifest import Package
@@ -69,8 +69,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> None:
     try:
         from ovgenai.server.app import app_for
-        from ovgenai.server.models import Models, Served
-        from ovgenai.server.pulled import Pulled
+        from ovgenai.server.models import Models, Pulled, Served
         from ovgenai.server.running import running
     except ImportError as error:
         raise InputError(

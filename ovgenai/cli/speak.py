@@ -12,9 +12,7 @@ from ovgenai.errors import InputError
 from ovgenai.families.speech.languages import NAMES, language_code
 from ovgenai.package.files import check_ending, replacing
 from ovgenai.pipelines.tts import Text2SpeechPipeline
-from ovgenai.runtime.tasks.tts.pieces import pieces_of
-from ovgenai.runtime.tasks.tts.results import write_wav
-from ovgenai.runtime.tasks.tts.synthesis import Speech
+from ovgenai.runtime.tasks.tts.synthesis import Speech, pieces_of, write_wav
 from ovgenai.runtime.tasks.tts.voice import is_saved_voice, voice_sample
 
 

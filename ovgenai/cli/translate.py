@@ -7,8 +7,7 @@ from dataclasses import asdict
 
 from ovgenai.cli import flags, piping
 from ovgenai.pipelines.translation import TranslationPipeline, checked_texts
-from ovgenai.runtime.request.reports import timing
-from ovgenai.runtime.request.results import DecodedResults, GenerationFinishReason
+from ovgenai.runtime.request.results import DecodedResults, GenerationFinishReason, timing
 
 _OPTIONS = ("language", "source_language", "split_sentences", "num_beams", "max_new_tokens")
 

@@ -8,8 +8,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from ovgenai.batch.items import check_source, read_requests
-from ovgenai.batch.requests import KEYS, read_request
+from ovgenai.batch.items import KEYS, check_source, read_request, read_requests
 from ovgenai.errors import InputError
 from ovgenai.json_input import Json
 

@@ -20,7 +20,7 @@ from ovgenai.export.calibration.data import CalibrationData
 from ovgenai.export.checkpoints.checkpoint import Checkpoint, Tensors, write_checkpoint
 from ovgenai.export.checkpoints.fine_tune import Parts
 from ovgenai.export.checkpoints.gguf.folder import INDEX as GGUF_INDEX
-from ovgenai.export.checkpoints.merging import MergedCheckpoint
+from ovgenai.export.checkpoints.loras import MergedCheckpoint
 from ovgenai.export.checkpoints.quantised import read_quantisation
 from ovgenai.export.checkpoints.source import Source
 from ovgenai.export.frontends.base import Component, FrontEnd
@@ -33,8 +33,7 @@ from ovgenai.families.registry import FAMILIES, VISION_FAMILIES, family_name
 from ovgenai.families.scoring.heads import HEAD_SETTINGS
 from ovgenai.families.scoring.pooling import POOLING_CONFIG, POOLING_FILES, flat_name
 from ovgenai.graphs.quantize import WeightFormat
-from ovgenai.graphs.split import split_decoder
-from ovgenai.graphs.surgery import number_nodes
+from ovgenai.graphs.surgery import number_nodes, split_decoder
 from ovgenai.package.manifest import DECODER, GRAPH_REVISION, TEXT_DECODER, Package, graph_path, write_manifest
 from ovgenai.package.peft import PeftAdapter
 from ovgenai.package.staging import staged

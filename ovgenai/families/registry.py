@@ -12,7 +12,7 @@ from ovgenai.families.multimodal.gemma3 import Gemma3Vision
 from ovgenai.families.multimodal.gemma4 import Gemma4Vision
 from ovgenai.families.multimodal.glm_edge_v import GlmEdgeV
 from ovgenai.families.multimodal.glm_ocr import GlmOcr
-from ovgenai.families.multimodal.idefics3 import Idefics3
+from ovgenai.families.multimodal.idefics3 import Idefics3, SmolVLM
 from ovgenai.families.multimodal.lfm2_vl import Lfm2VL
 from ovgenai.families.multimodal.llava import Llava
 from ovgenai.families.multimodal.llava_next import LlavaNext
@@ -23,15 +23,13 @@ from ovgenai.families.multimodal.phi4_multimodal import Phi4Multimodal
 from ovgenai.families.multimodal.pixtral import Mistral3, Pixtral
 from ovgenai.families.multimodal.qwen2_vl import Qwen2VL, Qwen25VL
 from ovgenai.families.multimodal.qwen3_vl import Qwen3VL, Qwen3VLMoe, Qwen35VL, Qwen35VLMoe
-from ovgenai.families.multimodal.smolvlm import SmolVLM
 from ovgenai.families.multimodal.yi_vl import YiVL
 from ovgenai.families.processing.audio import AudioFamily
 from ovgenai.families.processing.page_readers import PageReader, find_page_reader
 from ovgenai.families.processing.video import VideoFormat
-from ovgenai.families.scoring.bert import Bert
+from ovgenai.families.scoring.bert import Bert, MPNet
 from ovgenai.families.scoring.decoder_embedder import DecoderEmbedder
 from ovgenai.families.scoring.heads import HEAD_SETTINGS, Headed
-from ovgenai.families.scoring.mpnet import MPNet
 from ovgenai.families.scoring.pooling import is_pooled
 from ovgenai.families.speech.qwen3_tts.spec import Qwen3TTS
 from ovgenai.families.speech.whisper import Whisper
@@ -46,7 +44,7 @@ from ovgenai.families.text.ministral3 import Ministral3
 from ovgenai.families.text.qwen3_5 import Qwen35, Qwen35Backbone
 from ovgenai.families.text.qwen_moe import QWEN3_MOE, QWEN3_VL_MOE, Qwen35Moe
 from ovgenai.families.text.smollm3 import SmolLM3
-from ovgenai.families.translation.marian import Marian
+from ovgenai.families.translation import Marian
 from ovgenai.graphs.columns import PLAIN
 from ovgenai.graphs.fusion import fuse_preprocessing
 from ovgenai.graphs.ops import build_model, parameter

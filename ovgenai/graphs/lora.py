@@ -9,7 +9,7 @@ import openvino as ov
 import openvino.opset15 as op
 
 from ovgenai.graphs.blocks import REORDERED
-from ovgenai.graphs.logit_rows import output_head
+from ovgenai.graphs.load_passes import output_head
 from ovgenai.graphs.ops import Node, build_model, f32, pick
 from ovgenai.graphs.quantize import widen
 from ovgenai.graphs.surgery import model_outputs

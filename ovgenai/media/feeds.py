@@ -85,7 +85,7 @@ def _reconnecting(address: str, driver: str | None, stop: threading.Event) -> It
     """A source that has never given a frame is an error, since its address is probably wrong."""
     import av
 
-    from ovgenai.media.video_frames import Tally, loader
+    from ovgenai.media.video_file import Tally, loader
 
     name, wait, has_worked = re.sub(r"(?<=://)[^/]*@|\?.*", "", address), _FIRST_WAIT, False  # without secrets
     while not stop.is_set():

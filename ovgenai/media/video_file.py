@@ -1,24 +1,75 @@
-"""Reads video files through PyAV: an index of the frames first, then only the frames that are wanted."""
+"""Reads video files through PyAV: an index of the frames first, then only the wanted ones, as a player shows them."""
 
 import os
 from array import array
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import Any
+from typing import Any, Self
 
 import av
 import numpy as np
 from av.stream import Disposition
 
 from ovgenai.errors import InputError
-from ovgenai.media.container import FileSource, check_whole, opened, packets
-from ovgenai.media.damage import AGAIN, check_readable
-from ovgenai.media.images import checked_size
+from ovgenai.media.container import AGAIN, FileSource, check_readable, check_whole, decode, opened, packets, warn_of
+from ovgenai.media.images import Size, checked_size, shown_size
 from ovgenai.media.video import Video
-from ovgenai.media.video_frames import Tally, View, loader
+
+
+@dataclass(frozen=True)
+class View:
+    size: Size
+    """Before it is turned."""
+    quarters: int
+
+    @classmethod
+    def of(cls, frame: Any, stream: Any, name: str) -> Self:
+        stored = checked_size(name, frame.height, frame.width)
+        return cls(shown_size(name, stored, float(stream.sample_aspect_ratio or 1)), round(frame.rotation / 90))
+
+    @property
+    def upright_size(self) -> Size:
+        return Size(*self.size[::-1]) if self.quarters % 2 else self.size
+
+    def pixels(self, frame: Any) -> np.ndarray:
+        pixels = frame.to_ndarray(format="rgb24", width=self.size.width, height=self.size.height)
+        return np.ascontiguousarray(np.rot90(pixels, self.quarters))
+
+
+def loader(frame: Any, stream: Any, name: str) -> Callable[[], np.ndarray]:
+    return partial(View.of(frame, stream, name).pixels, frame)
+
+
+@dataclass
+class Tally:
+    """Decodes packets, and counts how that went."""
+
+    read: int = 0
+    lost: int = 0
+    places: set[float] = field(default_factory=set)
+
+    def frames(self, packets: Iterable[Any]) -> Iterator[Any]:
+        for packet in packets:
+            if (frames := decode(packet)) is None:
+                self.lost += 1
+                self._note(packet.pts, packet.stream)
+            for frame in frames or ():
+                self.read += 1
+                if frame.is_corrupt:  # the decoder has patched it up
+                    self._note(frame.pts, packet.stream)
+                yield frame
+
+    def warn(self, name: str) -> None:
+        warn_of(f"{name} has frames that cannot be decoded", self.places, "Those next to them are used.")
+
+    def _note(self, stamp: int | None, stream: Any) -> None:
+        start = stream.start_time or 0
+        stamp = start + (stream.duration or 0) if stamp is None else stamp
+        self.places.add(float((stamp - start) * stream.time_base))
+
 
 MAX_FILE_FRAMES = 10_000_000
 

@@ -9,10 +9,17 @@ import numpy as np
 
 from ovgenai.errors import ModelError
 from ovgenai.package.pickles import LazyTensor, load_pickle
+from ovgenai.settings import Settings
 
+SINGLE = "model.safetensors"
+INDEX = "model.safetensors.index.json"
 FLOATS = ("BF16", "F16", "F32", "F64")
 _PICKLES = (".bin", ".pt", ".pth")
 UNQUANTISED = "Export the unquantised model, with --weights int8 or int4."
+
+
+def shard_names(index: Path) -> list[str]:
+    return sorted({Path(str(name)).name for name in Settings.read(index).get("weight_map", dict).values()})
 
 
 class TensorFiles:

@@ -18,9 +18,8 @@ from ovgenai.runtime.request.asynchronous import in_thread
 from ovgenai.runtime.request.config import Config, GenerationConfig, pop_cancel, resolve_config
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.tasks.base import TaskModel
-from ovgenai.runtime.tasks.generation.messages import Conversation, Message, place_media
+from ovgenai.runtime.tasks.generation.messages import Conversation, Message, place_media, read_history
 from ovgenai.runtime.tasks.generation.model import GenerationModel
-from ovgenai.runtime.tasks.generation.openai_messages import read_history
 from ovgenai.runtime.tasks.generation.prompt_planning import PlannedPrompt, plan_prompt
 from ovgenai.runtime.tasks.generation.request import Request
 from ovgenai.runtime.text.history import ChatHistory

@@ -22,9 +22,9 @@ from ovgenai.pipelines.sessions import DecisionSession, RankingSession
 from ovgenai.pipelines.vlm import VLMPipeline
 from ovgenai.runtime.tasks.generation.prompt_planning import PlannedPrompt
 from ovgenai.runtime.tasks.generation.request import Request
-from ovgenai.runtime.tasks.scoring import clm
-from ovgenai.runtime.tasks.scoring.answers import probabilities, ranked
-from ovgenai.runtime.tasks.scoring.requests import Request as ScoringRequest
+from ovgenai.runtime.tasks.scoring.heads import clm_option_texts, state_text
+from ovgenai.runtime.tasks.scoring.questions import Request as ScoringRequest
+from ovgenai.runtime.tasks.scoring.questions import probabilities, ranked
 from ovgenai.runtime.tasks.scoring.texts import Encoded
 from ovgenai.runtime.text.chat_tokenizer import ChatTokenizer
 
@@ -80,7 +80,7 @@ def respond(
     if not request.is_ranking:
         raise Json(None, "$.questions").error("needs CLM or KEV. For this model, give candidates")
     [question] = request.questions.values()
-    query, texts = clm.state_text(request.state, question.instructions), clm.option_texts(question)
+    query, texts = state_text(request.state, question.instructions), clm_option_texts(question)
     if isinstance(pipeline, TextRerankPipeline):
         logits, cut = pipeline._logits(query, texts)
         name, scores = "reranker", sigmoid(logits)

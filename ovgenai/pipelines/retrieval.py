@@ -16,7 +16,7 @@ from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.loading import keywords, open_model
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.tasks.generation.judge import Judge, can_judge
-from ovgenai.runtime.tasks.scoring.fallback import IDLE_SECONDS
+from ovgenai.runtime.tasks.scoring.encoder import IDLE_SECONDS
 from ovgenai.runtime.tasks.scoring.texts import Encoded, TextModel
 
 

@@ -14,11 +14,9 @@ from ovgenai.pipelines.closing import Closable
 from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.loading import keywords, open_model
 from ovgenai.runtime.byte_cache import ByteCache
-from ovgenai.runtime.tasks.scoring import clm
-from ovgenai.runtime.tasks.scoring.fallback import IDLE_SECONDS
-from ovgenai.runtime.tasks.scoring.headed import OPTION, HeadedModel
-from ovgenai.runtime.tasks.scoring.kev import Kev
-from ovgenai.runtime.tasks.scoring.requests import Request, read_request
+from ovgenai.runtime.tasks.scoring.encoder import IDLE_SECONDS
+from ovgenai.runtime.tasks.scoring.heads import OPTION, Clm, HeadedModel, Kev, cache_key, clm_option_texts
+from ovgenai.runtime.tasks.scoring.questions import Request, read_request
 from ovgenai.runtime.tasks.scoring.sidecar import read_sidecar, write_sidecar
 
 
@@ -70,7 +68,7 @@ class RankingSession(_Session):
         options = keywords(arguments, options)
         sidecar = options.pop("options", None)
         super().__init__(models_path, options, 16384, 64 << 20)
-        self._clm = clm.Clm(self._model, self._cache)
+        self._clm = Clm(self._model, self._cache)
         if sidecar is not None:
             self.load_options(sidecar)
 
@@ -82,10 +80,10 @@ class RankingSession(_Session):
         """Pin the file's vectors in place of any earlier ones. If it is refused, none are left."""
         self._cache.pin({})
         vectors = read_sidecar(Path(path), self.fingerprint, self._model.width)
-        self._cache.pin({clm.cache_key(OPTION, text): vector for text, vector in vectors.items()})
+        self._cache.pin({cache_key(OPTION, text): vector for text, vector in vectors.items()})
 
     def _save_options(self, path: Path, request: Request) -> None:
-        texts = [text for question in request.questions.values() for text in clm.option_texts(question)]
+        texts = [text for question in request.questions.values() for text in clm_option_texts(question)]
         vectors = dict(zip(texts, self._clm.vectors([(OPTION, text) for text in texts]), strict=True))
         write_sidecar(path, self.fingerprint, self._model.width, vectors)
 

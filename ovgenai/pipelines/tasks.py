@@ -6,10 +6,10 @@ from pathlib import PurePath
 
 from ovgenai.package import manifest
 from ovgenai.runtime.tasks.generation import judge, smoke
-from ovgenai.runtime.tasks.scoring import headed, texts
+from ovgenai.runtime.tasks.scoring import heads, texts
 from ovgenai.runtime.tasks.transcription import model as whisper
 from ovgenai.runtime.tasks.translation import model as translation
-from ovgenai.runtime.tasks.tts import smoke as speech
+from ovgenai.runtime.tasks.tts import synthesis
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,11 @@ TASKS = {
     manifest.GENERATION: Task("VLMPipeline, LLMPipeline", "run", smoke.smoke_run, takes_adapters=True),
     manifest.TRANSCRIPTION: Task("WhisperPipeline", "transcribe", whisper.smoke_run),
     manifest.TRANSLATION: Task("TranslationPipeline", "translate", translation.smoke_run, served=False),
-    manifest.SPEECH: Task("Text2SpeechPipeline", "speak", speech.smoke_run),
+    manifest.SPEECH: Task("Text2SpeechPipeline", "speak", synthesis.smoke_run),
     manifest.EMBEDDING: Task("TextEmbeddingPipeline", "rank", texts.smoke_run),
     manifest.RERANKING: Task("TextRerankPipeline", "rank", texts.smoke_run),
-    manifest.RANKING: Task("RankingSession", "rank", headed.smoke_run),
-    manifest.DECISION: Task("DecisionSession", "decide", headed.smoke_run),
+    manifest.RANKING: Task("RankingSession", "rank", heads.smoke_run),
+    manifest.DECISION: Task("DecisionSession", "decide", heads.smoke_run),
 }
 
 

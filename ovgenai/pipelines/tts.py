@@ -18,8 +18,7 @@ from ovgenai.runtime.request.config import pop_cancel, resolve_config
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.tasks.tts.config import SpeechGenerationConfig
 from ovgenai.runtime.tasks.tts.model import SpeechModel
-from ovgenai.runtime.tasks.tts.results import Text2SpeechDecodedResults
-from ovgenai.runtime.tasks.tts.synthesis import Speech
+from ovgenai.runtime.tasks.tts.synthesis import Speech, Text2SpeechDecodedResults
 from ovgenai.runtime.tasks.tts.voice import encode_voice, is_saved_voice, read_vector
 
 

@@ -11,19 +11,17 @@ from prometheus_client import CONTENT_TYPE_LATEST, Gauge, generate_latest
 from starlette.exceptions import HTTPException
 
 from ovgenai.server import audio, documents, page, scoring
-from ovgenai.server.call import Call
-from ovgenai.server.dialects import anthropic, chat, completions, responses
+from ovgenai.server.dialects import anthropic, completions, responses
 from ovgenai.server.errors import error_response
-from ovgenai.server.guard import Guard
+from ovgenai.server.middleware import NOTES, Guard, RequestLog
 from ovgenai.server.models import Models, Served
 from ovgenai.server.policy import Policy
-from ovgenai.server.request_log import NOTES, RequestLog
-from ovgenai.server.service import Service
+from ovgenai.server.service import Call, Service
 from ovgenai.server.work import Reply, Workers
 
 _ROUTES: dict[str, tuple[Callable[[Request], Awaitable[Any]], Callable[[Call], Reply]]] = {
-    "/v1/chat/completions": (Request.body, chat.create),
-    "/v1/completions": (Request.body, completions.create),
+    "/v1/chat/completions": (Request.body, completions.create_chat),
+    "/v1/completions": (Request.body, completions.create_completion),
     "/v1/responses": (Request.body, responses.create),
     "/v1/messages": (Request.body, anthropic.create),
     "/v1/messages/count_tokens": (Request.body, anthropic.count_tokens),

@@ -14,7 +14,7 @@ from ovgenai.media.audio import pcm16
 from ovgenai.package.manifest import SPEECH, TRANSCRIPTION
 from ovgenai.runtime.tasks.transcription.results import WhisperDecodedResultChunk, subtitles
 from ovgenai.server.bodies import Body, refused
-from ovgenai.server.call import Call
+from ovgenai.server.service import Call
 from ovgenai.server.sources import Sources
 from ovgenai.server.work import Reply, Streamed
 

@@ -11,8 +11,8 @@ from ovgenai.media.pages import PDF_DPI, Page, open_pages
 from ovgenai.package.manifest import GENERATION
 from ovgenai.pipelines import internal
 from ovgenai.server.bodies import Body
-from ovgenai.server.call import Call
 from ovgenai.server.messages import check_count, check_sizes
+from ovgenai.server.service import Call
 from ovgenai.server.sources import Sources
 from ovgenai.server.work import DONE, EVENTS, Reply, Streamed, event
 

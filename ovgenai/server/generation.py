@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 from ovgenai.errors import InputError
 from ovgenai.package.manifest import GENERATION
 from ovgenai.pipelines import internal
-from ovgenai.runtime.decoding.schema.checking import SchemaChecker
-from ovgenai.runtime.decoding.schema.relaxing import normalised
+from ovgenai.runtime.decoding.schema.relaxing import SchemaChecker, normalised
 from ovgenai.runtime.request.results import DecodedResults, GenerationFinishReason, ToolCall
 from ovgenai.runtime.tasks.generation import streaming
 from ovgenai.server import forms
-from ovgenai.server.call import Call
 from ovgenai.server.messages import MessageReader, check_media
+from ovgenai.server.service import Call
 
 
 class Block(NamedTuple):

@@ -1,11 +1,14 @@
-"""The models that a server offers. Each is loaded when it is wanted, and may be unloaded when it is idle."""
+"""The models that a server offers: those that it was given, or whatever is in the cache.
+
+Each is loaded when it is wanted, and may be unloaded when it is idle. /v1/models describes it without loading it.
+"""
 
 import math
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import PurePath
 from typing import Any, Self
@@ -13,13 +16,38 @@ from typing import Any, Self
 from starlette.exceptions import HTTPException
 
 from ovgenai import machine
-from ovgenai.errors import Error
-from ovgenai.package.cache import folder_size
-from ovgenai.package.manifest import Package
+from ovgenai.errors import Error, ModelError
+from ovgenai.export.options import ExportOptions
+from ovgenai.families.registry import read_modalities
+from ovgenai.families.scoring.pooling import Pooling
+from ovgenai.package.cache import Entry, folder_size
+from ovgenai.package.manifest import EMBEDDING, GENERATION, RERANKING, TRANSCRIPTION, Package
 from ovgenai.pipelines import internal
-from ovgenai.pipelines.tasks import tasks_of
+from ovgenai.pipelines.exporting import open_entry
+from ovgenai.pipelines.tasks import TASKS, tasks_of
 from ovgenai.runtime.request.cancellation import check_cancelled
-from ovgenai.server.cards import describe
+from ovgenai.runtime.tasks.scoring.texts import usual_length
+from ovgenai.settings import Settings
+
+
+def describe(package: Package | None, task: str | None) -> dict[str, Any]:
+    card: dict[str, Any] = {"task": task, "context_length": None, "input_modalities": [], "dimensions": None}
+    card |= {"chat": task == GENERATION, "parse": False}
+    with suppress(ModelError):  # loading it will say what is damaged
+        return card | (_facts(package) if package else {})
+    return card
+
+
+def _facts(package: Package) -> dict[str, Any]:
+    length = usual_length(package) if package.task in (EMBEDDING, RERANKING) else package.decoder.context_length
+    facts = {"context_length": length, "input_modalities": ["audio" if package.task == TRANSCRIPTION else "text"]}
+    if package.task == GENERATION and (modalities := read_modalities(package.folder)):
+        return facts | {"input_modalities": ["text", *modalities.tags], "parse": bool(modalities.page_reader)}
+    if package.task == EMBEDDING:
+        width = Settings.read(package.folder / "config.json").count("hidden_size")
+        return facts | {"dimensions": width * len(Pooling.read(package.folder).modes)}
+    return facts
+
 
 _SHORT = 0.05
 """Memory is short when less than this share of it is available."""
@@ -147,3 +175,28 @@ class Models:
                     continue
                 served.pipeline = None
             machine.release_memory()
+
+
+class Pulled:
+    def __init__(self, load: Callable[[Package], Any], keep_alive: float) -> None:
+        self._load, self._keep_alive = load, keep_alive
+        self._known: dict[tuple[Any, str], Served] = {}
+
+    def __call__(self) -> list[Served]:
+        """Of several packages of one id, that with the default options has the id. The others get a suffix."""
+        entries = [each for each in Entry.all() if each.is_whole and TASKS[each.package.task].served]
+        entries.sort(key=lambda each: each.package.manifest.values.get("options") != asdict(ExportOptions()))
+        known, taken = {}, set()
+        for entry in entries:
+            names = (entry.id, f"{entry.id}:{entry.weights}", entry.target.name)
+            taken.add(name := next(each for each in names if each not in taken))
+            key = entry.target, entry.package.fingerprint
+            known[key] = self._known.get(key) or self._served(entry)
+            known[key].name = name
+        self._known = known
+        return sorted(known.values(), key=lambda served: served.name.casefold())
+
+    def _served(self, entry: Entry) -> Served:
+        return Served(entry.id, lambda _: self._load(open_entry(entry)), self._keep_alive).know(
+            entry.package, loads=False
+        )

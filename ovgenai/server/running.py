@@ -13,7 +13,7 @@ import uvicorn
 from fastapi import FastAPI
 from tqdm import tqdm
 
-from ovgenai.server.request_log import log
+from ovgenai.server.middleware import log
 
 _DRAIN_SECONDS = 120
 _QUIET_SECONDS = 5

@@ -12,9 +12,9 @@ from ovgenai.errors import InputError
 from ovgenai.package.manifest import DECISION, EMBEDDING, RANKING, RERANKING
 from ovgenai.pipelines import internal
 from ovgenai.pipelines.retrieval import sigmoid
-from ovgenai.runtime.tasks.scoring.requests import read_request
+from ovgenai.runtime.tasks.scoring.questions import read_request
 from ovgenai.server.bodies import Body, refused
-from ovgenai.server.call import Call
+from ovgenai.server.service import Call
 from ovgenai.server.work import Reply
 
 _MOST_TEXTS = 2048

@@ -12,9 +12,9 @@ from fastapi.responses import StreamingResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from ovgenai.server.call import Call
 from ovgenai.server.errors import describe, error_response
 from ovgenai.server.policy import Policy
+from ovgenai.server.service import Call
 
 EVENTS = "text/event-stream"
 DONE = b"data: [DONE]\n\n"

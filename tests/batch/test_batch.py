@@ -233,7 +233,7 @@ def test_ray_gives_the_same_rows_when_a_worker_is_killed(job, tmp_path):
 
 SERVE = """
 import socket, sys, httpx2
-from ovgenai.batch.cluster import connected
+from ovgenai.batch.on_ray import connected
 with connected("local"), socket.create_server(("127.0.0.1", 0)) as free:
     from ray import serve
     from deploy.ray_serve import build

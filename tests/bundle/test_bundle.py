@@ -10,8 +10,7 @@ from importlib.metadata import distribution, packages_distributions
 import pytest
 
 from ovgenai import InputError
-from ovgenai.bundle.libraries import libraries
-from ovgenai.bundle.wheels import Target
+from ovgenai.bundle.wheels import Target, libraries
 from ovgenai.package.manifest import Package
 from tests.support.paths import ROOT
 

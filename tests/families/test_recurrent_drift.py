@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ovgenai
-from ovgenai.graphs.logit_rows import LOGIT_ROWS
+from ovgenai.graphs.load_passes import LOGIT_ROWS
 from ovgenai.runtime.device.placement import DECODER, Machine, Traits, default_properties
 from tests.support import layouts
 

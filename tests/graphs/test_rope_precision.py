@@ -11,8 +11,8 @@ from openvino._offline_transformations import compress_model_transformation
 from openvino.passes import AnyInput, Matcher, Or, WrapType
 
 import ovgenai
+from ovgenai.graphs.load_passes import KEEP_PRECISION, keep_angles_in_f32
 from ovgenai.graphs.ops import build_model, f32, parameter
-from ovgenai.graphs.precision import KEEP_PRECISION, keep_angles_in_f32
 from ovgenai.graphs.rope import Rope
 from ovgenai.runtime.device.compiler import Compiler
 from tests.promises import stored

@@ -10,8 +10,8 @@ from PIL import ExifTags, Image
 from ovgenai import InputError
 from ovgenai.media.feeds import open_feed
 from ovgenai.media.images import open_picture
-from ovgenai.media.open_video import open_video
 from ovgenai.media.pages import open_pages
+from ovgenai.media.video import open_video
 from tests.support import clips, flaws
 from tests.support.awkward import picture
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from ovgenai import InputError, VideoMetadata
-from ovgenai.media.open_video import open_video
+from ovgenai.media.video import open_video
 from tests.support import clips
 from tests.support.awkward import picture
 

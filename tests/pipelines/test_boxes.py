@@ -9,7 +9,7 @@ import ovgenai
 from ovgenai.media.framing import Framing
 from ovgenai.media.images import open_picture
 from ovgenai.pipelines import internal
-from ovgenai.runtime.request.boxes import placed
+from ovgenai.runtime.request.results import placed
 from tests.support.scripts import script
 
 WHITE = np.full((200, 400, 3), 255, np.uint8)

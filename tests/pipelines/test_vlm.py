@@ -222,7 +222,7 @@ def test_a_pipe_is_refused_and_not_waited_for(vlm, tmp_path):
 
 def test_a_picture_too_large_for_the_graph_is_logged(vlm, monkeypatch, caplog):
     pipe = vlm("qwen2_vl")
-    monkeypatch.setattr("ovgenai.runtime.multimodal.tiler._MOST_GRAPH_PIXELS", 1000)
+    monkeypatch.setattr("ovgenai.runtime.multimodal.vision._MOST_GRAPH_PIXELS", 1000)
     with caplog.at_level("INFO", "ovgenai"):
         pipe.encode_image(np.full((112, 224, 3), 7, np.uint8))
     assert caplog.messages == ["Pillow resizes these 25088 pixels, for which the graph would take too much memory."]

@@ -8,7 +8,7 @@ import itertools
 from pathlib import Path
 
 import ovgenai
-from ovgenai.batch import requests
+from ovgenai.batch import items
 from ovgenai.batch.job import BatchSummary
 from ovgenai.cli import build_parser
 from ovgenai.comparing.results import Comparison
@@ -17,9 +17,7 @@ from ovgenai.pipelines.watching import WatchEvent
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.multimodal.costs import MediaCost
 from ovgenai.runtime.multimodal.vision import EncodedImage
-from ovgenai.runtime.request.boxes import Box
-from ovgenai.runtime.request.regions import KeptRegions
-from ovgenai.runtime.request.results import Delta, TokenLogprob, ToolCall, Usage
+from ovgenai.runtime.request.results import Box, Delta, KeptRegions, TokenLogprob, ToolCall, Usage
 from ovgenai.runtime.tasks.generation.streaming import Stream
 from ovgenai.runtime.tasks.transcription.results import WhisperDecodedResultChunk, WhisperWordTiming
 from ovgenai.server.app import create_app
@@ -93,7 +91,7 @@ def _forms(kind):
 
 
 def surface():
-    lines = [*_commands(), *_forms(Body), *(f"row {key}" for key in requests.KEYS)]
+    lines = [*_commands(), *_forms(Body), *(f"row {key}" for key in items.KEYS)]
     lines += [f"{method} {route.path}" for route in create_app({}).routes for method in route.methods]
     named = {name: getattr(ovgenai, name) for name in ovgenai.__all__}
     for name, value in (named | {each.__name__: each for each in [*RETURNED, *KEYWORDS, create_app]}).items():

@@ -16,7 +16,9 @@ from openai.types.responses import Response, ResponseStreamEvent
 
 import ovgenai
 from ovgenai.server import audio, bodies, forms, scoring
-from ovgenai.server.dialects import anthropic_request, completions, responses_request
+from ovgenai.server.dialects import completions
+from ovgenai.server.dialects.anthropic import Messages
+from ovgenai.server.dialects.responses import Responding
 from tests.server.chatting import PHOTO, asking, data_url
 from tests.support.families import scorers
 from tests.support.paths import ROOT
@@ -47,11 +49,11 @@ def claude(server):
     [
         (forms.Chat, openai.types.chat.completion_create_params.CompletionCreateParamsStreaming),
         (completions.Completion, openai.types.completion_create_params.CompletionCreateParamsStreaming),
-        (responses_request.Responding, openai.types.responses.response_create_params.ResponseCreateParamsStreaming),
+        (Responding, openai.types.responses.response_create_params.ResponseCreateParamsStreaming),
         (scoring._Embedding, openai.types.EmbeddingCreateParams),
         (audio._Speaking, openai.types.audio.SpeechCreateParams),
         (audio._Transcribing, openai.types.audio.transcription_create_params.TranscriptionCreateParamsStreaming),
-        (anthropic_request.Messages, anthropic.types.message_create_params.MessageCreateParamsStreaming),
+        (Messages, anthropic.types.message_create_params.MessageCreateParamsStreaming),
     ],
 )
 def test_every_published_field_is_implemented_ignored_or_refused(form, published):

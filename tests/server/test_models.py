@@ -14,7 +14,7 @@ import pytest
 from starlette.exceptions import HTTPException
 
 from ovgenai import machine
-from ovgenai.bundle.contents import write_contents
+from ovgenai.bundle.making import write_contents
 from ovgenai.errors import Error, ModelError
 from ovgenai.package import cache
 from ovgenai.package.manifest import GENERATION, Package

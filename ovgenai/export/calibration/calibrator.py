@@ -1,6 +1,6 @@
 """Data-aware quantisation, which also measures each component against the unquantised one."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TypeAlias
@@ -10,7 +10,6 @@ import openvino as ov
 
 from ovgenai.errors import InputError
 from ovgenai.export.calibration.data import VISUAL_TOKENS, CalibrationData, Sample, spread
-from ovgenai.export.calibration.output_error import embedding_error, logit_error
 from ovgenai.export.compression import Feed, calibrate
 from ovgenai.export.frontends.base import Component
 from ovgenai.export.frontends.native import NativeFrontEnd
@@ -18,11 +17,48 @@ from ovgenai.export.options import ExportOptions
 from ovgenai.export.report import Report
 from ovgenai.families.base import VisionFamily
 from ovgenai.graphs.fusion import fuse_preprocessing
-from ovgenai.graphs.logit_rows import LOGIT_ROWS
+from ovgenai.graphs.load_passes import F32_PROPERTIES, LOGIT_ROWS, select_logit_rows
 from ovgenai.graphs.pixels import HostOps
 from ovgenai.graphs.quantize import WeightFormat
+from ovgenai.graphs.rounding_error import relative_error, sums_of_squares
 from ovgenai.graphs.surgery import cut, number_nodes
 from ovgenai.package.manifest import EMBEDDINGS, VISION, Package, graph_path
+
+_EXACT = F32_PROPERTIES | {"KV_CACHE_PRECISION": "f32"}
+
+
+def embedding_error(exact: ov.Model, graph: ov.Model, feeds: Sequence[Feed]) -> dict[str, float]:
+    pairs = zip(_outputs(exact, feeds), _outputs(graph, feeds), strict=True)
+    return {"output_error": relative_error(np.sum([sums_of_squares(*pair) for pair in pairs], 0))}
+
+
+def logit_error(exact: ov.Model, graph: ov.Model, feeds: Sequence[Feed]) -> dict[str, float]:
+    """Means over the positions that each feed's `logit_rows` names."""
+    decoders = [exact.clone(), graph.clone()]
+    for decoder in decoders:
+        select_logit_rows(decoder)
+    agreements, divergences = [], []
+    for pair in zip(*(_outputs(decoder, feeds) for decoder in decoders), strict=True):
+        expected, found = (_log_softmax(logits[0]) for logits in pair)
+        agreements.append(expected.argmax(1) == found.argmax(1))
+        divergences.append((np.exp(expected) * (expected - found)).sum(1))
+    return {
+        "top1_agreement": float(np.hstack(agreements).mean()),
+        "kl_divergence": float(np.hstack(divergences).mean()),
+    }
+
+
+def _outputs(graph: ov.Model, feeds: Sequence[Feed]) -> Iterator[np.ndarray]:
+    request = ov.Core().compile_model(graph, "CPU", _EXACT).create_infer_request()
+    for feed in feeds:
+        request.reset_state()
+        yield request.infer(feed)[0]
+
+
+def _log_softmax(logits: np.ndarray) -> np.ndarray:
+    shifted = logits.astype(np.float64) - logits.max(1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
+
 
 Prompter: TypeAlias = Callable[[Package, CalibrationData], list[Sample]]
 """Makes prompts of the data with an unquantised package."""

@@ -14,10 +14,9 @@ from ovgenai.errors import ModelError
 from ovgenai.export.checkpoints.gguf import folder as gguf
 from ovgenai.export.checkpoints.gguf.tensors import GgufTensors
 from ovgenai.export.checkpoints.quantised import QuantisedTensors, read_quantisation
-from ovgenai.export.checkpoints.source import INDEX, SINGLE, shard_names
 from ovgenai.graphs.matrices import Integers
 from ovgenai.graphs.weights import TensorReader
-from ovgenai.package.tensors import TensorFiles
+from ovgenai.package.tensors import INDEX, SINGLE, TensorFiles, shard_names
 from ovgenai.settings import Settings
 
 _PICKLED = ("pytorch_model.bin", "pytorch_model.bin.index.json")

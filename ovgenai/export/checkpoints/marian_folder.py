@@ -7,8 +7,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from ovgenai.errors import ModelError
-from ovgenai.families.translation.marian import SOURCE_IDS, SOURCE_PIECES, TARGET_IDS, TARGET_PIECES
-from ovgenai.families.translation.spm import read_pieces
+from ovgenai.families.translation import SOURCE_IDS, SOURCE_PIECES, TARGET_IDS, TARGET_PIECES, read_pieces
 from ovgenai.settings import Settings
 
 BINARIES = ("*intgemm*.bin", "*intgemm*.bin.gz", "model.bin")

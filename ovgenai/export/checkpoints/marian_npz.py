@@ -12,7 +12,7 @@ import numpy as np
 import yaml  # type: ignore[import-untyped, unused-ignore]
 
 from ovgenai.errors import ModelError
-from ovgenai.families.translation.marian import OWN
+from ovgenai.families.translation import OWN
 from ovgenai.package.tensors import UNQUANTISED
 from ovgenai.settings import Settings
 

@@ -17,9 +17,9 @@ from ovgenai.export.options import local_folder, split_revision
 from ovgenai.families.scoring.heads import HEAD_FILES
 from ovgenai.package.manifest import CROSS_DECODER, DECODER, MANIFEST, TEXT_DECODER, UNFINISHED, graph_path
 from ovgenai.package.peft import ADAPTER_CONFIG, ADAPTER_WEIGHTS
+from ovgenai.package.tensors import INDEX, SINGLE, shard_names
 from ovgenai.settings import Settings
 
-SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
 _SMALL = ["*.json", "*.jinja", "*.txt", "*.model", "*.spm"]
 _PICKLED_WEIGHTS = ["pytorch_model.bin", "pytorch_model-*-of-*.bin"]
 _UNWANTED = ["*/*", "consolidated*", "tekken.json", "trainer_state.json"]
@@ -130,10 +130,6 @@ def _weight_patterns(folder: Path, listing: hub.Listing) -> list[list[str]]:
     safe = [SINGLE] if is_single else _literal(shard_names(folder / INDEX))
     first = [*safe, ADAPTER_WEIGHTS, "openvino_*.xml", "openvino_*.bin", *HEAD_FILES]
     return [first, _PICKLED_WEIGHTS + foreign_downloads(folder)]
-
-
-def shard_names(index: Path) -> list[str]:
-    return sorted({Path(str(name)).name for name in Settings.read(index).get("weight_map", dict).values()})
 
 
 def _literal(names: list[str]) -> list[str]:

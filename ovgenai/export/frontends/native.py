@@ -8,7 +8,7 @@ import openvino as ov
 
 from ovgenai.errors import InputError
 from ovgenai.export.checkpoints.checkpoint import Checkpoint
-from ovgenai.export.checkpoints.mode_loras import read_lora
+from ovgenai.export.checkpoints.loras import read_lora
 from ovgenai.export.frontends.base import Component
 from ovgenai.export.options import ExportOptions
 from ovgenai.export.report import Report

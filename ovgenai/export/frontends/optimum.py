@@ -16,8 +16,7 @@ from ovgenai.export.frontends.base import Component
 from ovgenai.export.options import ExportOptions
 from ovgenai.export.report import Report
 from ovgenai.export.worker import run_worker
-from ovgenai.families.optimum.model import TracedModel, is_decoder_only
-from ovgenai.families.optimum.vision import TOWERS
+from ovgenai.families.optimum import TOWERS, TracedModel, is_decoder_only
 from ovgenai.families.registry import NATIVE, VISION_FAMILIES
 from ovgenai.package.manifest import GENERATION, graph_path
 from ovgenai.package.tensors import UNQUANTISED

@@ -6,12 +6,11 @@ import openvino as ov
 import openvino.opset15 as op
 
 from ovgenai.families.base import VisionFamily
-from ovgenai.families.processing.plans import Layout, Plan, Tile
-from ovgenai.families.processing.views import View, ViewPreprocessing, Window
+from ovgenai.families.processing.plans import Layout, Plan, Tile, View, ViewPreprocessing, Window
 from ovgenai.graphs.blocks import rms_norm
-from ovgenai.graphs.clip import SIGLIP, TOWERS, ClipTower
 from ovgenai.graphs.columns import Columns
 from ovgenai.graphs.ops import build_model, f32, i64, reshape, width
+from ovgenai.graphs.vit import SIGLIP, TOWERS, ClipTower
 from ovgenai.graphs.weights import Weights
 from ovgenai.media.images import Size
 from ovgenai.settings import Settings

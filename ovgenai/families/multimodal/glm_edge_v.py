@@ -7,11 +7,10 @@ import openvino as ov
 import openvino.opset15 as op
 
 from ovgenai.families.base import VisionFamily
-from ovgenai.families.processing.plans import Layout, Plan, mark, run_of
-from ovgenai.families.processing.views import View, ViewPreprocessing, Window
+from ovgenai.families.processing.plans import Layout, Plan, View, ViewPreprocessing, Window, mark, run_of
 from ovgenai.graphs.blocks import gelu, layer_norm, linear
-from ovgenai.graphs.clip import SIGLIP, ClipTower
 from ovgenai.graphs.ops import build_model, f32, permute, reshape, width
+from ovgenai.graphs.vit import SIGLIP, ClipTower
 from ovgenai.graphs.weights import Weights
 from ovgenai.media.images import Size
 from ovgenai.settings import Settings

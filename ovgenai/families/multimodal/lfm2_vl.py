@@ -9,10 +9,9 @@ from ovgenai.families.base import VisionFamily
 from ovgenai.families.processing.patches import MergedPatches, shrunk
 from ovgenai.families.processing.plans import Layout, Plan, Tile
 from ovgenai.graphs import blocks
-from ovgenai.graphs.clip import SIGLIP_DEFAULTS, TOWERS
 from ovgenai.graphs.ops import build_model, reshape, unsqueeze
 from ovgenai.graphs.pixels import Frames, PixelOps
-from ovgenai.graphs.vit import clip_layer, stretched_positions
+from ovgenai.graphs.vit import SIGLIP_DEFAULTS, TOWERS, clip_layer, stretched_positions
 from ovgenai.graphs.weights import Weights
 from ovgenai.media.images import Size
 from ovgenai.settings import Settings

@@ -5,12 +5,11 @@ import openvino.opset15 as op
 from PIL.Image import Resampling
 
 from ovgenai.families.base import VisionFamily
-from ovgenai.families.processing.plans import Layout, Plan, mark, run_of
-from ovgenai.families.processing.views import View, ViewPreprocessing, Window
+from ovgenai.families.processing.plans import Layout, Plan, View, ViewPreprocessing, Window, mark, run_of
 from ovgenai.graphs.blocks import activation, linear
-from ovgenai.graphs.clip import CLIP, CLIP_NORMALISATION, SIGLIP, TOWERS, ClipTower
 from ovgenai.graphs.fusion import per_channel
 from ovgenai.graphs.ops import END, Node, build_model, reshape, take
+from ovgenai.graphs.vit import CLIP, CLIP_NORMALISATION, SIGLIP, TOWERS, ClipTower
 from ovgenai.graphs.weights import Weights
 from ovgenai.media.images import Size
 from ovgenai.settings import Settings

@@ -6,8 +6,7 @@ from dataclasses import replace
 import openvino.opset15 as op
 
 from ovgenai.families.multimodal.llava import Llava
-from ovgenai.families.processing.plans import Plan, mark, mosaic, with_newlines
-from ovgenai.families.processing.views import View, Window
+from ovgenai.families.processing.plans import Plan, View, Window, mark, mosaic, with_newlines
 from ovgenai.graphs.ops import Node, f32, width
 from ovgenai.graphs.weights import Weights
 from ovgenai.media.images import Size

@@ -8,9 +8,8 @@ import openvino as ov
 
 from ovgenai.families.base import VisionFamily
 from ovgenai.families.multimodal.minicpmv_encoder import Encoder
-from ovgenai.families.processing.plans import Layout, Plan
+from ovgenai.families.processing.plans import Layout, Plan, View, ViewPreprocessing
 from ovgenai.families.processing.video import VideoFormat
-from ovgenai.families.processing.views import View, ViewPreprocessing
 from ovgenai.graphs.fusion import per_channel
 from ovgenai.graphs.weights import Weights
 from ovgenai.media.images import Size

@@ -10,13 +10,12 @@ import openvino.opset15 as op
 from PIL.Image import Resampling
 
 from ovgenai.families.base import VisionFamily
-from ovgenai.families.processing.plans import Layout, Plan, Tile, mark, mosaic, run_of, with_newlines
-from ovgenai.families.processing.views import View, Window
+from ovgenai.families.processing.plans import Layout, Plan, Tile, View, Window, mark, mosaic, run_of, with_newlines
 from ovgenai.graphs.blocks import gelu, mlp
-from ovgenai.graphs.clip import CLIP, CLIP_NORMALISATION, ClipTower
 from ovgenai.graphs.fusion import Preprocessing
 from ovgenai.graphs.ops import END, build_model, f32, permute, reshape, take, width
 from ovgenai.graphs.pixels import Frames, PixelOps
+from ovgenai.graphs.vit import CLIP, CLIP_NORMALISATION, ClipTower
 from ovgenai.graphs.weights import Weights
 from ovgenai.media.images import Size
 from ovgenai.settings import Settings

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from ovgenai.families.multimodal.llava import Llava
 from ovgenai.graphs.blocks import gelu, layer_norm, linear
-from ovgenai.graphs.clip import CLIP, ClipTower
 from ovgenai.graphs.ops import Node
+from ovgenai.graphs.vit import CLIP, ClipTower
 from ovgenai.graphs.weights import Weights
 from ovgenai.settings import Settings
 

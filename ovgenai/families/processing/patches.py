@@ -6,12 +6,11 @@ from typing import Any
 import openvino.opset15 as op
 
 from ovgenai.families.processing.plans import Plan, Tile
-from ovgenai.graphs.clip import CLIP_NORMALISATION
 from ovgenai.graphs.fusion import PIXEL_VALUES, Preprocessing
 from ovgenai.graphs.ops import Node, parameter, permute, reshape, width
 from ovgenai.graphs.pixels import Frames, PixelOps
 from ovgenai.graphs.rope import Rope
-from ovgenai.graphs.vit import merge_order_places
+from ovgenai.graphs.vit import CLIP_NORMALISATION, merge_order_places
 from ovgenai.media.images import Size
 from ovgenai.settings import Settings
 

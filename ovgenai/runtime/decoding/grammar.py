@@ -9,9 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from ovgenai.errors import InferenceError, InputError
-from ovgenai.runtime.decoding.schema.checking import SchemaChecker
 from ovgenai.runtime.decoding.schema.parts import Place, check_no_circle, field_name, reference, walk
-from ovgenai.runtime.decoding.schema.relaxing import normalised, relax
+from ovgenai.runtime.decoding.schema.relaxing import SchemaChecker, normalised, relax
 from ovgenai.runtime.request.structured import KINDS, StructuredOutputConfig
 from ovgenai.runtime.text.text_tokenizer import TextTokenizer
 

@@ -11,8 +11,7 @@ import openvino as ov
 import openvino.opset15 as op
 
 from ovgenai.errors import InferenceError, InputError, last_line
-from ovgenai.graphs.fused_mlp import unfuse_for_one_thread
-from ovgenai.graphs.precision import keep_angles_in_f32
+from ovgenai.graphs.load_passes import keep_angles_in_f32, unfuse_for_one_thread
 from ovgenai.package.files import make_folder
 from ovgenai.package.manifest import MANIFEST
 from ovgenai.runtime.device import npu

@@ -11,12 +11,11 @@ import openvino as ov
 
 from ovgenai.errors import InputError, check_choice, unknown_option
 from ovgenai.graphs.columns import PLAIN, Columns
-from ovgenai.graphs.precision import F32_PROPERTIES
+from ovgenai.graphs.load_passes import F32_PROPERTIES
 from ovgenai.package.cache import compiled_folder
 from ovgenai.package.manifest import DecoderConfig, Package
 from ovgenai.runtime.device import npu
-from ovgenai.runtime.device.options import LoadOptions
-from ovgenai.runtime.device.overlay import Override, read_overlay
+from ovgenai.runtime.device.options import LoadOptions, Override, read_overlay
 
 TILER, ENCODER, EMBEDDER, DECODER = "tiler", "encoder", "embeddings", "decoder"
 AUDIO_ENCODER, PREDICTOR, VOCODER = "audio_encoder", "predictor", "vocoder"

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import openvino as ov
 
 from ovgenai.graphs.columns import Columns
-from ovgenai.graphs.logit_rows import select_logit_rows
+from ovgenai.graphs.load_passes import select_logit_rows
 from ovgenai.graphs.lora import ADAPTER_ALPHAS
 from ovgenai.graphs.paging import page
 from ovgenai.package.manifest import Package

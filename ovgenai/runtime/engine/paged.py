@@ -10,7 +10,7 @@ import numpy as np
 import openvino as ov
 
 from ovgenai.errors import InferenceError
-from ovgenai.graphs.logit_rows import LOGIT_ROWS
+from ovgenai.graphs.load_passes import LOGIT_ROWS
 from ovgenai.runtime.device.pool import InferRequestPool
 from ovgenai.runtime.engine.backend import CHUNK_TOKENS, Preempted, Span
 from ovgenai.runtime.engine.block_pool import BLOCK_TOKENS, BlockAllocator, BlockStorage

@@ -6,7 +6,7 @@ import openvino as ov
 
 from ovgenai.errors import InputError
 from ovgenai.graphs.decoder import HIDDEN_STATES, LAST_HIDDEN_STATE
-from ovgenai.graphs.logit_rows import select_logit_rows
+from ovgenai.graphs.load_passes import select_logit_rows
 from ovgenai.graphs.surgery import tensors
 from ovgenai.package.manifest import DecoderConfig
 from ovgenai.runtime.device import npu

@@ -10,7 +10,7 @@ import openvino as ov
 
 from ovgenai.errors import InputError
 from ovgenai.graphs.decoder import RECURRENT
-from ovgenai.graphs.logit_rows import LOGIT_ROWS
+from ovgenai.graphs.load_passes import LOGIT_ROWS
 from ovgenai.runtime.device.pool import InferRequestPool
 from ovgenai.runtime.engine.backend import CHUNK_TOKENS, Span
 

@@ -16,13 +16,11 @@ from ovgenai.families.processing.audio import RATE
 from ovgenai.media.audio import AudioSource, open_audio
 from ovgenai.media.framing import Framing
 from ovgenai.media.images import ImageSource, Picture
-from ovgenai.media.open_video import VideoSource, open_video
 from ovgenai.media.pages import PDF_DPI, open_pages
-from ovgenai.media.video import Video
+from ovgenai.media.video import Video, VideoSource, open_video
 from ovgenai.runtime.multimodal.audio import AudioInput
 from ovgenai.runtime.multimodal.vision import EncodedImage
-from ovgenai.runtime.request.config import GenerationConfig
-from ovgenai.runtime.request.media_options import MediaOptions
+from ovgenai.runtime.request.config import GenerationConfig, MediaOptions
 
 Visual: TypeAlias = Picture | Video | EncodedImage
 Images: TypeAlias = ImageSource | EncodedImage | Sequence[ImageSource | EncodedImage]

@@ -1,4 +1,4 @@
-"""Plans and encodes the audio in a prompt, one segment a call, through the encoder cache."""
+"""Runs audio encoders, and plans and encodes the audio in a prompt, one segment a call, through the encoder cache."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -10,12 +10,31 @@ import openvino as ov
 from ovgenai.errors import InputError
 from ovgenai.families.processing.audio import OVERLAP, RATE, AudioSegment
 from ovgenai.families.registry import Modalities
+from ovgenai.graphs.spectra import FEATURES, SAMPLES
+from ovgenai.graphs.surgery import cut
 from ovgenai.media.audio import Recording
 from ovgenai.runtime.byte_cache import ByteCache, content_key
 from ovgenai.runtime.device.compiler import Compiler
-from ovgenai.runtime.device.placement import AUDIO_ENCODER
-from ovgenai.runtime.multimodal.spectrogram_encoder import SpectrogramEncoder
+from ovgenai.runtime.device.placement import AUDIO_ENCODER, TILER
+from ovgenai.runtime.device.pool import InferRequestPool, check_finite
 from ovgenai.runtime.request.metrics import PerfMetrics
+
+
+class SpectrogramEncoder:
+    def __init__(self, graph: ov.Model, compiler: Compiler, role: str) -> None:
+        self.front_end = InferRequestPool(compiler.compile(cut(graph, outputs=[FEATURES]), TILER), "spectrogram")
+        self.encoder = InferRequestPool(compiler.compile(cut(graph, inputs=[FEATURES]), role), "audio encoder")
+
+    def encode(
+        self, samples: np.ndarray, metrics: PerfMetrics, further: Mapping[str, np.ndarray] | None = None
+    ) -> np.ndarray:
+        with metrics.timing("features"):
+            features = self.front_end.run({SAMPLES: samples[None]})
+        with metrics.timing("audio_encoding"):
+            rows = self.encoder.run({FEATURES: features, **(further or {})})
+        check_finite(rows, self.encoder.stage)
+        return rows
+
 
 MAX_SECONDS = 1800
 

@@ -21,7 +21,7 @@ from ovgenai.runtime.multimodal.attachments import Attachment, Visual
 from ovgenai.runtime.multimodal.audio import AudioInput
 from ovgenai.runtime.multimodal.pruning import kept_count
 from ovgenai.runtime.multimodal.vision import EncodedImage
-from ovgenai.runtime.request.media_options import MediaOptions
+from ovgenai.runtime.request.config import MediaOptions
 
 AUTO_BUDGET = 4096
 """The visual tokens of a request at the details `auto` and `native`, unless `max_visual_tokens` is set."""

@@ -6,8 +6,8 @@ from typing import Any
 
 import openvino as ov
 
-from ovgenai.graphs.fused_mlp import unfuse_for_one_thread
 from ovgenai.graphs.fusion import PIXEL_VALUES, TILES
+from ovgenai.graphs.load_passes import unfuse_for_one_thread
 from ovgenai.graphs.spectra import FEATURES
 from ovgenai.graphs.surgery import tensors
 from ovgenai.package.manifest import Package

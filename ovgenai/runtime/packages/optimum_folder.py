@@ -9,10 +9,7 @@ from typing import Self
 import openvino as ov
 
 from ovgenai.errors import ModelError
-from ovgenai.families.optimum.encoder import TracedEncoder
-from ovgenai.families.optimum.model import TracedModel, is_decoder_only
-from ovgenai.families.optimum.vision import TOWERS
-from ovgenai.families.optimum.whisper import TracedWhisper
+from ovgenai.families.optimum import TOWERS, TracedEncoder, TracedModel, TracedWhisper, is_decoder_only
 from ovgenai.families.registry import ENCODERS, NATIVE
 from ovgenai.package.manifest import DECODER, FORMAT_VERSION, InMemory, Package, graph_path
 from ovgenai.package.survey import Survey, main_format, model_file_digest

@@ -7,20 +7,48 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from enum import Enum
+from numbers import Real
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
 from ovgenai.errors import InputError, check_count, unknown_option
+from ovgenai.families.base import DETAILS
 from ovgenai.media.framing import Framing
+from ovgenai.media.pages import Pages
+from ovgenai.media.video import MAX_FRAMES
 from ovgenai.package.manifest import GENERATION, SPEECH, TRANSCRIPTION, TRANSLATION
 from ovgenai.runtime.request import config_fields
 from ovgenai.runtime.request.adapters import AdapterConfig
 from ovgenai.runtime.request.config_fields import FLAG, SET, TEXT, count, default_of, instance, number, one_of, option
-from ovgenai.runtime.request.media_options import MediaOptions
 from ovgenai.runtime.request.structured import StructuredOutputConfig, check_choices
 from ovgenai.settings import Settings
+
+
+def _percentage(name: str, value: Any) -> None:
+    if isinstance(value, Real) and 0 < float(value) < 1:
+        raise InputError(f"{name} is {value}, but it is a percentage. For half, use 50.")
+    number(0, 99)(name, value)
+
+
+@dataclass
+class MediaOptions:
+    detail: str = option("auto", one_of(*DETAILS), {GENERATION})
+    rotate: int = option(0, tasks={GENERATION})
+    crop: Sequence[float] | None = option(None, tasks={GENERATION})
+    pan_and_scan: bool = option(False, FLAG, {GENERATION})
+    max_visual_tokens: int | None = option(None, count(), {GENERATION})
+    pages: Pages | None = option(None, tasks={GENERATION})
+    fps: float | None = option(None, number(0, 10_000, low_excluded=True), {GENERATION})
+    max_frames: int | None = option(None, count(1, MAX_FRAMES), {GENERATION})
+    min_frame_change: float = option(0, number(0, 255), {GENERATION})
+    static_pruning_ratio: float = option(0, _percentage, {GENERATION})
+    pruning_ratio: float = option(0, _percentage, {GENERATION})
+    relevance_weight: float = option(0.5, number(0, 1), {GENERATION})
+    track: int | None = option(None, count(1), {GENERATION, TRANSCRIPTION})
+    """Which sound track of a file, from 1. By default all are mixed, or of alternatives the default one is taken."""
+
 
 UNLIMITED = 2**64 - 1
 MAX_SEQUENCES = 256

@@ -1,20 +1,113 @@
-"""A request's results: texts, log-probabilities, finish reasons and token usage."""
+"""A request's results: texts, log-probabilities, finish reasons, usage, boxes and kept regions, and their JSON."""
 
 import json
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import astuple, dataclass, field
+from dataclasses import asdict, astuple, dataclass, field
 from enum import Enum
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from ovgenai.errors import InputError
+from ovgenai.families.processing.plans import Plan
 from ovgenai.media import markup
-from ovgenai.media.images import Picture, open_picture
-from ovgenai.runtime.request.boxes import Box, draw
+from ovgenai.media.images import Picture, Size, open_picture
 from ovgenai.runtime.request.metrics import PerfMetrics
-from ovgenai.runtime.request.regions import KeptRegions
+
+_COLOURS = ("#dc2626", "#1d4ed8", "#15803d", "#7e22ce", "#c2410c", "#0e7490")
+
+
+class Box(NamedTuple):
+    label: str
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+
+def placed(label: str, shares: Sequence[float], size: Size, picture: Picture | None) -> Box:
+    """`shares` are of the sides of what the model saw, which is `picture` unless it came encoded."""
+    corners = [(x * size.width, y * size.height) for x, y in (shares[:2], shares[2:])]
+    if picture and picture.cut_from:
+        corners = [picture.cut_from[1](*corner) for corner in corners]
+    (left, right), (top, bottom) = (sorted(round(value, 1) for value in axis) for axis in zip(*corners, strict=True))
+    return Box(label, left, top, right, bottom)
+
+
+def draw(boxes: Iterable[Box], image: Image.Image) -> Image.Image:
+    """In place. Each label has its own colour."""
+    pen, colours, height = ImageDraw.Draw(image), dict[str, str](), max(10, max(image.size) // 50)
+    for label, left, top, right, bottom in boxes:
+        colour = colours.setdefault(label, _COLOURS[len(colours) % len(_COLOURS)])
+        pen.rectangle((left, top, right, bottom), outline=colour, width=max(1, height // 6))
+        place = left, max(0, top - 1.2 * height)
+        pen.rectangle(pen.textbbox(place, label, font_size=height), colour)
+        pen.text(place, label, "white", font_size=height)
+    return image
+
+
+_DIMMED, _SHOWN_FRAMES = 0.2, 8
+
+
+@dataclass(frozen=True, eq=False)
+class KeptRegions:
+    name: str
+    size: Size
+    """Of the original, upright."""
+    token_boxes: np.ndarray = field(repr=False)
+    """`[tokens, 4]`: the left, top, right and bottom of each token of a frame, in the original's pixels."""
+    kept: np.ndarray = field(repr=False)
+    """bool `[frames, tokens]`. A picture is one frame, and frames that were encoded together count as their first."""
+    times: list[float]
+    """Of each frame, in seconds."""
+    _load: Callable[[int], np.ndarray] | None = field(repr=False)
+
+    @property
+    def boxes(self) -> np.ndarray:
+        """Of the kept tokens, frame after frame."""
+        return self.token_boxes[np.nonzero(self.kept)[1]]
+
+    def draw(self, frame: int = 0, *, on: Image.Image | None = None) -> Image.Image:
+        """The picture, dark where tokens were dropped; half dark where only the tile's or the overview's was."""
+        if frame not in range(len(self.kept)):
+            raise InputError(f"frame is {frame}, but {self.name} has {len(self.kept)}.")
+        if on is not None:
+            pixels = np.asarray(on.convert("RGB").resize(self.size[::-1]))
+        elif self._load is None:
+            raise InputError("An encoded image no longer has its pixels. Pass the picture as `on`.")
+        else:
+            pixels = self._load(frame)
+        covered, lit = np.zeros((2, *self.size), np.uint8)
+        boxes = np.rint(self.token_boxes).astype(int)
+        for (left, top, right, bottom), is_kept in zip(boxes, self.kept[frame], strict=True):
+            covered[top:bottom, left:right] += 1
+            lit[top:bottom, left:right] += is_kept
+        brightness = _DIMMED + (1 - _DIMMED) * lit.astype(np.float32) / np.maximum(covered, 1)
+        return Image.fromarray(np.rint(pixels * brightness[..., None]).astype(np.uint8))
+
+    def _repr_html_(self) -> str:
+        """Nothing is drawn if the pixels are no longer there."""
+        drawn = []
+        with suppress(InputError):
+            count = min(len(self.kept), _SHOWN_FRAMES)
+            drawn = [markup.picture(self.draw(frame), 420 if count == 1 else 240) for frame in range(count)]
+        return "".join([*drawn, markup.note(f"{self.name}: {self.kept.sum()} of {self.kept.size} tokens kept")])
+
+
+def token_boxes(plan: Plan, size: Size) -> np.ndarray:
+    """Of the plan's rows but its marks. A token on padding has an empty box at the picture's edge."""
+    boxes = []
+    for tile in plan.tiles:
+        left, top, right, bottom = tile.box
+        xs, ys = np.linspace(left, right, tile.grid.width + 1), np.linspace(top, bottom, tile.grid.height + 1)
+        row, column = np.indices(tile.grid).reshape(2, -1)
+        cells = np.stack([xs[column], ys[row], xs[column + 1], ys[row + 1]], 1)
+        boxes.append(np.broadcast_to(tile.box, cells.shape) if tile.is_pooled else cells)
+    shown = [token for token in plan.order if token >= 0] or slice(None)
+    return np.concatenate(boxes)[shown].clip(0, 1) * (size.width, size.height, size.width, size.height)
+
 
 _BY_ANSWER = (
     *("texts", "token_ids", "scores", "logprobs", "finish_reasons", "parsed", "confidence", "probabilities"),
@@ -158,3 +251,44 @@ def joined(results: list[DecodedResults]) -> DecodedResults:
 
 
 EncodedResults = VLMDecodedResults = DecodedResults  # openvino.genai has three classes where one serves
+
+
+def timing(metrics: PerfMetrics, **more: float) -> dict[str, float]:
+    times = {"load_ms": metrics.load_time, "ttft_ms": metrics.get_ttft().mean, "tpot_ms": metrics.get_tpot().mean}
+    return {name: round(value, 2) for name, value in (times | more).items()}
+
+
+def as_json(result: DecodedResults) -> dict[str, Any]:
+    metrics = result.perf_metrics
+    report: dict[str, Any] = {
+        "text": result.texts[0],
+        "token_ids": result.token_ids[0],
+        "finish_reason": result.finish_reasons[0].name.lower(),
+        "usage": asdict(result.usage),
+        "timing": timing(metrics),
+    }
+    if result.reasoning_contents[0] or result.tool_calls[0]:
+        report |= {key: value for key, value in result.message().items() if key != "role"}
+    if any(result.boxes[:1]):
+        report["boxes"] = [box._asdict() for box in result.boxes[0]]
+    if result.logprobs[0]:
+        report["logprobs"] = [round(token.logprob, 5) for token in result.logprobs[0]]
+    if result.parsed:
+        report["parsed"] = result.parsed[0]
+        report["confidence"] = {path: round(value, 4) for path, value in result.confidence[0].items()}
+    if result.probabilities:
+        report["probabilities"] = result.probabilities[0]
+    if metrics.cached_tiles:
+        report["tiles"] = {"total": metrics.tiles, "cached": metrics.cached_tiles}
+    if result.kept_regions:
+        report["kept_regions"] = [
+            {
+                "name": regions.name,
+                "time": time,
+                "size": regions.size[::-1],
+                "boxes": regions.token_boxes[kept].round(1).tolist(),
+            }
+            for regions in result.kept_regions
+            for time, kept in zip(regions.times, regions.kept, strict=True)
+        ]
+    return report

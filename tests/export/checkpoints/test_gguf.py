@@ -12,8 +12,8 @@ from tokenizers import Tokenizer
 import ovgenai
 from benchmarks import peers
 from ovgenai.export.checkpoints import source
-from ovgenai.export.checkpoints.gguf import blocks
 from ovgenai.export.checkpoints.gguf.header import Header
+from ovgenai.export.checkpoints.gguf.tensors import integers
 from ovgenai.export.checkpoints.gguf.tokenizer import read_tokenizer
 from ovgenai.graphs.matrices import Matrix
 from ovgenai.graphs.ops import parameter
@@ -76,7 +76,7 @@ def test_the_graph_has_the_files_own_values(name):
         scales = (random.normal(0, 0.01, (len(data), 1)) * (random.random((len(data), 1)) > 0.1)).astype(np.float16)
         data[:, start : start + 2] = scales.view(np.uint8)
     data = data.reshape(32, -1)
-    stored = store(Matrix(name, (32, 512), None, lambda rows: blocks.integers(data[rows], kind)), WeightFormat("int8"))
+    stored = store(Matrix(name, (32, 512), None, lambda rows: integers(data[rows], kind)), WeightFormat("int8"))
     x = parameter("x", [-1, 512], "f32")
     graph = ov.Model([ov.opset15.matmul(x, stored(), False, True)], [x])
     layer = ov.compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0})

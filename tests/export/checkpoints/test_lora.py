@@ -16,7 +16,7 @@ from safetensors.numpy import load_file, save_file
 import ovgenai
 from ovgenai.export import exporter
 from ovgenai.export.checkpoints.checkpoint import Checkpoint
-from ovgenai.export.checkpoints.merging import MergedCheckpoint
+from ovgenai.export.checkpoints.loras import MergedCheckpoint
 from ovgenai.export.checkpoints.source import find_source
 from ovgenai.package.peft import PeftAdapter
 from ovgenai.pipelines import exporting

@@ -14,7 +14,7 @@ from ovgenai.families.multimodal.qwen2_vl import Qwen2VL
 from ovgenai.families.multimodal.qwen3_vl import Qwen3VL
 from ovgenai.families.text import llama
 from ovgenai.media.images import Size
-from ovgenai.media.open_video import open_video
+from ovgenai.media.video import open_video
 from ovgenai.settings import Settings
 from tests.families.multimodal.test_parity import assert_answers_as_reference, assert_rows_close
 from tests.families.multimodal.test_video import PROMPT, check, expected

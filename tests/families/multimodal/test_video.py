@@ -6,8 +6,7 @@ from transformers.video_utils import VideoMetadata as TheirMetadata
 
 import ovgenai
 from ovgenai.families.registry import read_modalities
-from ovgenai.media.open_video import open_video
-from ovgenai.media.video import Video
+from ovgenai.media.video import Video, open_video
 from tests.support import clips, reference
 from tests.support.awkward import picture
 

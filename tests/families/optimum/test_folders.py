@@ -11,7 +11,7 @@ import openvino_genai
 import pytest
 
 import ovgenai
-from ovgenai.families.optimum.decoder import adapt_decoder, read_decoder_config
+from ovgenai.families.optimum import adapt_decoder, read_decoder_config
 from ovgenai.graphs.surgery import tensors
 from ovgenai.runtime.packages.in_memory import package_in_memory
 from ovgenai.runtime.packages.optimum_folder import OptimumFolder

@@ -8,7 +8,7 @@ import openvino as ov
 import pytest
 
 import ovgenai
-from ovgenai.graphs.fused_mlp import unfuse_for_one_thread
+from ovgenai.graphs.load_passes import unfuse_for_one_thread
 from tests.support.awkward import picture
 from tests.support.families import whisper
 

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import ovgenai
-from ovgenai.graphs.split import split_decoder
-from ovgenai.graphs.surgery import tensors
+from ovgenai.graphs.surgery import split_decoder, tensors
 from ovgenai.package.manifest import TEXT_DECODER, Package
 from ovgenai.runtime.packages.inspection import count_fusions
 from tests.support import reference

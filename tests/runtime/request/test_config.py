@@ -6,9 +6,8 @@ from dataclasses import fields
 import pytest
 
 import ovgenai
-from ovgenai.runtime.request.config import OPTION_NAMES, resolve_config
+from ovgenai.runtime.request.config import OPTION_NAMES, MediaOptions, resolve_config
 from ovgenai.runtime.request.config_fields import field_specs
-from ovgenai.runtime.request.media_options import MediaOptions
 from ovgenai.runtime.tasks.translation.config import TranslationGenerationConfig
 from ovgenai.runtime.tasks.tts.config import SpeechGenerationConfig
 

@@ -5,10 +5,9 @@ from pathlib import Path
 import openvino as ov
 
 from ovgenai.families.base import ModelSpec
-from ovgenai.families.speech.qwen3_tts.predictor import Predictor
 from ovgenai.families.speech.qwen3_tts.script import RATE, Script
 from ovgenai.families.speech.qwen3_tts.speaker import speaker_encoder
-from ovgenai.families.speech.qwen3_tts.talker import Talker
+from ovgenai.families.speech.qwen3_tts.talker import Predictor, Talker
 from ovgenai.families.speech.qwen3_tts.vocoder import Vocoder
 from ovgenai.graphs.weights import Weights
 from ovgenai.package.manifest import DECODER, EMBEDDINGS, PREDICTOR, SPEAKER_ENCODER, SPEECH, VOCODER

@@ -3,8 +3,7 @@
 from ovgenai.media.images import Picture
 from ovgenai.media.video import Video
 from ovgenai.runtime.multimodal.budget import PlannedVisual
-from ovgenai.runtime.request.boxes import placed
-from ovgenai.runtime.request.results import DecodedResults
+from ovgenai.runtime.request.results import DecodedResults, placed
 from ovgenai.runtime.tasks.generation.prompt_planning import PlannedPrompt
 from ovgenai.runtime.text.text_tokenizer import TextTokenizer
 

@@ -13,7 +13,7 @@ from ovgenai.families.base import VisionFamily
 from ovgenai.families.registry import read_modalities
 from ovgenai.graphs.columns import PLAIN, Columns
 from ovgenai.graphs.lora import ADAPTER_ALPHAS, unpack
-from ovgenai.graphs.split import stage_components
+from ovgenai.graphs.surgery import stage_components
 from ovgenai.package import manifest
 from ovgenai.package.manifest import Package
 from ovgenai.runtime.decoding.grammar import GrammarCompiler

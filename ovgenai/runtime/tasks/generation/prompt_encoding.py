@@ -15,7 +15,7 @@ from ovgenai.runtime.multimodal.budget import PlannedVisual
 from ovgenai.runtime.multimodal.pruning import kept_count, relevance, select_diverse, select_moving
 from ovgenai.runtime.multimodal.vision import EncodedImage
 from ovgenai.runtime.request.metrics import PerfMetrics
-from ovgenai.runtime.request.regions import KeptRegions, token_boxes
+from ovgenai.runtime.request.results import KeptRegions, token_boxes
 from ovgenai.runtime.tasks.generation.model import GenerationModel
 from ovgenai.runtime.tasks.generation.prompt_planning import PlannedPrompt
 from ovgenai.runtime.text.text_tokenizer import SLOT_ID

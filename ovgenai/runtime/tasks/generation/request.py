@@ -23,8 +23,15 @@ from ovgenai.runtime.engine.prediction import MAX_PREDICTION, Prediction
 from ovgenai.runtime.engine.speculative import AdaptiveProposer, DraftSource, NgramProposer, Proposer
 from ovgenai.runtime.request.config import UNLIMITED, GenerationConfig, token_limit
 from ovgenai.runtime.request.metrics import PerfMetrics
-from ovgenai.runtime.request.regions import KeptRegions
-from ovgenai.runtime.request.results import CONTENT, REASONING, DecodedResults, Delta, GenerationFinishReason, Usage
+from ovgenai.runtime.request.results import (
+    CONTENT,
+    REASONING,
+    DecodedResults,
+    Delta,
+    GenerationFinishReason,
+    KeptRegions,
+    Usage,
+)
 from ovgenai.runtime.tasks.generation.chat.constraint import AnswerConstraint, ReasoningBudget, answer_start
 from ovgenai.runtime.tasks.generation.chat.reply import ReplyReader
 from ovgenai.runtime.tasks.generation.grounding import with_boxes

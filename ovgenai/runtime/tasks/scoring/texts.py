@@ -12,8 +12,7 @@ from ovgenai.package import manifest
 from ovgenai.package.manifest import Package
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.device.placement import BACKBONE, ENCODER
-from ovgenai.runtime.tasks.scoring.encoder import Row
-from ovgenai.runtime.tasks.scoring.fallback import IDLE_SECONDS, GuardedEncoder
+from ovgenai.runtime.tasks.scoring.encoder import IDLE_SECONDS, GuardedEncoder, Row
 from ovgenai.runtime.text.checks import check_length, check_texts
 from ovgenai.runtime.text.text_tokenizer import TextTokenizer
 from ovgenai.settings import Settings

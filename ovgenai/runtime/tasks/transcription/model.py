@@ -7,7 +7,7 @@ import numpy as np
 
 from ovgenai.errors import InputError
 from ovgenai.families.speech.whisper import Whisper
-from ovgenai.graphs.attention_maps import cross_attention_scores
+from ovgenai.graphs.load_passes import cross_attention_scores
 from ovgenai.graphs.seq2seq import SOURCE
 from ovgenai.package.manifest import CROSS_DECODER, SOURCE_ENCODER, Package
 from ovgenai.runtime.device.options import LoadOptions
@@ -16,7 +16,7 @@ from ovgenai.runtime.device.pool import InferRequestPool
 from ovgenai.runtime.engine.engine import Sequence
 from ovgenai.runtime.engine.prompt import Prompt, TextChunk
 from ovgenai.runtime.engine.seq2seq import cross_engine, seq2seq_compiler
-from ovgenai.runtime.multimodal.spectrogram_encoder import SpectrogramEncoder
+from ovgenai.runtime.multimodal.audio import SpectrogramEncoder
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.tasks.base import TaskModel
 from ovgenai.runtime.tasks.transcription.config import WhisperGenerationConfig

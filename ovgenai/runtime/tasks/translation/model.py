@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from ovgenai.families.translation.marian import Marian
+from ovgenai.families.translation import Marian
 from ovgenai.graphs.seq2seq import SOURCE, SOURCE_MASK
 from ovgenai.package.manifest import CROSS_DECODER, SOURCE_ENCODER, Package
 from ovgenai.runtime.device.options import LoadOptions

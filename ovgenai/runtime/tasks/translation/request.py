@@ -1,19 +1,113 @@
-"""Translates texts: their sentences are sorted by length, and run in batches of bounded size."""
+"""Translates texts: splits them into sentences that the model can take, and runs those in batches of like length."""
 
+import copy
+import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
 
 from ovgenai.errors import InputError
 from ovgenai.runtime.decoding.completion import CompletionState
 from ovgenai.runtime.decoding.loop import DecodeLoop
+from ovgenai.runtime.decoding.sampling import log_softmax
 from ovgenai.runtime.request.config import UNLIMITED, token_limit
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.results import DecodedResults, GenerationFinishReason, TokenLogprob, Usage
 from ovgenai.runtime.tasks.translation.config import TranslationGenerationConfig
-from ovgenai.runtime.tasks.translation.logits_processor import TranslationLogitsProcessor
 from ovgenai.runtime.tasks.translation.model import TranslationModel
-from ovgenai.runtime.tasks.translation.sentences import Part, Splitter, rejoined
+from ovgenai.runtime.tasks.translation.vocabulary import Vocabulary
+from ovgenai.runtime.text.sentences import fitted, sentences
+
+
+class TranslationLogitsProcessor:
+    complete = False
+
+    def __init__(self, config: TranslationGenerationConfig, start: int, limit: int) -> None:
+        self._config, self._limit, self._tokens = config, limit, [start]
+        self._bad_words = [list(word) for word in config.bad_words_ids or () if list(word) != [config.eos_token_id]]
+        self.was_forced = False
+        """Whether the limit ended an answer that the model would have gone on with."""
+
+    def apply(self, scores: np.ndarray, end_tokens: list[int]) -> None:
+        for *before, last in self._bad_words:
+            if not before or self._tokens[-len(before) :] == before:
+                scores[last] = -np.inf
+        if (forced := self._config.forced_eos_token_id) is not None and len(self._tokens) == self._limit:
+            self.was_forced = int(scores.argmax()) not in end_tokens
+            scores[:] = -np.inf
+            scores[forced] = 0
+        elif self._config.renormalize_logits and self._config.is_beam_search() and scores.max() > -np.inf:
+            scores[:] = log_softmax(scores)
+
+    def add(self, token: int) -> None:
+        self._tokens = [*self._tokens, token]  # a new list, so that a shallow copy is a fork
+
+    def fork(self) -> Self:
+        return copy.copy(self)
+
+
+_UNSPACED = re.compile("[\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uff9f\U00020000-\U0003ffff]")
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    ids: list[int]
+    """With its tag and the end token. Empty where there is nothing to translate."""
+    after: str
+    """The white space that follows it."""
+    continues: bool = False
+    """Whether its line goes on."""
+    text: str = ""
+    tag: int | None = None
+
+
+@dataclass(frozen=True)
+class Splitter:
+    vocabulary: Vocabulary
+    positions: int
+    language: str | None
+    """Of the text. With None, lines are not split by sentence."""
+
+    def split(self, text: str, tag: int | None) -> Iterator[Part]:
+        """A tag at the start of a line holds until the next one."""
+        for line in text.splitlines(keepends=True):
+            indent, body = line[: len(line) - len(line.lstrip())], line.strip()
+            typed, rest = self.vocabulary.take_tag(body)
+            tag = tag if typed is None else typed
+            yield Part([], indent)
+            for sentence in sentences(rest, self.language) if self.language else [rest]:
+                yield from self._fitted(sentence, tag, self.positions)
+            yield Part([], line[len(indent) + len(body) :])
+
+    def divided(self, part: Part) -> Iterator[Part]:
+        """Two or more shorter parts in its place."""
+        return self._fitted(part.text, part.tag, len(part.ids) - 1)
+
+    def _fitted(self, sentence: str, tag: int | None, positions: int) -> Iterator[Part]:
+        opening = [] if tag is None else [tag]
+        for text, ids in fitted(sentence, self.vocabulary.encode, positions - len(opening) - 1):
+            yield Part(ids and [*opening, *ids, self.vocabulary.end], text[len(text.rstrip()) :], True, text, tag)
+
+
+def rejoined(parts: Sequence[Part], translations: Sequence[str]) -> str:
+    """Chinese and Japanese put no space between sentences, so the translation decides on that."""
+    pieces: list[str] = []
+    gap: str | None = None  # after the last words of this line
+    for part, text in zip(parts, translations, strict=True):
+        if not part.continues:
+            pieces.append(part.after)
+            gap = None
+        elif text:
+            if gap is not None:
+                is_unspaced = _UNSPACED.search(pieces[-1].rstrip("”’")[-1:])
+                pieces.append(gap if "\t" in gap else "" if is_unspaced else gap.replace("\u3000", " ") or " ")
+            pieces.append(text)
+            gap = part.after
+    return "".join(pieces)
+
 
 BATCH_ROWS, BATCH_TOKENS = 64, 4096
 """The most beams that run at once, and the most source tokens of all those beams, padding included."""

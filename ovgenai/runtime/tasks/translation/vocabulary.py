@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ovgenai.errors import InputError
-from ovgenai.families.translation.marian import SOURCE_IDS, SOURCE_PIECES, TARGET_IDS, TARGET_PIECES, Marian
-from ovgenai.families.translation.spm import read_pieces
+from ovgenai.families.translation import SOURCE_IDS, SOURCE_PIECES, TARGET_IDS, TARGET_PIECES, Marian, read_pieces
 from ovgenai.settings import Settings
 
 _TAG = re.compile(r">>([^\s<>]+)<<")

@@ -6,9 +6,17 @@ from functools import cached_property
 import numpy as np
 
 from ovgenai.errors import InputError
-from ovgenai.families.speech.qwen3_tts import predictor
 from ovgenai.families.speech.qwen3_tts.script import Script
-from ovgenai.families.speech.qwen3_tts.talker import CODE_IDS, TEXT_IDS
+from ovgenai.families.speech.qwen3_tts.talker import (
+    CODE_IDS,
+    CODES,
+    FIRST_CODE,
+    NOISE,
+    TEMPERATURE,
+    TEXT_IDS,
+    TOP_K,
+    TOP_P,
+)
 from ovgenai.graphs.decoder import LAST_HIDDEN_STATE
 from ovgenai.package import manifest
 from ovgenai.package.manifest import Package
@@ -18,7 +26,7 @@ from ovgenai.runtime.device.placement import DECODER, EMBEDDER, ENCODER, PREDICT
 from ovgenai.runtime.device.pool import InferRequestPool, check_finite
 from ovgenai.runtime.engine.stages import prepare_stages
 from ovgenai.runtime.engine.stateful import StatefulBackend
-from ovgenai.runtime.multimodal.spectrogram_encoder import SpectrogramEncoder
+from ovgenai.runtime.multimodal.audio import SpectrogramEncoder
 from ovgenai.runtime.request.config import UNLIMITED
 from ovgenai.runtime.tasks.base import TaskModel
 from ovgenai.runtime.tasks.tts.config import SpeechGenerationConfig
@@ -62,17 +70,17 @@ class SpeechModel(TaskModel):
         self, hidden: np.ndarray, first: int, config: SpeechGenerationConfig, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """All the codes of a frame, and the sum of their embeddings."""
-        steps, size = self._predictor.compiled.input(predictor.NOISE).shape
+        steps, size = self._predictor.compiled.input(NOISE).shape
         samples = config.subtalker_dosample and config.subtalker_temperature > 0
         top_p = config.subtalker_top_p + (config.subtalker_top_p == 1)  # past rounding
         inputs = {
             LAST_HIDDEN_STATE: hidden[None, None],
-            predictor.FIRST_CODE: np.array([[first]], np.int64),
-            predictor.NOISE: rng.gumbel(size=(steps, size)).astype(np.float32),
-            predictor.TOP_K: np.array([min(config.subtalker_top_k or size, size) if samples else 1], np.int64),
-            predictor.TOP_P: np.array([top_p], np.float32),
-            predictor.TEMPERATURE: np.array([max(config.subtalker_temperature, 1e-3) if samples else 1], np.float32),
+            FIRST_CODE: np.array([[first]], np.int64),
+            NOISE: rng.gumbel(size=(steps, size)).astype(np.float32),
+            TOP_K: np.array([min(config.subtalker_top_k or size, size) if samples else 1], np.int64),
+            TOP_P: np.array([top_p], np.float32),
+            TEMPERATURE: np.array([max(config.subtalker_temperature, 1e-3) if samples else 1], np.float32),
         }
         with self._predictor.lent() as request:
             check_finite(row := self._predictor.infer(request, inputs), self._predictor.stage)
-            return np.append(first, request.get_tensor(predictor.CODES).data), row.copy()
+            return np.append(first, request.get_tensor(CODES).data), row.copy()

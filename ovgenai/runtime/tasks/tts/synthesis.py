@@ -1,27 +1,157 @@
-"""Streaming synthesis of one text: frame by frame, or in chunks of audio."""
+"""Speech synthesis: a text is split into pieces, and each becomes frames of codes and then audio, as a stream."""
 
 import copy
+import io
+import os
+import re
+import shutil
+import tempfile
 import threading
 import warnings
-from collections.abc import Generator, Iterator
+import wave
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Self
 
 import numpy as np
+import openvino as ov
 
 from ovgenai.errors import InputError
 from ovgenai.families.speech.languages import CODES
-from ovgenai.families.speech.qwen3_tts.script import RATE
-from ovgenai.media.audio import is_silent
+from ovgenai.families.speech.qwen3_tts.script import NONE, RATE, Tracks
+from ovgenai.graphs.decoder import LAST_HIDDEN_STATE
+from ovgenai.media import markup
+from ovgenai.media.audio import is_silent, pcm16
+from ovgenai.package.files import replacing
+from ovgenai.package.manifest import Package
+from ovgenai.runtime.decoding.loop import DecodeLoop
+from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.device.pool import check_finite
 from ovgenai.runtime.engine.backend import Slot, Span
+from ovgenai.runtime.engine.engine import Engine
+from ovgenai.runtime.engine.prefix_cache import PrefixCache
+from ovgenai.runtime.engine.prompt import MediaChunk, Prompt
 from ovgenai.runtime.request.asynchronous import AsyncIterable
-from ovgenai.runtime.request.config import UNLIMITED
+from ovgenai.runtime.request.config import UNLIMITED, resolve_config
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.results import GenerationFinishReason
-from ovgenai.runtime.tasks.tts import talker
 from ovgenai.runtime.tasks.tts.config import SpeechGenerationConfig
 from ovgenai.runtime.tasks.tts.model import SpeechModel
-from ovgenai.runtime.tasks.tts.pieces import pieces_of
-from ovgenai.runtime.tasks.tts.voice import SHORTEST
+from ovgenai.runtime.tasks.tts.voice import SHORTEST, encode_voice
+from ovgenai.runtime.text.sentences import fitted, sentences
+
+_SHORT, _LONGEST_WHOLE, _LONGEST = 300, 2000, 1_000_000
+"""In characters: what is spoken in one piece, what can be, and what is taken at all."""
+
+
+def pieces_of(text: object, *, is_whole: bool, language: str = "en") -> list[str]:
+    """With `is_whole` there is one. Otherwise a line break alone ends no piece, since text is often wrapped."""
+    if not isinstance(text, str):
+        raise InputError(f"The text is a {type(text).__name__}; give a string, or a list of them.")
+    if not (text := text.removeprefix("\ufeff").strip()):
+        raise InputError("The text is empty. Give some words to say.")
+    if len(text) > (most := _LONGEST_WHOLE if is_whole else _LONGEST):
+        raise InputError(f"The text has {len(text)} characters, but this model takes {most}. Split it.")
+    if is_whole or len(text) <= _SHORT:
+        return [text]
+    paragraphs = (" ".join(paragraph.split()) for paragraph in re.split(r"\n\s*\n", text))
+    found = (sentence for paragraph in paragraphs for sentence in sentences(paragraph, language))
+    pieces = [piece.strip() for each in found for piece, _ in fitted(each, lambda part: [0] * len(part), _SHORT)]
+    return [piece for piece in pieces if any(map(str.isalnum, piece))] or pieces[:1]
+
+
+class _CodeLogitsProcessor:
+    """Suppresses the talker's control codes. It is the decode loop's detokenizer too, since no code has a text."""
+
+    complete = False
+
+    def __init__(self, suppressed: list[int]) -> None:
+        self._suppressed = np.array(suppressed)
+
+    def apply(self, scores: np.ndarray, end_tokens: list[int]) -> None:
+        scores[self._suppressed] = -np.inf
+
+    def add(self, token: int) -> None:
+        pass
+
+    def fork(self) -> Self:
+        return self
+
+    def decode(self, ids: Sequence[int], *, skip_special_tokens: bool = True) -> str:
+        return ""
+
+
+def generate_frames(
+    model: SpeechModel,
+    tracks: Tracks,
+    vector: np.ndarray | None,
+    limit: int,
+    config: SpeechGenerationConfig,
+    metrics: PerfMetrics,
+    keep: Callable[[np.ndarray], None],
+) -> Generator[np.ndarray, None, GenerationFinishReason]:
+    """The codes of each frame, which `keep` gets first. As in the reference, the last of `limit` tokens makes none."""
+    rows = model.embed(tracks.text + tracks.later_text, tracks.codes + [NONE] * len(tracks.later_text))
+    prompt, later = np.split(rows, [len(tracks.text)])
+    if vector is not None:
+        prompt[tracks.voice_row] += vector
+    processor, next_input = _CodeLogitsProcessor(model.script.suppressed_codes), later[:1].copy()
+    rng = np.random.default_rng([config.rng_seed, 1])
+    engine = Engine(model.talker, lambda ids: next_input.repeat(len(ids), 0), PrefixCache(0), len(prompt))
+    with DecodeLoop(engine, config, processor, metrics) as loop:
+        sequence = engine.open(Prompt([MediaChunk(prompt, np.arange(len(prompt))[None], len(prompt))]), {})
+        completion = loop.add(sequence, limit, processor)
+        while loop.step() and not completion.finished:
+            hidden = model.talker.take_extra_outputs(sequence.slot)[LAST_HIDDEN_STATE][-1]
+            with metrics.timing("code_prediction"):
+                codes, row = model.complete_frame(hidden, sequence.tokens[-1], config, rng)
+            next_input[:] = row + later[min(len(sequence.tokens), len(later)) - 1]
+            keep(codes)
+            yield codes.copy()
+    return completion.finish_reason
+
+
+_MOST_SAMPLES = (2**32 - 44) // 2
+
+
+@dataclass
+class Text2SpeechDecodedResults:
+    """Each list has one entry for each text."""
+
+    speeches: list[ov.Tensor]
+    """float32 `[1, samples]`, from -1 to 1."""
+    codes: list[np.ndarray]
+    """`[frames, groups]`"""
+    finish_reasons: list[GenerationFinishReason]
+    output_sample_rate: int
+    perf_metrics: PerfMetrics
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """All the speeches in turn, as one WAV file."""
+        write_wav(Path(path), (speech.data[0] for speech in self.speeches), self.output_sample_rate)
+
+    def _repr_html_(self) -> str:
+        _encode(file := io.BytesIO(), (speech.data[0] for speech in self.speeches), self.output_sample_rate)
+        return markup.audio(file.getvalue())
+
+
+def write_wav(target: Path, chunks: Iterable[np.ndarray], rate: int) -> None:
+    """16-bit mono. The file appears only once it is whole."""
+    with replacing(target) as file, tempfile.TemporaryFile() as whole:  # a header is mended last, which no pipe allows
+        _encode(whole, chunks, rate)
+        whole.seek(0)
+        shutil.copyfileobj(whole, file)
+
+
+def _encode(file: IO[bytes], chunks: Iterable[np.ndarray], rate: int) -> None:
+    with wave.open(file, "wb") as wav:
+        wav.setparams((1, 2, rate, 0, "NONE", ""))
+        for chunk in chunks:
+            if wav.tell() + len(chunk) > _MOST_SAMPLES:
+                raise InputError("The speech passes the 4 GB that a WAV file holds. Split the text.")
+            wav.writeframesraw(pcm16(chunk).tobytes())
+
 
 _LEAST_BOUND, _FRAMES_A_TOKEN = 50, 12
 """Frames to allow for any piece, and for each of its tokens. Ordinary speech takes about four."""
@@ -127,7 +257,7 @@ class Speech(AsyncIterable[np.ndarray]):
         limit = config.max_new_tokens if is_given else min(model.most_tokens, _LEAST_BOUND + _FRAMES_A_TOKEN * len(ids))
         limit = min(limit, model.context - len(tracks.text))
         self.perf_metrics.input_tokens += len(ids)
-        frames = talker.frames(model, tracks, self._vector, limit, config, self.perf_metrics, self._waiting.append)
+        frames = generate_frames(model, tracks, self._vector, limit, config, self.perf_metrics, self._waiting.append)
         if (reason := (yield from frames)) is GenerationFinishReason.LENGTH and not is_given:
             warnings.warn(
                 f"The model did not end {piece[:40]!r} by itself, and was stopped after {limit - 1} frames. "
@@ -150,3 +280,11 @@ class Speech(AsyncIterable[np.ndarray]):
             self._ready.append(sound)
             if self._voice_sample is not None:
                 self._voice_sample.append(sound)
+
+
+def smoke_run(package: Package) -> None:
+    model, metrics = SpeechModel(package, LoadOptions(precision="f32")), PerfMetrics()
+    noise = np.random.default_rng(0).normal(0, 0.1, RATE // 2)
+    vector = encode_voice(model, noise, metrics) if model.script.clones else None
+    options = {"max_new_tokens": 2, "speaker": next(iter(model.script.speakers), None)}
+    list(Speech(model, "Hi.", vector, resolve_config(model.defaults, None, options), metrics, None))

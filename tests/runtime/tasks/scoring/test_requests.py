@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from ovgenai import InputError
 from ovgenai.json_input import Json
 from ovgenai.runtime.tasks.scoring.encoder import batches
-from ovgenai.runtime.tasks.scoring.rendering import clm_text, kev_text
-from ovgenai.runtime.tasks.scoring.requests import read_request
+from ovgenai.runtime.tasks.scoring.heads import clm_text, kev_text
+from ovgenai.runtime.tasks.scoring.questions import read_request
 
 _SCALARS = (
     st.none() | st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.floats(allow_nan=False, allow_infinity=False)

@@ -12,7 +12,7 @@ import torch
 
 import ovgenai
 from ovgenai.runtime.tasks.scoring import sidecar
-from ovgenai.runtime.tasks.scoring.fallback import GuardedEncoder
+from ovgenai.runtime.tasks.scoring.encoder import GuardedEncoder
 from tests.support import layouts
 from tests.support.families.scorers import clm_probabilities, kev_probabilities
 from tests.support.waiting import is_soon

@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ovgenai.runtime.tasks.translation.request import BATCH_ROWS, BATCH_TOKENS, batches
-from ovgenai.runtime.tasks.translation.sentences import Part, rejoined
+from ovgenai.runtime.tasks.translation.request import BATCH_ROWS, BATCH_TOKENS, Part, batches, rejoined
 from ovgenai.runtime.text.sentences import fitted, sentences
 
 LINES = st.text("aBé3 \t\0\xa0\u200b\u0301.,!?\"'()。“”你🙂")

@@ -10,9 +10,9 @@ import torch
 import transformers as tf
 
 import ovgenai
-from ovgenai.families.speech.qwen3_tts.predictor import drawn
+from ovgenai.families.speech.qwen3_tts.talker import drawn
 from ovgenai.graphs.ops import build_model, f32, i64, parameter
-from ovgenai.runtime.tasks.tts.pieces import pieces_of
+from ovgenai.runtime.tasks.tts.synthesis import pieces_of
 from tests.support import fourth, sounds
 from tests.support.families.qwen3_tts import RATE, VOICE, greedy, speaker_embedding
 

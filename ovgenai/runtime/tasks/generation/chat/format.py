@@ -1,17 +1,168 @@
-"""A chat template's way with reasoning and tools, applied to one request."""
+"""A chat template's way with reasoning and tools, applied to one request.
 
+Tools, earlier calls and their results are fitted to the template, which may have no place for them.
+"""
+
+import hashlib
+import json
 import re
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
+from typing import Any, Self
 
+from ovgenai.errors import InputError
 from ovgenai.runtime.request.config import GenerationConfig
-from ovgenai.runtime.tasks.generation.chat.prompting import ToolSupport, fitted
 from ovgenai.runtime.tasks.generation.chat.reply import ReplyForm
-from ovgenai.runtime.tasks.generation.chat.syntax import Syntax
-from ovgenai.runtime.tasks.generation.chat.tools import Tools
-from ovgenai.runtime.tasks.generation.messages import Conversation
+from ovgenai.runtime.tasks.generation.chat.syntax import BARE_JSON, CallSyntax, Syntax
+from ovgenai.runtime.tasks.generation.chat.tools import Tools, arguments_of, function_of
+from ovgenai.runtime.tasks.generation.messages import Conversation, Message, Part
 from ovgenai.runtime.text.text_tokenizer import TextTokenizer
+
+_HOW = 'To call one, answer with JSON alone: {"name": NAME, "arguments": {...}}. You can call these functions:\n'
+_RETURNED = "The function returned: "
+
+
+@dataclass(frozen=True)
+class ToolSupport:
+    """What a template shows. Its source does not tell, so it is asked."""
+
+    tools: bool
+    tools_in_system_message: bool
+    calls: bool
+    parallel_calls: bool
+    long_ids: bool
+    results: bool
+
+    @classmethod
+    def probe(cls, render: Callable[[Conversation], str]) -> Self:
+        def shows(word: str, conversation: Conversation) -> bool:
+            try:
+                return word in render(conversation)
+            except InputError:
+                return False
+
+        def exchange(*ids: str) -> Conversation:
+            calls = [_call({"id": key, "name": f"called{number}"}) for number, key in enumerate(ids)]
+            results = [Message("tool", ["returned0"], {"tool_call_id": key}) for key in ids]
+            return replace(
+                asked, messages=[*asked.messages, Message("assistant", [""], {"tool_calls": calls}), *results]
+            )
+
+        parameters = {"type": "object", "properties": {"a": {"type": "string", "description": "A."}}, "required": []}
+        tool = {"type": "function", "function": {"name": "offered0", "description": "B.", "parameters": parameters}}
+        asked, one = Conversation([Message("user", ["Go."])], [tool]), "a" * 9
+        return cls(
+            shows("offered0", asked),
+            shows("offered0", _in_system_message(asked)),
+            shows("called0", exchange(one)),
+            shows("called1", exchange(one, "b" * 9)),
+            shows("called0", exchange(2 * one)),
+            shows("returned0", exchange(one)),
+        )
+
+
+def fitted(
+    conversation: Conversation, support: ToolSupport, syntax: CallSyntax, special: Callable[[str], str]
+) -> Conversation:
+    """What the template has no place for is written into the messages' text. `special` makes a marker count."""
+    is_trained = support.tools or support.tools_in_system_message
+    messages = [_normalised(message, support) for message in conversation.messages]
+    if not (is_trained and support.calls):
+        messages = [_with_written_calls(each, syntax if is_trained else BARE_JSON, special) for each in messages]
+    elif not support.parallel_calls:
+        messages = list(_one_call_a_turn(messages))
+    if not (is_trained and support.results):
+        messages = list(_results_from_the_user(messages))
+    conversation = replace(conversation, messages=messages)
+    if support.tools or not conversation.tools:
+        return conversation
+    return _in_system_message(conversation) if is_trained else _in_first_question(conversation)
+
+
+def _call(given: Any) -> dict[str, Any]:
+    function = {"name": function_of(given)["name"], "arguments": arguments_of(given)}
+    return {**given, "type": "function", "function": function}
+
+
+def _normalised(message: Message, support: ToolSupport) -> Message:
+    """Templates want arguments as objects, and Mistral's wants ids of nine characters."""
+
+    def short(key: object) -> str:
+        return key if isinstance(key, str) and len(key) == 9 else hashlib.sha256(ascii(key).encode()).hexdigest()[:9]
+
+    others = dict(message.others)
+    if not isinstance(given := others.pop("tool_calls", None) or [], Sequence):
+        raise InputError("tool_calls is no list. Send the calls as they were given.")
+    calls = [_call(each) for each in given]
+    if support.calls and not support.long_ids:
+        calls = [call | {"id": short(call.get("id"))} for call in calls]
+        others |= {"tool_call_id": short(others.get("tool_call_id"))} if message.role == "tool" else {}
+    return replace(message, others=others | ({"tool_calls": calls} if calls else {}))
+
+
+def _with_written_calls(message: Message, syntax: CallSyntax, special: Callable[[str], str]) -> Message:
+    others = dict(message.others)
+    if not (calls := others.pop("tool_calls", None)):
+        return message
+    text = syntax.write([(call["function"]["name"], call["function"]["arguments"]) for call in calls])
+    text = special(next(iter(syntax.openings), "")) + text + special(syntax.closing)
+    return Message(message.role, _joined([*message.parts, "\n" * bool(message.text), text]), others)
+
+
+def _one_call_a_turn(messages: list[Message]) -> Iterator[Message]:
+    """Each call is followed by its own result."""
+    waiting: list[dict[str, Any]] = []
+    caller = Message("assistant", [""])
+    for message in messages:
+        if len(calls := message.others.get("tool_calls", ())) > 1:
+            waiting, caller = list(calls), message
+            continue
+        while waiting:
+            wanted = message.others.get("tool_call_id")
+            index = next((index for index, call in enumerate(waiting) if call.get("id") == wanted), 0)
+            yield replace(caller, others={**caller.others, "tool_calls": [waiting.pop(index)]})
+            caller = Message("assistant", [""])
+            if message.role == "tool":
+                break
+        yield message
+
+
+def _results_from_the_user(messages: list[Message]) -> Iterator[Message]:
+    """In one turn with their neighbours, since many templates demand that the roles alternate."""
+    for _, group in groupby(messages, lambda message: message.role in ("user", "tool")):
+        run = list(group)
+        if any(message.role == "tool" for message in run):
+            parts = [part for each in run for part in ("\n", _RETURNED * (each.role == "tool"), *each.parts)]
+            run = [Message("user", _joined(parts[1:]))]
+        yield from run
+
+
+def _in_system_message(conversation: Conversation) -> Conversation:
+    """Phi-4's template reads them there, as JSON text."""
+    first, *rest = messages = conversation.messages
+    if first.role != "system":
+        first, rest = Message("system", ["You are a helpful assistant with some tools."]), messages
+    listed = json.dumps([function_of(tool) for tool in conversation.tools], ensure_ascii=False)
+    return replace(conversation, messages=[replace(first, others={**first.others, "tools": listed}), *rest], tools=())
+
+
+def _in_first_question(conversation: Conversation) -> Conversation:
+    """Not in a system message, which some templates refuse."""
+    listed = (json.dumps(function_of(tool), ensure_ascii=False, separators=(",", ":")) for tool in conversation.tools)
+    messages = list(conversation.messages)
+    first = next((index for index, message in enumerate(messages) if message.role == "user"), 0)
+    parts = _joined([_HOW, "\n".join(listed), "\n\n", *messages[first].parts])
+    messages[first] = replace(messages[first], parts=parts)
+    return replace(conversation, messages=messages, tools=())
+
+
+def _joined(parts: list[Part]) -> list[Part]:
+    """Some templates read only a message's first text."""
+    runs = ((is_text, list(run)) for is_text, run in groupby(parts, lambda part: isinstance(part, str)))
+    return [part for is_text, run in runs for part in (["".join(map(str, run))] if is_text else run)]
+
 
 _SWITCHES = ("enable_thinking", "thinking")
 _SWITCH = re.compile(r"enable_thinking|if thinking\b")

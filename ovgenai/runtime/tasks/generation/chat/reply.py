@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from ovgenai.runtime.request.results import CONTENT, REASONING, Delta, ToolCall
-from ovgenai.runtime.tasks.generation.chat.calls import Schemas, json_calls
-from ovgenai.runtime.tasks.generation.chat.syntax import Syntax
+from ovgenai.runtime.tasks.generation.chat.syntax import Schemas, Syntax, json_calls
 
 _JSON_OPENINGS = tuple(
     f'{fence}{bracket}{{"{key}"'

@@ -1,10 +1,120 @@
-"""The tables of how families mark their reasoning and their tool calls. A chat template's own text picks the rows."""
+"""How families mark their reasoning and their tool calls: a parser for each notation, and the tables that choose one.
 
-from collections.abc import Callable
+A chat template's text tells which row applies. A parser skips whatever is not a whole call.
+"""
+
+import ast
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
-from ovgenai.runtime.tasks.generation.chat import calls
-from ovgenai.runtime.tasks.generation.chat.calls import Call, Parser
+from ovgenai.runtime.decoding.schema.parts import resolved
+
+Schemas: TypeAlias = Mapping[str, dict[str, Any]]
+"""Of each tool's parameters, by its name."""
+Call: TypeAlias = tuple[str, Any]
+Parser: TypeAlias = Callable[[str, Schemas], Iterator[Call]]
+
+GEMMA_QUOTE = '<|"|>'
+_MALFORMED = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
+_OBJECT = re.compile(r'\{\s*"(?:name|type|arguments|parameters)"')
+_GEMMA_LEXEME = re.compile(r'<\|"\|>(.*?)<\|"\|>|(?<=[{,])\s*([^\s{}\[\],:<"]+)\s*(?=:)', re.DOTALL)
+_JSON_NAMES = {"true": True, "false": False, "null": None}
+_json_at = json.JSONDecoder(strict=False).raw_decode
+
+
+def json_calls(text: str, schemas: Schemas) -> Iterator[Call]:
+    """`{"name": ..., "arguments": {...}}`, however it is wrapped."""
+    place = 0
+    while opening := _OBJECT.search(text, place):
+        place = opening.end()
+        with suppress(*_MALFORMED):
+            value, end = _json_at(text, opening.start())
+            if (name := value.get("name", value.get("function"))) in schemas:
+                arguments, place = value.get("arguments", value.get("parameters", {})), end
+                yield name, json.loads(arguments) if isinstance(arguments, str) else arguments
+
+
+def named_json_calls(head: str) -> Parser:
+    """A pattern whose group is the name, and then the arguments in JSON."""
+
+    def parse(text: str, schemas: Schemas) -> Iterator[Call]:
+        place, pattern = 0, re.compile(rf"{head}\s*", re.DOTALL)
+        while match := pattern.search(text, place):
+            place = match.end()
+            with suppress(*_MALFORMED):
+                arguments, place = _json_at(text, place)
+                yield match[1], arguments
+
+    return parse
+
+
+def xml_calls(text: str, schemas: Schemas) -> Iterator[Call]:
+    """`<function=NAME><parameter=KEY>VALUE</parameter></function>`. Only the schema tells "1" from 1."""
+    for name, body in re.findall(r"<function=([^>\n]+)>(.*?)</function>", text, re.DOTALL):
+        schema = schemas.get(name, {})
+        pairs = re.findall(r"<parameter=([^>\n]+)>\n?(.*?)\n?</parameter>", body, re.DOTALL)
+        fields = schema.get("properties") or {}
+        yield name, {key: _typed(value, _types(fields.get(key), schema)) for key, value in pairs}
+
+
+def _types(field: Any, root: dict[str, Any]) -> set[str]:
+    field = resolved(field, root)
+    parts = [field, *(resolved(each, root) for key in ("anyOf", "oneOf") for each in field.get(key, ()))]
+    stated = (part.get("type", []) for part in parts)
+    types = {str(name) for names in stated for name in (names if isinstance(names, list) else [names])}
+    has_words = any(isinstance(value, str) for part in parts for value in part.get("enum", ()))
+    return types | {"string"} if has_words else types
+
+
+def _typed(text: str, types: set[str]) -> Any:
+    if "string" not in types or ("null" in types and text in ("null", "None")):
+        with suppress(*_MALFORMED):
+            return json.loads(text)
+        with suppress(*_MALFORMED):
+            return ast.literal_eval(text.strip())  # the templates print True and None
+    return text
+
+
+class _JsonNames(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        return ast.Constant(_JSON_NAMES[node.id]) if node.id in _JSON_NAMES else node
+
+
+def python_calls(text: str, schemas: Schemas) -> Iterator[Call]:
+    """`[name(key=value), ...]`. It is parsed, never run."""
+    for source in re.findall(r"<\|tool_call_start\|>(.*?)(?:<\|tool_call_end\|>|\Z)", text, re.DOTALL):
+        with suppress(*_MALFORMED):
+            tree = _JsonNames().visit(ast.parse(source.strip(), mode="eval")).body
+            for call in tree.elts if isinstance(tree, ast.List) else [tree]:
+                if isinstance(call, ast.Call) and not call.args:
+                    name = ast.unparse(call.func)
+                    yield name, {each.arg: ast.literal_eval(each.value) for each in call.keywords}
+
+
+def gemma_calls(text: str, schemas: Schemas) -> Iterator[Call]:
+    """`call:NAME{key:value}`: JSON but for its bare keys and its own quotation mark."""
+    for name, body in re.findall(r"<\|tool_call>call:([^{\s]+)(\{.*?\})\s*(?:<tool_call\|>|\Z)", text, re.DOTALL):
+        with suppress(*_MALFORMED):
+            yield name, json.loads(_GEMMA_LEXEME.sub(lambda match: json.dumps(match[2] or match[1]), body))
+
+
+def as_json(calls: list[Call]) -> str:
+    return "\n".join(json.dumps({"name": name, "arguments": values}, ensure_ascii=False) for name, values in calls)
+
+
+def as_json_list(calls: list[Call]) -> str:
+    return f"[{', '.join(as_json([call]) for call in calls)}]"
+
+
+def as_python(calls: list[Call]) -> str:
+    def keywords(values: dict[str, Any]) -> str:
+        return ", ".join(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in values.items())
+
+    return f"[{', '.join(f'{name}({keywords(values)})' for name, values in calls)}]"
 
 
 @dataclass(frozen=True)
@@ -23,11 +133,11 @@ class CallSyntax:
     sign: str
     openings: tuple[str, ...]
     """Without any, a call is bare JSON."""
-    parse: Parser = calls.json_calls
+    parse: Parser = json_calls
     closing: str = ""
     inner: tuple[str, ...] = ()
     """Further special tokens that the parser needs."""
-    write: Callable[[list[Call]], str] = calls.as_json
+    write: Callable[[list[Call]], str] = as_json
     """Between the first opening and the closing, for a template that leaves earlier calls out."""
 
 
@@ -47,26 +157,26 @@ CALLS = (
     CallSyntax(  # gpt-oss
         _CHANNEL,
         (f"{_CHANNEL}commentary to=", " to=functions."),
-        calls.named_json_calls(r"to=functions\.([\w.-]+).*?<\|message\|>"),
+        named_json_calls(r"to=functions\.([\w.-]+).*?<\|message\|>"),
     ),
-    CallSyntax("<|tool_call>", ("<|tool_call>",), calls.gemma_calls, "<tool_call|>", (calls.GEMMA_QUOTE,)),  # Gemma 4
-    CallSyntax("<function=", ("<tool_call>", "<function="), calls.xml_calls, "</tool_call>"),  # Qwen3.5, Qwen3-Coder
+    CallSyntax("<|tool_call>", ("<|tool_call>",), gemma_calls, "<tool_call|>", (GEMMA_QUOTE,)),  # Gemma 4
+    CallSyntax("<function=", ("<tool_call>", "<function="), xml_calls, "</tool_call>"),  # Qwen3.5, Qwen3-Coder
     CallSyntax("<tool_call>", ("<tool_call>",), closing="</tool_call>"),  # Qwen2.5, Qwen3, Granite 4
     CallSyntax(  # Ministral 3
-        "[ARGS]", ("[TOOL_CALLS]",), calls.named_json_calls(r"\[TOOL_CALLS\]\s*([\w.-]+)\[ARGS\]"), inner=("[ARGS]",)
+        "[ARGS]", ("[TOOL_CALLS]",), named_json_calls(r"\[TOOL_CALLS\]\s*([\w.-]+)\[ARGS\]"), inner=("[ARGS]",)
     ),
-    CallSyntax("[TOOL_CALLS]", ("[TOOL_CALLS]",), write=calls.as_json_list),  # Mistral
-    CallSyntax("<|tool_call|>", ("<|tool_call|>",), write=calls.as_json_list),  # Granite 3
+    CallSyntax("[TOOL_CALLS]", ("[TOOL_CALLS]",), write=as_json_list),  # Mistral
+    CallSyntax("<|tool_call|>", ("<|tool_call|>",), write=as_json_list),  # Granite 3
     CallSyntax(  # Phi-4
-        "<|/tool|>", ("<|tool_call|>", "functools["), closing="<|/tool_call|>", write=calls.as_json_list
+        "<|/tool|>", ("<|tool_call|>", "functools["), closing="<|/tool_call|>", write=as_json_list
     ),
     CallSyntax(  # LFM2
-        "List of tools:", ("<|tool_call_start|>",), calls.python_calls, "<|tool_call_end|>", write=calls.as_python
+        "List of tools:", ("<|tool_call_start|>",), python_calls, "<|tool_call_end|>", write=as_python
     ),
     CallSyntax(  # DeepSeek
         "<｜tool▁sep｜>",
         ("<｜tool▁calls▁begin｜>",),
-        calls.named_json_calls(r"<｜tool▁sep｜>([\w.-]+)\s*```json"),
+        named_json_calls(r"<｜tool▁sep｜>([\w.-]+)\s*```json"),
         inner=("<｜tool▁sep｜>",),
     ),
     BARE_JSON,  # Llama 3, and every model whose template has no tools

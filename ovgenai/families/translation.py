@@ -1,12 +1,17 @@
-"""MarianMT: a post-norm encoder and decoder with sinusoidal positions. The decoder may be recurrent (SSRU)."""
+"""MarianMT: a post-norm encoder and decoder with sinusoidal positions, and its SentencePiece models.
+
+The decoder may be recurrent (SSRU).
+"""
 
 import math
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import openvino as ov
 import openvino.opset15 as op
 
+from ovgenai.errors import ModelError
 from ovgenai.families.base import ModelSpec
 from ovgenai.graphs import blocks
 from ovgenai.graphs.decoder import LAST_HIDDEN_STATE
@@ -15,6 +20,21 @@ from ovgenai.graphs.seq2seq import CrossDecoderGraph, Layers, padding_mask
 from ovgenai.graphs.weights import Weights
 from ovgenai.package.manifest import CROSS_DECODER, SOURCE_ENCODER, TRANSLATION, DecoderConfig
 from ovgenai.settings import Settings
+
+if TYPE_CHECKING:
+    from sentencepiece import SentencePieceProcessor
+
+
+def read_pieces(path: Path) -> "SentencePieceProcessor":
+    from sentencepiece import SentencePieceProcessor  # a bundle of other tasks lacks it
+
+    model = SentencePieceProcessor()
+    try:
+        model.LoadFromSerializedProto(path.read_bytes())  # the library cannot open every Windows path itself
+    except (OSError, RuntimeError, ValueError) as error:
+        raise ModelError(f"{path} is missing or not a SentencePiece model. Copy or download it again.") from error
+    return model
+
 
 SOURCE_PIECES, TARGET_PIECES, SOURCE_IDS, TARGET_IDS = "source.spm", "target.spm", "vocab.json", "target_vocab.json"
 OWN = "marian"

@@ -1,6 +1,8 @@
-"""A checkpoint with a LoRA adapter merged in as its tensors are read."""
+"""LoRAs at export: an adapter merged in as tensors are read, and those that a checkpoint has for its modes."""
 
 import copy
+import re
+import warnings
 from collections.abc import Iterator
 from math import prod
 from typing import Any
@@ -9,7 +11,9 @@ import numpy as np
 
 from ovgenai.export.checkpoints.checkpoint import Checkpoint
 from ovgenai.graphs.matrices import Integers
-from ovgenai.package.peft import HEAD, Lora, PeftAdapter, plain_name
+from ovgenai.graphs.quantize import WeightFormat
+from ovgenai.graphs.weights import Weights
+from ovgenai.package.peft import HEAD, Lora, Loras, PeftAdapter, plain_name
 from ovgenai.settings import Settings
 
 _HEAD = f"{HEAD}.weight"
@@ -125,3 +129,33 @@ def _merged(weight: np.ndarray, lora: Lora, rows: slice) -> np.ndarray:
     if lora.magnitude is None:
         return weight
     return weight * (lora.magnitude[rows] / np.linalg.norm(weight, axis=1))[:, None]
+
+
+def read_lora(mode: str, checkpoint: Checkpoint, config: Settings) -> Loras | None:
+    if f"{mode}_lora" in config:
+        return _among_tensors(mode, checkpoint, config.section(f"{mode}_lora"))
+    if (folder := checkpoint.folder / f"{mode}-lora").exists():
+        adapter = PeftAdapter(folder)
+        adapter.check_switchable()
+        return adapter
+    remedy = "Unless it was merged into the weights, copy that folder from the original model."
+    warnings.warn(f"{checkpoint.origin} has no {folder.name}, so {mode} runs without its LoRA. {remedy}", stacklevel=2)
+    return None
+
+
+def _among_tensors(mode: str, checkpoint: Checkpoint, config: Settings) -> Loras:
+    rank, loras = config.count("r"), Loras(checkpoint.origin)
+    try:
+        targets = re.compile(config.get("layer", str, ".*"))
+    except re.error as error:
+        raise config.error("layer", f"is not a regular expression ({error})") from error
+    for module in checkpoint.wrapped_modules:
+        if targets.fullmatch(plain_name(module)):
+            weights = Weights(checkpoint, WeightFormat("f32"), module)
+            outputs, inputs = checkpoint.shape(f"{module}.weight")
+            a = weights.array(name := f"lora_A.{mode}.weight", rank, inputs)
+            b, scale = weights.array(f"lora_B.{mode}.weight", outputs, rank), config.get("lora_alpha", float) / rank
+            loras.loras[plain_name(module)] = Lora(f"{module}.{name}", a, b, scale)
+    if not loras.loras:
+        raise config.error("layer", "matches no module that has a base_layer. If the LoRA is merged, remove its entry")
+    return loras

@@ -1,10 +1,12 @@
-"""Middleware that turns away what is not meant for this server, before any of its body is read."""
+"""Middleware: turns away what is not meant for this server before its body is read, and logs each request."""
 
 import ipaddress
+import logging
 import re
 import secrets
+import time
 from contextlib import suppress
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
@@ -66,3 +68,31 @@ class Guard:
         name, most = ("file", self._policy.max_upload) if path == uploads.ROUTE else ("body", self._policy.max_body)
         if size > most:
             raise HTTPException(413, f"The {name} is larger than {most >> 20} MiB, which is the limit.")
+
+
+NOTES = "ovgenai.notes"
+"""The key in the scope of what the route has to add, such as its model."""
+log = logging.getLogger("ovgenai.server.requests")
+
+
+class RequestLog:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        start, status, notes = time.perf_counter(), 500, scope.setdefault(NOTES, {})
+
+        async def noting(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        try:
+            await self._app(scope, receive, noting)
+        finally:
+            if scope["type"] == "http":
+                client, seconds = (scope.get("client") or ["-"])[0], time.perf_counter() - start
+                more = "".join(f" {key}={value}" for key, value in dict(notes).items())
+                log.info(
+                    "%s %s %s %d %.2fs%s", client, scope["method"], quote(scope["path"][:200]), status, seconds, more
+                )
