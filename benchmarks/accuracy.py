@@ -21,7 +21,7 @@ from benchmarks.report import Record, Result, Results
 from ovgenai import GenerationConfig
 from ovgenai.families.registry import read_modalities
 from ovgenai.runtime.multimodal.attachments import attach_images
-from ovgenai.runtime.multimodal.costs import media_costs
+from ovgenai.runtime.multimodal.budget import media_costs
 
 SIDES = {"defaults": OURS, "reference": REFERENCE, "transformers": TRANSFORMERS}
 """By the names that `--sides` takes."""

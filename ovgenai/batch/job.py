@@ -12,10 +12,9 @@ from tqdm import tqdm
 
 from ovgenai.batch.answering import Job, rows_here
 from ovgenai.batch.items import check_source, read_items
-from ovgenai.batch.ledger import has_first_keys, ledger, whole_rows
+from ovgenai.batch.ledger import as_csv, has_first_keys, ledger, ledger_of, prepare_csv, whole_rows
 from ovgenai.batch.on_ray import LOCAL, rows_from_ray
 from ovgenai.batch.results import input_digest, job_settings, move_aside
-from ovgenai.batch.spreadsheet import as_csv, ledger_of, prepare_csv
 from ovgenai.errors import InputError, check_count
 from ovgenai.package.files import check_ending, keep_as_private, locked, write_error
 from ovgenai.pipelines.exporting import Model

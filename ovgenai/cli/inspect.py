@@ -15,7 +15,7 @@ from ovgenai.families.registry import read_modalities
 from ovgenai.machine import amount
 from ovgenai.package.cache import folder_size
 from ovgenai.pipelines.exporting import CachedModel, forecast_of
-from ovgenai.runtime.multimodal.costs import AudioCost, media_costs
+from ovgenai.runtime.multimodal.budget import AudioCost, media_costs
 from ovgenai.runtime.packages.inspection import describe_package
 from ovgenai.runtime.request.config import GenerationConfig
 

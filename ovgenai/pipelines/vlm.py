@@ -18,8 +18,7 @@ from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.watching import WatchEvent, WatchOptions, events
 from ovgenai.runtime.multimodal import attachments
 from ovgenai.runtime.multimodal.attachments import Attachment, Audios, Images, Videos
-from ovgenai.runtime.multimodal.budget import plan_media
-from ovgenai.runtime.multimodal.costs import MediaCost, media_costs
+from ovgenai.runtime.multimodal.budget import MediaCost, media_costs, plan_media
 from ovgenai.runtime.multimodal.vision import EncodedImage
 from ovgenai.runtime.request.config import GenerationConfig, pop_cancel
 from ovgenai.runtime.request.metrics import PerfMetrics

@@ -15,7 +15,7 @@ from ovgenai.comparing.results import Comparison
 from ovgenai.export.options import ExportOptions
 from ovgenai.pipelines.watching import WatchEvent
 from ovgenai.runtime.device.options import LoadOptions
-from ovgenai.runtime.multimodal.costs import MediaCost
+from ovgenai.runtime.multimodal.budget import MediaCost
 from ovgenai.runtime.multimodal.vision import EncodedImage
 from ovgenai.runtime.request.results import Box, Delta, KeptRegions, TokenLogprob, ToolCall, Usage
 from ovgenai.runtime.tasks.generation.streaming import Stream

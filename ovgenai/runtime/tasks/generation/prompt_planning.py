@@ -22,9 +22,8 @@ from ovgenai.runtime.multimodal.budget import PlannedVisual, VisualBudget
 from ovgenai.runtime.multimodal.vision import EncodedImage
 from ovgenai.runtime.request.config import GenerationConfig
 from ovgenai.runtime.request.metrics import PerfMetrics
-from ovgenai.runtime.tasks.generation.chat.format import ChatFormat
+from ovgenai.runtime.tasks.generation.chat.format import ChatFormat, Tools
 from ovgenai.runtime.tasks.generation.chat.reply import ReplyForm
-from ovgenai.runtime.tasks.generation.chat.tools import Tools
 from ovgenai.runtime.tasks.generation.messages import Conversation, Message
 from ovgenai.runtime.tasks.generation.model import GenerationModel
 from ovgenai.runtime.text.text_tokenizer import SLOT, SLOT_ID, unmarked
