@@ -23,7 +23,7 @@ _AT_ONCE, _TELLING_SECONDS = 8, 0.5
 
 
 @dataclass(frozen=True)
-class Job:
+class BatchSettings:
     """What all its items share."""
 
     folder: Path
@@ -64,7 +64,7 @@ class _Activity:
 
 
 def rows_here(
-    job: Job, items: Iterable[Item], pipeline: VLMPipeline, tell: Callable[[int, int], object] | None = None
+    job: BatchSettings, items: Iterable[Item], pipeline: VLMPipeline, tell: Callable[[int, int], object] | None = None
 ) -> Generator[str, None, None]:
     """In order. Several run at once where the decoder can batch them. `tell` hears of the rows and tokens done."""
     count, cancel, activity = _AT_ONCE if internal.can_batch(pipeline) else 1, threading.Event(), _Activity()

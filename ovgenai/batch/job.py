@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from tqdm import tqdm
 
-from ovgenai.batch.answering import Job, rows_here
+from ovgenai.batch.answering import BatchSettings, rows_here
 from ovgenai.batch.items import check_source, read_items
 from ovgenai.batch.ledger import as_csv, has_first_keys, ledger, ledger_of, prepare_csv, whole_rows
 from ovgenai.batch.on_ray import LOCAL, rows_from_ray
@@ -58,7 +58,7 @@ def run_batch(
     load, options = {"progress": progress, **(load or {})}, {"max_new_tokens": DEFAULT_NEW_TOKENS} | options
     if options.get("schema") is not None:  # its content is part of the job, not its name
         options["schema"] = Schema.read(options["schema"]).value
-    job = Job(source if source.is_dir() else source.parent, prompt, options)
+    job = BatchSettings(source if source.is_dir() else source.parent, prompt, options)
     _check(job, source, output, ray, workers)
     package = package_for(model, load)
     settings = job_settings(package, load | options | {"prompt": prompt})
@@ -114,7 +114,7 @@ def _opened(output: Path) -> Iterator[Path]:
             yield path
 
 
-def _check(job: Job, source: Path, output: Path, ray: str | None, workers: int | None) -> None:
+def _check(job: BatchSettings, source: Path, output: Path, ray: str | None, workers: int | None) -> None:
     """Before the model is fetched."""
     GenerationConfig(**job.options).validate()
     if workers is not None:

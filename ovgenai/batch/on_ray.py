@@ -13,7 +13,7 @@ from unittest import mock
 
 import numpy as np
 
-from ovgenai.batch.answering import Job, rows_here
+from ovgenai.batch.answering import BatchSettings, rows_here
 from ovgenai.batch.items import Item
 from ovgenai.errors import Error, InputError, last_line
 from ovgenai.pipelines.vlm import VLMPipeline
@@ -53,7 +53,7 @@ _ITEMS_A_TASK = 8
 
 
 class _Answerer:
-    def __init__(self, job: Job, model: str, load: dict[str, Any]) -> None:
+    def __init__(self, job: BatchSettings, model: str, load: dict[str, Any]) -> None:
         self._job, self._pipeline = job, VLMPipeline(model, **load)
 
     def __call__(self, batch: dict[str, np.ndarray]) -> dict[str, list[str]]:
@@ -62,7 +62,7 @@ class _Answerer:
 
 
 def rows_from_ray(
-    job: Job, items: Iterable[Item], model: str, load: dict[str, Any], address: str, workers: int | None
+    job: BatchSettings, items: Iterable[Item], model: str, load: dict[str, Any], address: str, workers: int | None
 ) -> Generator[str, None, None]:
     """In any order."""
     with connected(address) as ray:

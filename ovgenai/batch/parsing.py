@@ -57,7 +57,7 @@ class Document:
                 self.left = {number for number in numbers if number not in self.journal}
 
     @contextmanager
-    def failing_alone(self) -> Iterator[None]:
+    def report_errors(self) -> Iterator[None]:
         """Reports an error and lets the job go on, unless the disk is full, which would fail every document."""
         try:
             yield
@@ -81,7 +81,7 @@ class ParseJob:
     def run(self, model: Model, options: dict[str, Any], pages: Pages | None) -> None:
         """Afterwards each document tells what failed, which has also had its line on standard error."""
         for document in self.documents:  # first, so that a slip does not cost a download
-            with document.failing_alone():
+            with document.report_errors():
                 open_pages(document.file, "", pages, defers_damage=True)
         if not self._not_failed():
             return
@@ -90,7 +90,7 @@ class ParseJob:
         self.pipeline = DocumentPipeline(package, **options)
         settings = job_settings(package, options)
         for document in self._not_failed():
-            with document.failing_alone():
+            with document.report_errors():
                 document.open(pages, dpi, settings)
         self._parse(self.pipeline, self._not_failed())
 
@@ -118,7 +118,7 @@ class ParseJob:
         outcomes = internal.parse_pages(pipeline, pages_to_read())
         with closing(outcomes), tqdm(total=total, initial=done, unit="page", smoothing=0) as bar:
             for document in documents:
-                with document.failing_alone(), document.journal.opened() if document.journal else nullcontext():
+                with document.report_errors(), document.journal.opened() if document.journal else nullcontext():
                     self._save(document, self._sheets(document, next_outcome))
                 while started and started[0] is document:
                     next_outcome()

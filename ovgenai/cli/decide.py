@@ -8,7 +8,7 @@ from ovgenai.errors import InputError
 from ovgenai.json_input import MAX_BYTES, Json
 from ovgenai.pipelines import internal
 from ovgenai.pipelines.sessions import DecisionSession
-from ovgenai.runtime.tasks.scoring.questions import Request, read_request
+from ovgenai.runtime.tasks.scoring.questions import ScoringRequest, read_request
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -18,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.add_loading(parser)
 
 
-def request_of(arguments: Namespace) -> Request:
+def request_of(arguments: Namespace) -> ScoringRequest:
     try:
         if arguments.file == "-":
             return read_request(Json.parse(piping.standard_input(MAX_BYTES).encode()))

@@ -69,7 +69,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> None:
     try:
         from ovgenai.server.app import app_for
-        from ovgenai.server.models import Models, Pulled, Served
+        from ovgenai.server.models import Models, Pulled, ServedModel
         from ovgenai.server.running import running
     except ImportError as error:
         raise InputError(
@@ -81,13 +81,13 @@ def main(arguments: Namespace) -> None:
         policy = _policy(arguments, is_public=not ipaddress.ip_address(address).is_loopback)
         loaders = _loaders(arguments, policy)
         keep_alive = (math.inf if named else _KEEP_ALIVE) if arguments.keep_alive is None else arguments.keep_alive
-        served = [Served(name, next(loaders), keep_alive, aliases) for name, (_, aliases) in named.items()]
+        served = [ServedModel(name, next(loaders), keep_alive, aliases) for name, (_, aliases) in named.items()]
         models = Models((lambda: served) if named else Pulled(next(loaders), keep_alive))
         names = ", ".join(each.name for each in models.all()) or "whatever `ovgenai pull` gets"
         url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
         with running(app_for(models, policy), listener, f"Serving {names} at {url}") as wait:
             for each in served:
-                each.know(package_for(named[each.name][0], flags.load_options(arguments)), loads=True)
+                each.attach(package_for(named[each.name][0], flags.load_options(arguments)), loads=True)
             wait(models.sweep)
 
 

@@ -64,7 +64,7 @@ def main(arguments: Namespace) -> None:
         raise InputError("The format text has no place for timestamps. Add --json, or --format srt or vtt.")
     if arguments.language not in (None, "auto"):  # a slip should not cost a download and an export
         language_code(arguments.language, NAMES)
-    job = _Job(arguments, form)
+    job = _Transcriber(arguments, form)
     if to_folder:
         job.into_folder(files, output or Path(_FOLDER))
     else:
@@ -73,7 +73,7 @@ def main(arguments: Namespace) -> None:
         flags.print_profile(arguments, job.pipeline)
 
 
-class _Job:
+class _Transcriber:
     def __init__(self, arguments: Namespace, form: str) -> None:
         self._arguments = arguments
         self._form = form

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ovgenai.media.text_layer import Box
+from ovgenai.media.text_layer import PageBox as Box
 
 GRID = 500
 TABLE, PICTURE, CHART, FORMULA, TEXT = "otsl", "picture", "chart", "formula", "text"

@@ -6,7 +6,8 @@ from itertools import pairwise
 from statistics import median
 from typing import TypeAlias
 
-from ovgenai.media.text_layer import Box, Word, joined
+from ovgenai.media.text_layer import PageBox as Box
+from ovgenai.media.text_layer import Word, joined
 
 Line: TypeAlias = list[Word]
 

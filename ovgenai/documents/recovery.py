@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from ovgenai.documents import coverage, doctags, layout
-from ovgenai.media.text_layer import Box, Word, joined
+from ovgenai.media.text_layer import PageBox as Box
+from ovgenai.media.text_layer import Word, joined
 
 _MARGIN = 0.07
 """What lies wholly this near to an edge is a running header or footer."""

@@ -8,7 +8,7 @@ from ovgenai import machine
 from ovgenai.errors import DiskError, InputError
 from ovgenai.export.checkpoints import hub
 from ovgenai.export.checkpoints.quantised import read_quantisation
-from ovgenai.export.checkpoints.source import Offer, is_exported
+from ovgenai.export.checkpoints.source import CheckpointInfo, is_exported
 from ovgenai.export.frontends.optimum import check_traceable
 from ovgenai.export.options import ExportOptions
 from ovgenai.families.registry import FAMILIES, family_name
@@ -22,7 +22,7 @@ _SURELY = 0.7
 
 
 @dataclass(frozen=True)
-class Forecast:
+class ExportEstimate:
     family: str | None
     """None where only the weights tell it."""
     refusal: InputError | None
@@ -33,7 +33,7 @@ class Forecast:
     is_exported: bool
 
     @classmethod
-    def of(cls, offer: Offer, options: ExportOptions) -> Self:
+    def of(cls, offer: CheckpointInfo, options: ExportOptions) -> Self:
         config = Settings.read(offer.folder / "config.json", optional=True) if offer.folder else Settings({}, "")
         size, family = sum(offer.files.values()), family_name(config) if "model_type" in config else None
         if any(name.startswith("openvino_") for name in offer.files) or (offer.folder and is_exported(offer.folder)):

@@ -29,7 +29,7 @@ from ovgenai.families.processing.page_readers import PageReader, find_page_reade
 from ovgenai.families.processing.video import VideoFormat
 from ovgenai.families.scoring.bert import Bert, MPNet
 from ovgenai.families.scoring.decoder_embedder import DecoderEmbedder
-from ovgenai.families.scoring.heads import HEAD_SETTINGS, Headed
+from ovgenai.families.scoring.heads import HEAD_SETTINGS, ScorerSpec
 from ovgenai.families.scoring.pooling import is_pooled
 from ovgenai.families.speech.qwen3_tts.spec import Qwen3TTS
 from ovgenai.families.speech.whisper import Whisper
@@ -167,7 +167,7 @@ def read_spec(folder: Path) -> ModelSpec:
     config = Settings.read(folder / "config.json")
     if (folder / HEAD_SETTINGS).exists():
         text = config.section("text_config") if "text_config" in config else config
-        return Headed(folder, BACKBONES[config.choice("model_type", *BACKBONES)](text))
+        return ScorerSpec(folder, BACKBONES[config.choice("model_type", *BACKBONES)](text))
     if (text_family := TEXT_FAMILIES.get(family_name(config))) and is_pooled(folder):
         config.choice("is_causal", True)
         return DecoderEmbedder(folder, text_family(config))

@@ -17,7 +17,7 @@ _GLYPH_FORMS = re.compile("[\u2f00-\u2fd5\ufb00-\ufdfb\ufe70-\ufefc]")
 _DEVICE_SIDE = 1 << 20
 
 
-class Box(NamedTuple):
+class PageBox(NamedTuple):
     """In shares of the page as it is shown, from its top left corner."""
 
     left: float
@@ -26,7 +26,7 @@ class Box(NamedTuple):
     bottom: float
 
     @classmethod
-    def around(cls, boxes: Iterable["Box"]) -> Self:
+    def around(cls, boxes: Iterable["PageBox"]) -> Self:
         lefts, tops, rights, bottoms = zip(*boxes, strict=True)
         return cls(min(lefts), min(tops), max(rights), max(bottoms))
 
@@ -38,7 +38,7 @@ class Box(NamedTuple):
     def height(self) -> float:
         return self.bottom - self.top
 
-    def holds(self, other: "Box", margin: float = 0.003) -> bool:
+    def holds(self, other: "PageBox", margin: float = 0.003) -> bool:
         """Whether it holds the other's centre."""
         x, y = other.centre
         return self.left - margin <= x <= self.right + margin and self.top - margin <= y <= self.bottom + margin
@@ -47,7 +47,7 @@ class Box(NamedTuple):
 class Word(NamedTuple):
     text: str
     """Ends in `SOFT_HYPHEN` where it goes on in the next line."""
-    box: Box
+    box: PageBox
 
 
 def read_words(page: Any) -> list[Word]:
@@ -67,11 +67,11 @@ def read_words(page: Any) -> list[Word]:
         if codes and not is_letter:
             points = np.array(corners) @ to_shares
             text = "".join(codes).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-            box = Box(*points.min(0).tolist(), *points.max(0).tolist())
+            box = PageBox(*points.min(0).tolist(), *points.max(0).tolist())
             words.append(Word(_as_letters(text) + SOFT_HYPHEN * is_hyphen, box))
             codes, corners = [], []
     layer.close()
-    return [word for word in words if Box(0, 0, 1, 1).holds(word.box)]
+    return [word for word in words if PageBox(0, 0, 1, 1).holds(word.box)]
 
 
 def _as_letters(text: str) -> str:

@@ -20,7 +20,7 @@ from ovgenai.media.video import Video
 
 
 @dataclass(frozen=True)
-class View:
+class FrameGeometry:
     size: Size
     """Before it is turned."""
     quarters: int
@@ -40,7 +40,7 @@ class View:
 
 
 def loader(frame: Any, stream: Any, name: str) -> Callable[[], np.ndarray]:
-    return partial(View.of(frame, stream, name).pixels, frame)
+    return partial(FrameGeometry.of(frame, stream, name).pixels, frame)
 
 
 @dataclass
@@ -88,7 +88,7 @@ def open_video_file(source: FileSource, name: str) -> Video:
     with _opened(source, name) as (container, stream):
         if (first := next((tally := Tally()).frames(packets(container, stream)), None)) is None:
             raise InputError(f"{name} has no frame that can be decoded. {AGAIN}")
-        view, count = View.of(first, stream, name), len(index.stamps)
+        view, count = FrameGeometry.of(first, stream, name), len(index.stamps)
     check_readable(name, count - tally.lost, tally.lost)
     read = partial(_frames, source, name, index, view, cache(partial(_survey, source, name, count)))
     return Video(name, view.upright_size, np.arange(count), rate, read, count / rate, is_file=True)
@@ -163,7 +163,12 @@ def _survey(source: FileSource, name: str, count: int) -> None:
 
 
 def _frames(
-    source: FileSource, name: str, index: _Index, view: View, survey: Callable[[], None], numbers: Sequence[int]
+    source: FileSource,
+    name: str,
+    index: _Index,
+    view: FrameGeometry,
+    survey: Callable[[], None],
+    numbers: Sequence[int],
 ) -> Iterator[np.ndarray]:
     moments = index.stamps[0] + (np.asarray(numbers) + 0.5) * index.ticks_per_frame
     wanted, done = index.stamps[np.searchsorted(index.stamps, moments, side="right") - 1].tolist(), 0

@@ -25,7 +25,7 @@ def model_file_digest(path: Path) -> str:
 
 
 @dataclass(frozen=True)
-class Survey:
+class GraphInfo:
     digests: dict[str, str]
     """Of the .xml and the .bin, by file name."""
     size: int

@@ -21,7 +21,7 @@ from ovgenai._version import __version__
 from ovgenai.errors import Error, InputError, ModelError, unknown_option
 from ovgenai.export.calibration.data import VISUAL_TOKENS, CalibrationData, Sample
 from ovgenai.export.checkpoints.source import (
-    Offer,
+    CheckpointInfo,
     Source,
     folder_stamp,
     is_exported,
@@ -81,7 +81,7 @@ def calibration_prompts(package: Package, data: CalibrationData) -> list[Sample]
 
 
 if TYPE_CHECKING:
-    from ovgenai.export.forecast import Forecast
+    from ovgenai.export.forecast import ExportEstimate
 
 Model: TypeAlias = str | os.PathLike[str]
 """A hub id, a checkpoint's folder or a package."""
@@ -180,10 +180,10 @@ def open_entry(entry: cache.Entry) -> Package:
     return cache.mark_in_use(entry.target, _open_exported(entry.id, entry.package.folder, {}))
 
 
-def forecast_of(offer: Offer, options: ExportOptions) -> "Forecast":
-    from ovgenai.export.forecast import Forecast  # a machine that only runs packages lacks its libraries
+def forecast_of(offer: CheckpointInfo, options: ExportOptions) -> "ExportEstimate":
+    from ovgenai.export.forecast import ExportEstimate  # a machine that only runs packages lacks its libraries
 
-    return Forecast.of(offer, options)
+    return ExportEstimate.of(offer, options)
 
 
 def _open_exported(name: str, folder: Path, options: dict[str, Any]) -> Package:

@@ -23,8 +23,7 @@ from ovgenai.pipelines.vlm import VLMPipeline
 from ovgenai.runtime.tasks.generation.prompt_planning import PlannedPrompt
 from ovgenai.runtime.tasks.generation.request import Request
 from ovgenai.runtime.tasks.scoring.heads import clm_option_texts, state_text
-from ovgenai.runtime.tasks.scoring.questions import Request as ScoringRequest
-from ovgenai.runtime.tasks.scoring.questions import probabilities, ranked
+from ovgenai.runtime.tasks.scoring.questions import ScoringRequest, probabilities, ranked
 from ovgenai.runtime.tasks.scoring.texts import Encoded
 from ovgenai.runtime.text.chat_tokenizer import ChatTokenizer
 

@@ -16,7 +16,7 @@ from ovgenai.pipelines.loading import keywords, open_model
 from ovgenai.runtime.byte_cache import ByteCache
 from ovgenai.runtime.tasks.scoring.encoder import IDLE_SECONDS
 from ovgenai.runtime.tasks.scoring.heads import OPTION, Clm, HeadedModel, Kev, cache_key, clm_option_texts
-from ovgenai.runtime.tasks.scoring.questions import Request, read_request
+from ovgenai.runtime.tasks.scoring.questions import ScoringRequest, read_request
 from ovgenai.runtime.tasks.scoring.sidecar import read_sidecar, write_sidecar
 
 
@@ -56,7 +56,7 @@ class _Session(Closable, ABC):
         return self._model.encoder.compiler.profile()
 
     @abstractmethod
-    def _respond(self, request: Request) -> dict[str, Any]: ...
+    def _respond(self, request: ScoringRequest) -> dict[str, Any]: ...
 
 
 class RankingSession(_Session):
@@ -82,12 +82,12 @@ class RankingSession(_Session):
         vectors = read_sidecar(Path(path), self.fingerprint, self._model.width)
         self._cache.pin({cache_key(OPTION, text): vector for text, vector in vectors.items()})
 
-    def _save_options(self, path: Path, request: Request) -> None:
+    def _save_options(self, path: Path, request: ScoringRequest) -> None:
         texts = [text for question in request.questions.values() for text in clm_option_texts(question)]
         vectors = dict(zip(texts, self._clm.vectors([(OPTION, text) for text in texts]), strict=True))
         write_sidecar(path, self.fingerprint, self._model.width, vectors)
 
-    def _respond(self, request: Request) -> dict[str, Any]:
+    def _respond(self, request: ScoringRequest) -> dict[str, Any]:
         return self._clm.respond(request)
 
 
@@ -100,5 +100,5 @@ class DecisionSession(_Session):
         super().__init__(models_path, keywords(arguments, options), 32, 512 << 20)
         self._kev = Kev(self._model, self._cache)
 
-    def _respond(self, request: Request) -> dict[str, Any]:
+    def _respond(self, request: ScoringRequest) -> dict[str, Any]:
         return self._kev.respond(request)

@@ -14,7 +14,7 @@ from ovgenai.runtime.request.config import GenerationConfig, pop_cancel, resolve
 from ovgenai.runtime.request.results import DecodedResults
 from ovgenai.runtime.tasks.translation.config import TranslationGenerationConfig
 from ovgenai.runtime.tasks.translation.model import TranslationModel
-from ovgenai.runtime.tasks.translation.request import Request
+from ovgenai.runtime.tasks.translation.request import TranslationRequest
 
 
 class TranslationPipeline(TaskPipeline[TranslationModel, TranslationGenerationConfig]):
@@ -34,7 +34,7 @@ class TranslationPipeline(TaskPipeline[TranslationModel, TranslationGenerationCo
     ) -> DecodedResults:
         """One translation for each text, whatever its length."""
         cancel, config = pop_cancel(options), self._resolved(generation_config, options)
-        return Request(self._model, config, cancel).translate(checked_texts(inputs))
+        return TranslationRequest(self._model, config, cancel).translate(checked_texts(inputs))
 
     __call__ = generate
 

@@ -14,7 +14,7 @@ from ovgenai.server import audio, documents, page, scoring
 from ovgenai.server.dialects import anthropic, completions, responses
 from ovgenai.server.errors import error_response
 from ovgenai.server.middleware import NOTES, Guard, RequestLog
-from ovgenai.server.models import Models, Served
+from ovgenai.server.models import Models, ServedModel
 from ovgenai.server.policy import Policy
 from ovgenai.server.service import Call, Service
 from ovgenai.server.work import Reply, Workers
@@ -40,7 +40,7 @@ _ROUTES: dict[str, tuple[Callable[[Request], Awaitable[Any]], Callable[[Call], R
 
 def create_app(pipelines: Mapping[str, Any], policy: Policy | None = None) -> FastAPI:
     """An ASGI application that serves `pipelines` by name."""
-    served = [Served.of(name, pipeline) for name, pipeline in pipelines.items()]
+    served = [ServedModel.of(name, pipeline) for name, pipeline in pipelines.items()]
     return app_for(Models(lambda: served), policy or Policy())
 
 
@@ -71,7 +71,7 @@ def app_for(models: Models, policy: Policy) -> FastAPI:
     for path in _ROUTES:
         add_route(path)
 
-    def card(served: Served) -> dict[str, Any]:
+    def card(served: ServedModel) -> dict[str, Any]:
         return {"id": served.name, "object": "model", "created": started, "owned_by": "ovgenai"} | served.card
 
     @app.get("/v1/models")

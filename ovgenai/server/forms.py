@@ -209,7 +209,7 @@ class File(BaseModel):
     file_data: str | None = None
 
 
-class Part(BaseModel):
+class ContentPart(BaseModel):
     type: Literal["text", "refusal", "image_url", "video_url", "audio_url", "input_audio", "file"]
     text: str | None = None
     refusal: str | None = None
@@ -220,19 +220,19 @@ class Part(BaseModel):
     file: File | None = None
 
 
-class Call(BaseModel):
+class FunctionCall(BaseModel):
     name: str
     arguments: str = "{}"
 
 
 class ToolCall(BaseModel):
     id: str = ""
-    function: Call
+    function: FunctionCall
 
 
 class Message(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: Items[Part] | str | None = None
+    content: Items[ContentPart] | str | None = None
     reasoning_content: str | None = None
     name: str | None = None
     tool_calls: Items[ToolCall] | None = None
@@ -263,7 +263,7 @@ class AllowedTools(BaseModel):
 
 class PredictedOutput(BaseModel):
     type: Literal["content"] = "content"
-    content: Items[Part] | str
+    content: Items[ContentPart] | str
 
     @property
     def text(self) -> str:

@@ -36,12 +36,12 @@ class MessageReader:
         if message.content is None and not (message.tool_calls or message.reasoning_content):
             raise InputError(f"{where} has no content. Give a string or a list of parts.")
         parts = message.content or ""
-        parts = [forms.Part(type="text", text=parts)] if isinstance(parts, str) else parts
+        parts = [forms.ContentPart(type="text", text=parts)] if isinstance(parts, str) else parts
         content = [self._part(part, f"{where}.content[{index}]") for index, part in enumerate(parts)]
         role = "system" if message.role == "developer" else message.role
         return message.model_dump(exclude={"content"}, exclude_none=True) | {"role": role, "content": content}
 
-    def _part(self, part: forms.Part, where: str) -> dict[str, Any]:
+    def _part(self, part: forms.ContentPart, where: str) -> dict[str, Any]:
         if (value := getattr(part, part.type)) is None:
             raise InputError(f"{where} has no {part.type}. Add it.")
         if part.type in ("text", "refusal"):

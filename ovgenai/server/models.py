@@ -54,7 +54,7 @@ _SHORT = 0.05
 
 
 @dataclass(eq=False)
-class Served:
+class ServedModel:
     name: str
     load: Callable[[Package], Any]
     """It never downloads, since a client can cause the call."""
@@ -76,7 +76,7 @@ class Served:
         served.is_known.set()
         return served
 
-    def know(self, package: Package, *, loads: bool) -> Self:
+    def attach(self, package: Package, *, loads: bool) -> Self:
         self.pipeline, self.last_use = self.load(package) if loads else None, time.monotonic()
         self.package, self.task = package, tasks_of(package)[0]
         self.is_known.set()
@@ -93,24 +93,24 @@ class Served:
 
 
 class Models:
-    def __init__(self, listed: Callable[[], Iterable[Served]]) -> None:
+    def __init__(self, listed: Callable[[], Iterable[ServedModel]]) -> None:
         """`listed` gives those on offer now."""
         self._listed, self._lock, self._loading = listed, threading.Lock(), threading.Lock()
         self._last_listed = list(listed())
         """Listing reads the disk, which an idle server should leave alone."""
 
-    def all(self) -> list[Served]:
+    def all(self) -> list[ServedModel]:
         with self._lock:
             self._last_listed = list(self._listed())
             return self._last_listed
 
-    def named(self, name: str) -> list[Served]:
+    def named(self, name: str) -> list[ServedModel]:
         """By its name, or else by the last part of that."""
         models = [(each, (each.name, *each.aliases)) for each in self.all()]
         exact = [each for each, names in models if name in names]
         return exact or [each for each, names in models if name in (PurePath(one).name for one in names)]
 
-    def find(self, name: str | None, tasks: Collection[str]) -> Served:
+    def find(self, name: str | None, tasks: Collection[str]) -> ServedModel:
         """Without a name, the first that suits the route."""
         for served in (named := self.named(name) if name else self.all()):
             while not served.is_known.wait(0.2):
@@ -122,7 +122,7 @@ class Models:
         raise HTTPException(400 if name and named else 404, f"No model {name or ''!r} serves this route. {others}")
 
     @contextmanager
-    def lent(self, served: Served) -> Iterator[Any]:
+    def lent(self, served: ServedModel) -> Iterator[Any]:
         """Its pipeline, which stays loaded meanwhile."""
         with self._lock:
             served.users += 1
@@ -139,7 +139,7 @@ class Models:
         self._unload(lambda served: time.monotonic() - served.last_use >= served.keep_alive)
         self._make_room(0)
 
-    def _load(self, served: Served) -> None:
+    def _load(self, served: ServedModel) -> None:
         """One at a time, so that each sees the memory that the last one left."""
         with self._loading:
             if served.pipeline is None and served.package:
@@ -159,7 +159,7 @@ class Models:
                 self._check_offered(served)
                 served.pipeline = pipeline
 
-    def _check_offered(self, served: Served) -> None:
+    def _check_offered(self, served: ServedModel) -> None:
         """A model can be removed between being found and being marked as in use."""
         if served not in self.all():
             raise HTTPException(404, f"The model {served.name!r} has been removed. Pull it again, or use another.")
@@ -167,7 +167,7 @@ class Models:
     def _make_room(self, size: int) -> None:
         self._unload(lambda _: (memory := machine.memory()).available < size + _SHORT * memory.total)
 
-    def _unload(self, is_due: Callable[[Served], bool]) -> None:
+    def _unload(self, is_due: Callable[[ServedModel], bool]) -> None:
         """The one that was used longest ago goes first."""
         for served in sorted(self._last_listed, key=lambda each: each.last_use):
             with self._lock:
@@ -180,9 +180,9 @@ class Models:
 class Pulled:
     def __init__(self, load: Callable[[Package], Any], keep_alive: float) -> None:
         self._load, self._keep_alive = load, keep_alive
-        self._known: dict[tuple[Any, str], Served] = {}
+        self._known: dict[tuple[Any, str], ServedModel] = {}
 
-    def __call__(self) -> list[Served]:
+    def __call__(self) -> list[ServedModel]:
         """Of several packages of one id, that with the default options has the id. The others get a suffix."""
         entries = [each for each in Entry.all() if each.is_whole and TASKS[each.package.task].served]
         entries.sort(key=lambda each: each.package.manifest.values.get("options") != asdict(ExportOptions()))
@@ -196,7 +196,7 @@ class Pulled:
         self._known = known
         return sorted(known.values(), key=lambda served: served.name.casefold())
 
-    def _served(self, entry: Entry) -> Served:
-        return Served(entry.id, lambda _: self._load(open_entry(entry)), self._keep_alive).know(
+    def _served(self, entry: Entry) -> ServedModel:
+        return ServedModel(entry.id, lambda _: self._load(open_entry(entry)), self._keep_alive).attach(
             entry.package, loads=False
         )

@@ -19,7 +19,7 @@ from ovgenai.errors import Error, ModelError
 from ovgenai.package import cache
 from ovgenai.package.manifest import GENERATION, Package
 from ovgenai.pipelines.exporting import CachedModel
-from ovgenai.server.models import Models, Served
+from ovgenai.server.models import Models, ServedModel
 from tests.support.families import scorers
 from tests.support.waiting import is_soon
 
@@ -93,12 +93,12 @@ def test_the_port_answers_while_a_model_loads_and_each_request_is_logged(checkpo
 
 def test_short_memory_unloads_the_idle_model_that_was_used_longest_ago(package, monkeypatch):
     served = [
-        Served(name, lambda _: object(), math.inf if name == "kept" else 999)
+        ServedModel(name, lambda _: object(), math.inf if name == "kept" else 999)
         for name in ("kept", "busy", "old", "newer", "next")
     ]
     models = Models(
         lambda: [
-            each.know(Package.describe(package("llama")), loads=False) if not each.task else each for each in served
+            each.attach(Package.describe(package("llama")), loads=False) if not each.task else each for each in served
         ]
     )
 
@@ -137,7 +137,7 @@ def test_a_model_that_is_removed_as_it_loads_is_not_found(package, fault):
             raise fault
         return object()
 
-    offered = [Served("m", load).know(Package.describe(package("llama")), loads=False)]
+    offered = [ServedModel("m", load).attach(Package.describe(package("llama")), loads=False)]
     models = Models(lambda: offered)
     with pytest.raises(HTTPException, match="404: The model 'm' has been removed"), models.lent(offered[0]):
         pass
@@ -147,6 +147,6 @@ def test_a_failed_load_tells_the_client_no_path(package):
     def load(damaged):
         raise ModelError(f"{damaged.folder}/config.json is damaged.")
 
-    served = Served("m", load).know(Package.describe(package("llama")), loads=False)
+    served = ServedModel("m", load).attach(Package.describe(package("llama")), loads=False)
     with pytest.raises(Error, match=r"^Cannot load m: m/config\.json is"), Models(lambda: [served]).lent(served):
         pass

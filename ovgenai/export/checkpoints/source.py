@@ -54,7 +54,7 @@ def is_exported(folder: Path) -> bool:
 
 
 @dataclass(frozen=True)
-class Offer:
+class CheckpointInfo:
     """A model before its weights are downloaded."""
 
     fetch: Callable[[], Source]
@@ -68,13 +68,13 @@ class Offer:
     """How many of those bytes are not here yet."""
 
 
-def look_up(model: str) -> Offer:
+def look_up(model: str) -> CheckpointInfo:
     fetch = partial(find_source, model)
     if (folder := local_folder(model)) and folder.is_file():
-        return Offer(fetch, None, {folder.name: folder.stat().st_size})
+        return CheckpointInfo(fetch, None, {folder.name: folder.stat().st_size})
     if folder:
         sizes = {path.name: path.stat().st_size for path in folder.iterdir() if path.is_file()}
-        return Offer(fetch, folder, _files_to_read(folder, hub.Listing(files=sizes)))
+        return CheckpointInfo(fetch, folder, _files_to_read(folder, hub.Listing(files=sizes)))
     name, ref = split_revision(model)
     repository, _, kind = name.partition(":")
     if kind:
@@ -85,7 +85,7 @@ def look_up(model: str) -> Offer:
         folder, listing = source.folder, hub.any_listing(repository, source.revision)
         fetch, files = partial(_with_weights, source, listing), _files_to_read(folder, listing)
     missing = sum(size for file, size in files.items() if not hub.is_downloaded(repository, listing.commit, file))
-    return Offer(fetch, folder, files, listing.parameters, missing)
+    return CheckpointInfo(fetch, folder, files, listing.parameters, missing)
 
 
 def _files_to_read(folder: Path, listing: hub.Listing) -> dict[str, int]:

@@ -6,7 +6,7 @@ import openvino as ov
 import openvino.opset15 as op
 
 from ovgenai.families.base import VisionFamily
-from ovgenai.families.processing.plans import Layout, Plan, Tile, View, ViewPreprocessing, Window
+from ovgenai.families.processing.plans import Layout, Plan, Rect, Tile, View, ViewPreprocessing
 from ovgenai.graphs.blocks import rms_norm
 from ovgenai.graphs.columns import Columns
 from ovgenai.graphs.ops import build_model, f32, i64, reshape, width
@@ -64,10 +64,10 @@ class Gemma3Vision(VisionFamily):
             return self._plan(size, [])
         spans = [(start, min(step, long - start)) for start in range(0, long, step)]
         if size.width >= size.height:
-            return self._plan(size, [Window(0, start, short, length) for start, length in spans])
-        return self._plan(size, [Window(start, 0, length, short) for start, length in spans])
+            return self._plan(size, [Rect(0, start, short, length) for start, length in spans])
+        return self._plan(size, [Rect(start, 0, length, short) for start, length in spans])
 
-    def _plan(self, size: Size, crops: list[Window]) -> Plan:
+    def _plan(self, size: Size, crops: list[Rect]) -> Plan:
         square, grid = Size(self._tower.side, self._tower.side), Size(self._side, self._side)
         return Plan((square,), tuple(View(size, square, crop).tiles(grid)[0] for crop in [None, *crops]))
 

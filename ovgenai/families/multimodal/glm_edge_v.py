@@ -7,7 +7,7 @@ import openvino as ov
 import openvino.opset15 as op
 
 from ovgenai.families.base import VisionFamily
-from ovgenai.families.processing.plans import Layout, Plan, View, ViewPreprocessing, Window, mark, run_of
+from ovgenai.families.processing.plans import Layout, Plan, Rect, View, ViewPreprocessing, mark, run_of
 from ovgenai.graphs.blocks import gelu, layer_norm, linear
 from ovgenai.graphs.ops import build_model, f32, permute, reshape, width
 from ovgenai.graphs.vit import SIGLIP, ClipTower
@@ -55,7 +55,7 @@ class GlmEdgeV(VisionFamily):
         side = self._tower.side
         shorter = max(1, math.floor(min(size) * (side / max(size))))  # a square can come out one pixel narrow
         fitted = Size(shorter, side) if size.width > size.height else Size(side, shorter)
-        tiles = View(size, fitted, frame=Window(0, 0, side, side)).tiles(self._grid)
+        tiles = View(size, fitted, frame=Rect(0, 0, side, side)).tiles(self._grid)
         return Plan((fitted,), tuple(tiles), self._order)
 
     def layout(self, plan: Plan) -> Layout:

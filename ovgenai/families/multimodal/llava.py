@@ -5,7 +5,7 @@ import openvino.opset15 as op
 from PIL.Image import Resampling
 
 from ovgenai.families.base import VisionFamily
-from ovgenai.families.processing.plans import Layout, Plan, View, ViewPreprocessing, Window, mark, run_of
+from ovgenai.families.processing.plans import Layout, Plan, Rect, View, ViewPreprocessing, mark, run_of
 from ovgenai.graphs.blocks import activation, linear
 from ovgenai.graphs.fusion import per_channel
 from ovgenai.graphs.ops import END, Node, build_model, reshape, take
@@ -81,11 +81,11 @@ class Llava(VisionFamily):
         return rows
 
     def plan(self, size: Size, detail: str, budget: int | None = None) -> Plan:
-        source = Window.centred(size, Size(max(size), max(size))) if self._pads else Window(0, 0, *size)
+        source = Rect.centred(size, Size(max(size), max(size))) if self._pads else Rect(0, 0, *size)
         resized = self._resize
         if isinstance(resized, int):
             resized = Size(*(int(resized * side / min(source.size)) for side in source.size))
-        (tile,) = View(size, resized, source, Window.centred(resized, self._square)).tiles(self._grid)
+        (tile,) = View(size, resized, source, Rect.centred(resized, self._square)).tiles(self._grid)
         if self._drops_first == self._tower.has_class_token:
             return Plan((resized,), (tile,))
         order = range(1, tile.tokens) if self._drops_first else [mark(0), *range(tile.tokens)]

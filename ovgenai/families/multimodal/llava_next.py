@@ -6,7 +6,7 @@ from dataclasses import replace
 import openvino.opset15 as op
 
 from ovgenai.families.multimodal.llava import Llava
-from ovgenai.families.processing.plans import Plan, View, Window, mark, mosaic, with_newlines
+from ovgenai.families.processing.plans import Plan, Rect, View, mark, mosaic, with_newlines
 from ovgenai.graphs.ops import Node, f32, width
 from ovgenai.graphs.weights import Weights
 from ovgenai.media.images import Size
@@ -50,7 +50,7 @@ class LlavaNext(Llava):
 
     def _tiled(self, size: Size, canvas: Size) -> Plan:
         (overview,), fitted = View(size, self._square).tiles(self._grid), _fitted(size, canvas)
-        tiles = View(size, fitted, frame=Window.centred(fitted, canvas), tile=self._square).tiles(self._grid)
+        tiles = View(size, fitted, frame=Rect.centred(fitted, canvas), tile=self._square).tiles(self._grid)
         table = mosaic(overview.tokens, Size(*(length // self._tower.side for length in canvas)), self._grid)
         rows, columns = table.shape
         if size.width / size.height > columns / rows:

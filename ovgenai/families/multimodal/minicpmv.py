@@ -7,7 +7,7 @@ from itertools import groupby
 import openvino as ov
 
 from ovgenai.families.base import VisionFamily
-from ovgenai.families.multimodal.minicpmv_encoder import Encoder
+from ovgenai.families.multimodal.minicpmv_encoder import SiglipResampler
 from ovgenai.families.processing.plans import Layout, Plan, View, ViewPreprocessing
 from ovgenai.families.processing.video import VideoFormat
 from ovgenai.graphs.fusion import per_channel
@@ -40,7 +40,7 @@ class MiniCPMV(VisionFamily):
         self.text_config = replace(config, values={**config.values, "model_type": decoder})
         self.stop_tokens, self._is_older = (end,), version == "2.5"
         config.choice("scale_emb", 1)
-        self._encoder = encoder = Encoder(config, as_one_row=self._is_older)
+        self._encoder = encoder = SiglipResampler(config, as_one_row=self._is_older)
         self.preprocessing = _preprocessing(processor)
         self._side, self._most = processor.count("scale_resolution", 448), processor.count("max_slice_nums", 9)
         self._has_ids = not self._is_older and processor.get("use_image_id", bool, False)

@@ -17,7 +17,7 @@ _LONGEST_ROUNDED = 2048
 """Only a picture over 4000 times as long as it is wide has more patches in a line. Those are bucketed exactly."""
 
 
-class Encoder:
+class SiglipResampler:
     def __init__(self, config: Settings, *, as_one_row: bool) -> None:
         """With `as_one_row`, the tower takes all of a tile's patches for one row. The resampler knows their places."""
         self._tower = tower = config.section("vision_config").with_defaults({"layer_norm_eps": 1e-6})

@@ -10,7 +10,7 @@ import openvino.opset15 as op
 from PIL.Image import Resampling
 
 from ovgenai.families.base import VisionFamily
-from ovgenai.families.processing.plans import Layout, Plan, Tile, View, Window, mark, mosaic, run_of, with_newlines
+from ovgenai.families.processing.plans import Layout, Plan, Rect, Tile, View, mark, mosaic, run_of, with_newlines
 from ovgenai.graphs.blocks import gelu, mlp
 from ovgenai.graphs.fusion import Preprocessing
 from ovgenai.graphs.ops import END, build_model, f32, permute, reshape, take, width
@@ -101,7 +101,7 @@ class Phi3V(VisionFamily):
         shorter = max(1, int(along * side / (max(size) / min(size))))
         scaled = Size(shorter, along * side) if size.width >= size.height else Size(along * side, shorter)
         counts = Size(*(math.ceil(length / side) for length in scaled))
-        frame = Window.centred(scaled, Size(counts.height * side, counts.width * side))
+        frame = Rect.centred(scaled, Size(counts.height * side, counts.width * side))
         crops = View(size, scaled, frame=frame, tile=Size(side, side)).tiles(self._grid)
         overview = Tile(len(crops), self._grid, (*crops[0].box[:2], *crops[-1].box[2:]), sizes=crops[0].sizes)
         return Plan((scaled, frame.size), (*crops, overview), crops_then_overview(counts, self._grid))

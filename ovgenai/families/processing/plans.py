@@ -92,7 +92,7 @@ Layout: TypeAlias = list[str | Tile]
 """A picture as the prompt holds it: all its rows in order, as tiles or runs, and the special tokens around them."""
 
 
-class Window(NamedTuple):
+class Rect(NamedTuple):
     """A rectangle in pixels. Where it lies outside a picture, that is padded."""
 
     top: int
@@ -115,16 +115,16 @@ class View:
     picture: Size
     size: Size
     """What the source is resized to."""
-    source: Window | None = None
+    source: Rect | None = None
     """Of the picture; by default all of it."""
-    frame: Window | None = None
+    frame: Rect | None = None
     """Of the resized source; by default all of it."""
     tile: Size | None = None
     """What the frame is cut into; by default it stays whole."""
 
     def tiles(self, grid: Size, *, is_pooled: bool = False) -> list[Tile]:
         """In reading order. Each gives `grid` tokens."""
-        source, frame = self.source or Window(0, 0, *self.picture), self.frame or Window(0, 0, *self.size)
+        source, frame = self.source or Rect(0, 0, *self.picture), self.frame or Rect(0, 0, *self.size)
         tile = self.tile or frame.size
         for size in (source.size, self.size, frame.size):
             if min(size) < 1 or max(size) > MAX_SIDE or size.height * size.width > 2 * MAX_PIXELS:

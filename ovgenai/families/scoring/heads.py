@@ -20,7 +20,7 @@ HIDDEN = "hidden_states"
 _MOST_SCALE = 100.0
 
 
-class Headed(ModelSpec):
+class ScorerSpec(ModelSpec):
     """The heads' graph gives `[2, rows, size]`: each row as asking, and as an option. A logit is their product."""
 
     components = (BACKBONE, HEADS)

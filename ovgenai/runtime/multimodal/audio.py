@@ -31,9 +31,9 @@ class SpectrogramEncoder:
         with metrics.timing("features"):
             features = self.front_end.run({SAMPLES: samples[None]})
         with metrics.timing("audio_encoding"):
-            rows = self.encoder.run({FEATURES: features, **(further or {})})
-        check_finite(rows, self.encoder.stage)
-        return rows
+            embeddings = self.encoder.run({FEATURES: features, **(further or {})})
+        check_finite(embeddings, self.encoder.stage)
+        return embeddings
 
 
 MAX_SECONDS = 1800
@@ -89,8 +89,8 @@ class AudioEncoder:
         settings = [values.tolist() for name, values in adapters.items() if name in self._graphs.encoder.inputs]
         for segment in item.segments:
             samples = item.audio.samples[segment.start : segment.stop]
-            rows = self._cache.get(key := content_key(samples, f"audio {segment.overlap} {settings}"))
-            if rows is None:
+            embeddings = self._cache.get(key := content_key(samples, f"audio {segment.overlap} {settings}"))
+            if embeddings is None:
                 further = {OVERLAP: np.array([segment.overlap], np.int64), **adapters}
-                self._cache.put(key, rows := self._graphs.encode(samples, metrics, further))
-            yield rows[self._modes.index(mode) if mode else 0]
+                self._cache.put(key, embeddings := self._graphs.encode(samples, metrics, further))
+            yield embeddings[self._modes.index(mode) if mode else 0]

@@ -17,28 +17,30 @@ def kept_count(tokens: int, percent_removed: float) -> int:
     return max(1, math.floor(tokens * (100 - percent_removed) / 100 + 0.5))
 
 
-def _unit(rows: np.ndarray) -> np.ndarray:
-    return rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-12)
+def _unit(embeddings: np.ndarray) -> np.ndarray:
+    return embeddings / np.maximum(np.linalg.norm(embeddings, axis=-1, keepdims=True), 1e-12)
 
 
-def relevance(rows: np.ndarray, question: np.ndarray | None) -> np.ndarray:
+def relevance(embeddings: np.ndarray, question: np.ndarray | None) -> np.ndarray:
     """Each row's likeness to the question, scaled to run from 0 to 1. All 1 where there is nothing to tell them by."""
-    cosines = np.zeros(len(rows)) if question is None else (_unit(rows) @ _unit(question)).astype(np.float64)
-    return (cosines - cosines.min()) / np.ptp(cosines) if np.ptp(cosines) > 1e-6 else np.ones(len(rows))
+    cosines = (
+        np.zeros(len(embeddings)) if question is None else (_unit(embeddings) @ _unit(question)).astype(np.float64)
+    )
+    return (cosines - cosines.min()) / np.ptp(cosines) if np.ptp(cosines) > 1e-6 else np.ones(len(embeddings))
 
 
-def select_diverse(rows: np.ndarray, scores: np.ndarray, weight: float, count: int) -> np.ndarray:
+def select_diverse(embeddings: np.ndarray, scores: np.ndarray, weight: float, count: int) -> np.ndarray:
     """Greedily, the `count` rows that make the determinant of their kernel largest; in their own order.
 
     The kernel is `cos(i, j) * (1 - weight + weight * scores[i] * scores[j])`. It is never built: a Cholesky
     factorisation grows by one kernel row for each pick. Once the picks span all other rows, as with blank paper or
     more picks than dimensions, a new round starts on those that are left.
     """
-    if count >= len(rows):
-        return np.arange(len(rows))
-    unit, own = _unit(rows), 1 - weight + weight * scores**2
-    factors = np.empty((count, len(rows)), np.float32)
-    taken, gains, depth = np.zeros(len(rows), bool), own.copy(), 0
+    if count >= len(embeddings):
+        return np.arange(len(embeddings))
+    unit, own = _unit(embeddings), 1 - weight + weight * scores**2
+    factors = np.empty((count, len(embeddings)), np.float32)
+    taken, gains, depth = np.zeros(len(embeddings), bool), own.copy(), 0
     for _ in range(count):
         if gains.max() < _EXHAUSTED:
             gains, depth = np.where(taken, -np.inf, own), 0

@@ -100,21 +100,21 @@ class VisionEncoder:
         """The rows of each tile of a picture or frame group. The cache has rows by tile, and tiles by picture."""
         settings = self.adapter_key(adapters)
         known = self.cache.get(whole_key := content_key(frames, f"{settings} {plan} {is_video}"))
-        keys, tiles = [], None
+        cache_keys, tiles = [], None
         for place in range(len(plan.tiles)):
-            rows = None if known is None else self.cache.get(key := known[place].tobytes())
-            if rows is None:
+            embeddings = None if known is None else self.cache.get(key := known[place].tobytes())
+            if embeddings is None:
                 with metrics.timing("preprocessing"):
                     tiles = self._tiler.tiles(frames, plan, is_video=is_video) if tiles is None else tiles
-                rows = self.cache.get(key := content_key(tiles[place], settings))
-                if rows is None:
+                embeddings = self.cache.get(key := content_key(tiles[place], settings))
+                if embeddings is None:
                     with metrics.timing("vision_encoding"):
-                        self.cache.put(key, rows := self._encode_tile(tiles[place], adapters))
+                        self.cache.put(key, embeddings := self._encode_tile(tiles[place], adapters))
                     metrics.encoded_tiles += 1
             metrics.tiles += 1
-            keys.append(np.frombuffer(key, np.uint8))
-            yield rows
-        self.cache.put(whole_key, np.stack(keys))
+            cache_keys.append(np.frombuffer(key, np.uint8))
+            yield embeddings
+        self.cache.put(whole_key, np.stack(cache_keys))
 
     def adapter_key(self, adapters: Mapping[str, np.ndarray]) -> str:
         return str([values.tolist() for name, values in adapters.items() if name in self._encoder.inputs])
@@ -122,6 +122,6 @@ class VisionEncoder:
     def _encode_tile(self, tile: np.ndarray, adapters: Mapping[str, np.ndarray]) -> np.ndarray:
         steps = self._steps
         inputs = {TILES: tile} if TILES in self._encoder.inputs else steps.encoder_inputs(HostOps(steps.kernel), tile)
-        rows = self._encoder.run({**inputs, **adapters})
-        check_finite(rows, self._encoder.stage)
-        return rows
+        embeddings = self._encoder.run({**inputs, **adapters})
+        check_finite(embeddings, self._encoder.stage)
+        return embeddings

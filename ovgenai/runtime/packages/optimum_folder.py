@@ -12,7 +12,7 @@ from ovgenai.errors import ModelError
 from ovgenai.families.optimum import TOWERS, TracedEncoder, TracedModel, TracedWhisper, is_decoder_only
 from ovgenai.families.registry import ENCODERS, NATIVE
 from ovgenai.package.manifest import DECODER, FORMAT_VERSION, InMemory, Package, graph_path
-from ovgenai.package.survey import Survey, main_format, model_file_digest
+from ovgenai.package.survey import GraphInfo, main_format, model_file_digest
 from ovgenai.settings import Settings
 
 
@@ -29,7 +29,7 @@ class OptimumFolder(Package):
             )
         digests, components = {vocabulary.name: model_file_digest(vocabulary)}, {}
         for component, parts in model.parts.items():
-            surveys = [Survey.of(folder, part, in_memory) for part in parts]
+            surveys = [GraphInfo.of(folder, part, in_memory) for part in parts]
             digests |= {name: digest for survey in surveys for name, digest in survey.digests.items()}
             components[component] = {
                 "weights": main_format(sum((survey.formats for survey in surveys), Counter())),

@@ -23,7 +23,7 @@ _OF_HOSTING = ("access_programs", "background_options", "storage_routing")
 _OF_STORING = ("previous_response_id", "conversation", "prompt", "context_management")
 
 
-class _Part(BaseModel):
+class _Content(BaseModel):
     type: Literal["input_text", "output_text", "refusal", "input_image", "input_file", "input_audio"]
     text: str | None = None
     refusal: str | None = None
@@ -41,19 +41,19 @@ class _Part(BaseModel):
         return self.model_dump(exclude_none=True) | {"type": "text" if self.type.endswith("text") else self.type}
 
 
-def _content(given: list[_Part] | str) -> list[dict[str, Any]]:
+def _content(given: list[_Content] | str) -> list[dict[str, Any]]:
     return [{"type": "text", "text": given}] if isinstance(given, str) else [part.translated() for part in given]
 
 
 class _Message(BaseModel):
     role: Literal["system", "developer", "user", "assistant"]
-    content: Items[_Part] | str
+    content: Items[_Content] | str
 
     def translated(self) -> dict[str, Any]:
         return {"role": self.role, "content": _content(self.content)}
 
 
-class _Call(forms.Call):
+class _Call(forms.FunctionCall):
     call_id: str
 
     def translated(self) -> dict[str, Any]:
@@ -63,7 +63,7 @@ class _Call(forms.Call):
 
 class _Output(BaseModel):
     call_id: str
-    output: Items[_Part] | str
+    output: Items[_Content] | str
 
     def translated(self) -> dict[str, Any]:
         return {"role": "tool", "tool_call_id": self.call_id, "content": _content(self.output)}

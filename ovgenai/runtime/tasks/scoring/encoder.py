@@ -29,7 +29,7 @@ _BATCH_TOKENS, _MOST_PADDING = 1024, 0.1
 
 
 @dataclass(frozen=True)
-class Row:
+class EncoderInput:
     ids: np.ndarray
     read: Callable[[np.ndarray], np.ndarray]
     """Takes what is wanted from the row's own outputs, `[tokens, width]`."""
@@ -63,7 +63,7 @@ class Encoder:
         """Of its states."""
 
     def encode(
-        self, rows: Sequence[Row], prefix: Prefix | None = None, most_rows: int | None = None
+        self, rows: Sequence[EncoderInput], prefix: Prefix | None = None, most_rows: int | None = None
     ) -> list[np.ndarray]:
         """What each row reads. With a `prefix`, every row goes on from its own copy of that."""
         results: dict[int, np.ndarray] = {}
@@ -81,11 +81,11 @@ class Encoder:
 
     def prefix(self, ids: np.ndarray) -> Prefix:
         with self._pool.lent() as request:
-            self._pool.infer(request, self._inputs([Row(ids, np.asarray)], None))
+            self._pool.infer(request, self._inputs([EncoderInput(ids, np.asarray)], None))
             states = tuple(finite(state.state.data.copy(), self._pool.stage) for state in _states(request))
             return Prefix(len(ids), states)
 
-    def _inputs(self, rows: list[Row], prefix: Prefix | None) -> dict[str, np.ndarray]:
+    def _inputs(self, rows: list[EncoderInput], prefix: Prefix | None) -> dict[str, np.ndarray]:
         """Padding comes last, so that no real token is after it."""
         ids, types, attention_mask = np.zeros((3, len(rows), max(len(row.ids) for row in rows)), np.int64)
         for index, row in enumerate(rows):

@@ -22,8 +22,24 @@ from ovgenai.runtime.byte_cache import ByteCache
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.device.placement import BACKBONE, HEADS
 from ovgenai.runtime.device.pool import InferRequestPool
-from ovgenai.runtime.tasks.scoring.encoder import IDLE_SECONDS, Encoder, GuardedEncoder, Prefix, Row, States, finite
-from ovgenai.runtime.tasks.scoring.questions import CHOICE, NOUL, SCORE, Question, Request, probabilities, response
+from ovgenai.runtime.tasks.scoring.encoder import (
+    IDLE_SECONDS,
+    Encoder,
+    EncoderInput,
+    GuardedEncoder,
+    Prefix,
+    States,
+    finite,
+)
+from ovgenai.runtime.tasks.scoring.questions import (
+    CHOICE,
+    NOUL,
+    SCORE,
+    Question,
+    ScoringRequest,
+    probabilities,
+    response,
+)
 from ovgenai.runtime.text.text_tokenizer import TextTokenizer
 
 
@@ -75,7 +91,9 @@ class HeadedModel:
 
 def smoke_run(package: Package) -> None:
     model = HeadedModel(package, LoadOptions(precision="f32"))
-    model.project(model.encoder.run(lambda encoder: encoder.encode([Row(np.arange(3), lambda rows: rows[-1])])))
+    model.project(
+        model.encoder.run(lambda encoder: encoder.encode([EncoderInput(np.arange(3), lambda states: states[-1])]))
+    )
 
 
 TRAINED_TOKENS = 2048
@@ -111,7 +129,7 @@ class Clm:
         self.model, self.cache = model, cache
         self._most_tokens = min(TRAINED_TOKENS, model.context)
 
-    def respond(self, request: Request) -> dict[str, Any]:
+    def respond(self, request: ScoringRequest) -> dict[str, Any]:
         questions = request.questions.values()
         states = [(ASKING, state_text(request.state, question.instructions)) for question in questions]
         texts = [*states, *((OPTION, text) for each in questions for text in clm_option_texts(each))]
@@ -142,7 +160,7 @@ class Clm:
         model, vectors = self.model, {}
         most = self._most_tokens
         ids = model.tokenizer.encode_plain([text or " " for _, text in texts], most, last=True)
-        rows = [Row(each[-most:], lambda states: states[-1]) for each in ids]
+        rows = [EncoderInput(each[-most:], lambda states: states[-1]) for each in ids]
         projections = model.encoder.run(lambda encoder: model.project(encoder.encode(rows)))
         for index, (pair, row) in enumerate(zip(texts, rows, strict=True)):
             vectors[pair] = projections[pair[0], index].copy()
@@ -179,10 +197,10 @@ class Kev:
             )
         self._state, self._ask, self._open, self._close, self._decide = (np.array([index], np.int64) for index in ids)
 
-    def respond(self, request: Request) -> dict[str, Any]:
+    def respond(self, request: ScoringRequest) -> dict[str, Any]:
         return response(request, [probabilities(logits) for logits in self.logits(request)], kev_text, "kev")
 
-    def logits(self, request: Request) -> list[np.ndarray]:
+    def logits(self, request: ScoringRequest) -> list[np.ndarray]:
         questions = request.questions.values()
         asked = [text for each in questions for text in (kev_text(each.instructions), *kev_option_texts(each))]
         texts, most = [escaped(text) for text in (kev_text(request.state), *asked)], min(MAX_ROW, self.model.context)
@@ -197,12 +215,12 @@ class Kev:
                 )
         return self.model.encoder.run(lambda encoder: self._score(encoder, state, rows))
 
-    def _branch(self, instructions: np.ndarray, options: list[np.ndarray]) -> Row:
+    def _branch(self, instructions: np.ndarray, options: list[np.ndarray]) -> EncoderInput:
         enclosed = [np.concatenate([self._open, each, self._close]) for each in options]
         parts = [np.concatenate([self._ask, instructions]), *enclosed, self._decide]
-        return Row(np.concatenate(parts), itemgetter(np.cumsum([len(part) for part in parts])[1:] - 1))
+        return EncoderInput(np.concatenate(parts), itemgetter(np.cumsum([len(part) for part in parts])[1:] - 1))
 
-    def _score(self, encoder: Encoder, state: np.ndarray, rows: list[Row]) -> list[np.ndarray]:
+    def _score(self, encoder: Encoder, state: np.ndarray, rows: list[EncoderInput]) -> list[np.ndarray]:
         key = blake3(encoder.precision.encode() + state.tobytes()).digest()
         if (states := self.cache.get(key)) is None:
             self.cache.put(key, states := encoder.prefix(state).states, cost=len(state))

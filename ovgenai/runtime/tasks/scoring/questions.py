@@ -23,7 +23,7 @@ class Question:
 
 
 @dataclass(frozen=True)
-class Request:
+class ScoringRequest:
     state: Any
     questions: dict[str, Question]
     temperature: float
@@ -31,7 +31,7 @@ class Request:
     """It then has one question, a choice."""
 
 
-def read_request(root: Json) -> Request:
+def read_request(root: Json) -> ScoringRequest:
     is_ranking = "questions" not in root.fields()
     root.fields(("state", "temperature", "model", *(("instructions", "candidates") if is_ranking else ("questions",))))
     temperature = 1.0 if root["temperature"].value is None else root["temperature"].expect(int | float, "a number")
@@ -42,7 +42,7 @@ def read_request(root: Json) -> Request:
         questions = {"": Question(CHOICE, root["instructions"].value, _choices(source), source)}
     else:
         questions = {key: _question(field) for key, field in _entries(root["questions"], MAX_QUESTIONS).items()}
-    return Request(root["state"].value, questions, temperature, is_ranking)
+    return ScoringRequest(root["state"].value, questions, temperature, is_ranking)
 
 
 def _entries(source: Json, most: int) -> dict[str, Json]:
@@ -110,7 +110,9 @@ def ranked(question: Question, shares: np.ndarray, scores: np.ndarray | None = N
     ]
 
 
-def response(request: Request, shares: list[np.ndarray], render: Callable[[Any], str], model: str) -> dict[str, Any]:
+def response(
+    request: ScoringRequest, shares: list[np.ndarray], render: Callable[[Any], str], model: str
+) -> dict[str, Any]:
     """`shares` are the probabilities for each of its questions."""
     questions = request.questions.values()
     if request.is_ranking:

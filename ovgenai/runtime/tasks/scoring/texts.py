@@ -12,7 +12,7 @@ from ovgenai.package import manifest
 from ovgenai.package.manifest import Package
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.device.placement import BACKBONE, ENCODER
-from ovgenai.runtime.tasks.scoring.encoder import IDLE_SECONDS, GuardedEncoder, Row
+from ovgenai.runtime.tasks.scoring.encoder import IDLE_SECONDS, EncoderInput, GuardedEncoder
 from ovgenai.runtime.text.checks import check_length, check_texts
 from ovgenai.runtime.text.text_tokenizer import TextTokenizer
 from ovgenai.settings import Settings
@@ -76,7 +76,7 @@ class TextModel:
 
     def logits(self, query: str, texts: Any, most_rows: int | None = None) -> tuple[np.ndarray, list[bool]]:
         """A cross-encoder's logits, and which pairs were cut. Of two labels, the second is "relevant"."""
-        encoded = self.encode(texts, lambda rows: rows[0], query=query, most_rows=most_rows)
+        encoded = self.encode(texts, lambda states: states[0], query=query, most_rows=most_rows)
         return np.array([row[-1] - row[:-1].sum() for row in encoded.values], np.float64), encoded.truncated
 
     def _cleaned(self, text: str) -> str:
@@ -96,10 +96,12 @@ def truncated(group: list[np.ndarray], room: int) -> list[np.ndarray]:
 
 def _framed(
     frame: Sequence[tuple[int | None, int, int]], group: list[np.ndarray], read: Callable[[np.ndarray], np.ndarray]
-) -> Row:
+) -> EncoderInput:
     parts = [np.array([token]) if part is None else group[part] for part, token, _ in frame]
-    return Row(np.concatenate(parts), read, np.repeat([kind for _, _, kind in frame], [len(ids) for ids in parts]))
+    return EncoderInput(
+        np.concatenate(parts), read, np.repeat([kind for _, _, kind in frame], [len(ids) for ids in parts])
+    )
 
 
 def smoke_run(package: Package) -> None:
-    TextModel(package, LoadOptions(precision="f32")).encode(["Hello"], lambda rows: rows[0])
+    TextModel(package, LoadOptions(precision="f32")).encode(["Hello"], lambda states: states[0])

@@ -53,7 +53,7 @@ _UNSPACED = re.compile("[\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uff9f\U0
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class Sentence:
     ids: list[int]
     """With its tag and the end token. Empty where there is nothing to translate."""
     after: str
@@ -71,28 +71,28 @@ class Splitter:
     language: str | None
     """Of the text. With None, lines are not split by sentence."""
 
-    def split(self, text: str, tag: int | None) -> Iterator[Part]:
+    def split(self, text: str, tag: int | None) -> Iterator[Sentence]:
         """A tag at the start of a line holds until the next one."""
         for line in text.splitlines(keepends=True):
             indent, body = line[: len(line) - len(line.lstrip())], line.strip()
             typed, rest = self.vocabulary.take_tag(body)
             tag = tag if typed is None else typed
-            yield Part([], indent)
+            yield Sentence([], indent)
             for sentence in sentences(rest, self.language) if self.language else [rest]:
                 yield from self._fitted(sentence, tag, self.positions)
-            yield Part([], line[len(indent) + len(body) :])
+            yield Sentence([], line[len(indent) + len(body) :])
 
-    def divided(self, part: Part) -> Iterator[Part]:
+    def divided(self, part: Sentence) -> Iterator[Sentence]:
         """Two or more shorter parts in its place."""
         return self._fitted(part.text, part.tag, len(part.ids) - 1)
 
-    def _fitted(self, sentence: str, tag: int | None, positions: int) -> Iterator[Part]:
+    def _fitted(self, sentence: str, tag: int | None, positions: int) -> Iterator[Sentence]:
         opening = [] if tag is None else [tag]
         for text, ids in fitted(sentence, self.vocabulary.encode, positions - len(opening) - 1):
-            yield Part(ids and [*opening, *ids, self.vocabulary.end], text[len(text.rstrip()) :], True, text, tag)
+            yield Sentence(ids and [*opening, *ids, self.vocabulary.end], text[len(text.rstrip()) :], True, text, tag)
 
 
-def rejoined(parts: Sequence[Part], translations: Sequence[str]) -> str:
+def rejoined(parts: Sequence[Sentence], translations: Sequence[str]) -> str:
     """Chinese and Japanese put no space between sentences, so the translation decides on that."""
     pieces: list[str] = []
     gap: str | None = None  # after the last words of this line
@@ -139,7 +139,7 @@ def batches(lengths: list[int], beams: int) -> Iterator[list[int]]:
         yield batch
 
 
-class Request:
+class TranslationRequest:
     def __init__(
         self, model: TranslationModel, config: TranslationGenerationConfig, cancel: threading.Event | None
     ) -> None:
@@ -156,7 +156,7 @@ class Request:
         metrics = self._metrics
         with metrics.timing("tokenization"):
             split = self._split(texts)
-        outputs: dict[Part, _Output] = {}
+        outputs: dict[Sentence, _Output] = {}
         while waiting := [part for parts in split for part in parts if part not in outputs]:
             outputs.update(zip(waiting, self._outputs([part.ids for part in waiting]), strict=True))
             split = [[each for part in parts for each in self._in_place_of(part, outputs[part])] for parts in split]
@@ -179,7 +179,7 @@ class Request:
         metrics.record("generate", metrics.called)
         return result
 
-    def _split(self, texts: list[str]) -> list[list[Part]]:
+    def _split(self, texts: list[str]) -> list[list[Sentence]]:
         config, vocabulary = self._config, self._model.vocabulary
         tag = None if config.language is None else vocabulary.tag(config.language)
         return [list(self._splitter.split(text, tag)) for text in texts]
@@ -192,7 +192,7 @@ class Request:
                     outputs[index] = self._kept(completion)
         return outputs
 
-    def _in_place_of(self, part: Part, output: _Output) -> list[Part]:
+    def _in_place_of(self, part: Sentence, output: _Output) -> list[Sentence]:
         """A long part is divided if its translation filled the decoder. A short one that does so has run away."""
         positions = self._splitter.positions
         is_full = output.reason is GenerationFinishReason.LENGTH and self._limit >= positions - 1

@@ -82,5 +82,5 @@ class SpeechModel(TaskModel):
             TEMPERATURE: np.array([max(config.subtalker_temperature, 1e-3) if samples else 1], np.float32),
         }
         with self._predictor.lent() as request:
-            check_finite(row := self._predictor.infer(request, inputs), self._predictor.stage)
-            return np.append(first, request.get_tensor(CODES).data), row.copy()
+            check_finite(embedding := self._predictor.infer(request, inputs), self._predictor.stage)
+            return np.append(first, request.get_tensor(CODES).data), embedding.copy()

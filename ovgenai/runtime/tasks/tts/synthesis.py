@@ -92,8 +92,8 @@ def generate_frames(
     keep: Callable[[np.ndarray], None],
 ) -> Generator[np.ndarray, None, GenerationFinishReason]:
     """The codes of each frame, which `keep` gets first. As in the reference, the last of `limit` tokens makes none."""
-    rows = model.embed(tracks.text + tracks.later_text, tracks.codes + [NONE] * len(tracks.later_text))
-    prompt, later = np.split(rows, [len(tracks.text)])
+    embeddings = model.embed(tracks.text + tracks.later_text, tracks.codes + [NONE] * len(tracks.later_text))
+    prompt, later = np.split(embeddings, [len(tracks.text)])
     if vector is not None:
         prompt[tracks.voice_row] += vector
     processor, next_input = _CodeLogitsProcessor(model.script.suppressed_codes), later[:1].copy()
@@ -105,8 +105,8 @@ def generate_frames(
         while loop.step() and not completion.finished:
             hidden = model.talker.take_extra_outputs(sequence.slot)[LAST_HIDDEN_STATE][-1]
             with metrics.timing("code_prediction"):
-                codes, row = model.complete_frame(hidden, sequence.tokens[-1], config, rng)
-            next_input[:] = row + later[min(len(sequence.tokens), len(later)) - 1]
+                codes, embedding = model.complete_frame(hidden, sequence.tokens[-1], config, rng)
+            next_input[:] = embedding + later[min(len(sequence.tokens), len(later)) - 1]
             keep(codes)
             yield codes.copy()
     return completion.finish_reason

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ovgenai.runtime.tasks.translation.request import BATCH_ROWS, BATCH_TOKENS, Part, batches, rejoined
+from ovgenai.runtime.tasks.translation.request import BATCH_ROWS, BATCH_TOKENS, Sentence, batches, rejoined
 from ovgenai.runtime.text.sentences import fitted, sentences
 
 LINES = st.text("aBé3 \t\0\xa0\u200b\u0301.,!?\"'()。“”你🙂")
@@ -37,8 +37,8 @@ def test_a_long_sentence_is_split_at_a_clause_before_a_word():
 
 
 def test_the_translation_decides_on_the_space_between_sentences():
-    assert rejoined([Part([1], "", True)] * 2, ["Hello.", "Well?"]) == "Hello. Well?"
-    assert rejoined([Part([1], " ", True)] * 2, ["“你好。”", "好吗？"]) == "“你好。”好吗？"
+    assert rejoined([Sentence([1], "", True)] * 2, ["Hello.", "Well?"]) == "Hello. Well?"
+    assert rejoined([Sentence([1], " ", True)] * 2, ["“你好。”", "好吗？"]) == "“你好。”好吗？"
 
 
 @given(st.lists(st.integers(0, 512), max_size=200), st.integers(1, 8))
