@@ -4,7 +4,6 @@ import gc
 import hashlib
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -15,10 +14,9 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from filelock import FileLock
 from hypothesis import settings
 
-from tests.support import fourth
+from tests.support import fourth, kept
 
 os.environ["CI"] = "true"  # OpenVINO's telemetry reads it on import, so a fixture would be too late
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # for torch, since two test processes run at once
@@ -33,6 +31,12 @@ for line in sys.stdin:
     from ovgenai.export.tokenizer import _convert
     print(_convert(*map(pathlib.Path, json.loads(line))), file=replies, flush=True)
 """
+
+
+def pytest_xdist_auto_num_workers(config):
+    """A file's tests all go to one worker, so one file needs no other process."""
+    files = {argument.partition("::")[0] for argument in config.args}
+    return 0 if len(files) == 1 and Path(*files).is_file() else 2
 
 
 def pytest_configure():
@@ -104,20 +108,17 @@ def _once(make):
 
 
 @pytest.fixture(scope="session")
-def shared(tmp_path_factory):
-    """`shared(name, fill)`: the path that `fill` returns for an empty folder. Only the first worker to ask calls it."""
+def shared_root(tmp_path_factory):
     own = tmp_path_factory.getbasetemp()
-    (root := (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "shared").mkdir(exist_ok=True)
+    root = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "shared"
+    root.mkdir(exist_ok=True)
+    return root
 
-    def get(name, fill):
-        with FileLock(root / f"{name}.lock"):
-            if not (done := root / f"{name}.done").exists():
-                shutil.rmtree(root / name, ignore_errors=True)
-                (root / name).mkdir()
-                done.write_text(str(fill(root / name)), "utf-8")
-            return Path(done.read_text("utf-8"))
 
-    return get
+@pytest.fixture(scope="session")
+def shared(shared_root):
+    """`shared(name, fill)`: the path that `fill` returns for an empty folder. Only the first worker to ask calls it."""
+    return lambda name, fill: kept.filled_once(shared_root / name, fill)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -129,7 +130,7 @@ def export_cache(shared):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def tokenizers_converted_once(shared):
+def tokenizers_converted_once():
     """Starting the converter takes most of a tiny export's time. Here one process serves all, and each only once."""
     from ovgenai.export import exporter, tokenizer
 
@@ -147,8 +148,8 @@ def tokenizers_converted_once(shared):
     @contextmanager
     def converting(source, target):
         files = sorted([*source.glob("*token*.*"), *source.glob("vocab.*"), *source.glob("chat_template.*")])
-        key = _key(*(hashlib.sha256(path.read_bytes()).hexdigest() for path in files))
-        converted = shared(f"tokenizer-{key}", partial(convert, source))
+        key = kept.digest([(path.name, path.read_bytes()) for path in (*files, Path(tokenizer.__file__))])
+        converted = kept.folder(f"tokenizer-{key}", partial(convert, source))
         yield
         shutil.copytree(converted, target, dirs_exist_ok=True)
 
@@ -159,24 +160,23 @@ def tokenizers_converted_once(shared):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def tilers_compiled_once(tmp_path_factory):
-    """A tiler takes longer to compile than a tiny model does, and most pipelines have one of a few equal ones."""
-    import openvino as ov
+def compiled_models(shared_root, tmp_path_factory):
+    from tests.support.compiling import CompiledModels
 
-    compile_anew, compiled, folder = ov.Core.compile_model, {}, tmp_path_factory.mktemp("tilers")
+    with CompiledModels(shared_root, tmp_path_factory.mktemp("graphs")).installed() as models:
+        yield models
 
-    def compile_model(core, graph, *settings, **more):
-        if not (isinstance(graph, ov.Model) and "tiles" in graph.outputs[0].get_names()):
-            return compile_anew(core, graph, *settings, **more)
-        ov.serialize(graph, path := folder / f"{threading.get_ident()}.xml", path.with_suffix(".bin"))
-        text, constants = path.read_bytes(), path.with_suffix(".bin").read_bytes()
-        key = re.sub(rb' name="[^"]*"', b"", text), constants, repr((settings, more))
-        if key not in compiled:  # from a copy, which keeps no package's file open
-            compiled[key] = compile_anew(core, core.read_model(text, constants), *settings, **more)
-        return compiled[key]
 
-    with mock.patch.object(ov.Core, "compile_model", compile_model):
-        yield
+@pytest.fixture(autouse=True)
+def graphs_compiled_once(compiled_models):
+    yield
+    compiled_models.reads_only_shared = None
+
+
+@pytest.fixture
+def compiled_anew(compiled_models):
+    """For a test of what compiling, or freeing a compiled model, does."""
+    compiled_models.reads_only_shared = False
 
 
 @pytest.fixture
@@ -188,16 +188,20 @@ def copied(tmp_path):
 @pytest.fixture(scope="session")
 def checkpoint(shared):
     """`checkpoint(name, layout=None, **overrides)`: the folder of a tiny checkpoint; see support/tiny.py."""
-    from tests.support import catalogue, layouts
 
     @_once
     def build(name, layout=None, **overrides):
         def fill(folder):
+            from tests.support import catalogue, layouts
+
             if layout:
                 return layouts.rewrite(build(name, **overrides), folder, catalogue.rewriter(name, layout))
             return catalogue.BUILDERS[name](folder, **overrides)
 
-        return shared(f"{name}-checkpoint-{_key(layout, overrides)}", fill)
+        label = f"{name}-checkpoint-{_key(layout, overrides)}"
+        if any(map(callable, overrides.values())):  # a test's own code, which may differ in the next run
+            return shared(label, fill)
+        return shared(label, partial(kept.copy, label, fill))
 
     return build
 

@@ -3,7 +3,7 @@
 import pkgutil
 from importlib import import_module
 
-from tests.support import families, layouts, reference, tiny
+from tests.support import families, layouts, tiny
 
 _MODULES = [import_module(f"{families.__name__}.{module.name}") for module in pkgutil.iter_modules(families.__path__)]
 
@@ -16,7 +16,8 @@ VISION, TEXT = tiny.VISION | _gathered("VISION"), tiny.TEXT | _gathered("TEXT")
 BUILDERS = VISION | TEXT | _gathered("OTHERS")
 RECURRENT = ("lfm2", "lfm2_vl", "qwen3_5_text", "qwen3_5", "qwen3_5_moe")
 OWN_LAYOUTS = _gathered("LAYOUTS")
-reference.ASSEMBLED.update(_gathered("ASSEMBLED"))
+ASSEMBLED = _gathered("ASSEMBLED")
+IMAGE_PROCESSORS = _gathered("IMAGE_PROCESSORS")
 
 
 def rewriter(name, layout):

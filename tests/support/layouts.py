@@ -6,10 +6,6 @@ import shutil
 from contextlib import contextmanager
 from functools import partial
 
-import torch
-import transformers as tf
-from safetensors.torch import load_file, save_file
-
 METADATA = {"format": "pt"}
 _GENERIC_TOKENIZER = "PreTrainedTokenizerFast"
 
@@ -27,13 +23,17 @@ def edited_json(path):
 
 def read_tensors(folder):
     """Copies the tensors and removes their file, which could not be overwritten while it is mapped."""
+    from safetensors.torch import load_file
+
     tensors = {name: tensor.clone() for name, tensor in load_file(folder / "model.safetensors").items()}
     (folder / "model.safetensors").unlink()
     return tensors
 
 
-def write_tensors(folder, tensors):
-    save_file(tensors, folder / "model.safetensors", METADATA)
+def write_tensors(folder, tensors, file="model.safetensors"):
+    from safetensors.torch import save_file
+
+    save_file(tensors, folder / file, METADATA)
 
 
 def rename_tensors(folder, renamed):
@@ -95,6 +95,8 @@ def template_in_json(folder):
 
 
 def _cast(dtype, folder):
+    import torch
+
     write_tensors(folder, {name: tensor.to(getattr(torch, dtype)) for name, tensor in read_tensors(folder).items()})
     with edited_json(folder / "config.json") as config:
         config["dtype"] = dtype
@@ -104,7 +106,7 @@ def _shard(folder, count=3):
     tensors, files = read_tensors(folder), {}
     for index in range(count):
         file, names = f"model-{index + 1:05}-of-{count:05}.safetensors", sorted(tensors)[index::count]
-        save_file({name: tensors[name] for name in names}, folder / file, METADATA)
+        write_tensors(folder, {name: tensors[name] for name in names}, file)
         files |= dict.fromkeys(names, file)
     metadata = {"total_size": sum(tensor.nbytes for tensor in tensors.values())}
     write_json(folder / "model.safetensors.index.json", {"metadata": metadata, "weight_map": files})
@@ -124,6 +126,12 @@ def _rename_qwen(folder, vision, text):
     rename_tensors(folder, renamed)
 
 
+def _defaults(model_type):
+    import transformers
+
+    return transformers.AutoConfig.for_model(model_type).to_dict()
+
+
 def without_defaults(values, defaults):
     return {key: value for key, value in values.items() if key not in defaults or defaults[key] != value}
 
@@ -133,7 +141,7 @@ def _qwen_released(folder):
     as_fourth(folder)
     _rename_qwen(folder, "visual.", "model.")
     with edited_json(folder / "config.json") as config:
-        defaults = tf.AutoConfig.for_model(config["model_type"]).to_dict()
+        defaults = _defaults(config["model_type"])
         flat = without_defaults(config["text_config"], defaults["text_config"])
         flat |= {key: value for key, value in config.items() if key.endswith("_token_id") and value is not None}
         tower = without_defaults(config["vision_config"], defaults["vision_config"])
@@ -165,6 +173,8 @@ def _qwen_nested(folder):
 
 def _gpt2_released(folder):
     """No `transformer.` before the names, and each layer's causal mask saved as a tensor."""
+    import torch
+
     tensors = {name.removeprefix("transformer."): tensor for name, tensor in read_tensors(folder).items()}
     with edited_json(folder / "config.json") as config:
         masks = {f"h.{index}.attn.bias": torch.ones(1, 1, 8, 8).tril() for index in range(config["n_layer"])}
@@ -175,7 +185,7 @@ def _gpt2_released(folder):
 def _drop_defaults(folder):
     as_fourth(folder)
     with edited_json(folder / "config.json") as config:
-        kept = without_defaults(config, tf.AutoConfig.for_model(config["model_type"]).to_dict())
+        kept = without_defaults(config, _defaults(config["model_type"]))
         kept["model_type"] = config["model_type"]
         config.clear()
         config |= kept

@@ -27,7 +27,7 @@ class Tuned:
     def _with_peft(self, compute, *arguments):
         loaded = self.model, reference.load(self.base)[1]
         with patch.object(reference, "load", lambda _: loaded):
-            return compute(self.base, *arguments)
+            return compute.anew(self.base, *arguments)
 
     def answer(self):
         return self._with_peft(reference.greedy, PROMPT, pictures(self.base), TOKENS)

@@ -1,21 +1,20 @@
-"""What transformers computes in f32 with its Pillow image processors: the answers that ours must equal."""
+"""What transformers computes in f32 with its Pillow image processors: the answers that ours must equal.
+
+torch and transformers take ten seconds to import, so only what computes an answer that is not kept imports them.
+"""
 
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, wraps
 from pathlib import Path
 
 import numpy as np
-import torch
-import transformers as tf
 from PIL import Image
 
 from ovgenai.families.registry import family_name
 from ovgenai.settings import Settings
+from tests.support import kept
 
 NEAR_TIE = 1e-3
-ASSEMBLED = {}
-IMAGE_PROCESSORS = {}
-"""By model type, the class to use where transformers has none with Pillow."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +44,8 @@ class Assembled:
         raise NotImplementedError
 
     def greedy(self, messages, images, max_new_tokens):
+        import torch
+
         ids = torch.tensor(self.prompt(messages, images))
         rows = self.decoder.get_input_embeddings()(ids.clamp(min=0))
         if images:
@@ -56,17 +57,22 @@ class Assembled:
 
 @cache
 def assembled(checkpoint):
-    kind = (
-        ASSEMBLED.get(family_name(Settings.read(Path(checkpoint, "config.json"))))
-        if Path(checkpoint).is_dir()
-        else None
-    )
+    from tests.support.catalogue import ASSEMBLED
+
+    if not Path(checkpoint).is_dir():
+        return None
+    kind = ASSEMBLED.get(family_name(Settings.read(Path(checkpoint, "config.json"))))
     return kind and kind(checkpoint)
 
 
 @cache
 def load(checkpoint):
     """The model and its processor; for a text model, its tokenizer."""
+    import torch
+    import transformers as tf
+
+    from tests.support.catalogue import IMAGE_PROCESSORS
+
     config = tf.AutoConfig.from_pretrained(checkpoint)
     sees = hasattr(config, "vision_config")
     # Only GPT-2's eager attention obeys `scale_attn_weights` and `scale_attn_by_inverse_layer_idx`.
@@ -84,6 +90,17 @@ def load(checkpoint):
     return model, processor
 
 
+def _without_gradients(compute):
+    @wraps(compute)
+    def run(*arguments, **options):
+        import torch
+
+        with torch.no_grad():
+            return compute(*arguments, **options)
+
+    return run
+
+
 def _pillow(image):
     return Image.fromarray(image) if isinstance(image, np.ndarray) else image
 
@@ -93,6 +110,8 @@ def user_turn(text, images=()):
 
 
 def _inputs(processor, messages, images, options):
+    import transformers as tf
+
     text_only = isinstance(processor, tf.PreTrainedTokenizerBase)
     if text_only and not processor.chat_template:
         return processor(text=[messages], return_tensors="pt")
@@ -106,7 +125,8 @@ def _inputs(processor, messages, images, options):
     return processor(text=[text], add_special_tokens=add_start, return_tensors="pt", **options)
 
 
-@torch.no_grad()
+@kept.by_checkpoint
+@_without_gradients
 def greedy(checkpoint, messages, images=(), max_new_tokens=16, **processor_options):
     """Answer a conversation, or a prompt that follows the pictures (arrays or PIL images) in one user turn."""
     if model := assembled(checkpoint):
@@ -116,8 +136,10 @@ def greedy(checkpoint, messages, images=(), max_new_tokens=16, **processor_optio
     return greedy_from(model, processor, _inputs(processor, messages, images, processor_options), max_new_tokens)
 
 
-@torch.no_grad()
+@_without_gradients
 def greedy_from(model, processor, inputs, max_new_tokens):
+    import torch
+
     output = model.generate(
         **inputs, max_new_tokens=max_new_tokens, do_sample=False, output_scores=True, return_dict_in_generate=True
     )
@@ -133,9 +155,12 @@ def greedy_from(model, processor, inputs, max_new_tokens):
     )
 
 
-@torch.no_grad()
+@kept.by_checkpoint
+@_without_gradients
 def uncached(checkpoint, prompt_ids, steps):
     """Greedy tokens and the sum of their log-probabilities, from a whole forward pass for each token."""
+    import torch
+
     model, tokenizer = load(checkpoint)
     tokens, margins, score = [], [], 0.0
     while len(tokens) < steps and tokenizer.eos_token_id not in tokens:
@@ -147,7 +172,8 @@ def uncached(checkpoint, prompt_ids, steps):
     return Answer(list(prompt_ids), 0, tokens, margins, tokenizer.decode(tokens, skip_special_tokens=True)), score
 
 
-@torch.no_grad()
+@kept.by_checkpoint
+@_without_gradients
 def beams(checkpoint, messages, **options):
     """The tokens of each returned beam, up to its end token, and their scores."""
     model, tokenizer = load(checkpoint)
@@ -157,9 +183,12 @@ def beams(checkpoint, messages, **options):
     return [row[: row.index(end) + 1] if end in row else row for row in rows], output.sequences_scores.tolist()
 
 
-@torch.no_grad()
+@kept.by_checkpoint
+@_without_gradients
 def image_features(checkpoint, image, **processor_options):
     """The rows that stand for a picture in the prompt, as float32 [tokens, hidden]."""
+    import torch
+
     if model := assembled(checkpoint):
         return model.features(_pillow(image)).numpy()
     model, processor = load(checkpoint)

@@ -92,7 +92,7 @@ def test_a_video_is_overviews_without_ids(checkpoint, vlm, monkeypatch):
     folder, frames = checkpoint("minicpmv-2.6"), [picture(150, 100), 255 - picture(150, 100)]
     for name, value in {"max_slice_nums": 1, "use_image_id": False}.items():
         monkeypatch.setattr(reference.assembled(folder).settings, name, value)
-    answer = reference.greedy(folder, PROMPT, [Image.fromarray(frame) for frame in frames])
+    answer = reference.greedy.anew(folder, PROMPT, [Image.fromarray(frame) for frame in frames])
     result = vlm("minicpmv-2.6").generate(PROMPT, videos=[np.stack(frames)], max_new_tokens=16, detail="reference")
     assert result.usage.visual_tokens == answer.visual_tokens == 2 * minicpmv.QUERIES
     assert result.usage.prompt_tokens == answer.prompt_tokens

@@ -5,8 +5,11 @@ from functools import partial
 import transformers as tf
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from ovgenai.documents.doctags import ELEMENTS
 from tests.support import tiny, vocabularies
+
+ELEMENTS = ["text", "otsl", "picture", "chart", "formula", "title", "paragraph", "caption", "footnote", "code"]
+ELEMENTS += ["list_item", "page_header", "page_footer", "checkbox_selected", "checkbox_unselected", "document_index"]
+ELEMENTS += [f"section_header_level_{level}" for level in range(1, 7)]
 
 
 def vocabulary():

@@ -7,7 +7,7 @@ import torch
 import transformers as tf
 from PIL import Image
 
-from tests.support import layouts, reference, tiny, vocabularies
+from tests.support import layouts, tiny, vocabularies
 
 TEMPLATE = """\
 {{- bos_token -}}
@@ -70,7 +70,7 @@ def _released(folder):
         del text["layer_types"]
 
 
-reference.IMAGE_PROCESSORS["lfm2_vl"] = PillowProcessor
+IMAGE_PROCESSORS = {"lfm2_vl": PillowProcessor}
 TEXT = {"lfm2": partial(tiny.text_model, "lfm2", vocabulary, **DECODER)}
 VISION = {"lfm2_vl": build}
 LAYOUTS = {"lfm2": {"released": _released}, "lfm2_vl": {"released": _released}}
