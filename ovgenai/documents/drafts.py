@@ -12,8 +12,7 @@ from typing import Self
 
 from ovgenai.documents import doctags, layout
 from ovgenai.media.text_layer import SOFT_HYPHEN, Word, joined
-from ovgenai.runtime.engine.prediction import Prediction
-from ovgenai.runtime.engine.speculative import Guess
+from ovgenai.runtime.engine.speculative import Guess, Prediction
 from ovgenai.runtime.text.text_tokenizer import TextTokenizer
 
 _CERTAIN, _LIKELY, _EVEN = 0.99, 0.8, 0.5

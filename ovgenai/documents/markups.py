@@ -7,8 +7,7 @@ from typing import NamedTuple
 from ovgenai.documents import doctags, layout
 from ovgenai.documents.drafts import PageDraft
 from ovgenai.media.text_layer import Word, joined
-from ovgenai.runtime.engine.prediction import Prediction
-from ovgenai.runtime.engine.speculative import DraftSource
+from ovgenai.runtime.engine.speculative import DraftSource, Prediction
 from ovgenai.runtime.text.text_tokenizer import TextTokenizer
 
 

@@ -13,6 +13,7 @@ from ovgenai.documents.loops import loop_start
 from ovgenai.documents.markups import Markup
 from ovgenai.documents.results import ParsedPage
 from ovgenai.media.pages import Page
+from ovgenai.runtime.engine.scheduler import Compute, Encode, Work
 from ovgenai.runtime.multimodal.vision import EncodedImage
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.results import GenerationFinishReason
@@ -33,25 +34,33 @@ class _Attempt:
 
 
 class PageReading:
-    """Making one runs the vision encoder. `finish` runs the decoder, which several pages can share."""
+    def __init__(self, page: Page, markup: Markup) -> None:
+        self._page = page
+        self._markup = markup
+        self._timing: dict[str, float] = {}
 
-    def __init__(self, page: Page, encode: Callable[[np.ndarray], EncodedImage], markup: Markup) -> None:
-        self._page, self._markup, self._timing = page, markup, dict[str, float]()
-        with self._timed("render"):
-            pixels, self._words = page.load(), page.words()
-        with self._timed("encode"):
-            self._encoded = encode(pixels)
-
-    def finish(self, start: Callable[..., Request]) -> ParsedPage:
+    def work(
+        self, encode: Callable[[np.ndarray], Work[EncodedImage]], start: Callable[..., Request]
+    ) -> Work[ParsedPage]:
         """`start` takes the encoded page and options, and gives the request for it."""
-        first, how = self._attempt(start), None
+        yield Encode()
+        with self._timed("render"):
+            pixels = self._page.load()
+            self._words = self._page.words()
+        with self._timed("encode"):
+            self._encoded = yield from encode(pixels)
+        del pixels
+        first = yield from self._attempt(start)
+        how = None
         markup = doctags.closed(first.markup)
         self._timing |= {f"{stage}_ms": sum(first.metrics.durations[stage]) for stage in ("prefill", "decode")}
         with self._timed("recovery"):
             if first.finish_reason != "stop" and coverage.compare(markup, self._words)[0] is not None:
                 markup, how = recovery.completed(first.markup, self._words), "text_layer"
-            elif first.finish_reason == "loop" and (second := self._attempt(start, **_RETRY)).finish_reason == "stop":
-                markup, how = doctags.closed(second.markup), "retry"
+            elif first.finish_reason == "loop":
+                second = yield from self._attempt(start, **_RETRY)
+                if second.finish_reason == "stop":
+                    markup, how = doctags.closed(second.markup), "retry"
         share, numbers = coverage.compare(markup, self._words)
         return ParsedPage(
             file=self._page.file,
@@ -67,17 +76,19 @@ class PageReading:
             _source=self._page,
         )
 
-    def _attempt(self, start: Callable[..., Request], **options: Any) -> _Attempt:
+    def _attempt(self, start: Callable[..., Request], **options: Any) -> Work[_Attempt]:
         request = start(self._encoded, **options)
         tokenizer, tokens, kept = request.model.tokenizer.text, list[int](), None
         request.draft_source = self._markup.drafts(tokenizer, self._words)
         in_box, is_coordinate = tokenizer.encode("loc_", add_special_tokens=False).tolist(), list[bool]()
-        with closing(request.steps()) as steps:
-            for token in (token for step in steps for token in step.tokens):
-                is_coordinate.append(tokens[-len(in_box) :] == in_box)
-                tokens.append(int(token))
-                if len(tokens) % _BETWEEN_CHECKS == 0 and (kept := loop_start(tokens, np.array(is_coordinate))):
-                    break
+        with closing(request.work()) as needs:
+            for need in needs:
+                if isinstance(need, Compute) and need.output:
+                    is_coordinate.append(tokens[-len(in_box) :] == in_box)
+                    tokens += need.output.tokens
+                    if len(tokens) % _BETWEEN_CHECKS == 0 and (kept := loop_start(tokens, np.array(is_coordinate))):
+                        break
+                yield need
         is_cut = request.result and request.result.finish_reasons[0] is not GenerationFinishReason.STOP
         shown = [token for token in tokens[:kept] if token not in request.config.stop_token_ids]
         markup = self._markup.as_doctags(tokenizer.decode(shown, skip_special_tokens=False), not (kept or is_cut))

@@ -1,6 +1,5 @@
 """The pipelines' base classes: default configs and profiles; for generation, also loading, chat and requests."""
 
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Generic, TypeAlias, TypeVar
@@ -14,7 +13,7 @@ from ovgenai.pipelines.loading import keywords, open_model
 from ovgenai.runtime.decoding.schema.reading import Schema
 from ovgenai.runtime.engine.scheduler_config import SchedulerConfig
 from ovgenai.runtime.multimodal.attachments import Attachment
-from ovgenai.runtime.request.asynchronous import in_thread
+from ovgenai.runtime.request.cancellation import CancelEvent, in_thread
 from ovgenai.runtime.request.config import Config, GenerationConfig, pop_cancel, resolve_config
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.tasks.base import TaskModel
@@ -22,6 +21,7 @@ from ovgenai.runtime.tasks.generation.messages import Conversation, Message, pla
 from ovgenai.runtime.tasks.generation.model import GenerationModel
 from ovgenai.runtime.tasks.generation.prompt_planning import PlannedPrompt, plan_prompt
 from ovgenai.runtime.tasks.generation.request import Request
+from ovgenai.runtime.tasks.generation.streaming import Generation
 from ovgenai.runtime.text.history import ChatHistory
 from ovgenai.runtime.text.tokenizer import Tokenizer
 
@@ -36,7 +36,7 @@ class TaskPipeline(Closable, Generic[Loaded, Config]):
 
     async def generate_async(self, *arguments: Any, **options: Any) -> Any:
         """`generate` for asyncio. Cancelling the task ends the request."""
-        cancel = pop_cancel(options) or threading.Event()
+        cancel = CancelEvent(pop_cancel(options))
         return await in_thread(partial(self.generate, *arguments, cancel=cancel, **options), cancel.set)
 
     @property
@@ -62,6 +62,8 @@ class Pipeline(TaskPipeline[GenerationModel, GenerationConfig]):
     """Safe to call from many threads, but for the built-in chat, which is one conversation."""
 
     _task = GENERATION
+    _plan: Callable[..., Generation]
+    """Takes the arguments of `generate`, and checks and plans its requests."""
 
     def __init__(
         self,
@@ -81,6 +83,11 @@ class Pipeline(TaskPipeline[GenerationModel, GenerationConfig]):
             self._model.draft_with(open_draft_model(draft, options))
         self.set_generation_config(defaults)
         self._chat: list[Message] | None = None
+
+    async def generate_async(self, *arguments: Any, **options: Any) -> Any:
+        """`generate` for asyncio. Cancelling the task ends the request."""
+        planned = await in_thread(partial(self._plan, *arguments, **options), lambda: None)
+        return await planned.run_async()
 
     def get_tokenizer(self) -> Tokenizer:
         return Tokenizer._around(self._model.tokenizer)
@@ -102,7 +109,7 @@ class Pipeline(TaskPipeline[GenerationModel, GenerationConfig]):
         self, prompt: str | Messages | PlannedPrompt, config: GenerationConfig | None, options: dict[str, Any]
     ) -> Request:
         options, metrics = dict(options), PerfMetrics(self._model.load_time)
-        cancel = pop_cancel(options)
+        cancel = CancelEvent(pop_cancel(options))
         config, media = self._configure(config, options)
         schema = None if config.schema is None else Schema.read(config.schema)
         if isinstance(prompt, PlannedPrompt):

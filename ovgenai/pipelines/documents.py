@@ -2,12 +2,10 @@
 
 import threading
 import warnings
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Generator, Iterable
 from copy import copy
 from functools import partial
-from itertools import islice
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from ovgenai.documents.markups import MARKUPS
 from ovgenai.documents.reading import PageReading
@@ -22,14 +20,13 @@ from ovgenai.pipelines.closing import Closable
 from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.loading import keywords, package_for
 from ovgenai.pipelines.vlm import VLMPipeline
+from ovgenai.runtime.engine.scheduler import Work
 from ovgenai.runtime.multimodal.vision import EncodedImage
 from ovgenai.runtime.tasks.generation.request import Request
 
 PAGES_AT_ONCE = 4
 _ENCODER_CACHE = 16 << 20
 """Room for the tiles that come again, such as margins and letterheads, and not for every page of a long job."""
-
-T = TypeVar("T")
 
 
 def page_reader(package: Package) -> PageReader:
@@ -67,7 +64,7 @@ class DocumentPipeline(Closable):
 
     def _use(self, vlm: VLMPipeline, count: int, most: int | None) -> None:
         self._vlm, model = vlm, vlm._model
-        self._pages_at_once = count if model.engine.backend.can_batch else 1
+        self._pages_at_once = count
         ends = {*model.defaults.stop_token_ids, model.tokenizer.text.token_id(self._reader.end)} - {None}
         self._options = {
             "do_sample": False,
@@ -99,29 +96,15 @@ class DocumentPipeline(Closable):
     def _outcomes(
         self, pages: Iterable[Page], cancel: threading.Event | None = None
     ) -> Generator[ParsedPage | Error, None, None]:
-        """In order. The first page goes alone, so that a result and a rate come soon."""
-        pages, count, cancel = iter(pages), 1, cancel or threading.Event()
-        encode, start = partial(self._vlm.encode_image, detail="reference"), partial(self._request, cancel=cancel)
+        """In order. A page that fails gives its error."""
+        return self._vlm._model.scheduler.map(map(self._outcome, pages), cancel, at_once=self._pages_at_once)
 
-        markup = MARKUPS[self._reader.markup]
-
-        def finish(reading: PageReading | Error) -> ParsedPage | Error:
-            return reading if isinstance(reading, Error) else _or_error(reading.finish, start)
-
-        with ThreadPoolExecutor(self._pages_at_once) as threads:
-            try:
-                while batch := [_or_error(PageReading, page, encode, markup) for page in islice(pages, count)]:
-                    yield from threads.map(finish, batch)
-                    count = self._pages_at_once
-            finally:  # after Ctrl-C, the others need not finish
-                cancel.set()
+    def _outcome(self, page: Page) -> Work[ParsedPage | Error]:
+        reading = PageReading(page, MARKUPS[self._reader.markup])
+        try:
+            return (yield from reading.work(partial(self._vlm._encoding, detail="reference"), self._request))
+        except Error as error:
+            return error
 
     def _request(self, page: EncodedImage, **options: Any) -> Request:
         return self._vlm._request(self._reader.prompt, None, self._options | options | {"images": [page]})
-
-
-def _or_error(work: Callable[..., T], *arguments: Any) -> T | Error:
-    try:
-        return work(*arguments)
-    except Error as error:
-        return error

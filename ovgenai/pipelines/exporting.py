@@ -39,6 +39,7 @@ from ovgenai.pipelines.tasks import smoke_run
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.multimodal.attachments import Attachment
 from ovgenai.runtime.packages.optimum_folder import OptimumFolder
+from ovgenai.runtime.request.cancellation import CancelEvent
 from ovgenai.runtime.request.config import GenerationConfig
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.tasks.generation.messages import Conversation, Message, Part
@@ -69,7 +70,8 @@ def calibration_prompts(package: Package, data: CalibrationData) -> list[Sample]
 
     def sample(*parts: Part) -> Sample:
         conversation = Conversation([Message("user", list(parts))], is_raw=not model.tokenizer.templates)
-        prompt = PromptEncoder(model, {}, metrics).encode(plan_prompt(model, conversation, config, metrics))
+        encoding = PromptEncoder(model, {}, metrics).encode(plan_prompt(model, conversation, config, metrics))
+        prompt = model.scheduler.submit(encoding, CancelEvent()).result()
         embeddings = None
         if embed:
             prompt.merge(embeddings := embed(np.maximum(prompt.keys, 0)), 0)

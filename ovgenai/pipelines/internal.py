@@ -20,6 +20,7 @@ from ovgenai.pipelines.documents import DocumentPipeline
 from ovgenai.pipelines.retrieval import TextEmbeddingPipeline, TextRerankPipeline, sigmoid
 from ovgenai.pipelines.sessions import DecisionSession, RankingSession
 from ovgenai.pipelines.vlm import VLMPipeline
+from ovgenai.runtime.engine.scheduler import Scheduler
 from ovgenai.runtime.tasks.generation.prompt_planning import PlannedPrompt
 from ovgenai.runtime.tasks.generation.request import Request
 from ovgenai.runtime.tasks.scoring.heads import clm_option_texts, state_text
@@ -48,8 +49,8 @@ def chat_tokenizer(pipeline: Pipeline) -> ChatTokenizer:
     return pipeline._model.tokenizer
 
 
-def can_batch(pipeline: Pipeline) -> bool:
-    return pipeline._model.engine.backend.can_batch
+def scheduler_of(pipeline: Pipeline) -> Scheduler:
+    return pipeline._model.scheduler
 
 
 def embed(pipeline: TextEmbeddingPipeline, texts: Sequence[str], prompt_name: str) -> Encoded:

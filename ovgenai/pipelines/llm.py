@@ -11,10 +11,9 @@ from ovgenai.package.manifest import TEXT_DECODER
 from ovgenai.pipelines.base import Messages, Pipeline
 from ovgenai.pipelines.exporting import Model
 from ovgenai.runtime.request.config import GenerationConfig
-from ovgenai.runtime.request.results import joined
-from ovgenai.runtime.tasks.generation import streaming
+from ovgenai.runtime.request.results import DecodedResults
 from ovgenai.runtime.tasks.generation.prompt_planning import PlannedPrompt
-from ovgenai.runtime.tasks.generation.streaming import Stream, Streamer
+from ovgenai.runtime.tasks.generation.streaming import Generation, Stream, Streamer
 from ovgenai.runtime.text.tokenizer import TokenizedInputs, Tokenizer
 
 
@@ -39,15 +38,7 @@ class LLMPipeline(Pipeline):
         **options: Any,
     ) -> Any:
         """As in openvino.genai, one prompt with one free answer gives a `str`. All else gives `DecodedResults`."""
-        prompts = _prompts(inputs)
-        if len(prompts) > 1 and (streamer is not None or self._chat is not None):
-            raise InputError("Several prompts cannot share a streamer or a chat. Give them one at a time.")
-        requests = [self._request(prompt, generation_config, options) for prompt in prompts]
-        result = joined(
-            streaming.run_together(requests) if len(requests) > 1 else [streaming.run(requests[0], streamer)]
-        )
-        is_plain = isinstance(inputs, str) and len(result.texts) == 1 and not (result.parsed or result.probabilities)
-        return result.texts[0] if is_plain else result
+        return self._plan(inputs, generation_config, streamer, **options).run()
 
     __call__ = generate
 
@@ -55,6 +46,24 @@ class LLMPipeline(Pipeline):
         self, prompt: str | Messages, generation_config: GenerationConfig | None = None, **options: Any
     ) -> Stream:
         return Stream(self._request(prompt, generation_config, options))
+
+    def _plan(
+        self,
+        inputs: Any,
+        generation_config: GenerationConfig | None = None,
+        streamer: Streamer | None = None,
+        **options: Any,
+    ) -> Generation:
+        prompts = _prompts(inputs)
+        if len(prompts) > 1 and (streamer is not None or self._chat is not None):
+            raise InputError("Several prompts cannot share a streamer or a chat. Give them one at a time.")
+        requests = [self._request(prompt, generation_config, options) for prompt in prompts]
+        return Generation(requests, streamer, _plain) if isinstance(inputs, str) else Generation(requests, streamer)
+
+
+def _plain(result: DecodedResults) -> str | DecodedResults:
+    is_plain = len(result.texts) == 1 and not (result.parsed or result.probabilities)
+    return result.texts[0] if is_plain else result
 
 
 def _prompts(inputs: Any) -> list[Any]:

@@ -16,16 +16,17 @@ from ovgenai.package.manifest import InMemory, Package
 from ovgenai.pipelines.base import Messages, Pipeline
 from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.watching import WatchEvent, WatchOptions, events
+from ovgenai.runtime.engine.scheduler import Encode, Work
 from ovgenai.runtime.multimodal import attachments
 from ovgenai.runtime.multimodal.attachments import Attachment, Audios, Images, Videos
 from ovgenai.runtime.multimodal.budget import MediaCost, media_costs, plan_media
 from ovgenai.runtime.multimodal.vision import EncodedImage
+from ovgenai.runtime.request.cancellation import CancelEvent
 from ovgenai.runtime.request.config import GenerationConfig, pop_cancel
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.results import DecodedResults
-from ovgenai.runtime.tasks.generation import streaming
 from ovgenai.runtime.tasks.generation.prompt_encoding import PromptEncoder
-from ovgenai.runtime.tasks.generation.streaming import Stream, Streamer
+from ovgenai.runtime.tasks.generation.streaming import Generation, Stream, Streamer
 from ovgenai.runtime.text.tokenizer import Tokenizer
 
 
@@ -53,15 +54,8 @@ class VLMPipeline(Pipeline):
         **options: Any,
     ) -> DecodedResults:
         """By position, as in openvino.genai: `generate(prompt, images, [videos,] generation_config, streamer)`."""
-        rest = list(arguments)
-        videos = rest.pop(0) if rest and isinstance(rest[0], list | tuple) else videos
-        generation_config = rest.pop(0) if rest else generation_config
-        streamer = rest.pop(0) if rest else streamer
-        if rest:
-            raise InputError("generate got too many arguments. Give options as keywords.")
-        media = {"images": images, "videos": videos, "audios": audios}
-        request = self._request(prompt, generation_config, media | options)
-        return streaming.run(request, streamer)
+        named = {"videos": videos, "audios": audios, "generation_config": generation_config, "streamer": streamer}
+        return self._plan(prompt, images, *arguments, **named, **options).run()
 
     __call__ = generate
 
@@ -121,16 +115,35 @@ class VLMPipeline(Pipeline):
         crop: Sequence[float] | None = None,
     ) -> EncodedImage:
         """Run the encoder once, for a picture that many prompts will use."""
-        options: dict[str, Any] = {"images": [image], "detail": detail, "max_visual_tokens": max_visual_tokens}
-        options |= {"pages": pages, "pan_and_scan": pan_and_scan, "rotate": rotate, "crop": crop}
-        model, (config, media) = self._model, self._configure(None, options)
-        item, *others = plan_media(model.vision.modalities, media, max_visual_tokens, model.device_room)
+        options: dict[str, Any] = {"detail": detail, "max_visual_tokens": max_visual_tokens, "pages": pages}
+        options |= {"pan_and_scan": pan_and_scan, "rotate": rotate, "crop": crop}
+        return self._model.scheduler.submit(self._encoding(image, **options), CancelEvent()).result()
+
+    def _encoding(self, image: ImageSource, **options: Any) -> Work[EncodedImage]:
+        model = self._model
+        config, media = self._configure(None, {"images": [image], **options})
+        yield Encode()
+        item, *others = plan_media(model.vision.modalities, media, options.get("max_visual_tokens"), model.device_room)
         if others:
             raise InputError(f"encode_image takes one picture, not {1 + len(others)}. For a document, set pages.")
-        [rows] = PromptEncoder(model, model.adapters.select(config.adapters), PerfMetrics()).frame_groups(item)
+        adapters = model.adapters.select(config.adapters)
+        [rows] = yield from PromptEncoder(model, adapters, PerfMetrics()).frame_groups(item)
         embeddings, extra = map(np.ascontiguousarray, model.vision.modalities.pictures.columns.split(rows))
         encoder = model.encoder_id(config.adapters)
         return EncodedImage(embeddings, item.visual.name, item.visual.size, item.plan, encoder, extra)
+
+    def _plan(
+        self, prompt: str | Messages, images: Images | None = None, *arguments: Any, **options: Any
+    ) -> Generation:
+        rest = list(arguments)
+        if rest and isinstance(rest[0], list | tuple):
+            options["videos"] = rest.pop(0)
+        if len(rest) > 2:
+            raise InputError("generate got too many arguments. Give options as keywords.")
+        options |= zip(("generation_config", "streamer"), rest, strict=False)
+        config = options.pop("generation_config", None)
+        streamer = options.pop("streamer", None)
+        return Generation([self._request(prompt, config, {"images": images, **options})], streamer)
 
     def _configure(
         self, config: GenerationConfig | None, options: dict[str, Any]

@@ -5,11 +5,11 @@ import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
-import openvino as ov
 import psutil
 import pytest
 
 import ovgenai
+from ovgenai.runtime.device.pool import InferRequestPool
 from tests.support.awkward import picture
 
 
@@ -59,10 +59,10 @@ def test_an_exception_in_a_streamer_or_just_after_a_step(watched, monkeypatch, e
         pipe.generate("Hi", streamer=fail)
     check()
 
-    infer, calls = ov.InferRequest.infer, iter([True, True, False])
+    infer, calls = InferRequestPool._call, iter([True, True, False])
     with monkeypatch.context() as patch, pytest.raises(error):
         patch.setattr(
-            ov.InferRequest, "infer", lambda *args, **options: (infer(*args, **options), next(calls) or fail())
+            InferRequestPool, "_call", lambda *args, **options: (infer(*args, **options), next(calls) or fail())
         )
         pipe.generate("Hi")
     check()
@@ -83,7 +83,8 @@ def test_cancelling_from_another_thread(watched):
         job = pool.submit(pipe.generate, "Hi", cancel=cancel, streamer=lambda _: (begun.set(), cancel.wait(9)))
         begun.wait(9)
         cancel.set()
-    assert job.result() == next(pipe.stream("Hi"))
+    with pipe.stream("Hi") as stream:
+        assert job.result() == next(stream)
     check()
 
 
@@ -95,6 +96,7 @@ def test_streams_that_are_cancelled_paused_or_dropped(watched):
     assert list(streams[0]) == []
     assert streams[0].result.finish_reasons == [ovgenai.GenerationFinishReason.NONE]
     streams.clear()
+    pipe.generate("Hi", max_new_tokens=1)  # the driver frees dropped streams before it begins this
     check()
 
 

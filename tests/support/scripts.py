@@ -24,21 +24,23 @@ def script(monkeypatch, tokenizer, end=None):
 
     `say` returns a dictionary whose keys become the requests' sequences.
     """
-    scripts, taken, step = [], {}, Engine.step
+    scripts, taken, behind = [], {}, Engine.behind
 
     def scripted(engine, sequences):
-        step(engine, sequences)
-        for sequence in (each for each in sequences if each.logits is not None and scripts):
+        left = behind(engine, sequences)
+        for sequence in sequences if scripts and not left else ():
             tokens = taken.setdefault(sequence, scripts[min(len(taken), len(scripts) - 1)])
             wanted = next(iter(tokens[len(sequence.tokens) :]), end)
             sequence.logits = np.where(np.arange(len(sequence.logits)) == wanted, 50.0, 0.0)
+            sequence.best_token = int(sequence.logits.argmax())
+        return left
 
     def say(*texts):
         scripts[:] = [tokenizer.encode(text, add_special_tokens=False).tolist() for text in texts]
         taken.clear()
         return taken
 
-    monkeypatch.setattr(Engine, "step", scripted)
+    monkeypatch.setattr(Engine, "behind", scripted)
     return say
 
 

@@ -1,6 +1,6 @@
 """Choice scoring: the probabilities of fixed answers, with one prefill of the prompt for all of them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -26,24 +26,28 @@ class Choices:
                 raise InputError(f"The choice {choice!r} has no tokens in this model. Spell it another way.")
         self._all = {tokens for spellings in self._spellings.values() for tokens in spellings}
         self.longest = max(map(len, self._all))
-
-    def score(self, logprobs_after: Callable[[Tokens], np.ndarray]) -> tuple[dict[str, float], Tokens]:
-        """Probabilities that add up to 1, and the likeliest spelling of the likeliest choice."""
-        weights = self._weights(logprobs_after)
-        totals = np.array([np.logaddexp.reduce([weights[one] for one in each]) for each in self._spellings.values()])
-        shares = dict(zip(self._spellings, np.exp(totals - np.logaddexp.reduce(totals)).tolist(), strict=True))
-        return shares, max(self._spellings[max(shares, key=shares.__getitem__)], key=weights.__getitem__)
-
-    def _weights(self, logprobs_after: Callable[[Tokens], np.ndarray]) -> dict[Tokens, float]:
-        """The log-probability that an answer begins with each spelling, and not with a longer one too."""
         following: dict[Tokens, set[int]] = {}
         for tokens in self._all:
             for length, token in enumerate(tokens):
                 following.setdefault(tokens[:length], set()).add(token)
+        self.following = dict(sorted(following.items()))
+        """The tokens that may follow each start. The order is depth first, so that each costs one decoder step."""
+
+    def score(self, logprobs: Mapping[Tokens, float]) -> tuple[dict[str, float], Tokens]:
+        """Probabilities that add up to 1, and the likeliest spelling of the likeliest choice.
+
+        `logprobs` has each start of `following` with each of its tokens, and gives that token's log-probability.
+        """
+        weights = self._weights(logprobs)
+        totals = np.array([np.logaddexp.reduce([weights[one] for one in each]) for each in self._spellings.values()])
+        shares = dict(zip(self._spellings, np.exp(totals - np.logaddexp.reduce(totals)).tolist(), strict=True))
+        return shares, max(self._spellings[max(shares, key=shares.__getitem__)], key=weights.__getitem__)
+
+    def _weights(self, logprobs: Mapping[Tokens, float]) -> dict[Tokens, float]:
+        """The log-probability that an answer begins with each spelling, and not with a longer one too."""
         begun: dict[Tokens, float] = {(): 0.0}
-        for start in sorted(following):  # depth first, so that each costs one step of the decoder
-            logprobs = logprobs_after(start)
-            begun |= {(*start, token): begun[start] + float(logprobs[token]) for token in following[start]}
+        for tokens in sorted(logprobs):
+            begun[tokens] = begun[tokens[:-1]] + logprobs[tokens]
         left = dict.fromkeys(self._all, 1.0)
         for tokens in self._all:
             starts = (tokens[:length] for length in range(len(tokens) - 1, 0, -1))

@@ -100,8 +100,9 @@ class CompletionState:
             return
         if token in self._markers:
             self._marks += ((len(self.text), self._markers[token]),)
-        with self._metrics.timing("detokenization"):
-            self._write(self._detokenizer.add(token))
+        start = self._metrics.now()
+        self._write(self._detokenizer.add(token))
+        self._metrics.record("detokenization", start)
         if self.logits_processor:
             self.logits_processor.add(token)
             if self.logits_processor.complete:

@@ -18,11 +18,15 @@ class DecodeLoop:
     def __init__(
         self, engine: Engine, config: GenerationConfig, detokenizer: Detokenizer, metrics: PerfMetrics
     ) -> None:
-        self._engine, self._config, self._detokenizer, self._metrics = engine, config, detokenizer, metrics
+        self._engine = engine
+        self._config = config
+        self._detokenizer = detokenizer
+        self._metrics = metrics
         self._searches: dict[Search, list[CompletionState]] = {}
         """Each with its completions that have not ended."""
         self._open: list[Sequence] = []
         self._clock = metrics.called
+        self._has_advanced = False
 
     def add(
         self,
@@ -45,20 +49,36 @@ class DecodeLoop:
         return [completion.sequence for completions in self._searches.values() for completion in completions]
 
     def step(self) -> bool:
-        """Whether it chose tokens. It does not before the last chunk of a prefill."""
-        running, metrics = self.running, self._metrics
-        self._release_all_but(running)
-        is_first = not running[0].tokens
-        with metrics.timing("prefill" if is_first else "decode"):
-            self._engine.step(running)
+        """Step the engine on this thread. Returns whether tokens were chosen, as none is before a prefill's end."""
+        running = self.pruned()
+        start = self._metrics.now()
+        self._engine.step(running)
+        self.count_step(self._metrics.now() - start)
         if running[0].logits is None:
             return False
-        with metrics.timing("sampling"):
-            self._searches = {search: active and search.advance() for search, active in self._searches.items()}
-        if not is_first or "first_token" not in metrics.durations:
-            metrics.record("first_token" if is_first else "next_token", self._clock)
-        self._clock = metrics.now()
+        self.advance()
         return True
+
+    def pruned(self) -> list[Sequence]:
+        """Release the sequences that have ended, and return the others."""
+        running = self.running
+        if running != self._open:
+            self._release_all_but(running)
+        return running
+
+    def count_step(self, seconds: float) -> None:
+        self._metrics.durations["decode" if self._has_advanced else "prefill"].append(1000 * seconds)
+
+    def advance(self) -> None:
+        """Choose the next token of each running sequence, whose logits must be ready."""
+        metrics = self._metrics
+        start = metrics.now()
+        self._searches = {search: active and search.advance() for search, active in self._searches.items()}
+        now = metrics.record("sampling", start)
+        if self._has_advanced or "first_token" not in metrics.durations:
+            metrics.record("next_token" if self._has_advanced else "first_token", self._clock)
+        self._has_advanced = True
+        self._clock = now
 
     def completions(self) -> list[list[CompletionState]]:
         """For each prompt, the best first."""

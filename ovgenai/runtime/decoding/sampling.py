@@ -4,7 +4,7 @@ import numpy as np
 
 from ovgenai.errors import InputError
 from ovgenai.runtime.engine.engine import Sequence
-from ovgenai.runtime.request.config import GenerationConfig
+from ovgenai.runtime.request.config import UNLIMITED, GenerationConfig
 
 _FIRST_NUCLEUS = 64
 _STRONGEST_PENALTY = 1e30
@@ -14,6 +14,18 @@ _STRONGEST_PENALTY = 1e30
 def end_tokens(config: GenerationConfig) -> set[int]:
     """`ignore_eos` switches off the stop tokens too, since a checkpoint's further end tokens are among them."""
     return set() if config.ignore_eos else {config.eos_token_id, *config.stop_token_ids} - {-1}
+
+
+def has_penalties(config: GenerationConfig) -> bool:
+    """Whether `penalised` can change a score."""
+    return bool(
+        config.logit_bias
+        or config.repetition_penalty != 1
+        or config.presence_penalty
+        or config.frequency_penalty
+        or 0 < config.no_repeat_ngram_size < UNLIMITED
+        or config.min_new_tokens
+    )
 
 
 def penalised(scores: np.ndarray, sequence: Sequence, config: GenerationConfig) -> np.ndarray:

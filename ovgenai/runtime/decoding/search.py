@@ -8,7 +8,7 @@ from typing import Protocol, TypeAlias
 import numpy as np
 
 from ovgenai.runtime.decoding.completion import CompletionState
-from ovgenai.runtime.decoding.sampling import choose, end_tokens, largest, log_softmax
+from ovgenai.runtime.decoding.sampling import choose, end_tokens, has_penalties, largest, log_softmax
 from ovgenai.runtime.request.config import GenerationConfig, StopCriteria
 
 Fork: TypeAlias = Callable[[CompletionState], CompletionState]
@@ -25,19 +25,31 @@ class Sampling:
     """Greedy or random. The prompt is computed once, however many completions are wanted."""
 
     def __init__(self, first: CompletionState, config: GenerationConfig, fork: Fork) -> None:
-        self._completions, self._config, self._fork = [first], config, fork
+        self._completions = [first]
+        self._config = config
+        self._fork = fork
         self._rng = np.random.default_rng(config.rng_seed)
+        self._is_random = config.is_multinomial()
+        self._is_restricted = first.logits_processor is not None or has_penalties(config)
 
     def advance(self) -> list[CompletionState]:
-        config, first = self._config, self._completions[0]
-        self._completions += [self._fork(first) for _ in range(config.num_return_sequences - len(self._completions))]
+        while len(self._completions) < self._config.num_return_sequences:
+            self._completions.append(self._fork(self._completions[0]))
         for completion in self._completions:
             if not completion.finished:
-                token = choose(completion.restrict(completion.logits), config, self._rng)
-                if config.is_multinomial() or config.logprobs:
+                token = self._choose(completion)
+                if self._is_random or self._config.logprobs:
                     completion.score += float(log_softmax(completion.logits)[token])
                 completion.add(token)
         return [completion for completion in self._completions if not completion.finished]
+
+    def _choose(self, completion: CompletionState) -> int:
+        """Plain greedy decoding takes the token that the engine found for the whole batch."""
+        if self._is_restricted:
+            return choose(completion.restrict(completion.logits), self._config, self._rng)
+        if self._is_random:
+            return choose(completion.logits, self._config, self._rng)
+        return completion.sequence.best_token
 
     def completions(self) -> list[CompletionState]:
         return self._completions

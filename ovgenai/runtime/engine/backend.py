@@ -13,10 +13,22 @@ CHUNK_TOKENS = 64
 
 
 class Preempted(Exception):
-    """The KV cache has no room for a step, or gave its slots' room to another request. They must be computed again."""
+    """The KV cache has no room for a step, so some request must give its blocks up."""
 
 
 @dataclass(frozen=True)
+class DeviceLimits:
+    """How a device's decoder is best fed. The defaults are the CPU's."""
+
+    block_tokens: int = 32
+    """The tokens in one block of a paged KV cache, as the plugin lays it out."""
+    shared_chunk: int = 128
+    """The prefill chunk while a stream is being read, since its next token waits for the step."""
+    requests_at_once: int = 32
+    """How many of a list of requests run together."""
+
+
+@dataclass(slots=True)
 class Span:
     """Tokens to add to a slot."""
 
@@ -33,33 +45,26 @@ class Span:
 
 class Backend(Protocol):
     position_axes: int
+    limits: DeviceLimits
     can_append: bool
     """Whether a slot that holds tokens takes several more in one span. Chunked prefill and prefix caching need it."""
     can_batch: bool
     """Continuous batching: whether the spans of unrelated slots run in one call."""
     shares_prefixes: bool
-    """Whether a fork goes its own way. Otherwise forks must be extended together, by equal lengths."""
+    """Whether forked sequences can be stepped independently. Otherwise they step together, by equal lengths."""
     can_speculate: bool
     """Speculative decoding: whether computing a few draft tokens, and dropping them again, is cheap."""
     can_truncate: bool
     """Whether a slot can go back to any length. With recurrent layers it goes back only to its last few checkpoints."""
 
-    @property
-    def is_shared(self) -> bool:
-        """Whether other requests take part in its passes just now."""
-
-    @property
-    def span_limit(self) -> int | None:
-        """The most tokens that a span should have just now, for the sake of other callers."""
-
     def create(self, extra_inputs: Mapping[str, np.ndarray]) -> Slot:
         """`extra_inputs` are further inputs, the same for all of the slot's life."""
 
-    def extend(self, spans: Sequence[Span]) -> list[np.ndarray]:
-        """The logits `[logit_rows, vocabulary]` of each span, valid until its slot is next extended."""
+    def extend(self, spans: Sequence[Span]) -> np.ndarray:
+        """The logits of each span's `logit_rows` in turn, `[rows, vocabulary]`. It may raise `Preempted`."""
 
-    def make_room(self, ranges: Sequence[range]) -> None:
-        """After `Preempted`: wait until the tokens at these places fit. Raises if they never could."""
+    def has_room(self, ranges: Sequence[range]) -> bool:
+        """Whether the tokens at these places fit now. Raises if they never could."""
 
     def truncate(self, slot: Slot, length: int) -> int:
         """Returns the length that the slot then has, which is less where it cannot go back to just that."""
@@ -68,7 +73,7 @@ class Backend(Protocol):
         """With `row`, of an empty slot: the fork starts on that row of the further inputs."""
 
     def dump(self, slot: Slot, numbers: Sequence[int]) -> Iterator[np.ndarray]:
-        """The bytes of those of the slot's chunks, as far as it still has them."""
+        """The bytes of those of the slot's chunks."""
 
     def load(self, slot: Slot, chunks: Iterable[np.ndarray]) -> int:
         """Fill an empty slot with dumped chunks, as far as there is room. Returns the length that it then has."""

@@ -1,18 +1,31 @@
 """The inference engine: steps sequences through chunked prefill, decoding and speculative decoding."""
 
-import threading
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from ovgenai.runtime.device.pool import check_finite
-from ovgenai.runtime.engine.backend import CHUNK_TOKENS, Backend, Preempted, Slot, Span
+from ovgenai.runtime.engine.backend import CHUNK_TOKENS, Backend, Slot, Span
 from ovgenai.runtime.engine.prefix_cache import PrefixCache, common_length
 from ovgenai.runtime.engine.prefix_store import PrefixStore
 from ovgenai.runtime.engine.prompt import Prompt
-from ovgenai.runtime.engine.speculative import Proposer
+
+
+class Proposer(Protocol):
+    """One request's source of draft tokens."""
+
+    def propose(self, keys: np.ndarray, limit: int, *, is_shared: bool) -> list[int]:
+        """At most `limit` tokens to follow `keys`. `is_shared` says that other requests pay for the pass too."""
+
+
+class DraftToken(NamedTuple):
+    token: int
+    logits: np.ndarray
+    """Those that follow the token."""
+    best_token: int
 
 
 @dataclass(eq=False)
@@ -26,39 +39,47 @@ class Sequence:
     num_computed_tokens: int = 0
     """How many of its tokens the slot holds."""
     tokens: list[int] = field(default_factory=list)
-    """Those generated so far."""
+    """The generated tokens."""
     logits: np.ndarray | None = None
-    """For the next token, once the slot holds all the others."""
-    reusable: bool = True
+    """The next token's logits, once the slot holds all the others."""
+    best_token: int = 0
+    """The token with the largest of `logits`."""
+    is_intact: bool = True
     """False while a step is under way, so that a KV cache which an exception interrupted is never kept."""
+    is_preempted: bool = False
+    """Whether its KV cache was freed, and computing it again has not begun."""
     forked: bool = False
     proposer: Proposer | None = None
     """Speculative decoding: where set, its draft tokens are verified along with each chosen token."""
     limit: int = 0
     """The length that it cannot pass, so that nothing is drafted beyond it."""
-    draft_tokens: list[tuple[int, np.ndarray]] = field(default_factory=list)
-    """Those that the slot holds beyond `num_computed_tokens`, each with the logits that follow it."""
+    draft_tokens: list[DraftToken] = field(default_factory=list)
+    """The tokens that the slot holds beyond `num_computed_tokens`."""
     checkpoints: frozenset[int] = frozenset()
     """The lengths at which prefill pauses to save the recurrent states."""
     passes: int = 0
-    """Of the decoder, not counting those on the start of a long prompt."""
+    """Decoder passes that produced logits."""
 
     def __len__(self) -> int:
-        return len(self.prompt) + len(self.tokens)
+        return len(self.prompt.keys) + len(self.tokens)
 
     def keys(self, start: int, stop: int) -> np.ndarray:
-        known = len(self.prompt)
-        generated = self.tokens[max(start - known, 0) : max(stop - known, 0)]
-        return np.concatenate([self.prompt.keys[start:stop], np.array(generated, np.int64)])
+        known = len(self.prompt.keys)
+        generated = np.array(self.tokens[max(start - known, 0) : max(stop - known, 0)], np.int64)
+        return generated if start >= known else np.concatenate([self.prompt.keys[start:stop], generated])
 
     def positions(self, start: int, stop: int) -> np.ndarray:
         prompt = self.prompt
-        generated = np.arange(max(start, len(prompt)), stop) - len(prompt) + prompt.next_position
-        return np.hstack([prompt.positions[:, start:stop], np.tile(generated, (len(prompt.positions), 1))])
+        known = len(prompt.keys)
+        shift = prompt.next_position - known
+        generated = np.arange(max(start, known) + shift, stop + shift)[None].repeat(len(prompt.positions), 0)
+        return generated if start >= known else np.hstack([prompt.positions[:, start:stop], generated])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Engine:
+    """Threads may share one only if its backend is stateful and it caches no prefixes. Otherwise use a `Scheduler`."""
+
     backend: Backend
     embed: Callable[[np.ndarray], np.ndarray] | None
     """Turns ids into embeddings, for a decoder that takes those."""
@@ -67,8 +88,6 @@ class Engine:
     rope_switch: int | None = None
     """LongRoPE: a call that reaches past this many tokens uses other frequencies, and so must all before it."""
     prefix_store: PrefixStore | None = None
-    _resuming: threading.Lock = field(default_factory=threading.Lock)
-    """Preempted requests resume one at a time, and before any new one starts."""
 
     @property
     def can_speculate(self) -> bool:
@@ -76,19 +95,21 @@ class Engine:
 
     def open(self, prompt: Prompt, extra_inputs: Mapping[str, np.ndarray]) -> Sequence:
         """A new sequence. On a prefix cache hit, it starts with `num_computed_tokens` above 0."""
-        with self._resuming:
-            sequence = Sequence(prompt, extra_inputs)
-        context, wanted = self._context(sequence, len(prompt)), prompt.keys[:-1]
+        sequence = Sequence(prompt, extra_inputs)
+        context = self._context(sequence, len(prompt))
         if self.backend.shares_prefixes:
-            with self.prefix_cache.lock:
-                match = self.prefix_cache.find(context, wanted)
-                match = match and (self.backend.fork(match[0]), match[1])
+            match = self.prefix_cache.find(context, prompt.keys[:-1])
+            match = match and (self.backend.fork(match[0]), match[1])
         else:
-            match = self.prefix_cache.take(context, wanted)
+            match = self.prefix_cache.take(context, prompt.keys[:-1])
         sequence.slot, shared = match or (self.backend.create(extra_inputs), 0)
-        sequence.num_computed_tokens = shared and self.backend.truncate(sequence.slot, shared)
-        if self.prefix_store:
-            self._load(sequence, self.prefix_store, context)
+        try:
+            sequence.num_computed_tokens = shared and self.backend.truncate(sequence.slot, shared)
+            if self.prefix_store:
+                self._load(sequence, self.prefix_store, context)
+        except Exception:
+            self.backend.release(sequence.slot)
+            raise
         if not self.backend.can_truncate:  # what two prompts share, such as a system prompt, a third may share too
             sequence.checkpoints = frozenset({shared, *prompt.branch_points})
         return sequence
@@ -106,81 +127,99 @@ class Engine:
         slots = [first, *(self.backend.fork(first, row) for row in range(1, count))]
         return [Sequence(prompt, inputs, slot, forked=True) for slot in slots]
 
-    def step(self, sequences: list[Sequence]) -> None:
-        """Compute each sequence's next tokens: a chunk of its prompt, or the token that was just chosen.
+    def behind(self, sequences: list[Sequence]) -> list[Sequence]:
+        """Those of one request's sequences that the next step must compute; none once all have their logits.
 
-        An accepted draft token has been computed already, so the sampler knows nothing of speculation.
+        An accepted draft token has been computed already, so the sampler knows nothing of speculation. Preempted
+        sequences are computed again in turn, so that each can share the start that it has in common with an earlier.
         """
-        behind = (each for each in sequences if each.num_computed_tokens < len(each))
-        if behind_still := [each for each in behind if not self._accepts_draft_token(each)]:
-            try:
-                self._compute(behind_still, [self._propose(sequence) for sequence in behind_still])
-            except Preempted:
-                self._resume(sequences, behind_still)
+        behind: list[Sequence] = []
+        for index, sequence in enumerate(sequences):
+            if sequence.is_preempted:
+                if behind:
+                    break
+                self._share_start(sequence, sequences[:index])
+            if sequence.num_computed_tokens < len(sequence) and not self._accepts_draft_token(sequence):
+                behind.append(sequence)
+        return behind
 
-    def _compute(self, sequences: list[Sequence], drafts: list[list[int]]) -> None:
-        spans = [self._next_span(sequence, draft) for sequence, draft in zip(sequences, drafts, strict=True)]
-        for sequence, draft, span, logits in zip(sequences, drafts, spans, self.backend.extend(spans), strict=True):
-            check_finite(logits, "decoder")
+    def step(self, sequences: list[Sequence], chunk: int | None = None) -> None:
+        """Compute each sequence's next tokens: up to `chunk` of its prompt, or the token that was just chosen.
+
+        After an exception, `Preempted` among them, the step can be taken again.
+        """
+        sequences = [sequence for sequence in sequences if sequence.num_computed_tokens < len(sequence)]
+        if not sequences:
+            return
+        for sequence in sequences:
+            self._prepare(sequence)
+        drafts = [self._propose(sequence, is_shared=len(sequences) > 1) for sequence in sequences]
+        spans = self._spans(sequences, drafts, chunk or self.prefill_chunk)
+        logits = self.backend.extend(spans)
+        best = logits.argmax(1)  # the one pass over the vocabulary: it finds a NaN or an infinity too
+        check_finite(logits[np.arange(len(best)), best], "decoder")
+        best_tokens = best.tolist()
+        row = 0
+        for sequence, draft, span in zip(sequences, drafts, spans, strict=True):
             sequence.num_computed_tokens += len(span.inputs) - len(draft)
-            sequence.logits = logits[0] if sequence.num_computed_tokens == len(sequence) else None
-            sequence.passes += sequence.logits is not None
-            sequence.draft_tokens, sequence.reusable = list(zip(draft, logits[1:], strict=True)), True
-            if self.backend.shares_prefixes and sequence.num_computed_tokens == len(sequence.prompt):
+            sequence.is_intact = True
+            sequence.logits = None
+            if sequence.num_computed_tokens == len(sequence):
+                sequence.logits = logits[row]
+                sequence.best_token = best_tokens[row]
+                sequence.passes += 1
+            if draft:
+                following = range(row + 1, row + span.logit_rows)
+                pairs = zip(draft, following, strict=True)
+                sequence.draft_tokens = [DraftToken(token, logits[at], best_tokens[at]) for token, at in pairs]
+            row += span.logit_rows
+            if self.backend.shares_prefixes and sequence.num_computed_tokens == len(sequence.prompt.keys):
                 self._keep(sequence, self.backend.fork(sequence.slot))  # others need not wait for its answer to end
 
-    def _resume(self, sequences: list[Sequence], behind: list[Sequence]) -> None:
-        """Preemption by recomputation: free the request's KV cache, wait for room, fill it again, and take the step."""
-        self._empty(sequences)
-        with self._resuming:
-            while True:
-                try:
-                    self._recompute(sequences)
-                    return self._compute(behind, [[] for _ in behind])
-                except Preempted:  # those that were running grew meanwhile
-                    self._empty(sequences)
-
-    def _empty(self, sequences: list[Sequence]) -> None:
+    def preempt(self, sequences: list[Sequence]) -> None:
+        """Free the KV cache of one request's sequences. Their next steps compute it again."""
         for sequence in sequences:
-            sequence.reusable, sequence.draft_tokens = False, []
-            self.backend.truncate(sequence.slot, 0)
+            if sequence.slot is not None:
+                sequence.num_computed_tokens = self.backend.truncate(sequence.slot, 0)
+                sequence.draft_tokens = []
+                sequence.is_preempted = True
 
-    def _recompute(self, sequences: list[Sequence]) -> None:
-        """Fill the empty slots up to `num_computed_tokens`. What two sequences have in common is shared again."""
-        keys = [each.keys(0, each.num_computed_tokens) for each in sequences]
-        matches = [
-            max([(0, 0), *((common_length(own, other), index) for index, other in enumerate(keys[:number]))])
-            for number, own in enumerate(keys)
-        ]
-        self.backend.make_room([range(shared, len(each)) for each, (shared, _) in zip(sequences, matches, strict=True)])
-        for sequence, (start, index) in zip(sequences, matches, strict=True):
-            if start:
-                empty, sequence.slot = sequence.slot, self.backend.fork(sequences[index].slot)
-                self.backend.release(empty)
-                self.backend.truncate(sequence.slot, start)
-            while start < sequence.num_computed_tokens:
-                stop = sequence.prompt.next_break(min(sequence.num_computed_tokens, start + self._chunk))
-                self.backend.extend([self._span(sequence, start, stop, [])])
-                start = stop
-            sequence.reusable = True
+    def has_room(self, sequences: list[Sequence]) -> bool:
+        """Whether one request's preempted sequences fit into the KV cache now. Raises if they never could."""
+        ranges = []
+        for index, sequence in enumerate(sequences):
+            shared, _ = _longest_start(sequence, sequences[:index])
+            ranges.append(range(shared, len(sequence)))
+        return self.backend.has_room(ranges)
+
+    def _share_start(self, sequence: Sequence, earlier: list[Sequence]) -> None:
+        sequence.is_preempted = False
+        shared, source = _longest_start(sequence, earlier)
+        if source is not None:
+            empty = sequence.slot
+            sequence.slot = self.backend.fork(source.slot)
+            self.backend.release(empty)
+            sequence.num_computed_tokens = self.backend.truncate(sequence.slot, shared)
 
     def rewind(self, sequence: Sequence, tokens: list[int]) -> None:
         """Put `tokens` in place of those generated. The KV cache keeps what both have in common."""
-        if (old := sequence.tokens) != tokens:
-            shared = next((at for at, token in enumerate(old) if tokens[at : at + 1] != [token]), len(old))
-            sequence.tokens, sequence.logits = tokens, None
-            if (kept := len(sequence.prompt) + min(shared, len(tokens) - 1)) < sequence.num_computed_tokens:
-                crosses = self.rope_switch is not None and kept <= self.rope_switch < sequence.num_computed_tokens
-                kept = kept if self.backend.can_append and not crosses else 0
-                sequence.num_computed_tokens = self.backend.truncate(sequence.slot, kept)
+        old = sequence.tokens
+        if old == tokens:
+            return
+        shared = next((at for at, token in enumerate(old) if tokens[at : at + 1] != [token]), len(old))
+        sequence.tokens = tokens
+        sequence.logits = None
+        kept = len(sequence.prompt) + min(shared, len(tokens) - 1)
+        if kept < sequence.num_computed_tokens:
+            crosses = self.rope_switch is not None and kept <= self.rope_switch < sequence.num_computed_tokens
+            kept = kept if self.backend.can_append and not crosses else 0
+            sequence.num_computed_tokens = self.backend.truncate(sequence.slot, kept)
 
-    def logits_after(
-        self, sequence: Sequence, tokens: list[int], step: Callable[[list[Sequence]], None] | None = None
-    ) -> np.ndarray:
-        """`step` stands in for the engine's own, for a caller that times each step or may cancel between them."""
+    def logits_after(self, sequence: Sequence, tokens: list[int]) -> np.ndarray:
+        """Step the sequence alone, on this thread, until it has the logits that follow `tokens`."""
         self.rewind(sequence, tokens)
         while sequence.logits is None:
-            (step or self.step)([sequence])
+            self.step([sequence])
         return sequence.logits
 
     def fork(self, sequence: Sequence) -> Sequence:
@@ -189,13 +228,15 @@ class Engine:
 
     def release(self, sequence: Sequence) -> None:
         """Leave the sequence's KV cache to the prefix cache if it is intact, or else free it."""
-        slot, sequence.slot = sequence.slot, None
+        slot = sequence.slot
+        sequence.slot = None
         if slot is None:
             return
-        is_intact = sequence.reusable and (self.backend.shares_prefixes or not sequence.forked)
+        length = sequence.num_computed_tokens
+        is_intact = length and sequence.is_intact and (self.backend.shares_prefixes or not sequence.forked)
         try:
             if is_intact and self.prefix_store:
-                length, dump = sequence.num_computed_tokens, partial(self.backend.dump, slot)
+                dump = partial(self.backend.dump, slot)
                 self.prefix_store.put(self._context(sequence, length), sequence.keys(0, length), dump)
         finally:
             if is_intact and self.backend.can_append and self.prefix_cache.capacity:
@@ -209,46 +250,66 @@ class Engine:
             self.backend.release(freed)
 
     def _accepts_draft_token(self, sequence: Sequence) -> bool:
-        if sequence.draft_tokens and sequence.draft_tokens[0][0] == sequence.tokens[-1]:
-            sequence.logits = sequence.draft_tokens.pop(0)[1]
-            sequence.num_computed_tokens += 1
-            return True
-        if sequence.draft_tokens:
-            sequence.reusable, sequence.draft_tokens = False, []
-            sequence.num_computed_tokens = self.backend.truncate(sequence.slot, sequence.num_computed_tokens)
-        return False
+        if not sequence.draft_tokens or sequence.draft_tokens[0].token != sequence.tokens[-1]:
+            return False
+        _, sequence.logits, sequence.best_token = sequence.draft_tokens.pop(0)
+        sequence.num_computed_tokens += 1
+        return True
 
-    def _propose(self, sequence: Sequence) -> list[int]:
+    def _prepare(self, sequence: Sequence) -> None:
+        """Drop what the slot must not hold: wrong draft tokens, or what a step that failed has left."""
+        kept = sequence.num_computed_tokens
+        is_clean = sequence.is_intact and not sequence.draft_tokens
+        sequence.is_intact = False
+        sequence.draft_tokens = []
+        if self.rope_switch is not None and kept <= self.rope_switch < len(sequence):
+            sequence.num_computed_tokens = self.backend.truncate(sequence.slot, 0)
+        elif not is_clean:
+            sequence.num_computed_tokens = self.backend.truncate(sequence.slot, kept)
+
+    def _propose(self, sequence: Sequence, *, is_shared: bool) -> list[int]:
         is_decoding = sequence.tokens and sequence.num_computed_tokens == len(sequence) - 1
         if not (sequence.proposer and is_decoding and self.can_speculate):
             return []
-        keys, room = sequence.keys(0, len(sequence)), sequence.limit - len(sequence) - 1
-        return sequence.proposer.propose(keys, room, is_shared=self.backend.is_shared)
+        room = sequence.limit - len(sequence) - 1
+        return sequence.proposer.propose(sequence.keys(0, len(sequence)), room, is_shared=is_shared)
 
     def _context(self, sequence: Sequence, length: int) -> Hashable:
         is_long = self.rope_switch is not None and length > self.rope_switch
         return is_long, *((name, values.tobytes()) for name, values in sequence.extra_inputs.items())
 
-    def _next_span(self, sequence: Sequence, draft: list[int]) -> Span:
-        sequence.reusable = False
-        least = 0
-        if self.rope_switch is not None and sequence.num_computed_tokens <= self.rope_switch < len(sequence):
-            self.backend.truncate(sequence.slot, 0)
-            sequence.num_computed_tokens, least = 0, self.rope_switch + 1
-        start, stop = sequence.num_computed_tokens, len(sequence)
-        if self.backend.can_append:
-            pauses = (length for length in sequence.checkpoints if length > start)
-            stop = sequence.prompt.next_break(min(stop, max(start + self._chunk, least), *pauses))
-        return self._span(sequence, start, stop, draft)
-
-    @property
-    def _chunk(self) -> int:
-        return min(self.prefill_chunk, self.backend.span_limit or self.prefill_chunk)
-
-    def _span(self, sequence: Sequence, start: int, stop: int, draft: list[int]) -> Span:
-        inputs = np.append(np.maximum(sequence.keys(start, stop), 0), np.array(draft, np.int64))
+    def _spans(self, sequences: list[Sequence], drafts: list[list[int]], chunk: int) -> list[Span]:
+        spans = []
+        for sequence, draft in zip(sequences, drafts, strict=True):
+            start = sequence.num_computed_tokens
+            stop = self._next_stop(sequence, chunk)
+            ids = sequence.keys(start, stop)
+            if draft:
+                ids = np.append(ids, draft)
+            positions = sequence.positions(start, stop + len(draft))
+            spans.append(Span(sequence.slot, ids, positions, 1 + len(draft), stop in sequence.checkpoints))
         if self.embed:
-            inputs = self.embed(inputs)
-            sequence.prompt.merge(inputs, start)
-        positions = sequence.positions(start, stop + len(draft))
-        return Span(sequence.slot, inputs, positions, 1 + len(draft), stop in sequence.checkpoints)
+            rows = self.embed(np.maximum(np.concatenate([span.inputs for span in spans]), 0))
+            for sequence, span in zip(sequences, spans, strict=True):
+                count = len(span.inputs)
+                span.inputs = rows[:count]
+                rows = rows[count:]
+                sequence.prompt.merge(span.inputs, sequence.num_computed_tokens)
+        return spans
+
+    def _next_stop(self, sequence: Sequence, chunk: int) -> int:
+        start = sequence.num_computed_tokens
+        length = len(sequence)
+        if length - start == 1 or not self.backend.can_append:
+            return length
+        crosses = self.rope_switch is not None and start <= self.rope_switch < length
+        stop = max(start + chunk, (self.rope_switch or 0) + 1 if crosses else 0)
+        pauses = (pause for pause in sequence.checkpoints if pause > start)
+        return sequence.prompt.next_break(min(length, stop, *pauses))
+
+
+def _longest_start(sequence: Sequence, others: list[Sequence]) -> tuple[int, Sequence | None]:
+    """How many tokens, short of its last, the sequence has in common with the most similar of `others`; and which."""
+    keys = sequence.keys(0, len(sequence) - 1)
+    matches = ((common_length(keys, other.keys(0, len(other))), other) for other in others)
+    return max(matches, key=lambda match: match[0], default=(0, None))

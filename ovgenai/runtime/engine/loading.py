@@ -16,10 +16,12 @@ from ovgenai.runtime.device.compiler import Compiler, writable_folder
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.device.placement import Placement, stage_roles
 from ovgenai.runtime.device.pool import InferRequestPool
-from ovgenai.runtime.engine.backend import Backend
+from ovgenai.runtime.engine.backend import Backend, DeviceLimits
+from ovgenai.runtime.engine.blocks import BlockStorage
 from ovgenai.runtime.engine.paged import PagedBackend
 from ovgenai.runtime.engine.prefix_cache import PrefixCache
 from ovgenai.runtime.engine.prefix_store import PrefixStore
+from ovgenai.runtime.engine.runner import OpenVINORunner
 from ovgenai.runtime.engine.stages import prepare_stages
 from ovgenai.runtime.engine.stateful import StatefulBackend
 from ovgenai.runtime.request.adapters import InstalledAdapters
@@ -73,7 +75,12 @@ def load_decoder(
         page(graph, config.windows, columns)
         select_logit_rows(graph, axis=0)
         pool = InferRequestPool(compiler.compile(graph, role), role)
-        return PagedBackend(pool, axes, options.kv_cache, config.context_length, prefix_cache), [pool]
+        limits = DeviceLimits()
+        runner = OpenVINORunner(pool)
+        storage = BlockStorage(pool.compiled.inputs, runner.detach)
+        one_context = -(-config.context_length // limits.block_tokens) + 1
+        capacity = max(options.kv_cache // storage.block_bytes, one_context)
+        return PagedBackend(runner, storage, limits, axes, capacity, prefix_cache), [pool]
     extra = prepare_stages(graphs, placements, options.extra_outputs)
     with ThreadPoolExecutor() as threads:
         stages = [InferRequestPool(stage, stage.role) for stage in threads.map(compiler.compile, graphs, roles)]

@@ -1,6 +1,5 @@
 """Prefix caching: finds the longest reusable KV cache for a prompt."""
 
-import threading
 from collections.abc import Hashable
 from dataclasses import dataclass
 
@@ -30,41 +29,35 @@ class PrefixCache:
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self._entries: list[_Entry] = []
-        self.lock = threading.RLock()
-        """A backend that shares slots locks with this too, so that none is freed between `find` and its fork."""
 
     def take(self, context: Hashable, keys: np.ndarray) -> tuple[Slot, int] | None:
         """Remove the slot that shares the longest prefix with `keys`, and say how long that is.
 
         A long conversation is not given up for the sake of a short shared prefix, such as a system prompt.
         """
-        with self.lock:
-            for length, entry in self._matches(context, keys):
-                if length >= _WORTH_KEEPING or len(entry.keys) - length <= 2 * _WORTH_KEEPING:
-                    self._entries.remove(entry)
-                    return entry.slot, length
-            return None
+        for length, entry in self._matches(context, keys):
+            if length >= _WORTH_KEEPING or len(entry.keys) - length <= 2 * _WORTH_KEEPING:
+                self._entries.remove(entry)
+                return entry.slot, length
+        return None
 
     def find(self, context: Hashable, keys: np.ndarray) -> tuple[Slot, int] | None:
         """Like `take`, but the slot stays, as the most recently used."""
-        with self.lock:
-            for length, entry in self._matches(context, keys):
-                self._entries.remove(entry)
-                self._entries.append(entry)
-                return entry.slot, length
-            return None
+        for length, entry in self._matches(context, keys):
+            self._entries.remove(entry)
+            self._entries.append(entry)
+            return entry.slot, length
+        return None
 
     def put(self, context: Hashable, keys: np.ndarray, slot: Slot) -> list[Slot]:
         """Returns the slots that it outdates or that had to make room, for the caller to release."""
-        with self.lock:
-            outdated = [entry for length, entry in self._matches(context, keys) if length == len(entry.keys)]
-            self._entries = [*(entry for entry in self._entries if entry not in outdated), _Entry(context, keys, slot)]
-            outdated += [self._entries.pop(0) for _ in range(len(self._entries) - self.capacity)]
-            return [entry.slot for entry in outdated]
+        outdated = [entry for length, entry in self._matches(context, keys) if length == len(entry.keys)]
+        self._entries = [*(entry for entry in self._entries if entry not in outdated), _Entry(context, keys, slot)]
+        outdated += [self._entries.pop(0) for _ in range(len(self._entries) - self.capacity)]
+        return [entry.slot for entry in outdated]
 
     def evict(self) -> Slot | None:
-        with self.lock:
-            return self._entries.pop(0).slot if self._entries else None
+        return self._entries.pop(0).slot if self._entries else None
 
     def _matches(self, context: Hashable, keys: np.ndarray) -> list[tuple[int, _Entry]]:
         """The longest first, and among equals the one with the least to lose."""

@@ -12,7 +12,7 @@ from ovgenai.errors import InputError
 from ovgenai.graphs.decoder import RECURRENT
 from ovgenai.graphs.load_passes import LOGIT_ROWS
 from ovgenai.runtime.device.pool import InferRequestPool
-from ovgenai.runtime.engine.backend import CHUNK_TOKENS, Span
+from ovgenai.runtime.engine.backend import CHUNK_TOKENS, DeviceLimits, Span
 
 _CHECKPOINTS = 3
 """For each sequence. One takes 50 MB in Qwen3.5-4B."""
@@ -44,8 +44,8 @@ class _Slot:
 
 
 class StatefulBackend:
-    can_batch = is_shared = shares_prefixes = False
-    span_limit = None
+    can_batch = shares_prefixes = False
+    limits = DeviceLimits(requests_at_once=1)
 
     def __init__(
         self,
@@ -67,12 +67,12 @@ class StatefulBackend:
     def create(self, extra_inputs: Mapping[str, np.ndarray]) -> _Slot:
         return _Slot(_Lane([stage.acquire() for stage in self._stages], extra_inputs))
 
-    def extend(self, spans: Sequence[Span]) -> list[np.ndarray]:
+    def extend(self, spans: Sequence[Span]) -> np.ndarray:
         logits: dict[_Slot, np.ndarray] = {}
         for lane in dict.fromkeys(span.slot.lane for span in spans):
             batch = [span for span in spans if span.slot.lane is lane]
             logits.update(zip((span.slot for span in batch), self._extend_lane(lane, batch), strict=True))
-        return [logits[span.slot] for span in spans]
+        return np.concatenate([logits[span.slot] for span in spans])
 
     def _extend_lane(self, lane: _Lane, batch: list[Span]) -> np.ndarray:
         tokens, positions = np.stack([span.inputs for span in batch]), np.stack([span.positions for span in batch], 1)
@@ -102,8 +102,9 @@ class StatefulBackend:
                 span.slot.extra += ({name: values[row, -count:].copy() for name, values in extra.items()},)
         return output[:, output.shape[1] - wanted :]
 
-    def make_room(self, ranges: Sequence[range]) -> None:
+    def has_room(self, ranges: Sequence[range]) -> bool:
         """Each slot has a KV cache of its own, so none is ever preempted."""
+        return True
 
     def truncate(self, slot: _Slot, length: int) -> int:
         """Dropped tokens are masked, which is free, until they outnumber the live ones. Then the state is rewritten."""

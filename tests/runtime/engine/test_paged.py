@@ -1,9 +1,7 @@
-"""Paged attention: continuous batching, shared KV cache blocks and eviction."""
+"""Paged attention: shared KV cache blocks, copying on write, and eviction."""
 
 import logging
-import threading
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import openvino as ov
@@ -13,26 +11,12 @@ from hypothesis import strategies as st
 
 import ovgenai
 from ovgenai.runtime.engine.backend import Span
-from ovgenai.runtime.engine.block_pool import _by_block
 from ovgenai.runtime.engine.paged import PagedBackend
-from ovgenai.runtime.engine.scheduler import BatchScheduler
 from ovgenai.runtime.engine.stateful import StatefulBackend
 from tests.support.awkward import picture
 
 STATEFUL = {"ATTENTION_BACKEND": "SDPA", "prompt_lookup": False}
 LONG = "The harbour lantern is copper. " * 12
-
-
-def calls_of(pipe, monkeypatch):
-    """The lengths of the spans in each call of the decoder from now on."""
-    calls, infer = [], pipe._model.decoder.infer
-
-    def watched(request, inputs):
-        calls.append(np.diff(inputs["subsequence_begins"]).tolist())
-        return infer(request, inputs)
-
-    monkeypatch.setattr(pipe._model.decoder, "infer", watched)
-    return calls
 
 
 def test_paged_attention_is_the_default_and_a_fallback_gives_its_reason(package, caplog):
@@ -68,7 +52,7 @@ def test_copy_on_write_isolates_forks_and_no_block_leaks(llm, moves):
     backend = llm("llama", prefix_cache=False)._model.engine.backend
 
     def extend(slot, held, tokens):
-        return backend.extend([Span(slot, np.array(tokens), np.arange(len(held), len(held) + len(tokens))[None])])[0]
+        return backend.extend([Span(slot, np.array(tokens), np.arange(len(held), len(held) + len(tokens))[None])])
 
     slots = [(backend.create({}), [])]
     for turn, (move, number) in enumerate(moves):
@@ -92,32 +76,6 @@ def test_copy_on_write_isolates_forks_and_no_block_leaks(llm, moves):
     assert backend.blocks.in_use == 0
 
 
-def test_continuous_batching_mixes_decode_steps_with_chunked_prefill(llm, monkeypatch):
-    pipe, prompts = llm("llama", prompt_lookup=False, prefix_cache=False), ["One", "Two", "Three", LONG * 4]
-    alone = [pipe.generate(prompt, max_new_tokens=300) for prompt in prompts]
-    calls, begun = calls_of(pipe, monkeypatch), threading.Barrier(4, timeout=60)
-
-    def ask(prompt):
-        if len(prompt) > 9:
-            begun.wait()
-            return pipe.generate(prompt, max_new_tokens=300)
-        stream = pipe.stream(prompt, max_new_tokens=300)
-        first = next(stream)
-        begun.wait()
-        return first + "".join(stream)
-
-    with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(ask, prompts)) == alone
-    assert any(len(call) > 1 and max(call) == 128 for call in calls)
-
-
-def test_a_list_of_prompts_is_one_batch(llm, monkeypatch):
-    pipe, prompts = llm("llama", prompt_lookup=False), ["One", "And two", "Three"]
-    alone, calls = [pipe.generate(prompt, max_new_tokens=50) for prompt in prompts], calls_of(pipe, monkeypatch)
-    assert pipe.generate(prompts, max_new_tokens=50).texts == alone
-    assert max(map(len, calls)) > 1
-
-
 def test_prefix_caching_shares_the_blocks_of_a_running_request(llm):
     pipe = llm("llama")
     expected = llm("llama", **STATEFUL).generate(LONG + "A", max_new_tokens=9)
@@ -137,121 +95,18 @@ def test_a_full_kv_cache_evicts_prefixes_and_fails_only_a_request_that_cannot_fi
     assert pipe.generate(ov.Tensor(rows[0]), max_new_tokens=2).tokens == answers[0].tokens
 
 
-def test_the_scheduler_requeues_jobs_when_the_batch_leader_is_interrupted():
-    arrived, runs = threading.Event(), []
-
-    def run(jobs):
-        runs.append(len(jobs))
-        if len(runs) == 1:
-            arrived.set()
-            while len(scheduler._waiting) < 3:
-                arrived.wait(0.001)
-        elif len(runs) == 2:
-            raise KeyboardInterrupt
-        for job in jobs:
-            job.outcome = list(job.spans)
-
-    def submit(number):
-        arrived.wait(9 * (number > 0))
-        try:
-            return scheduler.submit([Span(None, [number], None)], run)[0].inputs
-        except KeyboardInterrupt:
-            return "interrupted"
-
-    scheduler = BatchScheduler(99)
-    with ThreadPoolExecutor(3) as pool:
-        outcomes = list(pool.map(submit, range(3)))
-    assert runs == [1, 2, 1]
-    assert outcomes in ([[0], "interrupted", [2]], [[0], [1], "interrupted"])
-
-
-def in_one_batch(backend, monkeypatch, calls):
-    """What each call returns or raises, when the first of them leads a batch that has them all."""
-    scheduler, next_batch = backend._scheduler, backend._scheduler._next_batch
-
-    def all_of_them():
-        monkeypatch.setattr(scheduler, "_next_batch", next_batch)
-        leads.set()
-        while len(scheduler._waiting) < len(calls):
-            scheduler._changed.wait(0.001)
-        return next_batch()
-
-    def outcome(call):
-        assert call is calls[0] or leads.wait(60)
-        try:
-            return call()
-        except BaseException as error:
-            return error
-
-    leads = threading.Event()
-    monkeypatch.setattr(scheduler, "_next_batch", all_of_them)
-    with ThreadPoolExecutor(len(calls)) as pool:
-        return list(pool.map(outcome, calls))
-
-
-@pytest.mark.parametrize("culprit", [0, 1], ids=["leader", "follower"])
-@pytest.mark.parametrize("error", [ovgenai.InferenceError, MemoryError])
-def test_an_error_in_a_batched_step_fails_only_the_request_that_caused_it(llm, monkeypatch, error, culprit):
-    pipe, rows = llm("llama", prefix_cache=False), [[5, 6, 7], [8, 9], [10, 11, 12, 13]]
-    calls = [lambda row=row: pipe.generate(ov.Tensor(np.array([row])), max_new_tokens=9).tokens for row in rows]
-    expected, infer = [call() for call in calls], pipe._model.decoder.infer
-
-    def failing(request, inputs):
-        logits = infer(request, inputs)
-        if rows[culprit] in map(list, np.split(inputs["input_ids"], inputs["subsequence_begins"])):
-            raise error
-        return logits
-
-    monkeypatch.setattr(pipe._model.decoder, "infer", failing)
-    outcomes = in_one_batch(backend := pipe._model.engine.backend, monkeypatch, calls)
-    assert type(outcomes.pop(culprit)) is error
-    assert (outcomes, backend.blocks.in_use) == (expected[:culprit] + expected[culprit + 1 :], 0)
-
-
-def test_ctrl_c_while_the_leader_hands_out_logits_changes_no_other_answer(llm, monkeypatch):
-    pipe = llm("llama", prefix_cache=False)
-    calls = [lambda text=text: pipe.generate([text], max_new_tokens=9).tokens for text in ("A", "Two", "And three")]
-    expected, split = [call() for call in calls], np.split
-
-    def interrupted(*arguments):
-        monkeypatch.setattr(np, "split", split)
-        yield from split(*arguments)[:2]
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(np, "split", interrupted)
-    first, *others = in_one_batch(pipe._model.engine.backend, monkeypatch, calls)
-    assert (type(first), others) == (KeyboardInterrupt, expected[1:])
-
-
-@pytest.mark.parametrize("precision", ["f32", "auto"])
-def test_nans_reach_neither_a_neighbour_nor_the_next_user_of_their_blocks(vlm, monkeypatch, precision):
-    pipe = vlm("qwen2_vl", prefix_cache=False, precision=precision)
-    broken = pipe.encode_image(picture(300, 300))
-    broken.embeddings[:] = np.nan
-
-    def ask(*images):
-        return pipe.generate("Why?", list(images), max_new_tokens=40).token_ids
-
-    expected = ask()
-    answer, error = in_one_batch(pipe._model.engine.backend, monkeypatch, [ask, lambda: ask(broken)])
-    assert (type(error), "not finite" in str(error)) == (ovgenai.InferenceError, True)
-    assert answer == ask() == expected
-
-
-def test_the_blocks_of_a_request_that_gave_nans_are_cleared_for_their_next_user(package, monkeypatch):
-    pipe = ovgenai.LLMPipeline(package("llama"))
-    blocks, infer = pipe._model.engine.backend.blocks, pipe._model.decoder.infer
-    monkeypatch.setattr(pipe._model.decoder, "infer", lambda *arguments: infer(*arguments) * np.nan)
-    with pytest.raises(ovgenai.InferenceError, match="not finite"):
-        pipe.generate("Hi")
-    tensors = pipe._model.engine.backend.storage.tensors.values()
-    assert all(_by_block(tensor)[0].any() for tensor in tensors)
-    assert blocks.take() == 0
-    assert not any(_by_block(tensor)[0].any() for tensor in tensors)
+def test_a_block_is_cleared_for_its_next_user(package):
+    """It may hold NaNs."""
+    pipe = ovgenai.LLMPipeline(package("llama"), prefix_cache=False)
+    pipe.generate("Hi", max_new_tokens=2)
+    backend = pipe._model.engine.backend
+    assert backend.storage.read([0]).any()
+    assert backend.blocks.take() == 0
+    assert not backend.storage.read([0]).any()
 
 
 def test_the_kv_cache_shrinks_after_a_burst_and_keeps_its_cached_prefix(package, monkeypatch):
-    monkeypatch.setattr("ovgenai.runtime.engine.block_pool._SPARE_BYTES", 0)
+    monkeypatch.setattr("ovgenai.runtime.engine.blocks._SPARE_BYTES", 0)
     pipe = ovgenai.LLMPipeline(package("llama"), precision="f32", prefix_cache=1)
     storage = pipe._model.engine.backend.storage
     burst = [pipe.stream(f"{number} {LONG}", max_new_tokens=9) for number in range(24)]

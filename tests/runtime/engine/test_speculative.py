@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ovgenai
-from ovgenai.runtime.engine.prediction import Prediction
-from ovgenai.runtime.engine.speculative import AdaptiveProposer, NgramProposer
+from ovgenai.runtime.engine.speculative import AdaptiveProposer, NgramProposer, Prediction
 from tests.support.awkward import picture
 from tests.support.replay import passes_for
 

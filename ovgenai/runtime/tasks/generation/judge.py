@@ -10,6 +10,7 @@ from ovgenai.errors import ModelError
 from ovgenai.package.manifest import GENERATION, Package
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.engine.prompt import Prompt, TextChunk
+from ovgenai.runtime.engine.scheduler import Admit, Compute, Work
 from ovgenai.runtime.request.cancellation import check_cancelled
 from ovgenai.runtime.tasks.generation.model import GenerationModel
 from ovgenai.runtime.text.checks import check_length, check_texts
@@ -49,23 +50,28 @@ class Judge:
         """Each text's logit, and whether the text was cut."""
         [query], texts = check_texts([query], "query"), check_texts(texts)
         cut: list[bool] = []
-        logits = np.empty(len(texts))
-        for index, text in enumerate(texts):
-            check_cancelled()
+
+        def judging(text: str) -> Work[float]:
             asked = f"<Instruct>: {self._instruction}\n<Query>: {query}\n<Document>: {text}"
             [ids] = self._tokenizer.encode_plain([asked], self._room)
             cut.append(len(ids) > self._room)
-            logits[index] = self._logit([self._frame[0], ids[: self._room], self._frame[1]])
+            return self._logit([self._frame[0], ids[: self._room], self._frame[1]])
+
+        logits = np.array([*self._model.scheduler.map(map(judging, texts), on_wait=check_cancelled)], np.float64)
         if count := sum(cut):
             warnings.warn(f"{count} of {len(texts)} texts were cut to the model's {self._limit} tokens.", stacklevel=3)
         return logits, cut
 
-    def _logit(self, parts: Sequence[np.ndarray]) -> float:
-        engine, ids = self._model.engine, np.concatenate(parts)
+    def _logit(self, parts: Sequence[np.ndarray]) -> Work[float]:
+        engine = self._model.engine
+        ids = np.concatenate(parts)
         self._model.check_prompt(ids, len(ids))
-        sequence = engine.open(Prompt([TextChunk(ids)]), self._model.adapters.select(None))
+        prompt = Prompt([TextChunk(ids)])
+        yield Admit(prompt)
+        sequence = engine.open(prompt, self._model.adapters.select(None))
         try:
-            no, yes = engine.logits_after(sequence, [])[self._answers]  # type: ignore[index]
+            yield Compute([sequence])
+            no, yes = sequence.logits[self._answers]  # type: ignore[index]
             return float(yes - no)
         finally:
             engine.release(sequence)

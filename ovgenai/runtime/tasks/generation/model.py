@@ -21,10 +21,11 @@ from ovgenai.runtime.device.compiler import Compiler
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.device.placement import AUDIO_ENCODER, EMBEDDER, Traits, stage_roles
 from ovgenai.runtime.device.pool import InferRequestPool
-from ovgenai.runtime.engine.draft_model import Drafter
 from ovgenai.runtime.engine.engine import Engine
 from ovgenai.runtime.engine.loading import load_decoder, open_prefix_store
 from ovgenai.runtime.engine.prefix_cache import PrefixCache
+from ovgenai.runtime.engine.scheduler import Scheduler
+from ovgenai.runtime.engine.speculative import Drafter
 from ovgenai.runtime.engine.stages import token_limits
 from ovgenai.runtime.multimodal.audio import AudioEncoder
 from ovgenai.runtime.multimodal.vision import VisionEncoder
@@ -102,6 +103,7 @@ class GenerationModel(TaskModel):
         store = open_prefix_store(package, backend, self.stages, options, self.adapters)
         rope_switch = self._decoder_config.rope_switch
         self.engine = Engine(backend, embed, prefix_cache, options.prefill_chunk, rope_switch, store)
+        self.scheduler = Scheduler(self.engine)
 
     def draft_with(self, draft: "GenerationModel") -> None:
         """Either may have special tokens that the other lacks, as a vision model has beside its text model."""

@@ -1,10 +1,8 @@
 """One generation request, from its planned prompt to its result."""
 
-import threading
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Generator, Iterable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,10 +15,17 @@ from ovgenai.runtime.decoding.loop import DecodeLoop
 from ovgenai.runtime.decoding.sampling import log_softmax
 from ovgenai.runtime.decoding.schema.reading import Schema, field_confidence, parse_answer
 from ovgenai.runtime.engine import speculative
-from ovgenai.runtime.engine.draft_model import LEAST_CONFIDENCE, DraftModelProposer
-from ovgenai.runtime.engine.engine import Sequence
-from ovgenai.runtime.engine.prediction import MAX_PREDICTION, Prediction
-from ovgenai.runtime.engine.speculative import AdaptiveProposer, DraftSource, NgramProposer, Proposer
+from ovgenai.runtime.engine.engine import Proposer, Sequence
+from ovgenai.runtime.engine.prompt import Prompt
+from ovgenai.runtime.engine.scheduler import Admit, Compute, Work
+from ovgenai.runtime.engine.speculative import (
+    AdaptiveProposer,
+    DraftModelProposer,
+    DraftSource,
+    NgramProposer,
+    Prediction,
+)
+from ovgenai.runtime.request.cancellation import CancelEvent, Cancelled
 from ovgenai.runtime.request.config import UNLIMITED, GenerationConfig, token_limit
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.results import (
@@ -49,10 +54,6 @@ class Step(NamedTuple):
     """The text as reasoning and content, without tool calls. It may lag behind."""
 
 
-class _Cancelled(Exception):
-    pass
-
-
 @dataclass
 class Request:
     """All the state of one request."""
@@ -61,15 +62,14 @@ class Request:
     planned: PlannedPrompt
     config: GenerationConfig
     metrics: PerfMetrics
-    cancel_event: threading.Event | None = None
+    cancel: CancelEvent = field(default_factory=CancelEvent)
     schema: Schema | None = None
     on_answer: Callable[[DecodedResults], None] | None = None
     """Gets the result, unless the request fails or is cancelled."""
     draft_source: DraftSource | None = None
     """What the answer is expected to be, where the caller knows more than a `prediction` can say."""
-    cancelled: bool = False
-    stopped: bool = False
-    """Set to end the answer where it is, as if by a stop token."""
+    is_stopped: bool = False
+    """A streamer sets it to end the answer where it is, as if by a stop token."""
     result: DecodedResults | None = None
     stop_string: str | None = None
     """The one that ended the first answer."""
@@ -103,6 +103,7 @@ class Request:
         if self._choices:
             self._check_room(self._choices.longest)
         self._probabilities: dict[str, float] = {}
+        self._was_cancelled = False
 
     def _constraint(self, grammar: Grammar) -> LogitsProcessor:
         processor, reply = self.model.grammars.compile(grammar), self.planned.reply
@@ -110,77 +111,105 @@ class Request:
             return processor
         return AnswerConstraint(processor, reply, self.model.tokenizer.text, may_call=not self.planned.forced_call)
 
-    def steps(self) -> Generator[Step, None, None]:
-        """Run to the end or until cancelled, and leave the outcome in `result`."""
-        model, encoder = self.model, self._encoder()
-        prompt, cached, extra_outputs = None, 0, {}
+    def work(self, wants_deltas: bool = False) -> Work[DecodedResults]:
+        """The request as the scheduler runs it. Its outputs are `Step`s. A cancelled one gives what it has."""
+        model = self.model
+        encoder = PromptEncoder(model, self._adapters, self.metrics)
         loop = DecodeLoop(model.engine, self.config, model.tokenizer.text, self.metrics)
-        with loop, ExitStack() as held, suppress(_Cancelled):
-            prompt = encoder.encode(self.planned)
-            limit = token_limit(self.config, len(prompt), model.capacity - len(prompt))
-            proposer = self._proposer(held)
-            first = model.engine.open(prompt, self._adapters)
-            cached = first.num_computed_tokens
-            first.proposer = proposer
-            first.limit = len(prompt) + limit
-            completion = loop.add(
-                first, limit, self._logits_processor, self.planned.reply.special if self.planned.reply else None
-            )
-            if self.config.continue_final_message:
-                completion.follow(model.tokenizer.text.encode_marker("a"))
-            yield from self._choose(self._choices, completion) if self._choices else self._decode(loop, completion)
-            extra_outputs = model.engine.backend.extra_outputs(first.slot) if model.has_extra_outputs else {}
+        usage = Usage()
+        extra_outputs = {}
+        try:
+            with loop, ExitStack() as held:
+                prompt = yield from encoder.encode(self.planned)
+                usage = Usage(len(prompt), prompt.visual_tokens)
+                yield Admit(prompt)
+                first = self._open(prompt, loop, self._proposer(held))
+                usage = replace(usage, cached_tokens=first.sequence.num_computed_tokens)
+                if self._choices:
+                    yield from self._choose(self._choices, first)
+                else:
+                    yield from self._decode(loop, first, wants_deltas)
+                if model.has_extra_outputs:
+                    extra_outputs = model.engine.backend.extra_outputs(first.sequence.slot)
+        except Cancelled:
+            self._was_cancelled = True
         completions = [completion for completions in loop.completions() for completion in completions]
-        generated = sum(len(completion.sequence.tokens) for completion in completions)
-        usage = Usage(len(prompt), prompt.visual_tokens, cached, generated) if prompt else Usage()
+        usage = replace(usage, completion_tokens=sum(len(completion.sequence.tokens) for completion in completions))
         result = self._conclude(completions, usage, extra_outputs, encoder.regions)
         self.result = with_boxes(result, self.planned, model.tokenizer.text)
-        if self.on_answer and not self.cancelled:
+        if self.on_answer and not self._was_cancelled:
             self.on_answer(self.result)
+        return self.result
 
     def forced(self, tokens: list[int]) -> Generator[np.ndarray, None, None]:
-        """In place of `steps`: the model's log-probabilities at each place of an answer that it is given."""
+        """In place of an answer: the model's log-probabilities at each place of an answer that it is given."""
         self._check_room(len(tokens))
-        sequence = self.model.engine.open(self._encoder().encode(self.planned), self._adapters)
+        with closing(self.model.scheduler.submit(self._force(tokens), self.cancel, is_streamed=True)) as job:
+            yield from job.outputs()
+            job.result()
+
+    def _force(self, tokens: list[int]) -> Work[None]:
+        prompt = yield from PromptEncoder(self.model, self._adapters, self.metrics).encode(self.planned)
+        yield Admit(prompt)
+        sequence = self.model.engine.open(prompt, self._adapters)
         try:
             for length in range(len(tokens)):
-                yield self._logprobs_after(sequence, tokens[:length])
+                logprobs = yield from self._logprobs_after(sequence, tokens[:length])
+                yield Compute([], logprobs)
         finally:
             self.model.engine.release(sequence)
 
-    def _encoder(self) -> PromptEncoder:
-        return PromptEncoder(self.model, self._adapters, self.metrics, self._check_cancelled)
+    def _open(self, prompt: Prompt, loop: DecodeLoop, proposer: Proposer | None) -> CompletionState:
+        limit = token_limit(self.config, len(prompt), self.model.capacity - len(prompt))
+        sequence = self.model.engine.open(prompt, self._adapters)
+        sequence.proposer = proposer
+        sequence.limit = len(prompt) + limit
+        markers = self.planned.reply.special if self.planned.reply else None
+        completion = loop.add(sequence, limit, self._logits_processor, markers)
+        if self.config.continue_final_message:
+            completion.follow(self.model.tokenizer.text.encode_marker("a"))
+        return completion
 
-    def _logprobs_after(self, sequence: Sequence, tokens: Iterable[int]) -> np.ndarray:
-        return log_softmax(self.model.engine.logits_after(sequence, list(tokens), self._timed_step))
+    def _logprobs_after(self, sequence: Sequence, tokens: Iterable[int]) -> Work[np.ndarray]:
+        self.model.engine.rewind(sequence, list(tokens))
+        compute = Compute([sequence])
+        yield compute
+        self.metrics.durations["decode" if sequence.tokens else "prefill"].append(1000 * compute.seconds)
+        assert sequence.logits is not None
+        return log_softmax(sequence.logits)
 
-    def _timed_step(self, sequences: list[Sequence]) -> None:
-        self._check_cancelled()
-        with self.metrics.timing("decode" if sequences[0].tokens else "prefill"):
-            self.model.engine.step(sequences)
-
-    def _choose(self, choices: Choices, completion: CompletionState) -> Iterator[Step]:
-        self._probabilities, tokens = choices.score(partial(self._logprobs_after, completion.sequence))
+    def _choose(self, choices: Choices, completion: CompletionState) -> Work[None]:
+        found: dict[tuple[int, ...], float] = {}
+        for start, following in choices.following.items():
+            logprobs = yield from self._logprobs_after(completion.sequence, start)
+            found |= {(*start, token): float(logprobs[token]) for token in following}
+        self._probabilities, tokens = choices.score(found)
         self.model.engine.rewind(completion.sequence, list(tokens))
         completion.text = max(self._probabilities, key=self._probabilities.__getitem__)
         completion.finish(GenerationFinishReason.STOP)
         self.metrics.record("first_token", self.metrics.called)
-        yield from (Step([token], "") for token in tokens)
-        yield Step([], self.planned.echo + completion.text, self._deltas(completion))
+        for token in tokens:
+            yield Compute([], Step([token], ""))
+        yield Compute([], Step([], self.planned.echo + completion.text, self._deltas(completion)))
 
-    def _decode(self, loop: DecodeLoop, first: CompletionState) -> Iterator[Step]:
+    def _decode(self, loop: DecodeLoop, first: CompletionState, wants_deltas: bool) -> Work[None]:
+        """Each step's output goes to the reader while the next step is computed."""
+        step = Step([], self.planned.echo) if self.planned.echo else None
         sent = 0
-        if self.planned.echo:
-            yield Step([], self.planned.echo)
         while loop.running:
-            self._check_cancelled()
-            if self.stopped:
+            compute = Compute(loop.pruned(), step)
+            yield compute
+            if self.is_stopped:
                 first.finish(GenerationFinishReason.STOP)
                 return
-            if loop.step():
-                self.metrics.decoder_passes = first.sequence.passes
-                text, sent = first.text[sent : first.settled], first.settled
-                yield Step(first.sequence.tokens[-1:], text, self._deltas(first))
+            loop.count_step(compute.seconds)
+            loop.advance()
+            self.metrics.decoder_passes = first.sequence.passes
+            settled = first.settled
+            deltas = self._deltas(first) if wants_deltas else []
+            step = Step(first.sequence.tokens[-1:], first.text[sent:settled], deltas)
+            sent = settled
+        yield Compute([], step)
 
     def _deltas(self, first: CompletionState) -> list[Delta]:
         if not self.config.has_one_sequence():
@@ -198,12 +227,6 @@ class Request:
                 f"The prompt has {len(self.planned)} tokens and an answer {count}, but the model holds {most}."
             )
 
-    def _check_cancelled(self) -> None:
-        if self.cancel_event and self.cancel_event.is_set():
-            self.cancelled = True
-        if self.cancelled:
-            raise _Cancelled
-
     def _proposer(self, held: ExitStack) -> Proposer | None:
         config, source = self.config, self.draft_source
         if not (self.model.speculation and config.has_one_sequence()) or self._choices:
@@ -212,10 +235,10 @@ class Request:
         longest = config.max_ngram_size or speculative.LONGEST_MATCH
         fallback: Proposer | None = NgramProposer(most, longest) if self.model.prompt_lookup else None
         if drafter := self.model.drafter:
-            least = config.assistant_confidence_threshold or LEAST_CONFIDENCE
+            least = config.assistant_confidence_threshold or speculative.LEAST_CONFIDENCE
             fallback = held.enter_context(DraftModelProposer(drafter, most, least, fallback))
         if config.prediction:
-            [tokens] = self.model.tokenizer.text.encode_plain([config.prediction[:MAX_PREDICTION]])
+            [tokens] = self.model.tokenizer.text.encode_plain([config.prediction[: speculative.MAX_PREDICTION]])
             source = Prediction.of(tokens.tolist())
         return AdaptiveProposer(source, len(self.planned), fallback) if source else fallback
 
@@ -228,7 +251,7 @@ class Request:
         replies = [self._reply(completion) for completion in completions] or [ReplyReader(None)]
         fields = [*map(self._fields, completions, replies)] or [(None, {}, None)] if self.schema else []
         for completion, reply in zip(completions, replies, strict=False):
-            if self._checker and completion.finish_reason is GenerationFinishReason.STOP and not self.stopped:
+            if self._checker and completion.finish_reason is GenerationFinishReason.STOP and not self.is_stopped:
                 self._checker.check(
                     self._forced_calls(completion) if self.planned.forced_call else reply.texts[CONTENT]
                 )
@@ -258,7 +281,7 @@ class Request:
 
     def _fields(self, completion: CompletionState, reply: ReplyReader) -> tuple[Any, dict[str, float], Any]:
         """The answer's value, its fields' confidence, and its instance."""
-        if self.cancelled or self.stopped or reply.calls:
+        if self._was_cancelled or self.is_stopped or reply.calls:
             return None, {}, None
         text, is_cut = reply.texts[CONTENT], completion.finish_reason is GenerationFinishReason.LENGTH
         value = parse_answer(text, cut_at=len(completion.sequence.tokens) if is_cut else None)

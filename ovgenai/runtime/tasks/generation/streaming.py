@@ -1,19 +1,20 @@
-"""Streaming: hands an answer to its caller as it comes, through a streamer or as an iterator."""
+"""Runs generation requests through the scheduler: to their results, to a streamer, or as an iterator."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import weakref
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 from ovgenai.errors import InputError, unknown_option
-from ovgenai.runtime.request.asynchronous import AsyncIterable
-from ovgenai.runtime.request.results import DecodedResults, Delta
+from ovgenai.runtime.engine.scheduler import Job, waited
+from ovgenai.runtime.request.cancellation import awaited, in_thread
+from ovgenai.runtime.request.results import DecodedResults, Delta, joined
 from ovgenai.runtime.tasks.generation.request import Request, Step
 from ovgenai.runtime.text.text_tokenizer import IncrementalDetokenizer
 from ovgenai.runtime.text.tokenizer import Tokenizer
-
-_PROMPTS_AT_ONCE = 16
 
 
 class StreamingStatus(Enum):
@@ -73,72 +74,130 @@ def _check_single(request: Request) -> None:
         raise InputError("Only a single answer can be streamed. Drop the streamer, or the beams and extra sequences.")
 
 
+def submit(request: Request, *, is_streamed: bool = False) -> Job[DecodedResults]:
+    return request.model.scheduler.submit(request.work(is_streamed), request.cancel, is_streamed=is_streamed)
+
+
 def run(request: Request, streamer: Streamer | None) -> DecodedResults:
-    if streamer is not None:
-        if not isinstance(streamer, StreamerBase) and not callable(streamer):
-            raise InputError(f"streamer is a {type(streamer).__name__}; use a function or an ovgenai.StreamerBase.")
-        _check_single(request)
-    with closing(request.steps()) as steps:
-        for step in steps:
+    """The streamer is called on this thread."""
+    if streamer is None:
+        return submit(request).result()
+    if not isinstance(streamer, StreamerBase) and not callable(streamer):
+        raise InputError(f"streamer is a {type(streamer).__name__}; use a function or an ovgenai.StreamerBase.")
+    _check_single(request)
+    with closing(submit(request, is_streamed=True)) as job:
+        for step in job.outputs():
             status = status_of(_send(streamer, step))
             if status is StreamingStatus.CANCEL:
-                request.cancelled = True
+                request.cancel.set()
             elif status is not StreamingStatus.RUNNING:
-                request.stopped = True
+                request.is_stopped = True
     if isinstance(streamer, StreamerBase):
         streamer.end()
-    assert request.result is not None
-    return request.result
+    return job.result()
 
 
 def run_together(requests: list[Request]) -> list[DecodedResults]:
-    """On a thread each, so that continuous batching joins their steps."""
-    can_batch = requests[0].model.engine.backend.can_batch
-    with ThreadPoolExecutor(_PROMPTS_AT_ONCE if can_batch else 1) as threads:
-        try:
-            return list(threads.map(lambda request: run(request, None), requests))
-        finally:  # after an error or Ctrl-C, the others need not finish
-            for request in requests:
-                request.cancelled = True
+    """The requests are of one model, and the first one's `cancel` ends them all."""
+    first = requests[0]
+    return list(first.model.scheduler.map((request.work() for request in requests), first.cancel))
 
 
-def _send(streamer: Streamer | None, step: Step) -> object:
+@dataclass(frozen=True)
+class Generation:
+    """One call of `generate`, checked and planned."""
+
+    requests: list[Request]
+    streamer: Streamer | None = None
+    shape: Callable[[DecodedResults], Any] = lambda result: result
+    """Gives the result the form that the call returns."""
+
+    def run(self) -> Any:
+        if len(self.requests) > 1:
+            return self.shape(joined(run_together(self.requests)))
+        return self.shape(run(self.requests[0], self.streamer))
+
+    async def run_async(self) -> Any:
+        """A streamer may block, so it gets a thread, as does the feeding of a list. Other requests need none."""
+        if self.streamer is not None or len(self.requests) > 1:
+            return await in_thread(self.run, self.requests[0].cancel.set)
+        job = submit(self.requests[0])
+        return self.shape(await awaited(job.outcome, job.abandon))
+
+
+def _send(streamer: Streamer, step: Step) -> object:
     if isinstance(streamer, StreamerBase):
         return streamer.write(step.tokens[0]) if step.tokens else None
-    return streamer(step.text) if streamer and step.text else None
+    return streamer(step.text) if step.text else None
 
 
-class Stream(AsyncIterable[str]):
+class Stream:
     """An answer's text in pieces. Leaving it early, by `close` or by dropping it, frees what it holds."""
 
     def __init__(self, request: Request) -> None:
         _check_single(request)
-        self._request, self._steps = request, request.steps()
+        self._request = request
+        self._is_closed = False
+
+    @cached_property
+    def _job(self) -> Job[DecodedResults]:
+        """The request is submitted when the first piece is asked for."""
+        job = submit(self._request, is_streamed=True)
+        weakref.finalize(self, job.abandon)
+        return job
 
     @property
     def result(self) -> DecodedResults | None:
         """Set once the last piece has been read."""
         return self._request.result
 
+    def __iter__(self) -> Self:
+        return self
+
     def __next__(self) -> str:
-        while not (text := next(self._steps).text):
-            pass
-        return text
+        while step := self._next_step():
+            if step.text:
+                return step.text
+        raise StopIteration
+
+    async def __aiter__(self) -> AsyncIterator[str]:
+        while not self._is_closed:
+            step = self._checked(await awaited(self._job.read(), self._job.abandon, self._job.outcome))
+            if step and step.text:
+                yield step.text
 
     def deltas(self) -> Iterator[Delta]:
         """In place of the text: its reasoning and its content apart. Tool calls come with the `result`."""
-        for step in self._steps:
+        while step := self._next_step():
             yield from step.deltas
 
     def cancel(self) -> None:
         """End the iteration after the current step. Any thread may call it."""
-        self._request.cancelled = True
+        self._request.cancel.set()
 
     def close(self) -> None:
-        self._steps.close()
+        self._is_closed = True
+        if "_job" in vars(self):
+            self._job.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _next_step(self) -> Step | None:
+        if self._is_closed:
+            return None
+        try:
+            return self._checked(waited(self._job.read()))
+        except KeyboardInterrupt:
+            self.close()
+            raise
+
+    def _checked(self, step: Step | None) -> Step | None:
+        """At the end, raise what the request raised."""
+        if step is None:
+            self._is_closed = True
+            self._job.result()
+        return step

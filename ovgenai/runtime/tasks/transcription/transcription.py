@@ -9,7 +9,7 @@ import numpy as np
 
 from ovgenai.graphs.silero import RATE
 from ovgenai.media.audio import Recording, is_silent
-from ovgenai.runtime.request.asynchronous import AsyncIterable
+from ovgenai.runtime.request.cancellation import AsyncIterable
 from ovgenai.runtime.request.config import UNLIMITED
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.results import GenerationFinishReason

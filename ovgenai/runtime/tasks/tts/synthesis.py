@@ -32,7 +32,7 @@ from ovgenai.runtime.engine.backend import Slot, Span
 from ovgenai.runtime.engine.engine import Engine
 from ovgenai.runtime.engine.prefix_cache import PrefixCache
 from ovgenai.runtime.engine.prompt import MediaChunk, Prompt
-from ovgenai.runtime.request.asynchronous import AsyncIterable
+from ovgenai.runtime.request.cancellation import AsyncIterable, CancelEvent
 from ovgenai.runtime.request.config import UNLIMITED, resolve_config
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.results import GenerationFinishReason
@@ -178,7 +178,8 @@ class Speech(AsyncIterable[np.ndarray]):
             raise InputError("This checkpoint follows no instructions. Use the 1.7B CustomVoice or VoiceDesign one.")
         self._speaker = script.speaker(config.speaker)
         self._language = script.language(config.language, self._speaker)
-        self._model, self._vector, self._config, self._cancel = model, vector, config, cancel
+        self._model, self._vector, self._config = model, vector, config
+        self._cancel = CancelEvent(cancel)
         spoken = (config.language or "en").lower()
         self._pieces = pieces_of(text, is_whole=script.designs, language=CODES.get(spoken, spoken))
         asked = f"<|im_start|>user\n{model.tokenizer.as_typed(instruction)}<|im_end|>\n" if instruction else ""
@@ -192,12 +193,13 @@ class Speech(AsyncIterable[np.ndarray]):
         self._voice_sample: list[np.ndarray] | None = [] if clones_itself else None
         """Without a given voice, the first piece's audio: it is cloned for the others."""
         self._slot: Slot = None
-        self._decoded, self._chunk, self._is_cancelled = 0, _FIRST_CHUNK, False
+        self._decoded = 0
+        self._chunk = _FIRST_CHUNK
         self._frames = self._run()
 
     def step(self) -> np.ndarray | None:
         """The codes of one more frame, which is 80 ms; None at the end."""
-        if self._is_cancelled or (self._cancel and self._cancel.is_set()):
+        if self._cancel.is_set():
             self.close()
         return next(self._frames, None)
 
@@ -222,7 +224,7 @@ class Speech(AsyncIterable[np.ndarray]):
 
     def cancel(self) -> None:
         """End after the current frame. Any thread may call it."""
-        self._is_cancelled = True
+        self._cancel.set()
 
     def close(self) -> None:
         self._frames.close()
@@ -272,7 +274,7 @@ class Speech(AsyncIterable[np.ndarray]):
             del self._waiting[: len(codes)]
             span = Span(self._slot, np.array(codes), self._decoded + np.arange(len(codes))[None], len(codes))
             with metrics.timing("vocoder"):
-                sound = self._model.vocoder.extend([span])[0].flatten()
+                sound = self._model.vocoder.extend([span]).ravel()
             check_finite(sound, "vocoder")
             if not metrics.generated_tokens:
                 metrics.record("first_sound", metrics.called)

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import openvino as ov
@@ -10,8 +10,6 @@ import openvino as ov
 from ovgenai.errors import InferenceError
 from ovgenai.runtime.engine.backend import Preempted
 
-BLOCK_TOKENS = 32
-"""The CPU plugin's."""
 _FIRST_BLOCKS = 16
 _SPARE_BYTES = 64 << 20
 """Storage of up to this size is never shrunk."""
@@ -21,56 +19,59 @@ _CACHE_INPUTS = ("key_cache.", "value_cache.")
 class BlockStorage:
     """A tensor for each cache input of a decoder, with a row for each block, in the host's memory."""
 
-    def __init__(self, ports: Sequence[ov.ConstOutput]) -> None:
+    def __init__(self, ports: Sequence[ov.ConstOutput], on_resize: Callable[[], None]) -> None:
+        """`on_resize` must make others let go of the tensors, so that the old ones are freed as they are replaced."""
         self._forms = {
             port.any_name: (port.get_element_type(), [size.get_length() for size in list(port.get_partial_shape())[1:]])
             for port in ports
             if port.any_name.startswith(_CACHE_INPUTS)
         }
+        self._on_resize = on_resize
         self.block_bytes = sum(kind.size * math.prod(shape) for kind, shape in self._forms.values())
         self.tensors: dict[str, ov.Tensor] = {}
-        self.version = 0
-        """Changes whenever a tensor is replaced."""
+        self._bytes: dict[str, np.ndarray] = {}
+        """Each tensor as `[blocks, bytes]`."""
 
     def resize(self, count: int, kept: int) -> None:
         """Hold `count` blocks, of which the first `kept` stay as they are.
 
         One tensor is replaced at a time, so that the old and the new cache are never both whole.
         """
+        self._on_resize()
         for name, (kind, shape) in self._forms.items():
             try:
                 tensor = ov.Tensor(kind, [count, *shape])
             except (RuntimeError, MemoryError) as error:
                 raise InferenceError("The key-value cache cannot grow: out of memory. Free some.") from error
+            rows = tensor.data.view(np.uint8).reshape(count, -1)
             if kept:
-                _by_block(tensor)[:kept] = _by_block(self.tensors[name])[:kept]
+                rows[:kept] = self._bytes[name][:kept]
             self.tensors[name] = tensor
-            self.version += 1
+            self._bytes[name] = rows
 
     def zero(self, block: int) -> None:
-        for tensor in self.tensors.values():
-            _by_block(tensor)[block] = 0
+        for rows in self._bytes.values():
+            rows[block] = 0
 
     def copy(self, source: int, target: int) -> None:
-        for tensor in self.tensors.values():
-            rows = _by_block(tensor)
+        for rows in self._bytes.values():
             rows[target] = rows[source]
 
     def read(self, blocks: list[int]) -> np.ndarray:
-        return np.hstack([_by_block(tensor)[blocks] for tensor in self.tensors.values()]).ravel()
+        return np.hstack([rows[blocks] for rows in self._bytes.values()]).ravel()
 
     def write(self, blocks: list[int], data: np.ndarray) -> None:
         """The inverse of `read`."""
         table = data.reshape(len(blocks), -1)
         start = 0
-        for rows in map(_by_block, self.tensors.values()):
+        for rows in self._bytes.values():
             stop = start + rows.shape[1]
             rows[blocks] = table[:, start:stop]
             start = stop
 
 
 class BlockAllocator:
-    """Hands out the lowest free block. The storage doubles as needed, up to `capacity` blocks. Not thread-safe."""
+    """Hands out the lowest free block. The storage doubles as needed, up to `capacity` blocks."""
 
     def __init__(self, storage: BlockStorage, capacity: int) -> None:
         self.capacity = capacity
@@ -78,8 +79,6 @@ class BlockAllocator:
         self._users: list[int] = []
         self._free: list[int] = []
         """A heap."""
-        self._unclean: set[int] = set()
-        """Blocks that may hold NaNs. Attention may read a whole block, and zero times NaN is NaN."""
 
     @property
     def available(self) -> int:
@@ -90,20 +89,15 @@ class BlockAllocator:
         return len(self._users) - len(self._free)
 
     def take(self) -> int:
+        """A block of zeros. Attention may read a whole block, and zero times a stray NaN is NaN."""
         if self.available <= 0:
             raise Preempted
         if not self._free:
-            self._resize(min(self.capacity, max(_FIRST_BLOCKS, 2 * len(self._users))))
+            self._grow(min(self.capacity, max(_FIRST_BLOCKS, 2 * len(self._users))))
         block = heapq.heappop(self._free)
         self._users[block] = 1
-        if block in self._unclean:
-            self._storage.zero(block)
-            self._unclean.remove(block)
+        self._storage.zero(block)
         return block
-
-    def taint(self, blocks: list[int]) -> None:
-        """Have the blocks cleared before their next user gets them."""
-        self._unclean.update(blocks)
 
     def share(self, blocks: list[int]) -> None:
         for block in blocks:
@@ -130,24 +124,18 @@ class BlockAllocator:
         moved = {}
         for block in range(count, len(self._users)):
             if self._users[block]:
-                moved[block] = target = heapq.heappop(self._free)
+                target = heapq.heappop(self._free)
                 self._storage.copy(block, target)
                 self._users[target] = self._users[block]
-                if block in self._unclean:
-                    self._unclean.add(target)
+                moved[block] = target
         for table in tables:
             table[:] = [moved.get(block, block) for block in table]
         del self._users[count:]
         self._free = sorted(block for block in self._free if block < count)
         self._storage.resize(count, count)
 
-    def _resize(self, count: int) -> None:
+    def _grow(self, count: int) -> None:
         known = len(self._users)
         self._storage.resize(count, known)
         self._users += [0] * (count - known)
         self._free += range(known, count)
-        self._unclean.update(range(known, count))
-
-
-def _by_block(tensor: ov.Tensor) -> np.ndarray:
-    return tensor.data.view(np.uint8).reshape(tensor.shape[0], -1)
