@@ -24,6 +24,9 @@ class Guard:
         self._app, self._policy = app, policy
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._app(scope, receive, send)
+            return
         size = 0
 
         async def counted() -> Message:

@@ -1,6 +1,9 @@
 """What `serve` asks of the pipelines that it loads."""
 
+from fastapi.testclient import TestClient
+
 from ovgenai.cli import build_parser, serve
+from ovgenai.server.app import create_app
 from ovgenai.server.policy import Policy
 
 
@@ -18,3 +21,8 @@ def test_cache_sizes_reach_every_model_and_a_draft_model_the_first(package):
     plain, _ = loaded("--no-cache")
     assert plain.engine.prefix_cache.capacity == 0
     assert second.engine.backend.blocks.capacity < plain.engine.backend.blocks.capacity
+
+
+def test_the_application_starts_under_a_server_that_sends_lifespan_events():
+    with TestClient(create_app({}), base_url="http://localhost") as client:
+        assert client.get("/health").json() == {"status": "ok"}
