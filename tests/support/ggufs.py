@@ -6,15 +6,22 @@ import subprocess
 import sys
 from unittest.mock import patch
 
+from filelock import FileLock
+
 from benchmarks import peers
 from tests.support import fourth
 from tests.support.paths import ROOT
 
 
+def llama_cpp():
+    """The folder of its source, which is downloaded on first use."""
+    with FileLock(fourth.cache_folder() / "llama.cpp.lock"):
+        return peers.llama_cpp_source(fourth.cache_folder()) / "vendor" / "llama.cpp"
+
+
 def convert(*pairs):
     """Each checkpoint and its file, in one process. The converter brings its own `gguf`, so that is a new one."""
-    source = peers.llama_cpp_source(fourth.cache_folder()) / "vendor" / "llama.cpp"
-    arguments = [source, *(path for pair in pairs for path in pair)]
+    arguments = [llama_cpp(), *(path for pair in pairs for path in pair)]
     run = subprocess.run(
         [sys.executable, "-m", __name__, *map(str, arguments)], cwd=ROOT, capture_output=True, check=False
     )

@@ -10,7 +10,6 @@ import pytest
 from tokenizers import Tokenizer
 
 import ovgenai
-from benchmarks import peers
 from ovgenai.export.checkpoints import source
 from ovgenai.export.checkpoints.gguf.header import Header
 from ovgenai.export.checkpoints.gguf.tensors import integers
@@ -20,7 +19,7 @@ from ovgenai.graphs.ops import parameter
 from ovgenai.graphs.quantize import WeightFormat, store
 from ovgenai.runtime.packages.inspection import count_fusions
 from tests.families.text.test_parity import IDS, PROMPT, assert_continues_as_reference, load
-from tests.support import fourth, ggufs, reference, tiny
+from tests.support import ggufs, reference, tiny
 
 _LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "original_max_position_embeddings": 8192}
 MODELS = {name: (name, {}) for name in ("llama", "qwen2", "qwen3", "qwen3_moe", "granite", "granitemoe", "smollm3")}
@@ -131,7 +130,7 @@ def test_a_quantised_file_in_shards_keeps_its_integers(converted, tmp_path, key)
 @pytest.mark.parametrize("name", ["llama-spm", "phi-3", "refact", "gpt-2"])
 def test_released_vocabularies_encode_as_in_llama_cpp(name):
     """Its source has them, with the tokens that it gives for some awkward texts."""
-    file = peers.llama_cpp_source(fourth.cache_folder()) / f"vendor/llama.cpp/models/ggml-vocab-{name}.gguf"
+    file = ggufs.llama_cpp() / f"models/ggml-vocab-{name}.gguf"
     tokenizer = Tokenizer.from_str(read_tokenizer(Header.read(file).settings).to_str())
     texts = Path(f"{file}.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")
     expected = [list(map(int, line.split())) for line in Path(f"{file}.out").read_text("utf-8").split("\n")]

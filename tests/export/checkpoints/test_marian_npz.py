@@ -1,11 +1,11 @@
 """Importing models in Marian's own .npz layout."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
 from fnmatch import fnmatch
-from importlib.util import find_spec
 
 import huggingface_hub
 import numpy as np
@@ -14,6 +14,7 @@ import sentencepiece
 import yaml
 
 import ovgenai
+from tests.support import fourth
 from tests.support.families.marian import ENGLISH, load_own, save_own
 from tests.support.families.ssru import Reference
 
@@ -50,14 +51,17 @@ def test_greedy_tokens_and_beam_scores_follow_the_equations(checkpoint, translat
 
 
 @KINDS
-@pytest.mark.skipif(not find_spec("pymarian"), reason="pymarian takes 1 GB, so the test extra leaves it out")
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="pymarian has wheels only for Linux")
 def test_marian_itself_agrees(checkpoint, translator, kind):
     folder, pipe = checkpoint("marian-npz", kind=kind), translator("marian-npz", kind=kind)
     files, texts = sorted(folder.glob("*vocab*")), ENGLISH
     if kind == "opus":
         texts = [" ".join(source_pieces(folder).encode(text, out_type=str)) for text in ENGLISH]
     line = f"-m {folder / 'model.npz'} -v {files[0]} {files[-1]} -b 1 --cpu-threads 1 -w 64 --n-best --word-scores"
-    run = subprocess.run([sys.executable, "-c", _MARIAN, f"{line} --quiet", *texts], capture_output=True)
+    environment = os.environ | {"PYTHONPATH": str(fourth.install(("pymarian==1.12.42", "portalocker==3.2.0")))}
+    command = [sys.executable, "-c", _MARIAN, f"{line} --quiet", *texts]
+    run = subprocess.run(command, env=environment, capture_output=True)
     assert not run.returncode, run.stderr.decode()
     for text, theirs in zip(ENGLISH, json.loads(run.stdout.splitlines()[-1]), strict=True):
         said, scores = theirs.split(" ||| ")[1:3]

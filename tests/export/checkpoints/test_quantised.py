@@ -1,7 +1,7 @@
 """AWQ, GPTQ, compressed-tensors and FP8 checkpoints, against each format's own dequantiser."""
 
 import runpy
-import subprocess
+import sys
 
 import numpy as np
 import openvino as ov
@@ -24,10 +24,9 @@ GROUP = 32
 @pytest.fixture(scope="module")
 def makers():
     """One file of a package that cannot be imported whole beside transformers 5."""
-    try:
-        folder = fourth.install(("autoawq==0.2.7.post3", "auto-gptq==0.7.1"))
-    except subprocess.CalledProcessError:
-        pytest.skip("needs autoawq and auto-gptq, which have no wheels for this platform")
+    if sys.platform == "darwin":
+        pytest.skip("auto-gptq has no wheels for macOS")
+    folder = fourth.install(("autoawq==0.2.7.post3", "auto-gptq==0.7.1"))
     return lambda path: runpy.run_path(folder / path)
 
 

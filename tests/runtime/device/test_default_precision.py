@@ -78,9 +78,31 @@ def test_one_thread_runs_a_gated_mlp_in_16_bits(package):
     assert run.returncode == 0, run.stderr.decode()
 
 
+def unfused(graph):
+    products = [node for node in graph.get_ops() if node.get_type_name() == "Multiply"]
+    return sum(node.get_attributes()["auto_broadcast"] == "none" for node in products)
+
+
+@pytest.mark.parametrize("backend", ["PA", "SDPA"])
+@pytest.mark.parametrize("options", [{"threads": 1}, {"threads": 2, "NUM_STREAMS": 2}], ids=["thread", "streams"])
+def test_the_plugin_is_given_no_mlp_to_fuse_for_one_thread(package, monkeypatch, options, backend):
+    """Unlike the crash itself, this shows on a CPU without AMX."""
+    folder = package("llama")
+    compile_model = ov.Core.compile_model
+    counts = []
+
+    def counting(core, graph, *settings):
+        if "logits" in graph.outputs[0].get_names():
+            counts.append(unfused(graph))
+        return compile_model(core, graph, *settings)
+
+    monkeypatch.setattr(ov.Core, "compile_model", counting)
+    ovgenai.LLMPipeline(folder, ATTENTION_BACKEND=backend, **options)
+    assert set(counts) == {2}
+
+
 @pytest.mark.parametrize(("name", "count"), [("llama", 2), ("phi3", 2), ("gemma3_text", 2), ("granitemoe", 0)])
 def test_one_thread_unfuses_each_gated_mlp_and_no_experts(package, name, count):
     graph = ov.Core().read_model(package(name) / "openvino_model.xml")
     unfuse_for_one_thread(graph, {"INFERENCE_NUM_THREADS": 1})
-    products = [node for node in graph.get_ops() if node.get_type_name() == "Multiply"]
-    assert sum(node.get_attributes()["auto_broadcast"] == "none" for node in products) == count
+    assert unfused(graph) == count

@@ -1,6 +1,6 @@
 """Tools, earlier calls and their results reach the model, whatever its template has a place for.
 
-Set OVGENAI_TEMPLATES to a folder of released `.jinja` templates to check those too.
+The released templates are llama.cpp's copies. Set OVGENAI_TEMPLATES to a folder of `.jinja` files to check more.
 """
 
 import os
@@ -11,7 +11,7 @@ import pytest
 import ovgenai
 from ovgenai.pipelines import internal
 from ovgenai.runtime.tasks.generation.chat.reply import ReplyReader
-from tests.support import vocabularies
+from tests.support import ggufs, vocabularies
 from tests.support.scripts import THINKING_TEMPLATE, TOOLS
 
 IN_SYSTEM_MESSAGE = """\
@@ -31,6 +31,13 @@ TEMPLATES = {"all": THINKING_TEMPLATE, "none, in turns": vocabularies.MISTRAL_TE
 TEMPLATES |= {"in the system message": IN_SYSTEM_MESSAGE, "no calls": WITHOUT_CALLS}
 if folder := os.environ.get("OVGENAI_TEMPLATES"):
     TEMPLATES |= {path.stem: path.read_text("utf-8") for path in sorted(Path(folder).glob("*.jinja"))}
+RELEASED = (
+    *("HuggingFaceTB-SmolLM3-3B", "LFM2-8B-A1B", "LFM2.5-VL", "Qwen-Qwen3-0.6B", "Qwen3-Coder", "Qwen3.5-4B"),
+    *("deepseek-ai-DeepSeek-R1-Distill-Qwen-32B", "google-gemma-4-31B-it", "microsoft-Phi-3.5-mini-instruct"),
+    *("ibm-granite-granite-3.3-2B-Instruct", "ibm-granite-granite-4.0", "openai-gpt-oss-120b"),
+    *("meta-llama-Llama-3.1-8B-Instruct", "meta-llama-Llama-3.2-3B-Instruct"),
+    *("mistralai-Ministral-3-14B-Reasoning-2512", "mistralai-Mistral-Nemo-Instruct-2407"),
+)
 
 QUESTION = [{"role": "user", "content": "Rain?"}]
 
@@ -49,9 +56,13 @@ def pipe(package):
     return ovgenai.LLMPipeline(package("llama", max_position_embeddings=8192), precision="f32")
 
 
-@pytest.fixture(params=TEMPLATES)
+def template(name):
+    return TEMPLATES.get(name) or (ggufs.llama_cpp() / f"models/templates/{name}.jinja").read_text("utf-8")
+
+
+@pytest.fixture(params=[*TEMPLATES, *(pytest.param(name, marks=pytest.mark.slow) for name in RELEASED)])
 def planned(request, pipe):
-    pipe.set_chat_template(TEMPLATES[request.param])
+    pipe.set_chat_template(template(request.param))
 
     def plan(messages, **options):
         prompt = internal.new_request(pipe, messages, options).planned
