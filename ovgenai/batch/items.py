@@ -26,7 +26,8 @@ def read_request(row: Json, folder: Path, prompt: str | None) -> tuple[Any, dict
     """Its prompt or messages, and its keywords. Relative paths start at `folder`; `prompt` serves if it has none."""
     given = {name: field for name, field in row.fields().items() if field.value is not None}
     options = with_implied_sampling({name: _whole(field.value) for name, field in given.items() if name in _OPTIONS})
-    if isinstance(schema := options.get("schema"), str) and not schema.lstrip().startswith("{"):
+    schema = options.get("schema")
+    if isinstance(schema, str) and not schema.lstrip().startswith("{"):
         options["schema"] = folder / schema
     for name in (name for name in _MEDIA if name in given):
         entries = given[name].items() if isinstance(given[name].value, list) else [given[name]]

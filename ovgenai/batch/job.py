@@ -54,8 +54,10 @@ def run_batch(
     `load` has the pipeline's keywords and `options` those of `generate`. `ray` is a cluster's address, or "local".
     An `output` that ends in .csv is written as that, and a .jsonl or a text file as JSONL.
     """
-    source, output = Path(source).expanduser().resolve(), Path(output).expanduser()
-    load, options = {"progress": progress, **(load or {})}, {"max_new_tokens": DEFAULT_NEW_TOKENS} | options
+    source = Path(source).expanduser().resolve()
+    output = Path(output).expanduser()
+    load = {"progress": progress, **(load or {})}
+    options = {"max_new_tokens": DEFAULT_NEW_TOKENS} | options
     if options.get("schema") is not None:  # its content is part of the job, not its name
         options["schema"] = Schema.read(options["schema"]).value
     job = BatchSettings(source if source.is_dir() else source.parent, prompt, options)

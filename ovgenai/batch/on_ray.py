@@ -54,7 +54,8 @@ _ITEMS_A_TASK = 8
 
 class _Answerer:
     def __init__(self, job: BatchSettings, model: str, load: dict[str, Any]) -> None:
-        self._job, self._pipeline = job, VLMPipeline(model, **load)
+        self._job = job
+        self._pipeline = VLMPipeline(model, **load)
 
     def __call__(self, batch: dict[str, np.ndarray]) -> dict[str, list[str]]:
         items = [Item(**json.loads(item)) for item in batch["item"]]

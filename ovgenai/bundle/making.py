@@ -54,11 +54,13 @@ def make_bundle(
     for package in packages.values():
         if not is_package(package.folder):
             raise InputError(f"{package.folder} is an optimum-cli folder. Bundle its checkpoint, or a package.")
-    check_target(out := out.resolve())
+    out = out.resolve()
+    check_target(out)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".ovgenai-bundle-", dir=out.parent) as work:
-            (bundle := Path(work, "new")).mkdir()
+            bundle = Path(work, "new")
+            bundle.mkdir()
             tell("Fetching wheels")
             wheels.download(bundle / "wheels", target, *libraries(packages.values(), is_windows=target.is_windows))
             wheels.write_own(bundle / "wheels")
@@ -89,7 +91,8 @@ def _write_scripts(folder: Path, target: wheels.Target) -> None:
 
 def _write_checksums(folder: Path) -> int:
     """In the form that `sha256sum -c` reads."""
-    paths, lines = sorted(path for path in folder.rglob("*") if path.is_file()), []
+    paths = sorted(path for path in folder.rglob("*") if path.is_file())
+    lines = []
     for path in paths:
         with path.open("rb") as file:
             lines.append(f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {path.relative_to(folder).as_posix()}\n")

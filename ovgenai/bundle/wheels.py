@@ -28,7 +28,8 @@ _PARSING = {"docling-core", "markdown-it-py"}
 
 def libraries(packages: Iterable[Package], *, is_windows: bool) -> tuple[set[str], set[str]]:
     """Those to fetch alone, since their requirements are for telemetry, downloads and command lines; and the rest."""
-    alone, whole = _ALWAYS | ({"colorama"} if is_windows else set()), set(_SERVER)
+    alone = _ALWAYS | ({"colorama"} if is_windows else set())
+    whole = set(_SERVER)
     for package in packages:
         alone |= _BY_TASK.get(package.task, set())
         if package.task == GENERATION and (modalities := read_modalities(package.folder)):
@@ -58,7 +59,8 @@ class Target:
     def of(cls, platform: str | None, python: str | None) -> "Target":
         """`platform` may also be one of pip's tags."""
         python = python or "{}.{}".format(*sys.version_info)
-        if not (release := re.fullmatch(r"3\.?(\d\d)(\.\d+)?", python)) or int(release[1]) < 11:
+        release = re.fullmatch(r"3\.?(\d\d)(\.\d+)?", python)
+        if not release or int(release[1]) < 11:
             raise InputError(f"python is {python!r}; give 3.11 or a later release.")
         wanted = _SHORT_NAMES.get(platform or "", platform)
         names = [name for name, tags in PLATFORMS.items() if wanted in (name, *tags)]

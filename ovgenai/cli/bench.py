@@ -57,7 +57,8 @@ def main(arguments: Namespace) -> None:
 
 
 def _report(results: list[DecodedResults]) -> dict[str, Any]:
-    metrics, usage = [result.perf_metrics for result in results], results[0].usage
+    metrics = [result.perf_metrics for result in results]
+    usage = results[0].usage
     return {
         "prompt_tokens": usage.prompt_tokens,
         "visual_tokens": usage.visual_tokens,

@@ -25,7 +25,8 @@ def main(arguments: Namespace) -> None:
     packages: dict[str, Package] = {}
     for name, model in flags.named(arguments.models).items():
         package = open_package(model, flags.export_options(arguments))
-        flags.check_new_name(name := _own_name(package) if name == model else name, packages)
+        name = _own_name(package) if name == model else name
+        flags.check_new_name(name, packages)
         packages[name] = package
     size = make_bundle(packages, arguments.out, target, lambda step: print(step, file=sys.stderr))
     print(f"The bundle has {size / 1e6:.0f} MB.", file=sys.stderr)

@@ -51,7 +51,8 @@ def _lines() -> Iterator[str]:
 
 class _Chat:
     def __init__(self, pipeline: VLMPipeline, system: str | None, options: dict[str, Any]) -> None:
-        self.pipeline, self._options = pipeline, options
+        self.pipeline = pipeline
+        self._options = options
         self._opening = [{"role": "system", "content": system}] if system else []
         self._history = ChatHistory(self._opening)
         self._attached: list[tuple[str, Path]] = []
@@ -61,7 +62,8 @@ class _Chat:
         if command.startswith("/") and command[1:] in _KINDS:
             self.attach(command[1:], argument.strip().strip("\"'"))  # terminals quote a file that is dropped on them
         elif line == "/clear":
-            self._history, self._attached = ChatHistory(self._opening), []
+            self._history = ChatHistory(self._opening)
+            self._attached = []
         elif line == "/undo":
             asked = [index for index, message in enumerate(self._history) if message["role"] == "user"]
             self._history.set_messages(self._history.get_messages()[: max(asked, default=len(self._opening))])
@@ -95,7 +97,8 @@ class _Chat:
         )
 
     def _ask(self, message: dict[str, Any]) -> None:
-        attached, self._attached = self._attached, []
+        attached = self._attached
+        self._attached = []
         media: dict[str, Any] = {f"{wanted}s": [file for kind, file in attached if kind == wanted] for wanted in _KINDS}
         self._history.append(message)
         try:

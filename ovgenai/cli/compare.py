@@ -60,7 +60,8 @@ def main(arguments: Namespace) -> None:
 
 
 def _settings(arguments: Namespace, side: str) -> dict[str, Any]:
-    _add_settings(parser := Parser(prog="ovgenai compare", add_help=False, allow_abbrev=False))
+    parser = Parser(prog="ovgenai compare", add_help=False, allow_abbrev=False)
+    _add_settings(parser)
     pairs = (each.replace("pruning_ratio=", "prune=").lstrip("-").partition("=") for each in getattr(arguments, side))
     words = [f"--{name.replace('_', '-')}{equals}{value}" for name, equals, value in pairs]
     own = parser.parse_args(words, copy.copy(arguments))

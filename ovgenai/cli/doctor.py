@@ -27,7 +27,8 @@ def main(arguments: Namespace) -> None:
         versions[name] = "not installed"
         with suppress(PackageNotFoundError):
             versions[name] = version(name)
-    core, memory = ov.Core(), machine.memory()
+    core = ov.Core()
+    memory = machine.memory()
     report = {
         "versions": versions,
         "devices": {device: _describe(core, device) for device in core.available_devices},

@@ -29,7 +29,8 @@ def main(arguments: Namespace) -> None:
     config = GenerationConfig(**flags.media_options(arguments))
     media = flags.attachments(arguments, config)
     folder, report = _describe(CachedModel.of(arguments.model, flags.export_options(arguments)))
-    if not (modalities := read_modalities(folder) if folder and media else None) and media and not arguments.audio:
+    modalities = read_modalities(folder) if folder and media else None
+    if not modalities and media and not arguments.audio:
         raise InputError(f"{arguments.model} is a text model, so it takes no pictures.")
     costs = media_costs(modalities, media, config.max_visual_tokens) if media else []
     report |= {
@@ -71,7 +72,8 @@ def _summary(report: dict[str, Any]) -> dict[str, Any]:
         return rows
     download, size, memory = (report[f"{key}_bytes"] for key in ("download", "package", "memory"))
     if not report["package"]:
-        disk, count = report["free_disk_bytes"], len(report["files"])
+        disk = report["free_disk_bytes"]
+        count = len(report["files"])
         rows["download"] = f"{amount(download)} ({', '.join(report['files']) if count < 4 else f'{count} files'})"
         rows["package_size"] = f"about {amount(size)}; {amount(disk)} of disk is free{_lack(download + size, disk)}"
     total = report["total_memory_bytes"]

@@ -19,7 +19,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> None:
-    entries, checkpoints = Entry.all(), Checkpoints()
+    entries = Entry.all()
+    checkpoints = Checkpoints()
     rows = [_row(entry, checkpoints) for entry in entries]
     if arguments.json:
         print(json.dumps(rows, ensure_ascii=False))
@@ -29,10 +30,8 @@ def main(arguments: Namespace) -> None:
         table = [_HEADER, *map(_cells, rows)]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         print(*("  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table), sep="\n")
-        ours, theirs = (
-            sum(row["size"] for row in rows),
-            checkpoints.size(name for each in entries for name in repositories(each)),
-        )
+        ours = sum(row["size"] for row in rows)
+        theirs = checkpoints.size(name for each in entries for name in repositories(each))
         freeing = " `ovgenai rm --checkpoints` frees those; the packages run without them." * bool(theirs)
         print(f"\n{amount(ours)} of packages in {cache_folder()}, and {amount(theirs)} of checkpoints.{freeing}")
 

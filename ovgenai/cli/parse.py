@@ -31,10 +31,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> None:
-    files, output = arguments.files, arguments.output and Path(arguments.output).expanduser()
+    files = arguments.files
+    output = arguments.output and Path(arguments.output).expanduser()
     if to_folder := len(files) > 1 or files[0].is_dir() or _names_folder(arguments.output):
         form = arguments.to or "md"
-        documents = _in_folder(files, output := output or Path(_FOLDER), form)
+        output = output or Path(_FOLDER)
+        documents = _in_folder(files, output, form)
     else:
         if output:
             flags.check_output(output, files[0])

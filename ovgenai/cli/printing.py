@@ -15,7 +15,8 @@ def print_answer(stream: Stream) -> DecodedResults:
     is_dimmed = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
     with stream:
         for kind, deltas in groupby(stream.deltas(), lambda delta: delta.kind):
-            file, has_begun = sys.stderr if kind == REASONING else sys.stdout, False
+            file = sys.stderr if kind == REASONING else sys.stdout
+            has_begun = False
             for delta in deltas:
                 has_begun |= bool(text := delta.text if has_begun else delta.text.lstrip(" "))
                 print(

@@ -26,7 +26,8 @@ def main(arguments: Namespace) -> None:
 
 
 def _remove(model: str, *, with_checkpoint: bool) -> None:
-    entries, checkpoints = entries_of(model), Checkpoints() if with_checkpoint else None
+    entries = entries_of(model)
+    checkpoints = Checkpoints() if with_checkpoint else None
     if not entries and not (checkpoints and checkpoints.commits(model)):
         raise InputError(f"{model} is not in the cache. `ovgenai list` shows what is.")
     for entry in entries:
@@ -40,7 +41,8 @@ def _remove(model: str, *, with_checkpoint: bool) -> None:
 
 def _free_checkpoints() -> None:
     """The download of a model that came exported is its package."""
-    entries, checkpoints = Entry.all(), Checkpoints()
+    entries = Entry.all()
+    checkpoints = Checkpoints()
     needed = {name for entry in entries if entry.is_link or entry.is_exporting for name in repositories(entry)}
     freed = sum(map(checkpoints.remove, {name for entry in entries for name in repositories(entry)} - needed))
     print(f"Removed checkpoints of {amount(freed)}.")

@@ -47,7 +47,8 @@ def main(arguments: Namespace) -> None:
         pipeline.start_chat(arguments.system)
     options |= {"images": arguments.image, "videos": arguments.video, "audios": arguments.audio}
     if arguments.json or config.schema or config.choices:
-        _print_whole(result := pipeline.generate(prompt, **options), as_report=arguments.json)
+        result = pipeline.generate(prompt, **options)
+        _print_whole(result, as_report=arguments.json)
         warn_if_cut(result)
     else:
         result = print_answer(pipeline.stream(prompt, **options))

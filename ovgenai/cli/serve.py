@@ -121,7 +121,8 @@ def _with_bundles(models: dict[str, str]) -> dict[str, tuple[str, tuple[str, ...
 
 
 def _duration(text: str) -> float:
-    if not (match := re.fullmatch(r"(-?\d+(?:\.\d+)?)([smh]?)", text)):
+    match = re.fullmatch(r"(-?\d+(?:\.\d+)?)([smh]?)", text)
+    if not match:
         raise ArgumentTypeError(f"{text!r} is not a time such as 30, 5m or 1h, or -1 for ever")
     return math.inf if float(match[1]) < 0 else float(match[1]) * {"m": 60, "h": 3600}.get(match[2], 1)
 

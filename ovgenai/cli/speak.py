@@ -32,7 +32,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> None:
-    text, voice = piping.read_text(arguments.text), arguments.voice
+    text = piping.read_text(arguments.text)
+    voice = arguments.voice
     _check(arguments, text)
     pipeline = Text2SpeechPipeline(arguments.model, arguments.device, **flags.load_options(arguments))
     options = flags.given(arguments, ("language", "speaker", "instruct")) | flags.config_options(arguments)

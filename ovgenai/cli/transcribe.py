@@ -54,7 +54,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> None:
-    files, output = arguments.files, arguments.output
+    files = arguments.files
+    output = arguments.output
     to_folder = len(files) > 1 or files[0].is_dir() or (output and output.is_dir())
     ending = output.suffix.lower()[1:] if output else ""
     if to_folder and output:

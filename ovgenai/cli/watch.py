@@ -21,7 +21,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--on", metavar="CHOICE", help="report only when this choice passes the threshold (default: the first)")
     add("--threshold", type=float, metavar="P", help="(default with --on: 0.5). Without --choices, they are yes,no")
     add("--debounce", type=float, metavar="SECONDS", help="stay quiet this long after an event")
-    interval, change = WatchOptions.interval, WatchOptions.min_change
+    interval = WatchOptions.interval
+    change = WatchOptions.min_change
     add("--interval", type=float, metavar="SECONDS", help=f"between looks at the source (default: {interval})")
     add("--min-change", type=float, metavar="LEVELS", help=f"of 255, that wake the model (default: {change})")
     for add_group in (flags.add_media_options, flags.add_generation, flags.add_loading):

@@ -30,12 +30,14 @@ class _Side:
         load = {name: value for name, value in settings.items() if name not in _OF_REQUESTS} | {"progress": progress}
         self._options = _request_options(settings)
         package = package_for(model, load)
-        self.pipeline, self.size = VLMPipeline(package, **load), sum(map(package.size_of, package.components))
+        self.pipeline = VLMPipeline(package, **load)
+        self.size = sum(map(package.size_of, package.components))
         self.tokenizer = internal.chat_tokenizer(self.pipeline).text
 
     def answer(self, question: Question) -> tuple[Reply, list[int]]:
         result = self.pipeline.generate(question.prompt, **self._options | question.options)
-        text, metrics = result.texts[0].strip(), result.perf_metrics
+        text = result.texts[0].strip()
+        metrics = result.perf_metrics
         is_cut = result.finish_reasons[0] is GenerationFinishReason.LENGTH
         reply = Reply(text, question.is_right(text), metrics.get_ttft().mean, metrics.get_tpot().mean, is_cut)
         return reply, result.token_ids[0]
@@ -69,8 +71,10 @@ def compare(
     for each in settings:
         GenerationConfig(**_request_options(each)).validate()
     questions = read_questions(Path(data).expanduser().resolve(), prompt)
-    first, second = _Side(a, settings[0], progress), _Side(b, settings[1], progress)
-    if not (is_alike := first.tokenizer.vocabulary() == second.tokenizer.vocabulary()):
+    first = _Side(a, settings[0], progress)
+    second = _Side(b, settings[1], progress)
+    is_alike = first.tokenizer.vocabulary() == second.tokenizer.vocabulary()
+    if not is_alike:
         warnings.warn("The two have different vocabularies, so only their answers are compared.", stacklevel=2)
     rows = [_row(each, first, second, is_alike) for each in tqdm(questions, unit="question", disable=not progress)]
     if all(row.error for row in rows):
@@ -86,7 +90,8 @@ def _label(model: Model, own: Mapping[str, Any], other: Mapping[str, Any]) -> st
 def _row(question: Question, a: _Side, b: _Side, is_alike: bool) -> Row:
     row = Row(question)
     try:
-        (first, tokens), (second, _) = a.answer(question), b.answer(question)
+        (first, tokens) = a.answer(question)
+        (second, _) = b.answer(question)
         if is_alike:
             with a.forced(question, tokens) as exact, b.forced(question, tokens) as near:
                 steps = [_distance(p, q) for p, q in zip(exact, near, strict=True)]

@@ -128,8 +128,10 @@ def _shown(form: str, value: float | None) -> str:
     return "-" if value is None else form.format(value)
 
 
-_SHOWN, _WITH_PICTURES = 2000, 100
-_PICTURES_A_ROW, _SIDE = 12, 160
+_SHOWN = 2000
+_WITH_PICTURES = 100
+_PICTURES_A_ROW = 12
+_SIDE = 160
 
 
 def render(labels: list[str], sides: Sequence[Any], pair: Sequence[Any], rows: Sequence[Any], *, is_page: bool) -> str:

@@ -28,7 +28,8 @@ _RESULT = "calibrated.xml"
 def compress_weights(graph: ov.Model, form: WeightFormat, wide: Sequence[str] = (), **options: Any) -> ov.Model:
     """As in the native front end: int8 is symmetric, and holds what int4 cannot; patch embeddings stay wide."""
     nncf = import_quietly("nncf")
-    modes, kept = nncf.CompressWeightsMode, _spared(wide)
+    modes = nncf.CompressWeightsMode
+    kept = _spared(wide)
     if form.kind == "int8":
         return nncf.compress_weights(graph, mode=modes.INT8_SYM, ignored_scope=kept)
     stepping_down = nncf.AdvancedCompressionParameters(
@@ -75,9 +76,11 @@ def _narrowing(graph: ov.Model) -> list[str]:
 
 
 def _calibrate(source: Path, scratch: Path) -> None:
-    nncf, graph = import_quietly("nncf"), ov.Core().read_model(source)
+    nncf = import_quietly("nncf")
+    graph = ov.Core().read_model(source)
     fields, wide = json.loads((scratch / "job.json").read_bytes())
-    form, files = WeightFormat(**fields), sorted(scratch.glob("*.npz"))
+    form = WeightFormat(**fields)
+    files = sorted(scratch.glob("*.npz"))
     data = nncf.Dataset(files, lambda path: dict(np.load(path)))
     if form.kind == "int4":
         options = {"dataset": data, "subset_size": len(files), "awq": True, "scale_estimation": True}

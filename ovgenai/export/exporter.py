@@ -72,7 +72,8 @@ def export(
         _check_complete(files, config)
         front = _front_end(parts, files, config, options, lambda share: bar.update(min(share / passes, 1 - bar.n)))
         calibrator = Calibrator(front, options, data, prompter) if data and isinstance(front, NativeFrontEnd) else None
-        description, passes = _description(source, parts, front, options, data), 3 if calibrator else 1
+        description = _description(source, parts, front, options, data)
+        passes = 3 if calibrator else 1
         bar = tqdm(desc="Exporting", total=1, bar_format=_BAR, mininterval=0.5, disable=not progress)
         with bar, staged(target, source.record) as folder:
             for name in _COPIED:
@@ -81,7 +82,8 @@ def export(
             kept = front.spec.tokenizer_files if isinstance(front, NativeFrontEnd) else ()
             with copying_tokenizer(kept, files, folder) if kept else converting_tokenizer(files, folder):
                 if calibrator:
-                    (exact := folder.with_name("f32")).mkdir()  # it goes with the staging folder
+                    exact = folder.with_name("f32")
+                    exact.mkdir()  # it goes with the staging folder
                     components, _ = _save_graphs(calibrator.front.graphs(WeightFormat("f32")), exact, 1)
                 else:
                     components, reports = _save_graphs(front.graphs(), folder, options.stages)
@@ -159,12 +161,14 @@ def _front_end(
 
 def _save_graphs(graphs: Iterator[Component], folder: Path, count: int) -> tuple[dict[str, Any], dict[str, Report]]:
     """Returns the manifest's `components`, in which each of a decoder's `count` stages has the whole's figures."""
-    components, reports = {}, {}
+    components = {}
+    reports = {}
     for name, graph, report in graphs:
         stages = split_decoder(name, graph, count) if name in (DECODER, TEXT_DECODER) else {name: graph}
         for stage in stages:
             _save(stages[stage], graph_path(folder, stage))
-            components[stage], reports[name] = report.record, report
+            components[stage] = report.record
+            reports[name] = report
         del graph, stages
     return components, reports
 

@@ -35,7 +35,8 @@ class ExportEstimate:
     @classmethod
     def of(cls, offer: CheckpointInfo, options: ExportOptions) -> Self:
         config = Settings.read(offer.folder / "config.json", optional=True) if offer.folder else Settings({}, "")
-        size, family = sum(offer.files.values()), family_name(config) if "model_type" in config else None
+        size = sum(offer.files.values())
+        family = family_name(config) if "model_type" in config else None
         if any(name.startswith("openvino_") for name in offer.files) or (offer.folder and is_exported(offer.folder)):
             return cls(family, None, offer.missing, size, True)
         if any(name.endswith(".gguf") for name in offer.files) or "quantization_config" in config:
@@ -54,12 +55,14 @@ class ExportEstimate:
     def check(self, model: str, target: Path) -> None:
         if self.refusal:
             raise self.refusal
-        downloads, written = hub.downloads_folder(), 0 if self.is_exported else self.package
+        downloads = hub.downloads_folder()
+        written = 0 if self.is_exported else self.package
         needs = {downloads: self.download, target: written}
         if machine.share_a_disk(downloads, target):
             needs = {target: self.download + written}
         for folder, size in needs.items():
-            if (free := machine.free_disk(folder)) < size - (1 - _SURELY) * written * (folder == target):
+            free = machine.free_disk(folder)
+            if free < size - (1 - _SURELY) * written * (folder == target):
                 raise DiskError(
                     f"{model} needs about {machine.amount(size)} of disk for {folder}, but {machine.amount(free)} is "
                     "free. Make room with `ovgenai rm`, or point OVGENAI_CACHE and HF_HOME at another disk."

@@ -73,12 +73,14 @@ class ExportOptions:
         if self.group_size != -1 and (self.group_size < 16 or self.group_size % 16):
             raise InputError(f"group_size is {self.group_size}; use a multiple of 16, or -1 for whole rows.")
         for name in _MODEL_OPTIONS:
-            if (value := getattr(self, name)) is not None:
+            value = getattr(self, name)
+            if value is not None:
                 if not isinstance(value, str | os.PathLike):
                     remedy = "give a folder or a hub id. Adapters for run time go in adapters=AdapterConfig(...)"
                     raise InputError(f"{name} is a {type(value).__name__}; {remedy}.")
                 object.__setattr__(self, name, str(local_folder(os.fspath(value)) or value))
-        if (folder := self.calibrate) is not None:
+        folder = self.calibrate
+        if folder is not None:
             if not (isinstance(folder, str | os.PathLike) and folder and Path(folder).expanduser().is_dir()):
                 raise InputError(f"calibrate is {str(folder)!r}, which is no folder. Give one with pictures or text.")
             if self.weights in ("f32", "f16"):

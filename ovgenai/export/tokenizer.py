@@ -130,7 +130,8 @@ def _convert(source: Path, target: Path) -> dict[str, str]:
 
 def first_difference(tokenizer: Any, encoder: ov.Model, decoder: ov.Model) -> str | None:
     core = ov.Core()
-    encode, decode = core.compile_model(encoder, "CPU"), core.compile_model(decoder, "CPU")
+    encode = core.compile_model(encoder, "CPU")
+    decode = core.compile_model(decoder, "CPU")
     for text in (*_PROBES, f"{tokenizer.eos_token or ''}Hello"):
         ids = tokenizer(text).input_ids
         if encode([text])["input_ids"][0].tolist() != ids:

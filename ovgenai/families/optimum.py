@@ -66,7 +66,8 @@ def read_decoder_config(folder: Path, text: Settings) -> DecoderConfig:
         return replace(LanguageModelSpec.read(folder).text.decoder_config, skips_masked=False)
     context = next((text.count(key) for key in _CONTEXT_KEYS if key in text), _UNSTATED_CONTEXT)
     vocabulary = text.count("padded_vocab_size" if "padded_vocab_size" in text else "vocab_size")
-    scaling, switch = text.section("rope_parameters" if "rope_parameters" in text else "rope_scaling"), None
+    scaling = text.section("rope_parameters" if "rope_parameters" in text else "rope_scaling")
+    switch = None
     if "long_factor" in scaling:
         trained = "original_max_position_embeddings"
         switch = text.count(trained, scaling.count(trained, context))
@@ -108,15 +109,20 @@ def _check(graph: ov.Model, subject: str) -> None:
 
 class TracedEncoder:
     def __init__(self, folder: Path, family: str) -> None:
-        self._folder, self.family, spec = folder, family, read_spec(folder)
-        self.task, self.decoder_config = spec.task, spec.decoder_config
+        self._folder = folder
+        self.family = family
+        spec = read_spec(folder)
+        self.task = spec.task
+        self.decoder_config = spec.decoder_config
         self.parts = {SOURCE_ENCODER: (TEXT_DECODER,)}
         """optimum-intel gives any model of one graph the same file name."""
 
     def graph(self, component: str, read: Callable[[str], ov.Model]) -> ov.Model:
-        graph, is_reranker = read(TEXT_DECODER), self.task == RERANKING
+        graph = read(TEXT_DECODER)
+        is_reranker = self.task == RERANKING
         wanted = {"logits"} if is_reranker else {LAST_HIDDEN_STATE, "token_embeddings"}
-        if not (found := [port.get_node().input_value(0) for port in graph.outputs if port.get_names() & wanted]):
+        found = [port.get_node().input_value(0) for port in graph.outputs if port.get_names() & wanted]
+        if not found:
             task = "text-classification" if is_reranker else "feature-extraction"
             raise ModelError(f"The graph in {self._folder} gives no {min(wanted)}. Export it with --task {task}.")
         output = unsqueeze(found[0], 1) if is_reranker else found[0]
@@ -154,7 +160,10 @@ class Tower:
 
 
 def _idefics3(family: Idefics3, graphs: Sequence[ov.Model]) -> Node:
-    (tower,), vision, side, patches = graphs, family._vision, family._side, family._patches
+    (tower,) = graphs
+    vision = family._vision
+    side = family._side
+    patches = family._patches
     pixels = parameter(PIXEL_VALUES, [-1, 3, side, side], "f32")
     _replace_attention(tower, "patch_attention_mask", op.scaled_dot_product_attention)  # a tile has no padding
     places = i64(position_ids(patches, vision.count("image_size") // vision.count("patch_size"))[None])
@@ -164,7 +173,8 @@ def _idefics3(family: Idefics3, graphs: Sequence[ov.Model]) -> Node:
 
 
 def _qwen_vl(family: Qwen2VL, graphs: Sequence[ov.Model]) -> Node:
-    (embedder, merger), patches = graphs, family._patches
+    (embedder, merger) = graphs
+    patches = family._patches
     pixels, grid = patches.parameters()
     frequencies = f32(base_frequencies(width(merger.input("rotary_pos_emb").get_node()), 10000.0))
     angles = [unsqueeze(op.convert(axis, "f32"), 1) * frequencies for axis in merge_order_places(grid, patches.merge)]
@@ -193,7 +203,8 @@ def _call(graph: ov.Model, inputs: Mapping[str, Node]) -> Node:
     """The output of `graph`, which is used up, with those of `inputs` that it has."""
     for port in graph.inputs:
         for name in port.get_names() & inputs.keys():
-            kind, source = port.get_element_type(), inputs[name]
+            kind = port.get_element_type()
+            source = inputs[name]
             rewire(port, source if source.get_output_element_type(0) == kind else op.convert(source, kind))
     return graph.get_results()[0].input_value(0).get_node()
 
@@ -204,11 +215,14 @@ TOWERS = {"idefics3": _IDEFICS3, "smolvlm": _IDEFICS3, "qwen2_vl": _QWEN_VL, "qw
 
 
 class TracedWhisper:
-    family, task = "whisper", TRANSCRIPTION
+    family = "whisper"
+    task = TRANSCRIPTION
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._whisper = folder, Whisper(folder)
-        self.decoder_config, self.parts = self._whisper.decoder_config, {name: (name,) for name in Whisper.components}
+        self._folder = folder
+        self._whisper = Whisper(folder)
+        self.decoder_config = self._whisper.decoder_config
+        self.parts = {name: (name,) for name in Whisper.components}
 
     def graph(self, component: str, read: Callable[[str], ov.Model]) -> ov.Model:
         graph = read(component)
@@ -221,7 +235,8 @@ class TracedWhisper:
             )
         for port in graph.inputs:
             if "cache_position" in port.get_names():
-                rewire(port, pick(positions := parameter("position_ids", [-1, -1], "i64"), 0))
+                positions = parameter("position_ids", [-1, -1], "i64")
+                rewire(port, pick(positions, 0))
                 graph.remove_parameter(port.get_node())
                 graph.add_parameters([positions])
         return graph
@@ -239,8 +254,10 @@ class TracedModel:
 
     def __init__(self, folder: Path) -> None:
         """`folder` has the settings of a text model, or of a family in `TOWERS`."""
-        self._folder, config = folder, Settings.read(folder / "config.json")
-        self.family, self._vision = config.get("model_type", str), read_vision_family(folder)
+        self._folder = folder
+        config = Settings.read(folder / "config.json")
+        self.family = config.get("model_type", str)
+        self._vision = read_vision_family(folder)
         self.decoder_config = read_decoder_config(folder, self._vision.text_config if self._vision else config)
         self.parts: dict[str, tuple[str, ...]] = {TEXT_DECODER: (TEXT_DECODER,)}
         """The names of optimum-intel's graphs, by component."""

@@ -141,7 +141,8 @@ class LanguageModelSpec(ModelSpec):
         self.unused_tensors = "|".join(filter(None, (part.unused_tensors for part in (self.text, self.vision) if part)))
 
     def graph(self, component: str, weights: Weights) -> ov.Model:
-        text, vision = self.text, self.vision
+        text = self.text
+        vision = self.vision
         if vision and component == VISION:
             return fuse_preprocessing(vision.encoder(weights, text.hidden_size), vision.preprocessing)
         if self.audio and component == AUDIO:
@@ -168,7 +169,8 @@ def read_spec(folder: Path) -> ModelSpec:
     if (folder / HEAD_SETTINGS).exists():
         text = config.section("text_config") if "text_config" in config else config
         return ScorerSpec(folder, BACKBONES[config.choice("model_type", *BACKBONES)](text))
-    if (text_family := TEXT_FAMILIES.get(family_name(config))) and is_pooled(folder):
+    text_family = TEXT_FAMILIES.get(family_name(config))
+    if text_family and is_pooled(folder):
         config.choice("is_causal", True)
         return DecoderEmbedder(folder, text_family(config))
     return OTHER_FAMILIES.get(config.choice("model_type", *FAMILIES), LanguageModelSpec.read)(folder)
@@ -197,9 +199,11 @@ class Modalities:
 
 def read_modalities(folder: Path) -> Modalities | None:
     """None for a text model."""
-    if not (family := read_vision_family(folder)):
+    family = read_vision_family(folder)
+    if not family:
         return None
-    video, audio = family.video_format(_processor(folder, "video")), family.audio(_processor(folder, "audio"))
+    video = family.video_format(_processor(folder, "video"))
+    audio = family.audio(_processor(folder, "audio"))
     reader = find_page_reader(folder, family_name(Settings.read(folder / "config.json")))
     return Modalities(family, video, audio, reader)
 

@@ -36,7 +36,10 @@ def read_pieces(path: Path) -> "SentencePieceProcessor":
     return model
 
 
-SOURCE_PIECES, TARGET_PIECES, SOURCE_IDS, TARGET_IDS = "source.spm", "target.spm", "vocab.json", "target_vocab.json"
+SOURCE_PIECES = "source.spm"
+TARGET_PIECES = "target.spm"
+SOURCE_IDS = "vocab.json"
+TARGET_IDS = "target_vocab.json"
 OWN = "marian"
 """The section of config.json with what a model in Marian's own layout does otherwise than transformers."""
 
@@ -71,7 +74,8 @@ class Marian(ModelSpec):
         has_two = self.tokenizer_config.get("separate_vocabs", bool, False)
         self.tokenizer_files = (SOURCE_PIECES, TARGET_PIECES, SOURCE_IDS, *[TARGET_IDS] * has_two)
         self._is_shared = config.get("share_encoder_decoder_embeddings", bool, True)
-        self._size, self.source_words = config.count("d_model"), config.count("vocab_size")
+        self._size = config.count("d_model")
+        self.source_words = config.count("vocab_size")
         words = self.source_words if self._is_shared else config.count("decoder_vocab_size", self.source_words)
         self.decoder_config = DecoderConfig(config.count("max_position_embeddings"), words)
 
@@ -80,7 +84,9 @@ class Marian(ModelSpec):
 
     def _encoder(self, root: Weights) -> ov.Model:
         ids, attention_mask = (parameter(name, [-1, -1], "i64") for name in ("input_ids", "attention_mask"))
-        weights, layers, mask = root / "model.encoder", self._layers("encoder", Layers), padding_mask(attention_mask)
+        weights = root / "model.encoder"
+        layers = self._layers("encoder", Layers)
+        mask = padding_mask(attention_mask)
         x = self._embed(ids, self._table(root, "encoder"), self.source_words)
         x = x + pick(self._places(weights), unsqueeze(arange(dim(ids, 1)), 0))
         for index in range(self.config.count("encoder_layers")):
@@ -88,10 +94,13 @@ class Marian(ModelSpec):
         return build_model("encoder", {LAST_HIDDEN_STATE: x}, [ids, attention_mask])
 
     def _decoder(self, root: Weights) -> ov.Model:
-        own, words, weights = self.config.section(OWN), self.decoder_config.vocab_size, root / "model.decoder"
+        own = self.config.section(OWN)
+        words = self.decoder_config.vocab_size
+        weights = root / "model.decoder"
         is_recurrent = own.choice("decoder_cell", "self-attention", "ssru") == "ssru"
         layers = self._layers("decoder", RecurrentLayers if is_recurrent else Layers)
-        graph, table = CrossDecoderGraph(self._size, is_batched=True), self._table(root, "decoder")
+        graph = CrossDecoderGraph(self._size, is_batched=True)
+        table = self._table(root, "decoder")
         # transformers gives a decoder's own table as many rows as the encoder's.
         is_padded = "weight" in table and root.reader.shape((table / "weight").path)[0] == self.source_words
         x = self._embed(graph.tokens, table, max(words, self.source_words) if is_padded else words)
@@ -107,7 +116,8 @@ class Marian(ModelSpec):
         return graph.finish(logits)
 
     def _layers(self, side: str, kind: type[Layers]) -> Layers:
-        act, heads = blocks.activation(self.config, "activation_function", "gelu"), f"{side}_attention_heads"
+        act = blocks.activation(self.config, "activation_function", "gelu")
+        heads = f"{side}_attention_heads"
         if self._size % self.config.count(heads):
             raise self.config.error(heads, f"is {self.config.count(heads)}, which does not divide d_model")
         eps = self.config.section(OWN).get("layer_norm_eps", float, 1e-5)
@@ -126,7 +136,8 @@ class Marian(ModelSpec):
 
     def _places(self, weights: Weights) -> Node:
         """Older checkpoints store the table."""
-        count, size = self.decoder_config.context_length, self._size
+        count = self.decoder_config.context_length
+        size = self._size
         if "embed_positions.weight" in weights:
             return f32(weights.array("embed_positions.weight", count, size))
         # Marian's slowest wave has exactly the frequency 1/10000, where transformers stops one step short of it.

@@ -54,7 +54,8 @@ def linear(
     """`part` takes some outputs of a joined projection. The MatMul has the module's name, for adapters to find."""
     stored = weights.stored(out, width(x), part=part, transposed=transposed)
     if stored.order is not None:
-        (x := pick(x, stored.order, axis=-1)).set_friendly_name(f"{weights.path}{REORDERED}")
+        x = pick(x, stored.order, axis=-1)
+        x.set_friendly_name(f"{weights.path}{REORDERED}")
     y = op.matmul(x, stored(), False, True)
     y.set_friendly_name(weights.path if part is None else f"{weights.path}[{part.start}:{part.stop}]")
     return y + _along_last_axis(weights.array("bias", out)[part or range(out)], y) if bias else y

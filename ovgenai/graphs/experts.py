@@ -42,7 +42,8 @@ class Experts:
 
     def mix(self, x: Node, experts: Node, shares: Node, weights: Weights) -> Node:
         """`weights` has `gate_up_proj` and `down_proj` for all the experts, or a gated MLP for each."""
-        hidden, (gate, up, down) = width(x), self._matrices(weights, width(x))
+        hidden = width(x)
+        (gate, up, down) = self._matrices(weights, width(x))
         rows = reshape(x, -1, hidden)
         each = reshape(op.tile(rows, i64([self.count, 1])), self.count, -1, hidden)
         inner = self.act(op.matmul(each, gate, False, True)) * op.matmul(each, up, False, True)
@@ -54,7 +55,8 @@ class Experts:
         return op.reduce_sum(outputs * unsqueeze(table, 3), i64([0]))
 
     def _matrices(self, weights: Weights, hidden: int) -> tuple[Node, Node, Node]:
-        count, inner = self.count, self.inner
+        count = self.count
+        inner = self.inner
         if "0.down_proj.weight" in weights:
             gate, up = (weights.experts(name, count, inner, hidden) for name in ("gate_proj", "up_proj"))
             return gate, up, weights.experts("down_proj", count, hidden, inner)

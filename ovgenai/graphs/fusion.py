@@ -18,7 +18,10 @@ from ovgenai.graphs.resample import KERNELS
 from ovgenai.graphs.surgery import prepend
 from ovgenai.settings import Settings
 
-FRAMES, SIZES, TILES, PIXEL_VALUES = "frames", "sizes", "tiles", "pixel_values"
+FRAMES = "frames"
+SIZES = "sizes"
+TILES = "tiles"
+PIXEL_VALUES = "pixel_values"
 
 
 class Preprocessing(ABC):
@@ -31,10 +34,12 @@ class Preprocessing(ABC):
     def __init__(self, processor: Settings) -> None:
         self.kernel = Resampling(processor.choice("resample", *map(int, KERNELS)))
         scale = processor.get("rescale_factor", float, 1 / 255) if processor.get("do_rescale", bool, True) else 1.0
-        mean, deviation = np.zeros(3), np.ones(3)
+        mean = np.zeros(3)
+        deviation = np.ones(3)
         if processor.get("do_normalize", bool, True):
             mean, deviation = (per_channel(processor, key) for key in ("image_mean", "image_std"))
-        self.scale, self.shift = np.float32(scale / deviation), np.float32(-mean / deviation)
+        self.scale = np.float32(scale / deviation)
+        self.shift = np.float32(-mean / deviation)
 
     @abstractmethod
     def tiles(self, ops: PixelOps, frames: Frames, sizes: Any) -> Frames:

@@ -91,7 +91,8 @@ def output_head(decoder: ov.Model) -> Node:
 
 def select_logit_rows(decoder: ov.Model, axis: int = 1) -> None:
     """Add the input `logit_rows`: which of the new positions get logits. `axis` counts the positions."""
-    head, rows = output_head(decoder), parameter(LOGIT_ROWS, [-1], "i64")
+    head = output_head(decoder)
+    rows = parameter(LOGIT_ROWS, [-1], "i64")
     head.input(0).replace_source_output(pick(head.input_value(0), rows, axis).output(0))
     decoder.add_parameters([rows])
     decoder.validate_nodes_and_infer_types()
@@ -116,7 +117,8 @@ def keep_angles_in_f32(graph: ov.Model, core: ov.Core) -> None:
     for wave in graph.get_ordered_ops():
         if wave.get_type_name() not in ("Sin", "Cos") or KEEP_PRECISION in wave.get_rt_info():
             continue
-        if not (nodes := _from_integers(wave)):
+        nodes = _from_integers(wave)
+        if not nodes:
             continue
         mark = core.read_model(_MARKED).get_parameters()[0].get_rt_info()[KEEP_PRECISION]
         for node in nodes:

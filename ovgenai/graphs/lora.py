@@ -40,7 +40,8 @@ def projections(graph: ov.Model) -> dict[str, list[Projection]]:
     for node in graph.get_ordered_ops():
         if node.get_type_name() != "MatMul" or node.get_instance_id() == head:
             continue
-        name, weight = _NAME.fullmatch(node.get_friendly_name()), node.get_input_partial_shape(1)
+        name = _NAME.fullmatch(node.get_friendly_name())
+        weight = node.get_input_partial_shape(1)
         if name and weight.is_static and len(weight) == 2:
             inputs, outputs = list(weight.to_shape())[:: -1 if node.get_attributes()["transpose_b"] else 1]
             start = int(name["start"] or 0)
@@ -54,13 +55,16 @@ def add_branch(parts: Sequence[Projection], loras: Sequence[tuple[Lora, int]], a
     scales = pick(alphas, [place for lora, place in loras for _ in lora.a])
     lows: dict[tuple[int, int], Node] = {}
     for part in parts:
-        source, port = part.node.input_value(0), part.node.output(0)
+        source = part.node.input_value(0)
+        port = part.node.output(0)
         if source.get_node().get_friendly_name().endswith(REORDERED):
             source = source.get_node().input_value(0)
-        if (key := (source.get_node().get_instance_id(), source.get_index())) not in lows:
+        key = (source.get_node().get_instance_id(), source.get_index())
+        if key not in lows:
             lows[key] = op.matmul(source, a, False, True) * scales
         b = _factor(np.concatenate([lora.b[part.start : part.stop] for lora, _ in loras], 1))
-        consumers, names = port.get_target_inputs(), port.get_names()
+        consumers = port.get_target_inputs()
+        names = port.get_names()
         total = op.add(port, op.matmul(lows[key], b, False, True)).output(0)
         for consumer in consumers:
             consumer.replace_source_output(total)
@@ -85,7 +89,8 @@ def pack(adapter: Loras, dtype: type[np.floating]) -> ov.Model:
 
 
 def unpack(graph: ov.Model, origin: str) -> Loras:
-    adapter, constants = Loras(origin), model_outputs(graph)
+    adapter = Loras(origin)
+    constants = model_outputs(graph)
     for module in dict.fromkeys(name.rpartition(".")[0] for name in constants):
         a, b, scale = (constants[f"{module}.{name}"].data for name in _PACKED)
         adapter.loras[module] = Lora(f"{module}.{_PACKED[0]}", a, b, float(scale[0]))

@@ -46,7 +46,8 @@ class Matrix:
 
     @classmethod
     def of_experts(cls, name: str, experts: Sequence["Matrix"]) -> Self:
-        rows, firsts = experts[0].shape[0], [expert.read_integers(slice(0, 1)) for expert in experts]
+        rows = experts[0].shape[0]
+        firsts = [expert.read_integers(slice(0, 1)) for expert in experts]
         is_alike = all(first and first.order is None and first.form == firsts[0].form for first in firsts)  # type: ignore[union-attr]
 
         def within(span: slice) -> tuple[Matrix, slice]:
@@ -69,7 +70,8 @@ class Matrix:
 
     def spans(self) -> Iterator[slice]:
         """None reaches over two experts."""
-        each, step = self.shape[-2], max(1, _BLOCK // self.shape[-1])
+        each = self.shape[-2]
+        step = max(1, _BLOCK // self.shape[-1])
         for first in range(0, self.rows, each):
             yield from (slice(first + start, first + min(start + step, each)) for start in range(0, each, step))
 

@@ -68,8 +68,11 @@ class GraphOps:
         return op.convert(frames, "f32")
 
     def window(self, frames: Node, sizes: Node, step: int, fill: Colour) -> Node:
-        corner, size = pick(sizes, step), pick(sizes, step + 1)
-        end, whole, zeros = corner + size, dim(frames, 1, 2), i64([0, 0])
+        corner = pick(sizes, step)
+        size = pick(sizes, step + 1)
+        end = corner + size
+        whole = dim(frames, 1, 2)
+        zeros = i64([0, 0])
         inside = op.slice(frames, op.maximum(corner, zeros), op.minimum(end, whole), i64([1, 1]), i64([1, 2]))
         before, after = (shape(0, op.maximum(excess, zeros), 0) for excess in (zeros - corner, end - whole))
 

@@ -59,7 +59,8 @@ def store(matrix: Matrix, form: WeightFormat) -> Stored:
         return _f32(matrix)
     if form.kind == "f16":
         return _f16(matrix)
-    if (first := matrix.read_integers(slice(0, 1))) and form.holds(first):
+    first = matrix.read_integers(slice(0, 1))
+    if first and form.holds(first):
         return _unchanged(matrix, first)
     if form.kind == "int4" and (group := form.group_for(matrix.shape[-1])):
         return _int4(matrix, group, form.symmetric)
@@ -78,7 +79,8 @@ def _f32(matrix: Matrix) -> Stored:
 
 
 def _f16(matrix: Matrix, *, is_widened: bool = False) -> Stored:
-    tensor, error = ov.Tensor(ov.Type.f16, matrix.shape), RoundingError(matrix.name, "f16", is_widened=is_widened)
+    tensor = ov.Tensor(ov.Type.f16, matrix.shape)
+    error = RoundingError(matrix.name, "f16", is_widened=is_widened)
     for span, block in matrix.blocks():
         _rows(tensor, matrix)[span] = narrow = matrix.as_f16(block)
         error.add(block, narrow[sampled_rows(block)])
@@ -100,7 +102,8 @@ def widen(constant: Node) -> Node:
 
 def _int8(matrix: Matrix) -> Stored:
     error = RoundingError(matrix.name, "int8")
-    levels, scales = ov.Tensor(ov.Type.i8, matrix.shape), np.empty((matrix.rows, 1), np.float16)
+    levels = ov.Tensor(ov.Type.i8, matrix.shape)
+    scales = np.empty((matrix.rows, 1), np.float16)
     for span, block in matrix.blocks():
         scales[span] = np.maximum(matrix.as_f16(np.abs(block).max(1, keepdims=True) / 127), _SMALLEST_SCALE)
         scaled = block / scales[span].astype(np.float32)
@@ -111,13 +114,15 @@ def _int8(matrix: Matrix) -> Stored:
 
 
 def _int4(matrix: Matrix, group: int, symmetric: bool) -> Stored:
-    error, groups = RoundingError(matrix.name, "int4"), matrix.shape[-1] // group
+    error = RoundingError(matrix.name, "int4")
+    groups = matrix.shape[-1] // group
     levels = ov.Tensor(ov.Type.i4 if symmetric else ov.Type.u4, _grouped(matrix, groups))
     packed = _rows(levels, matrix).view(np.uint8)
     scales, zeros = (np.empty((matrix.rows, groups, 1), kind) for kind in (np.float16, np.uint8))
     for span, block in matrix.blocks():
         block = block.reshape(-1, groups, group)
-        low, high = np.minimum(block.min(2, keepdims=True), 0), np.maximum(block.max(2, keepdims=True), 0)
+        low = np.minimum(block.min(2, keepdims=True), 0)
+        high = np.maximum(block.max(2, keepdims=True), 0)
         # The symmetric range is -8 to 7, so the scale takes the sign that puts the largest value on -8.
         scale = matrix.as_f16(np.where(-low > high, low, high) / -8 if symmetric else (high - low) / 15)
         scales[span] = scale = np.where(scale == 0, _SMALLEST_SCALE, scale).astype(np.float32)
@@ -131,7 +136,8 @@ def _int4(matrix: Matrix, group: int, symmetric: bool) -> Stored:
 
 def _unchanged(matrix: Matrix, first: Integers) -> Stored:
     """The checkpoint's own integers, with their scales and zero points in the narrowest types that are exact."""
-    groups, is_narrow = first.levels.shape[1], first.bits <= 4
+    groups = first.levels.shape[1]
+    is_narrow = first.bits <= 4
     levels = ov.Tensor(ov.Type.u4 if is_narrow else ov.Type.u8, _grouped(matrix, groups))
     scales, zeros = np.empty((2, matrix.rows, groups, 1), np.float32)
     for span in matrix.spans():
@@ -139,11 +145,13 @@ def _unchanged(matrix: Matrix, first: Integers) -> Stored:
         assert block is not None
         values = _pack(block.levels) if is_narrow else block.levels
         _rows(levels, matrix)[span] = values.reshape(len(block.levels), -1)
-        scales[span], zeros[span] = block.scales, block.zeros
+        scales[span] = block.scales
+        zeros[span] = block.zeros
     if not (np.isfinite(scales).all() and np.isfinite(zeros).all()):
         raise ModelError(f"Tensor {matrix.name} has scales that are not finite. Download or quantise it again.")
     with np.errstate(over="ignore"):
-        narrow, whole = scales.astype(np.float16), zeros.clip(0, 15 if is_narrow else 255).astype(np.uint8)
+        narrow = scales.astype(np.float16)
+        whole = zeros.clip(0, 15 if is_narrow else 255).astype(np.uint8)
     is_whole = np.array_equal(whole, zeros)
     factors = narrow if is_whole and np.array_equal(narrow, scales) else scales
     error = RoundingError(matrix.name, f"int{first.bits}", is_unchanged=True)
@@ -162,8 +170,11 @@ def _decompressed(
     matrix: Matrix, levels: ov.Tensor, scales: np.ndarray, zeros: np.ndarray | None
 ) -> Callable[[], Node]:
     """Makes `(levels - zeros) * scales` in the form that the plugins run on the integers themselves."""
-    form, kind = (*list(levels.shape)[:-1], 1), scales.dtype
-    constant, factors, offsets = ov.op.Constant(levels), op.constant(scales.reshape(form)), None
+    form = (*list(levels.shape)[:-1], 1)
+    kind = scales.dtype
+    constant = ov.op.Constant(levels)
+    factors = op.constant(scales.reshape(form))
+    offsets = None
     if zeros is not None and zeros.dtype == np.uint8 and levels.element_type == ov.Type.u4:
         (packed := ov.Tensor(ov.Type.u4, form)).data[:] = _pack(zeros)
         offsets = ov.op.Constant(packed)

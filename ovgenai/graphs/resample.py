@@ -25,7 +25,8 @@ def _triangle(x: Node) -> Node:
 
 
 def _cubic(x: Node) -> Node:
-    near, far = f32(1) + x * (f32(1) - f32(1.5) * x), (f32(2) - x) * (f32(2) - x) * f32(0.5)
+    near = f32(1) + x * (f32(1) - f32(1.5) * x)
+    far = (f32(2) - x) * (f32(2) - x) * f32(0.5)
     return (f32(1) - x) * op.select(op.less(x, f32(1)), near, far)
 
 
@@ -58,10 +59,12 @@ def resample(
         lines = _resample_lines(reshape(permute(frames, 0, 2, 3, 1), 0, 0, -1), width, kernel)
         return permute(reshape(lines, 0, 0, 3, -1), 0, 3, 1, 2)
 
-    height, width = pick(size, [0]), pick(size, [1])
+    height = pick(size, [0])
+    width = pick(size, [1])
     # The order of the passes shows in the rounding. Pillow starts with the height only where that shrinks by more
     # than twice as many pixels as the width.
-    lost_rows, lost_columns = dim(frames, 1) - height, dim(frames, 2) - width
+    lost_rows = dim(frames, 1) - height
+    lost_columns = dim(frames, 2) - width
     height_first = op.greater(lost_rows, op.maximum(lost_columns * i64(2), i64(0)))
     if as_landscape:
         if_transposed = op.less_equal(lost_columns, op.maximum(lost_rows * i64(2), i64(0)))
@@ -102,7 +105,8 @@ def _resample_lines(lines: Node, length: Node, kernel: Resampling) -> Node:
 def _weights(source: Node, target: Node, kernel: Resampling) -> tuple[Node, Node]:
     """The lines that each block reads `[blocks, window]`, and their weights `[blocks, _BLOCK, window]`."""
     reach, value = KERNELS[kernel]
-    scale, longer = source / target, op.maximum(source, target)
+    scale = source / target
+    longer = op.maximum(source, target)
     margin = f32(reach) * longer / target + f32(1)
     window = op.minimum(op.ceiling(f32(_BLOCK) * scale + f32(2) * margin), source)
 
@@ -123,6 +127,8 @@ def _weights(source: Node, target: Node, kernel: Resampling) -> tuple[Node, Node
 
 def _exact_difference(a: Node, b: Node, c: Node, d: Node) -> Node:
     """`a b - c d` for 16-bit whole numbers. The products pass f32's 24 bits, so b and d go in one byte at a time."""
-    b_high, d_high = op.floor(b / f32(256)), op.floor(d / f32(256))
-    b_low, d_low = b - b_high * f32(256), d - d_high * f32(256)
+    b_high = op.floor(b / f32(256))
+    d_high = op.floor(d / f32(256))
+    b_low = b - b_high * f32(256)
+    d_low = d - d_high * f32(256)
     return (a * b_high - c * d_high) * f32(256) + (a * b_low - c * d_low)

@@ -38,7 +38,8 @@ class Rope:
         The GPU plugin keeps positions in f32, and the NPU plugin swaps in a table, only for this order of nodes. Even
         the Broadcast, which the MatMul does not need, is in their patterns.
         """
-        count, axes = len(self.frequencies), [len(self.sections)] * bool(self.sections)
+        count = len(self.frequencies)
+        axes = [len(self.sections)] * bool(self.sections)
         form = shape(*axes, dim(positions, len(axes)), count, 1)
         frequencies = op.broadcast(self._frequencies(positions), form, broadcast_spec="BIDIRECTIONAL")
         angles = op.matmul(frequencies, op.convert(unsqueeze(positions, len(axes) + 1), "f32"), False, False)
@@ -98,7 +99,8 @@ def read_rope(
     size = int(head_size * share)
     if size % 2 or not 0 < size <= head_size:
         raise config.error("partial_rotary_factor", f"and head_dim make RoPE turn {size} of {head_size} values")
-    frequencies, gain = base_frequencies(size, theta), 1.0
+    frequencies = base_frequencies(size, theta)
+    gain = 1.0
     kind = scaling.choice("rope_type" if "rope_type" in scaling else "type", *dict.fromkeys(_KINDS + longrope_names))
     if kind in ("longrope", *longrope_names):
         scaling.choice("mrope_section", None)
@@ -127,18 +129,21 @@ def _blend(frequencies: np.ndarray, factor: float, unscaled_share: np.ndarray) -
 
 def _llama3(frequencies: np.ndarray, scaling: Settings) -> np.ndarray:
     turns = scaling.count(_TRAINED) * frequencies / (2 * math.pi)
-    low, high = scaling.get("low_freq_factor", float), scaling.get("high_freq_factor", float)
+    low = scaling.get("low_freq_factor", float)
+    high = scaling.get("high_freq_factor", float)
     return _blend(frequencies, scaling.get("factor", float), (turns - low) / (high - low))
 
 
 def _yarn(frequencies: np.ndarray, scaling: Settings, theta: float, context: int) -> tuple[np.ndarray, float]:
     scaling.choice("truncate", True)
-    factor, trained = scaling.get("factor", float), scaling.count(_TRAINED, context)
+    factor = scaling.get("factor", float)
+    trained = scaling.count(_TRAINED, context)
     fast, slow = (
         len(frequencies) * math.log(trained / (2 * math.pi * scaling.get(key, float, turns)), theta)
         for key, turns in (("beta_fast", 32.0), ("beta_slow", 1.0))
     )
-    first, last = max(math.floor(fast), 0), min(math.ceil(slow), 2 * len(frequencies) - 1)
+    first = max(math.floor(fast), 0)
+    last = min(math.ceil(slow), 2 * len(frequencies) - 1)
     share = 1 - (np.arange(len(frequencies)) - first) / (last - first or 1e-3)
     scales = [scaling.get(key, float, 0.0) for key in ("mscale", "mscale_all_dim")]
     own, overall = (1 + 0.1 * scale * math.log(max(factor, 1)) for scale in (scales if all(scales) else (1, 0)))

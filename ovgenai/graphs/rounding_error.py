@@ -42,8 +42,11 @@ class RoundingError:
 
     def add(self, block: np.ndarray, stored: np.ndarray) -> None:
         """`stored` is what the `sampled_rows` of `block` became."""
-        exact, stored = block[sampled_rows(block)].ravel(), stored.ravel()
-        sizes, place, share = np.abs(exact), int(_BULK * exact.size), block.size / exact.size
+        exact = block[sampled_rows(block)].ravel()
+        stored = stored.ravel()
+        sizes = np.abs(exact)
+        place = int(_BULK * exact.size)
+        share = block.size / exact.size
         in_bulk = sizes <= np.partition(sizes, place)[place]
         self.squares += share * sums_of_squares(exact, stored)
         self.bulk_squares += share * sums_of_squares(exact[in_bulk], stored[in_bulk])

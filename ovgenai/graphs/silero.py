@@ -11,7 +11,8 @@ from ovgenai.graphs.ops import f32, i64, parameter, reshape
 FRAMES = "frames"
 RATE, FRAME, CONTEXT = 16_000, 512, 64
 """It judges `FRAME` samples at a time, with the `CONTEXT` before them."""
-_HOP, _STRIDES = 128, (1, 2, 2, 1)
+_HOP = 128
+_STRIDES = (1, 2, 2, 1)
 _GATES = [1, 0, 2, 3]
 """PyTorch's input, forget, cell and output gates, in OpenVINO's order."""
 
@@ -31,7 +32,8 @@ def speech_probabilities(weights: Mapping[str, np.ndarray]) -> ov.Model:
         return np.concatenate(np.stack(np.split(tensor, 4))[_GATES])[None]
 
     size = weights["decoder.rnn.weight_hh"].shape[1]
-    state, count = f32(np.zeros((1, 1, size))), op.gather(op.shape_of(frames), i64([0]), i64(0))
+    state = f32(np.zeros((1, 1, size)))
+    count = op.gather(op.shape_of(frames), i64([0]), i64(0))
     cell = f32(gates("weight_ih")), f32(gates("weight_hh")), f32(gates("bias_ih") + gates("bias_hh"))
     x = op.lstm_sequence(reshape(x, 1, -1, size), state, state, count, *cell, size, "forward").output(0)
     x = op.matmul(op.relu(x), f32(weights["decoder.decoder.2.weight"].reshape(-1, 1)), False, False)

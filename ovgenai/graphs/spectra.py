@@ -5,7 +5,8 @@ import openvino.opset15 as op
 
 from ovgenai.graphs.ops import Node, arange, dim, f32, i64, pick, take, unsqueeze
 
-SAMPLES, FEATURES = "samples", "input_features"
+SAMPLES = "samples"
+FEATURES = "input_features"
 
 
 def hann(length: int) -> np.ndarray:
@@ -45,7 +46,8 @@ def kaldi_filters(rate: int, size: int, bands: int, lowest: float, highest: floa
 
 def slaney_filters(rate: int, size: int, bands: int, highest: float) -> np.ndarray:
     """`[bands, size // 2 + 1]` from 0 to `highest` Hz, on Slaney's scale and of equal area."""
-    knee, step = 15.0, np.log(6.4) / 27
+    knee = 15.0
+    step = np.log(6.4) / 27
     mels = np.linspace(0, knee + np.log(highest / 1000) / step, bands + 2)
     edges = np.where(mels < knee, mels * 1000 / knee, 1000 * np.exp((mels - knee) * step))
     hertz = np.fft.rfftfreq(size, 1 / rate)

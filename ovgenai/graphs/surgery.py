@@ -20,7 +20,8 @@ def tensors(model: ov.Model) -> dict[str, ov.Output]:
 
 def upstream(ends: Iterable[Node], through: Callable[[ov.Output], bool] = lambda _: True) -> Iterator[Node]:
     """`ends` and every node that they depend on `through` some tensors, each once."""
-    pending, seen = list(ends), set()
+    pending = list(ends)
+    seen = set()
     while pending:
         node = pending.pop()
         if node.get_instance_id() not in seen:
@@ -112,7 +113,8 @@ def stage_components(component: str, components: Collection[str]) -> list[str]:
 
 
 def _stage(decoder: ov.Model, start: str | None, end: str | None) -> ov.Model:
-    known, inputs = tensors(decoder), decoder.get_parameters()
+    known = tensors(decoder)
+    inputs = decoder.get_parameters()
     tokens = decoder.input("input_ids" if "input_ids" in known else "inputs_embeds")
     extra = known[EXTRA_COLUMNS].get_node() if EXTRA_COLUMNS in known else None
     if start:

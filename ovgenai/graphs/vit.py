@@ -37,12 +37,15 @@ def clip_layer(
     x: Node, weights: Weights, config: Settings, mask: Node | None = None, tables: tuple[Node, Node] | None = None
 ) -> Node:
     """One encoder layer of CLIP or SigLIP. `mask` is added to the attention scores, and `tables` are RoPE's."""
-    eps, heads = config.get("layer_norm_eps", float), config.count("num_attention_heads")
-    normed, attention = layer_norm(x, weights / "layer_norm1", eps), weights / "self_attn"
+    eps = config.get("layer_norm_eps", float)
+    heads = config.count("num_attention_heads")
+    normed = layer_norm(x, weights / "layer_norm1", eps)
+    attention = weights / "self_attn"
     q, k, v = (split_heads(linear(normed, attention / f"{name}_proj", width(x)), heads) for name in "qkv")
     q, k = (rotate(q, *tables), rotate(k, *tables)) if tables else (q, k)
     x = x + linear(join_heads(op.scaled_dot_product_attention(q, k, v, mask)), attention / "out_proj", width(x))
-    act, inner = activation(config, "hidden_act", "gelu_pytorch_tanh"), config.count("intermediate_size")
+    act = activation(config, "hidden_act", "gelu_pytorch_tanh")
+    inner = config.count("intermediate_size")
     return x + mlp(layer_norm(x, weights / "layer_norm2", eps), weights / "mlp.fc1", weights / "mlp.fc2", inner, act)
 
 
@@ -66,7 +69,8 @@ def merge_order_places(grid: Node, merge: int) -> tuple[Node, Node]:
 
 def stretched_positions(table: np.ndarray, grid: Node, merge: int, *, antialias: bool) -> Node:
     """A square table of learned positions, resized bilinearly to `grid`, with a row for each patch in merge order."""
-    side, size = math.isqrt(len(table)), table.shape[1]
+    side = math.isqrt(len(table))
+    size = table.shape[1]
 
     def shares(axis: int) -> Node:
         """Of each entry in each place. Distances are in integers, which stay exact in bf16."""
@@ -101,7 +105,8 @@ class Windows:
         return pick(reshape(y, -1, width(y)), self._slots)
 
 
-CLIP, SIGLIP = "clip_vision_model", "siglip_vision_model"
+CLIP = "clip_vision_model"
+SIGLIP = "siglip_vision_model"
 _SHARED = {"hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 12, "num_attention_heads": 12}
 SIGLIP_DEFAULTS = _SHARED | {"image_size": 224, "patch_size": 16, "layer_norm_eps": 1e-6}
 _DEFAULTS: dict[str, dict[str, Any]] = {
@@ -122,10 +127,12 @@ class ClipTower:
         kind = config.choice("model_type", *kinds)
         config.choice("num_channels", 3)
         self.config = config = config.with_defaults(_DEFAULTS[kind])
-        self.has_class_token, self.side = kind == CLIP, config.count("image_size")
+        self.has_class_token = kind == CLIP
+        self.side = config.count("image_size")
         self.patches = self.side // config.count("patch_size")
         """Along a side."""
-        self.depth, self.eps = config.count("num_hidden_layers"), config.get("layer_norm_eps", float)
+        self.depth = config.count("num_hidden_layers")
+        self.eps = config.get("layer_norm_eps", float)
 
     def pixels(self) -> Node:
         return parameter(PIXEL_VALUES, [-1, 3, self.side, self.side], "f32")
@@ -150,7 +157,9 @@ class ClipTower:
         return max(index % (self.depth + 1) for index in wanted)
 
     def _embed(self, pixels: Node, tower: Weights) -> Node:
-        hidden, patch, weights = self.config.count("hidden_size"), self.config.count("patch_size"), tower / "embeddings"
+        hidden = self.config.count("hidden_size")
+        patch = self.config.count("patch_size")
+        weights = tower / "embeddings"
         x = embed_patches(pixels, weights / "patch_embedding", self.side, patch, hidden, bias=not self.has_class_token)
         if self.has_class_token:
             first = op.broadcast(f32(weights.array("class_embedding", hidden)), shape(dim(x, 0), 1, hidden))

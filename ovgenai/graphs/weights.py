@@ -79,7 +79,8 @@ class Weights:
         """The same, for a caller that can give the inputs in the matrix's `order`."""
         name = self._checked(name, (columns, rows) if transposed else (rows, columns), flatten=True)
         kept = part or range(rows)
-        if (key := (name, kept.start, transposed)) not in self._stored:
+        key = (name, kept.start, transposed)
+        if key not in self._stored:
             whole = self.reader.read(name).reshape(columns, rows).T if transposed else None
             self._stored[key] = store(self._rows(name, kept, columns, whole), self.form)
         return self._stored[key]
@@ -91,7 +92,8 @@ class Weights:
 
     def stacked_experts(self, name: str, count: int, rows: int, columns: int, part: range | None = None) -> Node:
         """The same from one tensor, which is read an expert at a time. Its last two axes may be swapped."""
-        path, kept = (self / name).path, part or range(rows)
+        path = (self / name).path
+        kept = part or range(rows)
         is_swapped = rows != columns and name in self and self.reader.shape(path) == (count, columns, rows)
         self._checked(name, (count, columns, rows) if is_swapped else (count, rows, columns), flatten=False)
 

@@ -185,7 +185,8 @@ def _resampled(frames: Iterator[Any], name: str, rate: int) -> Iterator[np.ndarr
         if form:
             yield from _mixed(_converted(run, name, rate))
         else:
-            count, silence = round(sum(run) * rate), np.zeros(8 * _BLOCK, np.float32)
+            count = round(sum(run) * rate)
+            silence = np.zeros(8 * _BLOCK, np.float32)
             yield from (silence[: count - start] for start in range(0, count, len(silence)))
 
 
@@ -200,6 +201,7 @@ def _converted(frames: Iterator[Any], name: str, rate: int) -> Iterator[np.ndarr
     resampler = av.AudioResampler(format="flt", rate=rate, frame_size=_BLOCK)
     for frame in chain(frames, [None]):
         for out in resampler.resample(frame):
-            if not np.isfinite(block := out.to_ndarray().reshape(out.samples, -1)).all():
+            block = out.to_ndarray().reshape(out.samples, -1)
+            if not np.isfinite(block).all():
                 raise InputError(f"{name} has samples that are not finite. Save it again as 16-bit PCM.")
             yield block

@@ -45,7 +45,8 @@ class Timeline:
     """Yields a stream's frames, and between them the seconds of each silence. Time 0 is where a player starts."""
 
     def __init__(self, container: Any, stream: Any) -> None:
-        self._container, self._stream = container, stream
+        self._container = container
+        self._stream = stream
         self._origin = (container.start_time or 0) / av.time_base
         self.position = self.read = 0.0
         """Seconds in all, and of decoded audio."""
@@ -60,7 +61,8 @@ class Timeline:
     def __iter__(self) -> Iterator[av.AudioFrame | float]:
         is_untimed = self._container.format.name in _UNTIMED
         for packet in self._without_tags() if is_untimed else self._own_packets():
-            if (frames := decode(packet)) is None:
+            frames = decode(packet)
+            if frames is None:
                 self._damage.append(self.position)
                 self._stray += packet.size * is_untimed
                 self._undecoded += float((packet.duration or 0) * (packet.time_base or 0)) * (not is_untimed)
@@ -71,15 +73,21 @@ class Timeline:
                     self.position += gap
                     yield gap
                 seconds = frame.samples / frame.sample_rate
-                self.position, self.read = self.position + seconds, self.read + seconds
-                self._stray, self._undecoded, frame.pts = 0, 0.0, None
+                self.position = self.position + seconds
+                self.read = self.read + seconds
+                self._stray = 0
+                self._undecoded = 0.0
+                frame.pts = None
                 yield frame
             if frames and packet.size <= self._largest_frame():
-                self._bytes, self._packets = self._bytes + packet.size, self._packets + 1
+                self._bytes = self._bytes + packet.size
+                self._packets = self._packets + 1
 
     def faults(self) -> Faults:
         """Once it has been read to its end."""
-        damage, gaps, lost = list(self._damage), [], self._undecoded + self._lost_bytes()
+        damage = list(self._damage)
+        gaps = []
+        lost = self._undecoded + self._lost_bytes()
         for start, gap in self._gaps:
             near = slice(*(bisect_left(self._damage, time) for time in (start - _RESTART, start + gap + _NOTICED)))
             if near.start < near.stop or self._container.format.name == "flac":  # which has no gaps of its own
@@ -107,12 +115,14 @@ class Timeline:
         return max(_STRAY_BYTES, 4 * self._bytes / self._packets) if self._packets else float("inf")
 
     def _own_packets(self) -> Iterator[Any]:
-        held, unused = 0, None
+        held = 0
+        unused = None
         for packet in packets(self._container):
             if self._container.format.name in _SKIPPING and packet.pos is not None and packet.size:
                 if unused is not None and packet.pos - held > unused + _STRAY_BYTES:
                     self._damage.append(self.position)
-                unused, held = max(unused or 0, packet.pos - held), held + packet.size
+                unused = max(unused or 0, packet.pos - held)
+                held = held + packet.size
             if packet.stream.index == self._stream.index:
                 yield packet
 
@@ -121,8 +131,10 @@ class Timeline:
         tag_end = end = 0
         for packet in packets(self._container, self._stream):
             if packet.size:
-                start, data = max(packet.pos or 0, 0), bytes(packet)
-                passed, end = max(start - max(end, tag_end), 0) if end else 0, start + packet.size
+                start = max(packet.pos or 0, 0)
+                data = bytes(packet)
+                passed = max(start - max(end, tag_end), 0) if end else 0
+                end = start + packet.size
                 if size := _tag_end(data):
                     tag_end = start + size
                     self._damage.append(self.position)
@@ -140,7 +152,8 @@ class Timeline:
 def _tag_end(data: bytes) -> int:
     """Where an ID3v2 or APE tag that begins in `data` ends, or 0."""
     for version in (b"ID3\2\0", b"ID3\3\0", b"ID3\4\0"):
-        if (start := data.find(version)) >= 0 and max(size := data[start + 6 : start + 10], default=128) < 128:
+        start = data.find(version)
+        if start >= 0 and max(size := data[start + 6 : start + 10], default=128) < 128:
             return start + 10 + sum(byte << 7 * place for place, byte in enumerate(reversed(size)))
     start = data.find(b"APETAGEX")
     is_header = start >= 0 and int.from_bytes(data[start + 20 : start + 24], "little") >> 29 & 1
@@ -209,7 +222,8 @@ def survey(source: FileSource, name: str, track: Track) -> float:
     """A track's length in seconds. Refuses one that is cut or mostly unreadable, and warns of lesser faults."""
     stated = _check_length(source, name, track)
     with _audio_stream(source, name, track) as (container, stream):
-        deque(timeline := Timeline(container, stream), maxlen=0)
+        timeline = Timeline(container, stream)
+        deque(timeline, maxlen=0)
     faults = timeline.faults()
     is_blank = bool(faults.damage) and not timeline.read
     check_readable(name, timeline.read, max(faults.lost, stated - timeline.read, is_blank))
@@ -222,7 +236,9 @@ def survey(source: FileSource, name: str, track: Track) -> float:
 def _check_length(source: FileSource, name: str, track: Track) -> float:
     """Finds a cut, with no decoding. Returns the seconds that an MP3's header states, and otherwise 0."""
     with _audio_stream(source, name, track) as (container, stream):
-        latest, size, first = 0.0, 0, None
+        latest = 0.0
+        size = 0
+        first = None
         for packet in packets(container):
             latest = max(latest, float(((packet.pts or 0) + (packet.duration or 0)) * (packet.time_base or 0)))
             size += packet.size * (packet.stream_index == stream.index)
@@ -247,7 +263,8 @@ def _mp3_seconds(source: FileSource, name: str, first: int, rate: int) -> float:
 def _share_present(source: FileSource, name: str) -> float:
     """Of a WAV file's stated size. FFmpeg takes whatever is there for the whole."""
     with open_file(source, name) as file:
-        head, size = file.read(12), file.seek(0, os.SEEK_END)
+        head = file.read(12)
+        size = file.seek(0, os.SEEK_END)
     stated = int.from_bytes(head[4:8], "little")
     return min(size / stated, 1) if head[:4] + head[8:] == b"RIFFWAVE" and 0 < stated < _UNSTATED else 1.0
 

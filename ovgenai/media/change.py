@@ -5,7 +5,9 @@ from functools import cached_property
 import numpy as np
 from PIL import Image
 
-_CELLS, _SCENE_CELLS, _SMALLEST_CELL = 48, 96, 6
+_CELLS = 48
+_SCENE_CELLS = 96
+_SMALLEST_CELL = 6
 _MOST_GAIN, _MOST_SHIFT = 3, 80
 """More than this is not taken for light: the lens may be covered."""
 _CURVE = 0.25
@@ -43,7 +45,8 @@ class Scene:
             return True
         if change(self._cells, later._cells) < levels:
             return False
-        before, after = self._cells.astype(np.float32), later._cells.astype(np.float32)
+        before = self._cells.astype(np.float32)
+        after = later._cells.astype(np.float32)
         is_clipped = self._is_clipped | later._is_clipped
         gain = _smooth((after + 1) / (before + 1), (before + 1) * np.where(is_clipped, 0.01, 1))
         if _unexplained(before, after, before * gain.clip(1 / _MOST_GAIN, _MOST_GAIN), is_clipped) < levels:
@@ -55,7 +58,9 @@ class Scene:
 def _smooth(values: np.ndarray, trust: np.ndarray) -> np.ndarray:
     """The plane over the picture that is nearest to most `values`, the same for all colours."""
     y, x, _ = np.meshgrid(*(np.linspace(-1, 1, length) for length in values.shape), indexing="ij")
-    terms, flat, trust = np.stack([np.ones(x.size), x.ravel(), y.ravel()], 1), values.ravel(), trust.ravel()
+    terms = np.stack([np.ones(x.size), x.ravel(), y.ravel()], 1)
+    flat = values.ravel()
+    trust = trust.ravel()
     plane = np.full(x.size, np.median(flat))
     for _ in range(6):  # least absolute deviations, by reweighting
         weighted = terms.T * (trust**2 / np.maximum(np.abs(flat - plane) * trust, 0.5))

@@ -23,7 +23,8 @@ def warn_of(fault: str, times: Iterable[float], outcome: str) -> None:
     """One warning that names the places, if there are any."""
     if places := [time for before, time in pairwise([-math.inf, *sorted(times)]) if time - before > _APART]:
         named = ", ".join(f"{max(time, 0):.1f} s" for time in places[:_MOST_PLACES])
-        more = f" and {count} more places" if (count := len(places) - _MOST_PLACES) > 0 else ""
+        count = len(places) - _MOST_PLACES
+        more = f" and {count} more places" if count > 0 else ""
         warnings.warn(f"{fault} at {named}{more}. {outcome}", stacklevel=1)
 
 
@@ -81,7 +82,8 @@ def packets(container: Any, *streams: Any) -> Iterator[Any]:
                 yield packet
             return
         except av.FFmpegError:
-            if (failures := failures + 1) > _MOST_RETRIES:
+            failures = failures + 1
+            if failures > _MOST_RETRIES:
                 raise
 
 

@@ -23,7 +23,9 @@ Load: TypeAlias = Callable[[], np.ndarray]
 
 _SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https", "srt", "udp", "tcp")
 _STREAM = {"protocol_whitelist": ",".join((*_SCHEMES, "rtp", "tls", "crypto")), "analyzeduration": "1000000"}
-_SILENCE_SECONDS, _FIRST_WAIT, _LONGEST_WAIT = 10, 0.25, 10
+_SILENCE_SECONDS = 10
+_FIRST_WAIT = 0.25
+_LONGEST_WAIT = 10
 
 
 class Frame(NamedTuple):
@@ -40,7 +42,8 @@ def open_feed(source: FeedSource, *, fps: float | None = None, bgr: bool = False
     if isinstance(source, int | str | os.PathLike):
         if bgr or fps:
             raise InputError("bgr and fps are for frames that you decode yourself. Leave them out.")
-        if (live := _live_input(source)) is not None:
+        live = _live_input(source)
+        if live is not None:
             return _newest(partial(_reconnecting, *live))
         from ovgenai.media.video_file import play  # PyAV is slow to import
 
@@ -89,13 +92,16 @@ def _reconnecting(address: str, driver: str | None, stop: threading.Event) -> It
 
     name, wait, has_worked = re.sub(r"(?<=://)[^/]*@|\?.*", "", address), _FIRST_WAIT, False  # without secrets
     while not stop.is_set():
-        cause, is_working = "it has no more frames", False
+        cause = "it has no more frames"
+        is_working = False
         try:
             with av.open(
                 address, "r", driver, {} if driver else _STREAM, timeout=_SILENCE_SECONDS, metadata_errors="replace"
             ) as container:
                 for frame in Tally().frames(container.demux(video=0)) if container.streams.video else ():
-                    has_worked, is_working, wait = True, True, _FIRST_WAIT
+                    has_worked = True
+                    is_working = True
+                    wait = _FIRST_WAIT
                     yield loader(frame, container.streams.video[0], name)
         except (av.FFmpegError, OSError, ValueError) as error:
             cause = "it went silent" if isinstance(error, av.ExitError) else str(getattr(error, "strerror", error))
@@ -109,7 +115,9 @@ def _reconnecting(address: str, driver: str | None, stop: threading.Event) -> It
 
 def _newest(read: Callable[[threading.Event], Iterator[Load]]) -> Generator[Frame, None, None]:
     """A thread reads all frames and keeps only the last, so that a slow model never falls behind."""
-    changed, stop, start = threading.Condition(), threading.Event(), time.monotonic()
+    changed = threading.Condition()
+    stop = threading.Event()
+    start = time.monotonic()
     waiting: list[Frame] = []
     ending: list[BaseException | None] = []
 

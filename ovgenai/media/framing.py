@@ -24,7 +24,8 @@ class Framing:
     def __post_init__(self) -> None:
         if not _is_number(self.rotate) or self.rotate % 90:
             raise InputError(f"rotate is {self.rotate!r}; use 90, 180 or 270, which turn clockwise.")
-        if (box := self.crop) is None:
+        box = self.crop
+        if box is None:
             return
         is_box = isinstance(box, list | tuple) and len(box) == 4 and all(map(_is_number, box))
         if not (is_box and 0 <= box[0] < box[2] and 0 <= box[1] < box[3]):
@@ -55,7 +56,9 @@ class Framing:
         return Size(bottom - top, right - left), (slice(top, bottom), slice(left, right))
 
     def _point_before(self, size: Size, box: tuple[slice, slice], x: float, y: float) -> tuple[float, float]:
-        x, y, (height, width) = x + box[1].start, y + box[0].start, size
+        x = x + box[1].start
+        y = y + box[0].start
+        (height, width) = size
         return [(x, y), (y, height - x), (width - x, height - y), (width - y, x)][int(self.rotate) // 90 % 4]
 
     def _cut(self, pixels: np.ndarray, box: tuple[slice, slice]) -> np.ndarray:

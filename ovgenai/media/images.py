@@ -25,7 +25,8 @@ ImageSource: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | np.ndarr
 _SUBFILE_TYPE = ExifTags.Base.NewSubfileType
 _SQUARE, _MOST_OBLONG = 1.02, 8
 """Pixels are stretched if their sides are in a ratio between these."""
-_JPEG_DIVISORS, _LEAST_TO_DIVIDE = (8, 4, 2), 64
+_JPEG_DIVISORS = (8, 4, 2)
+_LEAST_TO_DIVIDE = 64
 _SCAN_DPI = (75, 4800)
 _PROFILE_SPACES = {"L": "GRAY", "RGB": "RGB", "CMYK": "CMYK"}
 _ARRAY_FORM = "Give uint8 RGB values from 0 to 255 with the shape [height, width, 3]."
@@ -60,7 +61,8 @@ class Picture:
         if not self.jpeg:
             pixels = self.load().copy()
             return replace(self, load=lambda: pixels)
-        with _opened(source := self.jpeg.source, self.name):  # for its errors
+        source = self.jpeg.source
+        with _opened(source, self.name):  # for its errors
             return open_picture(source if isinstance(source, bytes) else Path(source).read_bytes(), self.name)
 
     def reductions(self) -> list["Picture"]:

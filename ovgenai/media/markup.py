@@ -37,7 +37,8 @@ def thumbnail_url(pixels: np.ndarray | Image.Image, side: int) -> str:
     """A data URL of a JPEG of at most `side` pixels each way."""
     image = pixels.copy() if isinstance(pixels, Image.Image) else Image.fromarray(pixels)
     image.thumbnail((side, side))
-    image.save(file := io.BytesIO(), "jpeg", quality=85)
+    file = io.BytesIO()
+    image.save(file, "jpeg", quality=85)
     return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 

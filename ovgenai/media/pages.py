@@ -49,12 +49,14 @@ def open_pages(
     """
     if isinstance(source, str | os.PathLike | bytes):
         name = name if isinstance(source, bytes) else os.fspath(source)
-        if (pdf := _as_pdf(source, name)) is not None:
+        pdf = _as_pdf(source, name)
+        if pdf is not None:
             with _pdf(pdf, name) as document:
                 chosen = choose_pages(pages, len(document), name)
                 open_page = _pdf_page_or_stand_in if defers_damage else _pdf_page
                 return [open_page(pdf, document, name, page, dpi) for page in chosen]
-        if len(frames := tiff_pages(source, name, MAX_PAGES)) > 1:
+        frames = tiff_pages(source, name, MAX_PAGES)
+        if len(frames) > 1:
             chosen = choose_pages(pages, len(frames), name)
             return [
                 _page(open_picture(source, f"{name}, page {page}", frames[page - 1]), name, page) for page in chosen
@@ -75,7 +77,8 @@ def choose_pages(pages: Pages | None, count: int, name: str) -> list[int]:
         match = re.fullmatch(r"\s*(\d{1,9})\s*(?:([-\u2013])\s*(\d{0,9}))?\s*", item)
         if not match or not int(match[1]) or (match[3] and int(match[3]) < int(match[1])):
             raise InputError(f"pages is {pages!r}. Count from 1, as in 1-3,7,10-.")
-        first, last = int(match[1]), int(match[3] or (count if match[2] else match[1]))
+        first = int(match[1])
+        last = int(match[3] or (count if match[2] else match[1]))
         if max(first, last) > count:
             raise InputError(
                 f"{name} has {count} pages, so there is no page {max(first, last)}. Change pages (--pages)."
@@ -91,7 +94,8 @@ def choose_pages(pages: Pages | None, count: int, name: str) -> list[int]:
 def _as_pdf(source: str | os.PathLike[str] | bytes, name: str) -> str | os.PathLike[str] | bytes | None:
     """The document from its header on, or None if it is no PDF."""
     with suppress(OSError, ValueError), io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
-        if (start := file.read(_MOST_STRAY_BYTES).find(b"%PDF-")) == 0:
+        start = file.read(_MOST_STRAY_BYTES).find(b"%PDF-")
+        if start == 0:
             return source
         if start > 0 and not _is_picture(source, name):  # a picture's metadata may hold those letters
             file.seek(start)
@@ -138,7 +142,8 @@ def _pdf_page(source: str | os.PathLike[str] | bytes, document: Any, name: str, 
     scale = min(dpi / 72, _LONGEST_SIDE / max(*points, 1))
     width, height = (math.ceil(side * scale) for side in points)
     label = f"{name}, page {page}"
-    size, draw = checked_size(label, height, width), partial(_draw, source, name, page, scale)
+    size = checked_size(label, height, width)
+    draw = partial(_draw, source, name, page, scale)
     return Page(label, size, draw, name, page, points, partial(_words, source, name, page))
 
 

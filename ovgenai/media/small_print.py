@@ -32,9 +32,11 @@ def has_small_print(pixels: np.ndarray) -> bool:
 
 def _grounds(blocks: np.ndarray) -> np.ndarray:
     """The ground's level of each block that looks like letters, negative where it is the darker part; else NaN."""
-    low, high = blocks.min((1, 2)), blocks.max((1, 2))
+    low = blocks.min((1, 2))
+    high = blocks.max((1, 2))
     levels = (blocks - low[:, None, None]) / (high - low)[:, None, None]
-    light, dark = (levels > 1 - _GROUND_TOLERANCE).mean((1, 2)), (levels < _GROUND_TOLERANCE).mean((1, 2))
+    light = (levels > 1 - _GROUND_TOLERANCE).mean((1, 2))
+    dark = (levels < _GROUND_TOLERANCE).mean((1, 2))
     across, down = (np.diff(levels < 0.5, axis=axis).sum(axis) for axis in (2, 1))
     has_strokes = ((across >= 3).sum(1) >= 3) & ((down >= 2).sum(1) >= 3)
     is_print = has_strokes & (np.maximum(light, dark) >= _GROUND_SHARE)

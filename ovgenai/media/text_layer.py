@@ -54,8 +54,11 @@ def read_words(page: Any) -> list[Word]:
     """Of a PDFium page, in the order in which the file has them. Those outside the visible page are left out."""
     from pypdfium2 import raw
 
-    layer, to_shares = page.get_textpage(), _transform(page)
-    words, codes, corners = [], [], []
+    layer = page.get_textpage()
+    to_shares = _transform(page)
+    words = []
+    codes = []
+    corners = []
     count = layer.count_chars()
     for index in range(count + 1 if count <= MAX_CHARACTERS else 0):
         code = raw.FPDFText_GetUnicode(layer, index) if index < count else 0
@@ -69,7 +72,8 @@ def read_words(page: Any) -> list[Word]:
             text = "".join(codes).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
             box = PageBox(*points.min(0).tolist(), *points.max(0).tolist())
             words.append(Word(_as_letters(text) + SOFT_HYPHEN * is_hyphen, box))
-            codes, corners = [], []
+            codes = []
+            corners = []
     layer.close()
     return [word for word in words if PageBox(0, 0, 1, 1).holds(word.box)]
 
@@ -83,7 +87,10 @@ def _transform(page: Any) -> np.ndarray:
     """From `(x, y, 1)` in the page's own space, with its rotation and its crop box applied."""
     from pypdfium2 import raw
 
-    x, y, corners, points = ctypes.c_double(), ctypes.c_double(), np.array([(0, 0), (1, 0), (0, 1)]), []
+    x = ctypes.c_double()
+    y = ctypes.c_double()
+    corners = np.array([(0, 0), (1, 0), (0, 1)])
+    points = []
     for across, down in (corners * _DEVICE_SIDE).tolist():
         raw.FPDF_DeviceToPage(page, 0, 0, _DEVICE_SIDE, _DEVICE_SIDE, 0, across, down, x, y)
         points.append((x.value, y.value, 1))

@@ -72,7 +72,8 @@ def open_video(source: VideoSource | Video, metadata: Any = None, name: str = "t
         if not isinstance(rate, Real) or not 0 < float(rate) < math.inf:
             raise InputError(f"The fps of {name} is {rate!r}; use a number above 0.")
         video = replace(video, rate=float(rate), duration=_field(metadata, "duration"))
-    if (numbers := _indices(metadata, name)) is not None:
+    numbers = _indices(metadata, name)
+    if numbers is not None:
         video = _renumbered(video, numbers) if len(numbers) == len(video) else _picked(video, numbers)
     if len(video) > MAX_FRAMES:
         raise InputError(f"{name} has {len(video)} frames; the limit is {MAX_FRAMES}. Give fewer, or the file.")

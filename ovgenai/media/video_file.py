@@ -53,7 +53,8 @@ class Tally:
 
     def frames(self, packets: Iterable[Any]) -> Iterator[Any]:
         for packet in packets:
-            if (frames := decode(packet)) is None:
+            frames = decode(packet)
+            if frames is None:
                 self.lost += 1
                 self._note(packet.pts, packet.stream)
             for frame in frames or ():
@@ -86,9 +87,12 @@ def open_video_file(source: FileSource, name: str) -> Video:
     with _opened(source, name) as (container, stream):
         index, rate = _read_index(container, stream, name)
     with _opened(source, name) as (container, stream):
-        if (first := next((tally := Tally()).frames(packets(container, stream)), None)) is None:
+        tally = Tally()
+        first = next(tally.frames(packets(container, stream)), None)
+        if first is None:
             raise InputError(f"{name} has no frame that can be decoded. {AGAIN}")
-        view, count = FrameGeometry.of(first, stream, name), len(index.stamps)
+        view = FrameGeometry.of(first, stream, name)
+        count = len(index.stamps)
     check_readable(name, count - tally.lost, tally.lost)
     read = partial(_frames, source, name, index, view, cache(partial(_survey, source, name, count)))
     return Video(name, view.upright_size, np.arange(count), rate, read, count / rate, is_file=True)
@@ -96,8 +100,12 @@ def open_video_file(source: FileSource, name: str) -> Video:
 
 def play(path: str | os.PathLike[str]) -> Iterator[tuple[float, Callable[[], np.ndarray]]]:
     """Every frame in turn: its time, and a function that gives its pixels."""
-    with _opened(path, name := os.fspath(path)) as (container, stream):
-        stream.thread_type, start, time, tally = "AUTO", None, 0.0, Tally()
+    name = os.fspath(path)
+    with _opened(path, name) as (container, stream):
+        stream.thread_type = "AUTO"
+        start = None
+        time = 0.0
+        tally = Tally()
         for frame in tally.frames(packets(container, stream)):
             time = time + 1 / float(stream.guessed_rate or 25) if frame.time is None else frame.time
             start = time if start is None else start
@@ -124,9 +132,14 @@ def _opened(source: FileSource, name: str) -> Iterator[tuple[Any, Any]]:
 
 def _read_index(container: Any, stream: Any, name: str) -> tuple[_Index, float]:
     """One pass over the packets, with no decoding. Also gives the mean frame rate."""
-    stamps, keyframes, end, latest, is_cut = array("q"), array("q"), 0, 0.0, False
+    stamps = array("q")
+    keyframes = array("q")
+    end = 0
+    latest = 0.0
+    is_cut = False
     for packet in packets(container):
-        if (stamp := packet.dts if packet.pts is None else packet.pts) is None:
+        stamp = packet.dts if packet.pts is None else packet.pts
+        if stamp is None:
             continue
         latest = max(latest, (stamp + (packet.duration or 0)) * float(packet.time_base))
         if packet.stream_index == stream.index:
@@ -139,7 +152,8 @@ def _read_index(container: Any, stream: Any, name: str) -> tuple[_Index, float]:
         if len(stamps) > MAX_FILE_FRAMES:
             raise InputError(f"{name} has more than {MAX_FILE_FRAMES} frames, which is the limit. Cut it into parts.")
     check_whole(name, latest, (container.duration or 0) / av.time_base, is_cut=is_cut or not stamps)
-    ordered, tick = np.sort(np.frombuffer(stamps, np.int64)), float(stream.time_base)
+    ordered = np.sort(np.frombuffer(stamps, np.int64))
+    tick = float(stream.time_base)
     span = int(ordered[-1] - ordered[0])
     ticks = int(end - ordered[0]) if end > ordered[-1] else span + span / max(len(ordered) - 1, 1)
     rate = len(ordered) / (ticks * tick) if ticks else 1.0
@@ -156,7 +170,8 @@ def _ends_a_gif_block(packet: bytes) -> bool:
 def _survey(source: FileSource, name: str, count: int) -> None:
     """Decodes until it is plain whether most of the `count` frames can be."""
     with _opened(source, name) as (container, stream):
-        for _ in (tally := Tally()).frames(packets(container, stream)):
+        tally = Tally()
+        for _ in tally.frames(packets(container, stream)):
             if 2 * max(tally.read, tally.lost) > count:
                 break
     check_readable(name, tally.read, tally.lost)
@@ -171,10 +186,12 @@ def _frames(
     numbers: Sequence[int],
 ) -> Iterator[np.ndarray]:
     moments = index.stamps[0] + (np.asarray(numbers) + 0.5) * index.ticks_per_frame
-    wanted, done = index.stamps[np.searchsorted(index.stamps, moments, side="right") - 1].tolist(), 0
+    wanted = index.stamps[np.searchsorted(index.stamps, moments, side="right") - 1].tolist()
+    done = 0
     for threads in ("AUTO", "SLICE"):  # with a thread for each frame, an error comes late and takes good frames along
         with _opened(source, name) as (container, stream):
-            stream.thread_type, tally = threads, Tally()
+            stream.thread_type = threads
+            tally = Tally()
             for frame in _frames_at(container, stream, index, wanted[done:], tally):
                 if tally.lost and threads == "AUTO":
                     break
@@ -182,7 +199,8 @@ def _frames(
                     survey()
                 if frame is None:
                     raise InputError(f"{name} has no frame that can be decoded. {AGAIN}")
-                if (done := done + 1) == len(wanted):
+                done = done + 1
+                if done == len(wanted):
                     tally.warn(name)
                 yield view.pixels(frame)
         if done == len(wanted):
@@ -191,7 +209,9 @@ def _frames(
 
 def _frames_at(container: Any, stream: Any, index: _Index, stamps: list[int], tally: Tally) -> Iterator[Any]:
     """For each stamp the first frame from then on that decodes, or else the last one that did."""
-    decoded, frame, reached = tally.frames(packets(container, stream)), None, index.stamps[0] - 1
+    decoded = tally.frames(packets(container, stream))
+    frame = None
+    reached = index.stamps[0] - 1
     for stamp in stamps:
         # The keyframe before the last one, since frames may be stored ahead of theirs and refer to the one before.
         starts = index.keyframes[: np.searchsorted(index.keyframes, stamp, side="right")][-2:]
@@ -199,7 +219,8 @@ def _frames_at(container: Any, stream: Any, index: _Index, stamps: list[int], ta
             container.seek(int(starts[0]), stream=stream)
             decoded = tally.frames(packets(container, stream))
         while reached < stamp and (following := next(decoded, None)) is not None:
-            frame, reached = following, stamp if following.pts is None else following.pts
+            frame = following
+            reached = stamp if following.pts is None else following.pts
         if frame is None:  # all from the seek on is damaged
             container.seek(int(index.stamps[0]), stream=stream)
             frame = next(iter(deque(tally.frames(packets(container, stream)), maxlen=1)), None)

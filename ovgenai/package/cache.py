@@ -20,7 +20,8 @@ from ovgenai.package.manifest import MANIFEST, Package
 from ovgenai.package.staging import abandoned, is_staging, staged_manifest
 from ovgenai.settings import Settings
 
-_LINK, _LAST_USE = ".link", "last"
+_LINK = ".link"
+_LAST_USE = "last"
 
 
 def cache_folder() -> Path:
@@ -44,8 +45,10 @@ def export_lock(target: Path) -> FileLock:
 def mark_in_use(target: Path, package: Package) -> Package:
     """For as long as that object lives. The system drops the lock of a process that is killed."""
     with suppress(OSError):  # a read-only cache
-        (folder := _uses(target)).mkdir(parents=True, exist_ok=True)
-        (lock := FileLock(folder / f"{secrets.token_hex(8)}.lock", thread_local=False)).acquire()
+        folder = _uses(target)
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / f"{secrets.token_hex(8)}.lock", thread_local=False)
+        lock.acquire()
         (folder / _LAST_USE).touch()
         weakref.finalize(package, _end_use, lock, os.getpid())
     return package
@@ -126,7 +129,8 @@ class Entry:
     @property
     def id(self) -> str:
         """As it is typed."""
-        name, ref = self.source.get("model", str, self.target.name), self.source.get("ref", str, "")
+        name = self.source.get("model", str, self.target.name)
+        ref = self.source.get("ref", str, "")
         return f"{name}@{ref}" if ref else name
 
     @property

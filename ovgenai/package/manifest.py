@@ -25,12 +25,22 @@ DECODER = "language_model"
 EMBEDDINGS = "text_embeddings_model"
 VISION = "vision_model"
 AUDIO = "audio_model"
-SOURCE_ENCODER, CROSS_DECODER = "encoder_model", "decoder_model"
-PREDICTOR, VOCODER, SPEAKER_ENCODER = "predictor_model", "vocoder_model", "speaker_model"
-BACKBONE, HEADS = "backbone_model", "heads_model"
+SOURCE_ENCODER = "encoder_model"
+CROSS_DECODER = "decoder_model"
+PREDICTOR = "predictor_model"
+VOCODER = "vocoder_model"
+SPEAKER_ENCODER = "speaker_model"
+BACKBONE = "backbone_model"
+HEADS = "heads_model"
 
-GENERATION, TRANSCRIPTION, TRANSLATION, SPEECH = "generation", "transcription", "translation", "speech"
-EMBEDDING, RERANKING, RANKING, DECISION = "embedding", "reranking", "ranking", "decisions"
+GENERATION = "generation"
+TRANSCRIPTION = "transcription"
+TRANSLATION = "translation"
+SPEECH = "speech"
+EMBEDDING = "embedding"
+RERANKING = "reranking"
+RANKING = "ranking"
+DECISION = "decisions"
 TASKS = (GENERATION, TRANSCRIPTION, TRANSLATION, SPEECH, EMBEDDING, RERANKING, RANKING, DECISION)
 
 InMemory: TypeAlias = Mapping[str, tuple[str, ov.Tensor]]
@@ -86,7 +96,8 @@ class Package:
     def describe(cls, folder: Path) -> Self:
         """Read the manifest alone."""
         manifest = Settings.read(folder / MANIFEST)
-        if (version := manifest.count("format_version")) > FORMAT_VERSION:
+        version = manifest.count("format_version")
+        if version > FORMAT_VERSION:
             raise manifest.error("format_version", f"is {version}, newer than {FORMAT_VERSION}: upgrade ovgenai")
         return cls(folder, manifest)
 
@@ -167,7 +178,8 @@ class Package:
             raise ModelError(f"{self.folder} was exported again while it was being loaded. Load it again.")
 
     def _check(self, name: str) -> None:
-        path, record = self.folder / name, self.manifest.section("files").section(name)
+        path = self.folder / name
+        record = self.manifest.section("files").section(name)
         if path.name != name:
             raise self.manifest.error("files", f"lists {name!r}, which is outside the package")
         try:

@@ -11,7 +11,8 @@ from ovgenai.errors import ModelError
 from ovgenai.package.tensors import TensorFiles
 from ovgenai.settings import Settings
 
-ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
 HEAD = "lm_head"
 
 _WRAPPERS = re.compile(r"^((base_model|model|language_model|text_model|transformer|visual)\.)+")
@@ -92,11 +93,13 @@ class PeftAdapter(Loras):
             elif "lora_" in name:
                 raise self.error(name, f"is of a kind that ovgenai does not implement. {_MERGE_IN_PEFT}")
             else:
-                of_base = (copy := _COPY.search(name)) and copy[1] != "modules_to_save"
+                copy = _COPY.search(name)
+                of_base = copy and copy[1] != "modules_to_save"
                 (self.saved_base if of_base else self.saved)[plain_name(_COPY.sub("", name))] = name
         for module, names in factors.items():
             lora = self._lora(module, names)
-            if (other := self.loras.setdefault(plain_name(module), lora)) is not lora:
+            other = self.loras.setdefault(plain_name(module), lora)
+            if other is not lora:
                 raise self.error(lora.tensor, f"is for the same module as {other.tensor}. Save the adapter again")
         if not self.loras:
             raise ModelError(f"{path} has no lora_A or lora_B tensors. Give a LoRA adapter that PEFT saved.")
@@ -115,7 +118,8 @@ class PeftAdapter(Loras):
         pair = ("embedding_A", "embedding_B") if is_embedding else ("A", "B")
         if names.keys() - {"magnitude_vector"} != set(pair):
             raise self.error(min(names.values()), "is not one of a pair of A and B. Save the adapter again")
-        (a, b), tensor = (self._matrix(names[factor]) for factor in pair), names[pair[0]]
+        (a, b) = (self._matrix(names[factor]) for factor in pair)
+        tensor = names[pair[0]]
         if b.shape[1] != len(a):
             raise self.error(names[pair[1]], f"has the rank {b.shape[1]}, but its A has {len(a)}. Save it again")
         magnitude = self._matrix(names["magnitude_vector"]).ravel() if "magnitude_vector" in names else None

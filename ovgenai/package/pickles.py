@@ -45,7 +45,8 @@ class _Record:
     @cached_property
     def start(self) -> int:
         """Where its bytes are. The first use reads them through, for the checksum."""
-        entry, checksum = self.entry, 0
+        entry = self.entry
+        checksum = 0
         with self.path.open("rb") as file:
             file.seek(entry.header_offset)
             signature, *lengths = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
@@ -170,10 +171,12 @@ _ALLOWED: dict[str, object] = {
 class _Unpickler(pickle.Unpickler):
     def __init__(self, path: Path, program: bytes, records: dict[str, _Record]) -> None:
         super().__init__(io.BytesIO(program))
-        self._path, self._records = path, records
+        self._path = path
+        self._records = records
 
     def find_class(self, module: str, name: str) -> Any:
-        if (wanted := f"{module}.{name}") not in _ALLOWED:
+        wanted = f"{module}.{name}"
+        if wanted not in _ALLOWED:
             raise ModelError(
                 f"{self._path} holds a {wanted!a}. Pickles can run code, so ovgenai reads only tensors, plain "
                 "containers and scalars from them. Save a state dict of those alone, or safetensors."

@@ -44,7 +44,8 @@ def staged(target: Path, source: Mapping[str, str] | None = None) -> Iterator[Pa
         work = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=target.parent))
         try:
             with FileLock(work / "lock"):
-                (folder := work / "new").mkdir()
+                folder = work / "new"
+                folder.mkdir()
                 (folder / UNFINISHED).write_text(json.dumps({"source": source or {}}), encoding="utf-8")
                 yield folder
                 _swap(folder, target)

@@ -38,18 +38,24 @@ class GraphInfo:
         xml = graph_path(folder, name)
         weights = xml.with_suffix(".bin")
         if name in in_memory:
-            text, data = in_memory[name][0].encode(), in_memory[name][1].data.reshape(-1).view("u1")
-            digests, size = [blake3(part).hexdigest() for part in (text, data.data)], data.size
+            text = in_memory[name][0].encode()
+            data = in_memory[name][1].data.reshape(-1).view("u1")
+            digests = [blake3(part).hexdigest() for part in (text, data.data)]
+            size = data.size
             xml_name, weights_name = (f"The {part} given for {name}" for part in ("XML text", "weights tensor"))
         else:
             digests = [model_file_digest(xml), model_file_digest(weights)]
-            text, size, xml_name, weights_name = xml.read_bytes(), weights.stat().st_size, str(xml), str(weights)
+            text = xml.read_bytes()
+            size = weights.stat().st_size
+            xml_name = str(xml)
+            weights_name = str(weights)
         try:
             stored = [data.attrib for data in ElementTree.fromstring(text).iterfind(".//layer[@type='Const']/data")]
             constants = {(int(data["offset"]), int(data["size"]), data["element_type"]) for data in stored}
         except (ElementTree.ParseError, KeyError, ValueError) as error:
             raise ModelError(f"{xml_name} is cut short or damaged ({error}). {_REMEDY}") from error
-        if size < (needed := max((offset + length for offset, length, _ in constants), default=0)):
+        needed = max((offset + length for offset, length, _ in constants), default=0)
+        if size < needed:
             raise ModelError(f"{weights_name} is cut short: it has {size} bytes, not {needed}. {_REMEDY}")
         formats: Counter[str] = Counter()
         for _, length, kind in constants:

@@ -31,13 +31,16 @@ class TensorFiles:
         for path in paths:
             if path.suffix in _PICKLES:
                 for name, tensor in _state_dict(path).items():
-                    self._places[name], self._shapes[name], self._pickled[name] = path, tensor.shape, tensor
+                    self._places[name] = path
+                    self._shapes[name] = tensor.shape
+                    self._pickled[name] = tensor
                     self._kinds[name] = tensor.kind
                 continue
             with _opened(path) as file:
                 for name in file.keys():  # noqa: SIM118  (not a dict)
                     saved = file.get_slice(name)
-                    self._places[name], self._shapes[name] = path, tuple(saved.get_shape())
+                    self._places[name] = path
+                    self._shapes[name] = tuple(saved.get_shape())
                     self._kinds[name] = saved.get_dtype()
 
     def __iter__(self) -> Iterator[str]:
@@ -50,7 +53,8 @@ class TensorFiles:
         return self._shapes[name]
 
     def read(self, name: str, rows: slice = slice(None)) -> np.ndarray:
-        if (kind := self.kind(name)) not in FLOATS:
+        kind = self.kind(name)
+        if kind not in FLOATS:
             raise ModelError(f"{self._places[name]}: tensor {name} is already quantised ({kind}). {UNQUANTISED}")
         return self.read_as_saved(name, rows).astype(np.float32, copy=False)
 
@@ -73,7 +77,8 @@ class TensorFiles:
 
 
 def _state_dict(path: Path) -> dict[str, LazyTensor]:
-    content, remedy = load_pickle(path), "Save the model with save_pretrained."
+    content = load_pickle(path)
+    remedy = "Save the model with save_pretrained."
     if not isinstance(content, dict):
         raise ModelError(f"{path} holds a {type(content).__name__}, not a state dict. {remedy}")
     for name, value in content.items():

@@ -60,8 +60,11 @@ _QUESTIONS = (
 def calibration_prompts(package: Package, data: CalibrationData) -> list[Sample]:
     """Each picture is asked about with a passage. The passages that are left over stand alone."""
     model = GenerationModel(package, LoadOptions(precision="f32", preprocess="host"))
-    tokenizer, embed, room = model.tokenizer.text, model.engine.embed, package.decoder.context_length // 3
-    config, metrics = GenerationConfig(max_visual_tokens=min(VISUAL_TOKENS, room)), PerfMetrics()
+    tokenizer = model.tokenizer.text
+    embed = model.engine.embed
+    room = package.decoder.context_length // 3
+    config = GenerationConfig(max_visual_tokens=min(VISUAL_TOKENS, room))
+    metrics = PerfMetrics()
 
     def shortened(text: str) -> str:
         ids = tokenizer.encode(tokenizer.as_typed(text), add_special_tokens=False)
@@ -74,7 +77,8 @@ def calibration_prompts(package: Package, data: CalibrationData) -> list[Sample]
         prompt = model.scheduler.submit(encoding, CancelEvent()).result()
         embeddings = None
         if embed:
-            prompt.merge(embeddings := embed(np.maximum(prompt.keys, 0)), 0)
+            embeddings = embed(np.maximum(prompt.keys, 0))
+            prompt.merge(embeddings, 0)
         return Sample(prompt.keys, prompt.positions, embeddings)
 
     texts = list(map(shortened, data.passages))
@@ -101,12 +105,15 @@ def export_model(model: Model, output: Model, *, progress: bool = True, **option
     """
     for name in options.keys() - EXPORT_OPTIONS:
         raise unknown_option(name, EXPORT_OPTIONS)
-    target, name = Path(output).expanduser(), with_revision(os.fspath(model), options.pop("revision", None))
+    target = Path(output).expanduser()
+    name = with_revision(os.fspath(model), options.pop("revision", None))
     settled = ExportOptions(**options)
     check_target(target)
     data = _calibration_data(settled)
-    forecast_of(offer := look_up(name), settled).check(name, target)
-    if is_exported((source := offer.fetch()).folder):
+    offer = look_up(name)
+    forecast_of(offer, settled).check(name, target)
+    source = offer.fetch()
+    if is_exported(source.folder):
         kind = "a package" if is_package(source.folder) else "an optimum-cli folder"
         raise InputError(f"{model} is already exported: it is {kind}. Run it as it is, or export its checkpoint.")
     _export(source, target, settled, data, progress)
@@ -138,19 +145,25 @@ class CachedModel:
         """None where it takes a download or an export."""
         if self.folder and is_exported(self.folder):
             return _open_exported(self.name, self.folder, self.given)
-        if (entry := cache.Entry.at(self.target)).is_link and entry.is_whole and is_unchanged(entry.source):
+        entry = cache.Entry.at(self.target)
+        if entry.is_link and entry.is_whole and is_unchanged(entry.source):
             return cache.mark_in_use(self.target, _open_exported(self.name, entry.package.folder, self.given))
-        return (package := _current(self.target)) and cache.mark_in_use(self.target, package)
+        package = _current(self.target)
+        return package and cache.mark_in_use(self.target, package)
 
     def fetch(self, progress: bool, commit: str | None = None) -> Package:
         """A cached package of another `commit` is replaced."""
-        data, target = _calibration_data(self.options), self.target
-        forecast_of(offer := look_up(self.name), self.options).check(self.name, target)
+        data = _calibration_data(self.options)
+        target = self.target
+        offer = look_up(self.name)
+        forecast_of(offer, self.options).check(self.name, target)
         with _exclusive(target, self.name, progress):
             package = _current(target)  # another process may have been quicker
             if not package or commit not in (None, cache.Entry.at(target).revision):
-                if is_exported((source := offer.fetch()).folder):
-                    cache.link(target, package := _open_exported(self.name, source.folder, self.given), source.record)
+                source = offer.fetch()
+                if is_exported(source.folder):
+                    package = _open_exported(self.name, source.folder, self.given)
+                    cache.link(target, package, source.record)
                 else:
                     _discard_unreadable(target)
                     _export(source, target, self.options, data, progress)
@@ -164,7 +177,8 @@ class CachedModel:
         try:
             return self.fetch(progress)
         except Error as error:
-            if not (package := _of_same_source(self.target)):
+            package = _of_same_source(self.target)
+            if not package:
                 raise
             warnings.warn(f"{self.name} runs as another version of ovgenai exported it. {error}", stacklevel=2)
             return cache.mark_in_use(self.target, repaired(package))
@@ -227,7 +241,8 @@ def _current(target: Path) -> Package | None:
     """The cached package, unless it is missing or has to be made again."""
     try:
         package = Package.open(target)
-        if not (reason := _why_source_differs(package) or _why_code_differs(package)):
+        reason = _why_source_differs(package) or _why_code_differs(package)
+        if not reason:
             return package
     except (ModelError, OSError) as error:
         reason = str(error)
@@ -268,7 +283,8 @@ def _exclusive(target: Path, name: str, progress: bool) -> Iterator[None]:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            held = (lock := cache.export_lock(target)).acquire(blocking=False)
+            lock = cache.export_lock(target)
+            held = lock.acquire(blocking=False)
         except Timeout:
             message = f"Waiting for another process, which is exporting {name}."
             print(message, file=sys.stderr, flush=True) if progress else _log.info(message)

@@ -17,7 +17,8 @@ from ovgenai.pipelines.exporting import CachedModel
 
 def pull(model: str, options: dict[str, Any]) -> tuple[Package, bool]:
     """The newest of its revision, and whether that is new here."""
-    cached, commit = CachedModel.of(model, options), None
+    cached = CachedModel.of(model, options)
+    commit = None
     package = cached.current()
     if package and cached.folder and is_exported(cached.folder):
         cache.packages_folder().mkdir(parents=True, exist_ok=True)
@@ -50,7 +51,8 @@ class Checkpoints:
     def __init__(self) -> None:
         from huggingface_hub import scan_cache_dir
 
-        self._scan = scan_cache_dir(folder) if (folder := hub.downloads_folder()).is_dir() else None
+        folder = hub.downloads_folder()
+        self._scan = scan_cache_dir(folder) if folder.is_dir() else None
         found = self._scan.repos if self._scan else ()
         self._repositories = {each.repo_id: each for each in found if each.repo_type == "model"}
 
@@ -59,7 +61,8 @@ class Checkpoints:
 
     def commits(self, model: str) -> list[str]:
         """All of its repository's, or the one that `model` pins."""
-        ref, known = split_revision(model)[1], self._repositories.get(_repository(model))
+        ref = split_revision(model)[1]
+        known = self._repositories.get(_repository(model))
         revisions = known.revisions if known else ()
         return [each.commit_hash for each in revisions if ref in (None, each.commit_hash, *each.refs)]
 
@@ -68,7 +71,8 @@ class Checkpoints:
         if not (self._scan and (commits := self.commits(model))):
             return 0
         own = replace(self._scan, repos=frozenset([self._repositories[_repository(model)]]))  # a fork shares commits
-        (plan := own.delete_revisions(*commits)).execute()
+        plan = own.delete_revisions(*commits)
+        plan.execute()
         return plan.expected_freed_size
 
 

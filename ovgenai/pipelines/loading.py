@@ -25,7 +25,8 @@ def package_for(model: Model | Package, options: dict[str, Any]) -> Package:
     if isinstance(model, Package):
         return model
     exporting = {name: options[name] for name in EXPORT_OPTIONS if name in options}
-    precision, progress = options.get("precision", "auto"), options.get("progress", True)
+    precision = options.get("precision", "auto")
+    progress = options.get("progress", True)
     return open_package(model, exporting, precision=precision, progress=progress)
 
 
@@ -34,7 +35,8 @@ def open_model(
 ) -> tuple[Package, LoadOptions]:
     """`options` are those of exporting and of loading, `device` and `progress`."""
     options = dict(options)
-    device, progress = options.pop("device", "CPU"), options.pop("progress", True)
+    device = options.pop("device", "CPU")
+    progress = options.pop("progress", True)
     export_options = {name: options.pop(name) for name in EXPORT_OPTIONS if name in options}
     load = LoadOptions.from_keywords(device, options)
     for name in ("adapters", "extra_outputs"):
@@ -44,7 +46,8 @@ def open_model(
         reason = f"{TASKS[task].pipeline} has no paged attention"
         warnings.warn(f'ATTENTION_BACKEND="PA" is overruled. {reason}.', stacklevel=3)
     if isinstance(model, Package):
-        package, model = model, model.manifest.section("source").get("model", str)
+        package = model
+        model = model.manifest.section("source").get("model", str)
     elif graphs is None:
         package = open_package(model, export_options, precision=load.precision, progress=progress)
     else:

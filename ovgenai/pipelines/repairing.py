@@ -109,7 +109,8 @@ def _checkpoint_table(source: Settings) -> np.ndarray | None:
         from ovgenai.export.checkpoints.checkpoint import Checkpoint
 
         model = source.get("model", str)
-        if not (folder := local_folder(model)):
+        folder = local_folder(model)
+        if not folder:
             config = try_to_load_from_cache(model, "config.json", revision=source.get("revision", str))
             folder = Path(config).parent if isinstance(config, str) else None
         if folder and _TABLE in (checkpoint := Checkpoint(folder)):

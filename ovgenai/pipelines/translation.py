@@ -33,7 +33,8 @@ class TranslationPipeline(TaskPipeline[TranslationModel, TranslationGenerationCo
         self, inputs: str | Sequence[str], generation_config: GenerationConfig | None = None, **options: Any
     ) -> DecodedResults:
         """One translation for each text, whatever its length."""
-        cancel, config = pop_cancel(options), self._resolved(generation_config, options)
+        cancel = pop_cancel(options)
+        config = self._resolved(generation_config, options)
         return TranslationRequest(self._model, config, cancel).translate(checked_texts(inputs))
 
     __call__ = generate
@@ -49,7 +50,8 @@ class TranslationPipeline(TaskPipeline[TranslationModel, TranslationGenerationCo
     def _resolved(self, given: Any, options: dict[str, Any]) -> TranslationGenerationConfig:
         """A plain GenerationConfig leaves the options that it lacks, such as the bad words, as they are."""
         if type(given) is GenerationConfig:
-            values, given = {each.name: getattr(given, each.name) for each in fields(given)}, copy.copy(self._defaults)
+            values = {each.name: getattr(given, each.name) for each in fields(given)}
+            given = copy.copy(self._defaults)
             given.update_generation_config(**values)
         elif not isinstance(given, TranslationGenerationConfig | None):
             raise InputError(f"generation_config is a {type(given).__name__}; use an ovgenai.GenerationConfig.")

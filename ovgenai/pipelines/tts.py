@@ -39,7 +39,8 @@ class Text2SpeechPipeline(TaskPipeline[SpeechModel, SpeechGenerationConfig]):
         """`voice` is a recording to clone; `speaker_embedding` is what `encode_voice` made of one."""
         listed = list(texts) if isinstance(texts, list | tuple) and texts else [texts]
         speeches = self._start(listed, speaker_embedding, options)
-        codes, waveforms = [], []
+        codes = []
+        waveforms = []
         for speech in speeches:
             codes.append(np.array([*speech.frames()], np.int64).reshape(-1, self._model.script.groups))
             waveforms.append(ov.Tensor(speech.sound()[None]))
@@ -70,7 +71,9 @@ class Text2SpeechPipeline(TaskPipeline[SpeechModel, SpeechGenerationConfig]):
         self._defaults = resolve_config(self._model.defaults, config, {})
 
     def _start(self, texts: list[Any], saved: Any, options: dict[str, Any]) -> list[Speech]:
-        model, voice, cancel = self._model, options.pop("voice", None), pop_cancel(options)
+        model = self._model
+        voice = options.pop("voice", None)
+        cancel = pop_cancel(options)
         metrics = [PerfMetrics(model.load_time) for _ in texts]
         if options.get("do_sample") is False or options.get("temperature") == 0:
             options.setdefault("subtalker_dosample", False)

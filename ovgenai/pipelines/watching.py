@@ -105,14 +105,17 @@ def events(
         for frame in looked_at():
             clock = datetime.now().astimezone().isoformat(timespec="milliseconds") if frame.is_live else None
             pixels = framing.picture(open_picture(frame.load(), f"frame {frame.number}")).load()
-            scene, due = Scene(pixels), frame.time + watch_options.interval
+            scene = Scene(pixels)
+            due = frame.time + watch_options.interval
             if last_scene and not last_scene.differs(scene, watch_options.min_change):
                 continue
             result = ask(pixels)
             if is_cancelled():
                 return
-            (answer, probability), last_scene = watch_options.verdict(result), scene
-            earlier, state = state, answer and answer.casefold().rstrip(".")
+            (answer, probability) = watch_options.verdict(result)
+            last_scene = scene
+            earlier = state
+            state = answer and answer.casefold().rstrip(".")
             if answer is not None and state != earlier:
                 quiet_until = frame.time + watch_options.debounce
                 due = max(due, quiet_until)

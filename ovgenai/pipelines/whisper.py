@@ -53,7 +53,8 @@ class WhisperPipeline(TaskPipeline[WhisperModel, WhisperGenerationConfig]):
         self, audio: AudioSource | Recording, generation_config: WhisperGenerationConfig | None = None, **options: Any
     ) -> Transcription:
         """The chunks of the transcript, as each window is done."""
-        cancel, config = pop_cancel(options), self._resolved(generation_config, options)
+        cancel = pop_cancel(options)
+        config = self._resolved(generation_config, options)
         recording = open_audio(audio, self._model.family.rate, track=config.track)
         return Transcription(self._model, recording, config, cancel)
 
@@ -62,7 +63,8 @@ class WhisperPipeline(TaskPipeline[WhisperModel, WhisperGenerationConfig]):
 
     def _resolved(self, given: WhisperGenerationConfig | None, options: dict[str, Any]) -> WhisperGenerationConfig:
         """A config that was not made from the checkpoint's still gets what that says of the model itself."""
-        config, own = resolve_config(self._defaults, given, options), self._model.defaults
+        config = resolve_config(self._defaults, given, options)
+        own = self._model.defaults
         if given is not None and not given.lang_to_id:
             config.is_multilingual = own.is_multilingual
             for name in {"lang_to_id", "suppress_tokens", "begin_suppress_tokens", "alignment_heads"} - options.keys():

@@ -31,17 +31,22 @@ class ByteCache(Generic[Values]):
     """
 
     def __init__(self, capacity: int, max_entries: int | None = None) -> None:
-        self.capacity, self.max_entries, self.size = capacity, max_entries, 0
+        self.capacity = capacity
+        self.max_entries = max_entries
+        self.size = 0
         self._entries: dict[bytes, tuple[Values, _Rank]] = {}
         self._pinned: dict[bytes, Values] = {}
         self._queue: list[_Rank] = []
         """A heap, which also has outdated ranks."""
-        self._age, self._turns, self._counts = 0.0, count(), Counter(hits=0, misses=0, evictions=0)
+        self._age = 0.0
+        self._turns = count()
+        self._counts = Counter(hits=0, misses=0, evictions=0)
         self._lock = threading.Lock()
 
     def get(self, key: bytes) -> Values | None:
         with self._lock:
-            if (values := self._pinned.get(key)) is None and key in self._entries:
+            values = self._pinned.get(key)
+            if values is None and key in self._entries:
                 values, rank = self._entries[key]
                 self._enter(key, values, rank.worth, rank.size)
             self._counts["misses" if values is None else "hits"] += 1
@@ -50,7 +55,8 @@ class ByteCache(Generic[Values]):
     def put(self, key: bytes, values: Values, cost: float = 0.0) -> None:
         """`values` becomes read-only, since every later hit shares it."""
         arrays = values if isinstance(values, tuple) else (values,)
-        if (size := sum(array.nbytes for array in arrays) + _ENTRY_OVERHEAD) > self.capacity or self.max_entries == 0:
+        size = sum(array.nbytes for array in arrays) + _ENTRY_OVERHEAD
+        if size > self.capacity or self.max_entries == 0:
             return
         for array in arrays:
             array.flags.writeable = False
@@ -58,7 +64,8 @@ class ByteCache(Generic[Values]):
             if key in self._entries:
                 return
             while self.size + size > self.capacity or len(self._entries) == self.max_entries:
-                if self._entries.get((rank := heapq.heappop(self._queue)).key, (None, None))[1] is rank:
+                rank = heapq.heappop(self._queue)
+                if self._entries.get(rank.key, (None, None))[1] is rank:
                     del self._entries[rank.key]
                     self._age, self.size = rank.priority, self.size - rank.size
                     self._counts["evictions"] += 1
@@ -71,14 +78,17 @@ class ByteCache(Generic[Values]):
 
     def clear(self) -> None:
         with self._lock:
-            self._entries, self._queue, self.size = {}, [], 0
+            self._entries = {}
+            self._queue = []
+            self.size = 0
 
     def statistics(self) -> dict[str, int]:
         with self._lock:
             return {**self._counts, "entries": len(self._entries), "bytes": self.size, "pinned": len(self._pinned)}
 
     def _enter(self, key: bytes, values: Values, worth: float, size: int) -> None:
-        self._entries[key] = values, (rank := _Rank(self._age + worth, next(self._turns), key, worth, size))
+        rank = _Rank(self._age + worth, next(self._turns), key, worth, size)
+        self._entries[key] = values, rank
         heapq.heappush(self._queue, rank)
         if len(self._queue) > 2 * len(self._entries) + 16:
             self._queue = sorted(rank for _, rank in self._entries.values())

@@ -45,8 +45,10 @@ def create_app(pipelines: Mapping[str, Any], policy: Policy | None = None) -> Fa
 
 
 def app_for(models: Models, policy: Policy) -> FastAPI:
-    service, started = Service(models, policy), int(time.time())
-    app, workers = FastAPI(openapi_url=None), Workers(service.policy)
+    service = Service(models, policy)
+    started = int(time.time())
+    app = FastAPI(openapi_url=None)
+    workers = Workers(service.policy)
     app.add_middleware(Guard, policy=service.policy)
     if origins := service.policy.origins:  # around the guard: a preflight has no key, and a refusal must be readable
         app.add_middleware(CORSMiddleware, allow_origins=origins, allow_methods=["GET", "POST"], allow_headers=["*"])
@@ -80,7 +82,8 @@ def app_for(models: Models, policy: Policy) -> FastAPI:
 
     @app.get("/v1/models/{name:path}")
     def one_card(name: str) -> dict[str, Any]:
-        if not (found := models.named(name)):
+        found = models.named(name)
+        if not found:
             raise HTTPException(404, f"There is no model {name!r}. GET /v1/models lists them.")
         return card(found[0])
 

@@ -93,7 +93,8 @@ def transcriptions(call: Call, task: str | None = None) -> Reply:
         cancel=call.cancel,
         **{name: value for name, value in options.items() if value},
     )
-    if transcription.seconds > (most := call.policy.max_audio_seconds):
+    most = call.policy.max_audio_seconds
+    if transcription.seconds > most:
         raise InputError(
             f"The file lasts {transcription.seconds:.0f} s, but this server's limit is {most} s. Split it."
         )
@@ -145,7 +146,8 @@ def speech(call: Call) -> Reply:
 def _encoded(chunks: list[np.ndarray], rate: int, kind: str, codec: str) -> bytes:
     import av  # a bundle without audio lacks it
 
-    with av.open(file := io.BytesIO(), "w", kind) as container:
+    file = io.BytesIO()
+    with av.open(file, "w", kind) as container:
         stream: Any = container.add_stream(codec, rate=rate, layout="mono")
         container.start_encoding()
         for chunk in chunks:

@@ -87,7 +87,8 @@ def _refusal(error: ValidationError, fields: dict[str, Any]) -> InputError:
 
 def _path(problem: Any, value: Any) -> list[str | int]:
     """pydantic's own also has the names of a union's branches."""
-    path, keys = [], problem["loc"]
+    path = []
+    keys = problem["loc"]
     for index, key in enumerate(keys, 1):
         if (isinstance(value, list) and isinstance(key, int)) or (isinstance(value, dict) and key in value):
             if value is not problem["input"]:

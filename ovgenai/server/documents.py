@@ -16,7 +16,8 @@ from ovgenai.server.service import Call
 from ovgenai.server.sources import Sources
 from ovgenai.server.work import DONE, EVENTS, Reply, Streamed, event
 
-_PREVIEWED_PAGES, _SIDE = 6, 1100
+_PREVIEWED_PAGES = 6
+_SIDE = 1100
 
 
 class _Document(Body):

@@ -16,14 +16,18 @@ _log = logging.getLogger("ovgenai.server")
 def describe(error: Exception, path: str) -> tuple[int, dict[str, Any]]:
     """Its status and its body."""
     if isinstance(error, HTTPException):
-        status, message = error.status_code, error.detail
+        status = error.status_code
+        message = error.detail
     elif isinstance(error, InputError):
-        status, message = 400, str(error)
+        status = 400
+        message = str(error)
     elif isinstance(error, ModuleNotFoundError):
-        status, message = 501, f"This needs {error.name}, which the server's bundle does not have."
+        status = 501
+        message = f"This needs {error.name}, which the server's bundle does not have."
     else:
         _log.error("A request failed.", exc_info=error)
-        status, message = 500, str(error) if isinstance(error, Error) else "The server failed. Its log has the cause."
+        status = 500
+        message = str(error) if isinstance(error, Error) else "The server failed. Its log has the cause."
     message = message[:1000].encode(errors="replace").decode()
     if "/v1/messages" in path:
         kind = _ANTHROPIC_TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")

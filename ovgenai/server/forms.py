@@ -317,12 +317,16 @@ class Chat(Generating):
         )
 
     def _tool_options(self) -> dict[str, Any]:
-        if isinstance(choice := self.tool_choice, str):
-            mode, allowed = choice, self.tools
+        choice = self.tool_choice
+        if isinstance(choice, str):
+            mode = choice
+            allowed = self.tools
         elif isinstance(choice, Tool):
-            mode, allowed = "required", [choice]
+            mode = "required"
+            allowed = [choice]
         else:
-            mode, allowed = choice.allowed_tools.mode, choice.allowed_tools.tools
+            mode = choice.allowed_tools.mode
+            allowed = choice.allowed_tools.tools
         names = {tool.function.name for tool in allowed}
         offered = (tool for tool in self.tools if tool.function.name in names)
         tools = [tool.model_dump(exclude_none=True, exclude={"function": {"strict"}}) for tool in offered]

@@ -17,7 +17,8 @@ from ovgenai.server.sources import Sources
 
 class MessageReader:
     def __init__(self, service: Service) -> None:
-        self._policy, self._sources = service.policy, Sources(service)
+        self._policy = service.policy
+        self._sources = Sources(service)
         self.details: list[str | None] = []
         """What each of the media asked for."""
         self._count = 0
@@ -42,22 +43,27 @@ class MessageReader:
         return message.model_dump(exclude={"content"}, exclude_none=True) | {"role": role, "content": content}
 
     def _part(self, part: forms.ContentPart, where: str) -> dict[str, Any]:
-        if (value := getattr(part, part.type)) is None:
+        value = getattr(part, part.type)
+        if value is None:
             raise InputError(f"{where} has no {part.type}. Add it.")
         if part.type in ("text", "refusal"):
             return {"type": "text", "text": value}
         if isinstance(value, forms.File):
-            if not (url := value.file_data):
+            url = value.file_data
+            if not url:
                 raise InputError(
                     f"{where} has no file_data. This server keeps no files, so send it in place of file_id."
                 )
             if url.startswith("data:text/"):
                 return {"type": "text", "text": self._sources.read(url, where).decode("utf-8-sig", "replace")}
-            kind, url = "image", url if ":" in url[:8] else f"data:;base64,{url}"
+            kind = "image"
+            url = url if ":" in url[:8] else f"data:;base64,{url}"
         elif isinstance(value, forms.InputAudio):
-            kind, url = "audio", f"data:;base64,{value.data}"
+            kind = "audio"
+            url = f"data:;base64,{value.data}"
         else:
-            kind, url = part.type.removesuffix("_url"), getattr(value, "url", value)
+            kind = part.type.removesuffix("_url")
+            url = getattr(value, "url", value)
         self.details.append(getattr(value, "detail", None))
         data = self._sources.read(url, where)
         self._count += len(open_pages(data, where)) if kind == "image" else 1

@@ -21,7 +21,8 @@ _WITHOUT_KEY = re.compile(r"/(health|page\.js|page/[\w.]+)?")
 
 class Guard:
     def __init__(self, app: ASGIApp, policy: Policy) -> None:
-        self._app, self._policy = app, policy
+        self._app = app
+        self._policy = policy
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -45,7 +46,8 @@ class Guard:
 
     def _check(self, path: str, headers: Headers) -> None:
         """A foreign page can reach loopback through a name that it controls, or by posting a form."""
-        host, key = headers.get("host", ""), self._policy.api_key
+        host = headers.get("host", "")
+        key = self._policy.api_key
         if not self._is_ours(host):
             raise HTTPException(403, f"This server does not go by the name {host!r}. Add it with --allow-host.")
         origin = headers.get("origin", f"://{host}").lower()
@@ -56,7 +58,8 @@ class Guard:
         is_right = any(secrets.compare_digest(each.encode("latin-1"), (key or "").encode()) for each in offered)
         if key and not is_right and not _WITHOUT_KEY.fullmatch(path):
             raise HTTPException(401, "The API key is missing or wrong.", {"WWW-Authenticate": "Bearer"})
-        if (length := headers.get("content-length", "")).isdecimal():
+        length = headers.get("content-length", "")
+        if length.isdecimal():
             self._check_size(int(length), path)
 
     def _is_ours(self, host: str) -> bool:
@@ -94,7 +97,8 @@ class RequestLog:
             await self._app(scope, receive, noting)
         finally:
             if scope["type"] == "http":
-                client, seconds = (scope.get("client") or ["-"])[0], time.perf_counter() - start
+                client = (scope.get("client") or ["-"])[0]
+                seconds = time.perf_counter() - start
                 more = "".join(f" {key}={value}" for key, value in dict(notes).items())
                 log.info(
                     "%s %s %s %d %.2fs%s", client, scope["method"], quote(scope["path"][:200]), status, seconds, more

@@ -77,8 +77,10 @@ class ServedModel:
         return served
 
     def attach(self, package: Package, *, loads: bool) -> Self:
-        self.pipeline, self.last_use = self.load(package) if loads else None, time.monotonic()
-        self.package, self.task = package, tasks_of(package)[0]
+        self.pipeline = self.load(package) if loads else None
+        self.last_use = time.monotonic()
+        self.package = package
+        self.task = tasks_of(package)[0]
         self.is_known.set()
         return self
 
@@ -95,7 +97,9 @@ class ServedModel:
 class Models:
     def __init__(self, listed: Callable[[], Iterable[ServedModel]]) -> None:
         """`listed` gives those on offer now."""
-        self._listed, self._lock, self._loading = listed, threading.Lock(), threading.Lock()
+        self._listed = listed
+        self._lock = threading.Lock()
+        self._loading = threading.Lock()
         self._last_listed = list(listed())
         """Listing reads the disk, which an idle server should leave alone."""
 
@@ -112,7 +116,8 @@ class Models:
 
     def find(self, name: str | None, tasks: Collection[str]) -> ServedModel:
         """Without a name, the first that suits the route."""
-        for served in (named := self.named(name) if name else self.all()):
+        named = self.named(name) if name else self.all()
+        for served in named:
             while not served.is_known.wait(0.2):
                 check_cancelled()
             if served.task in tasks:
@@ -132,7 +137,8 @@ class Models:
             yield served.pipeline
         finally:
             with self._lock:
-                served.users, served.last_use = served.users - 1, time.monotonic()
+                served.users = served.users - 1
+                served.last_use = time.monotonic()
 
     def sweep(self) -> None:
         """Unload what has been idle too long, and more while memory is short."""
@@ -179,17 +185,20 @@ class Models:
 
 class Pulled:
     def __init__(self, load: Callable[[Package], Any], keep_alive: float) -> None:
-        self._load, self._keep_alive = load, keep_alive
+        self._load = load
+        self._keep_alive = keep_alive
         self._known: dict[tuple[Any, str], ServedModel] = {}
 
     def __call__(self) -> list[ServedModel]:
         """Of several packages of one id, that with the default options has the id. The others get a suffix."""
         entries = [each for each in Entry.all() if each.is_whole and TASKS[each.package.task].served]
         entries.sort(key=lambda each: each.package.manifest.values.get("options") != asdict(ExportOptions()))
-        known, taken = {}, set()
+        known = {}
+        taken = set()
         for entry in entries:
             names = (entry.id, f"{entry.id}:{entry.weights}", entry.target.name)
-            taken.add(name := next(each for each in names if each not in taken))
+            name = next(each for each in names if each not in taken)
+            taken.add(name)
             key = entry.target, entry.package.fingerprint
             known[key] = self._known.get(key) or self._served(entry)
             known[key].name = name

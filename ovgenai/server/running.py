@@ -24,9 +24,8 @@ _QUIET_SECONDS = 5
 def running(app: FastAPI, listener: socket.socket, announcement: str) -> Iterator[Callable[[Callable[[], None]], None]]:
     """Yields a function that waits for SIGTERM or Ctrl-C, calls its argument each second, and then drains."""
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_DRAIN_SECONDS))
-    (handler := logging.StreamHandler(sys.stdout)).setFormatter(
-        logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S")
-    )
+    handler = logging.StreamHandler(sys.stdout)
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     ended: Future[None] = Future()

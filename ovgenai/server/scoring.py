@@ -75,7 +75,8 @@ class _Reranking(_Cutting):
 
 
 def embeddings(call: Call) -> Reply:
-    if isinstance(given := call.json["input"].value, list) and given and isinstance(given[0], int | list):
+    given = call.json["input"].value
+    if isinstance(given, list) and given and isinstance(given[0], int | list):
         raise InputError(_TOKEN_IDS)
     form = call.read(_Embedding)
     pipeline = call.pipeline(form.model, EMBEDDING)

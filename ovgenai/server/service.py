@@ -23,7 +23,9 @@ _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 
 class Service:
     def __init__(self, models: Models, policy: Policy) -> None:
-        self.models, self.policy, self.registry = models, policy, CollectorRegistry()
+        self.models = models
+        self.policy = policy
+        self.registry = CollectorRegistry()
         self.uploads = Uploads(2 * policy.max_upload)
         own: dict[str, Any] = {"namespace": "ovgenai", "registry": self.registry}
         ProcessCollector(registry=self.registry)

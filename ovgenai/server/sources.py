@@ -22,7 +22,9 @@ class Sources:
         policy = service.policy
         self._uploads = service.uploads
         self._uploaded = 0
-        self._policy, self._room, self._deadline = policy, policy.max_body, time.monotonic() + _FETCH_SECONDS
+        self._policy = policy
+        self._room = policy.max_body
+        self._deadline = time.monotonic() + _FETCH_SECONDS
 
     def read(self, url: str, where: str) -> bytes:
         if url.startswith(SCHEME):
@@ -43,7 +45,8 @@ class Sources:
     def _upload(self, url: str, where: str) -> bytes:
         data = self._uploads.read(url, where)
         self._uploaded += len(data)
-        if self._uploaded > (most := self._policy.max_upload):
+        most = self._policy.max_upload
+        if self._uploaded > most:
             raise InputError(f"The files together are larger than {most >> 20} MiB, which is the limit.")
         return data
 
@@ -57,10 +60,12 @@ class Sources:
         ):
             raise InputError(f"{where} is on a host that this server does not fetch from. Send it as a data URL.")
         kind = HTTPSConnection if parts.scheme == "https" else HTTPConnection
-        connection, data = kind(parts.hostname or "", port, timeout=_FETCH_SECONDS), bytearray()
+        connection = kind(parts.hostname or "", port, timeout=_FETCH_SECONDS)
+        data = bytearray()
         try:
             connection.request("GET", parts._replace(scheme="", netloc="", fragment="").geturl() or "/")
-            if (response := connection.getresponse()).status != 200:
+            response = connection.getresponse()
+            if response.status != 200:
                 raise InputError(f"The host of {where} answered {response.status}. Redirects are not followed.")
             while len(data) <= self._room and (block := response.read1(1 << 20)):
                 data += block
@@ -76,7 +81,8 @@ class Sources:
         name = url2pathname(urlsplit(url).path) if url.startswith("file:///") else url
         if not self._policy.media_folder or name.replace("\\", "/").startswith("//"):  # Windows would call that host
             raise refusal
-        path = Path(folder := self._policy.media_folder.resolve(), name).resolve()
+        folder = self._policy.media_folder.resolve()
+        path = Path(folder, name).resolve()
         if not (path.is_relative_to(folder) and path.is_file()):
             raise refusal
         with path.open("rb") as file:

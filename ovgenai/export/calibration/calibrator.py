@@ -37,7 +37,8 @@ def logit_error(exact: ov.Model, graph: ov.Model, feeds: Sequence[Feed]) -> dict
     decoders = [exact.clone(), graph.clone()]
     for decoder in decoders:
         select_logit_rows(decoder)
-    agreements, divergences = [], []
+    agreements = []
+    divergences = []
     for pair in zip(*(_outputs(decoder, feeds) for decoder in decoders), strict=True):
         expected, found = (_log_softmax(logits[0]) for logits in pair)
         agreements.append(expected.argmax(1) == found.argmax(1))
@@ -89,7 +90,8 @@ class Calibrator:
 
     def _choose(self, name: str) -> Component:
         """`auto` takes the narrowest form whose output stays close."""
-        form, is_auto = self.options.format_of(name), self.options.weights == "auto"
+        form = self.options.format_of(name)
+        is_auto = self.options.weights == "auto"
         plain = self.front.component(name, form)
         if form.kind == "int4":
             return self._int4_decoder(plain, form)
@@ -104,15 +106,18 @@ class Calibrator:
 
     def _int8_encoder(self, plain: Component) -> Component:
         assert self._vision is not None
-        folder, encoder = self._exact.folder, self.front.encoder()
+        folder = self._exact.folder
+        encoder = self.front.encoder()
         number_nodes(encoder)
-        ov.save_model(encoder, path := graph_path(folder, "encoder"), compress_to_fp16=False)
+        path = graph_path(folder, "encoder")
+        ov.save_model(encoder, path, compress_to_fp16=False)
         encoder = calibrate(path, self._tiles, WeightFormat("int8"), _wide_nodes(plain), folder / plain.name)
         report = Report("int8 with int8 activations", is_calibrated=True)
         return Component(plain.name, fuse_preprocessing(encoder, self._vision.preprocessing), report)
 
     def _int4_decoder(self, plain: Component, form: WeightFormat) -> Component:
-        folder, name = self._exact.folder, plain.name
+        folder = self._exact.folder
+        name = plain.name
         feeds = [_decoder_feed(sample) for sample in self._samples]
         graph = calibrate(graph_path(folder, name), feeds, form, _wide_nodes(plain), folder / name)
         figures = {"uncalibrated_kl_divergence": self._measured(plain).report.figures["kl_divergence"]}
@@ -141,7 +146,8 @@ class Calibrator:
 
 
 def _encoder_feeds(vision: VisionFamily, data: CalibrationData) -> Iterator[Feed]:
-    steps, ops = vision.preprocessing, HostOps(vision.preprocessing.kernel)
+    steps = vision.preprocessing
+    ops = HostOps(vision.preprocessing.kernel)
     for picture in data.pictures:
         try:
             plan = vision.plan(picture.size, "auto", VISUAL_TOKENS)

@@ -13,7 +13,8 @@ from ovgenai.errors import InputError
 from ovgenai.export.checkpoints.source import folder_stamp
 from ovgenai.media.images import Picture, open_picture, picture_endings
 
-MAX_PICTURES, MAX_PASSAGES = 32, 128
+MAX_PICTURES = 32
+MAX_PASSAGES = 128
 VISUAL_TOKENS = 512
 """The budget of each picture."""
 

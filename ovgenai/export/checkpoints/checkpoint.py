@@ -31,7 +31,8 @@ class Checkpoint:
     def __init__(self, folder: Path, further: Sequence[Path] = ()) -> None:
         """`further` are files of tensors that belong with the folder's own."""
         self._files = _open_tensors(folder, further)
-        self.folder, self.origin = folder, str(folder)
+        self.folder = folder
+        self.origin = str(folder)
         self._saved_as = {name.replace(f"{_WRAPPED}.", "."): name for name in self._files}
         self.on_read: Callable[[int], object] = lambda values: None
         self._unread = {name for name in self if not _NOT_NEEDED.search(name)}

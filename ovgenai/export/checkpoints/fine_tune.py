@@ -188,7 +188,8 @@ def _choose_files(folders: list[Path]) -> dict[str, Path]:
     vocabulary = next((folder for folder in folders if _has_any(folder, VOCABULARIES)), None)
     for folder, names in ((vocabulary, _WITH_VOCABULARY), (_template_folder(folders), _TEMPLATES)):
         files |= {name: folder / name for name in names if folder and (folder / name).exists()}
-    alone, joined = files.get("preprocessor_config.json"), files.get("processor_config.json")
+    alone = files.get("preprocessor_config.json")
+    joined = files.get("processor_config.json")
     is_later = alone and joined and folders.index(joined.parent) > folders.index(alone.parent)
     if joined and is_later and "image_processor" in Settings.read(joined):
         del files[joined.name]
@@ -197,7 +198,8 @@ def _choose_files(folders: list[Path]) -> dict[str, Path]:
 
 def _lend_inline_template(folders: list[Path], target: Path) -> None:
     """A base may keep its template in a tokenizer_config.json that the fine-tune's own has displaced."""
-    if (lender := _template_folder(folders)) and not _template_folder([target]):
+    lender = _template_folder(folders)
+    if lender and not _template_folder([target]):
         template = Settings.read(lender / _TOKENIZER_CONFIG).values["chat_template"]
         config = {**Settings.read(target / _TOKENIZER_CONFIG).values, "chat_template": template}
         (target / _TOKENIZER_CONFIG).write_text(json.dumps(config, indent=2), encoding="utf-8")

@@ -97,7 +97,8 @@ def _message(error: BaseException, model: str, ref: str | None) -> str:
         return f"{model} has no revision {ref}. Give one of its branches, tags or commits."
     if isinstance(cause, errors.OfflineModeIsEnabled):
         return f"Cannot download {model} in offline mode. Unset HF_HUB_OFFLINE, or give a local folder."
-    if (status := _status(cause)) == 429:
+    status = _status(cause)
+    if status == 429:
         remedy = f"Wait a few minutes; for a higher limit {_LOG_IN}."
         return f"Cannot download {model}: the hub's rate limit is reached (429). {remedy}"
     if status:

@@ -24,7 +24,9 @@ _CONV1D_MODELS = ("gpt2", "openai-gpt")
 
 class MergedCheckpoint:
     def __init__(self, base: Checkpoint, adapter: PeftAdapter, config: Settings) -> None:
-        self.origin, self._base, self._adapter = base.origin, base, adapter
+        self.origin = base.origin
+        self._base = base
+        self._adapter = adapter
         self.config: dict[str, Any] = copy.deepcopy(dict(config.values))
         """The base's config.json, with what the adapter changes: the vocabulary's size, and the tie of the head."""
         self._is_conv1d = config.get("model_type", str) in _CONV1D_MODELS
@@ -52,7 +54,8 @@ class MergedCheckpoint:
         return self._base.shape(self._sources[name])
 
     def read(self, name: str, rows: slice = slice(None)) -> np.ndarray:
-        if (lora := self._loras.get(name)) is None:
+        lora = self._loras.get(name)
+        if lora is None:
             return self._unmerged(name, rows)
         if self._is_transposed(name, lora):
             if lora.magnitude is not None:  # an output's length spans every row
@@ -79,7 +82,8 @@ class MergedCheckpoint:
 
         Returns the base's tensors that the adapter saved: what it saved of one of a tied pair holds for both.
         """
-        saved, pair = self._adapter.saved_base, {_HEAD, plain_name(self._table)}
+        saved = self._adapter.saved_base
+        pair = {_HEAD, plain_name(self._table)}
         key = "tie_word_embeddings"
         tied = config.section("text_config").get(key, bool, config.get(key, bool, False))
         if self._table and pair & {*changed, *saved}:
@@ -109,7 +113,8 @@ class MergedCheckpoint:
 
     def _check_shapes(self) -> None:
         for name, tensor in self._saved.items():
-            found, expected = self.shape(name), self._base.shape(self._sources[name])
+            found = self.shape(name)
+            expected = self._base.shape(self._sources[name])
             may_grow = name in (self._table, self._head)
             if found[may_grow:] != expected[may_grow:]:
                 raise self._adapter.error(tensor, f"has the shape {list(found)}, but the model's has {list(expected)}")
@@ -134,7 +139,8 @@ def _merged(weight: np.ndarray, lora: Lora, rows: slice) -> np.ndarray:
 def read_lora(mode: str, checkpoint: Checkpoint, config: Settings) -> Loras | None:
     if f"{mode}_lora" in config:
         return _among_tensors(mode, checkpoint, config.section(f"{mode}_lora"))
-    if (folder := checkpoint.folder / f"{mode}-lora").exists():
+    folder = checkpoint.folder / f"{mode}-lora"
+    if folder.exists():
         adapter = PeftAdapter(folder)
         adapter.check_switchable()
         return adapter
@@ -144,7 +150,8 @@ def read_lora(mode: str, checkpoint: Checkpoint, config: Settings) -> Loras | No
 
 
 def _among_tensors(mode: str, checkpoint: Checkpoint, config: Settings) -> Loras:
-    rank, loras = config.count("r"), Loras(checkpoint.origin)
+    rank = config.count("r")
+    loras = Loras(checkpoint.origin)
     try:
         targets = re.compile(config.get("layer", str, ".*"))
     except re.error as error:
@@ -153,8 +160,10 @@ def _among_tensors(mode: str, checkpoint: Checkpoint, config: Settings) -> Loras
         if targets.fullmatch(plain_name(module)):
             weights = Weights(checkpoint, WeightFormat("f32"), module)
             outputs, inputs = checkpoint.shape(f"{module}.weight")
-            a = weights.array(name := f"lora_A.{mode}.weight", rank, inputs)
-            b, scale = weights.array(f"lora_B.{mode}.weight", outputs, rank), config.get("lora_alpha", float) / rank
+            name = f"lora_A.{mode}.weight"
+            a = weights.array(name, rank, inputs)
+            b = weights.array(f"lora_B.{mode}.weight", outputs, rank)
+            scale = config.get("lora_alpha", float) / rank
             loras.loras[plain_name(module)] = Lora(f"{module}.{name}", a, b, scale)
     if not loras.loras:
         raise config.error("layer", "matches no module that has a base_layer. If the LoRA is merged, remove its entry")

@@ -25,7 +25,8 @@ def convert(folder: Path, target: Path) -> None:
     path = next((path for pattern in _DECODER_FILES for path in sorted(folder.glob(pattern))), None)
     decoder = read_yaml(path.read_bytes(), str(path)) if path else Settings({}, str(folder / _DECODER_FILES[0]))
     with Archive.open(_model(folder, decoder)) as archive:
-        config, is_recurrent = archive.config, archive.is_recurrent
+        config = archive.config
+        is_recurrent = archive.is_recurrent
         pieces, lists = _vocabulary_files(folder, decoder)
         sizes = config["vocab_size"], config["decoder_vocab_size"]
         source_ids, target_ids = (_read_ids(path, size) for path, size in zip(lists, sizes, strict=True))

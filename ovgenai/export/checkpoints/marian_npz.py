@@ -49,7 +49,8 @@ def read_yaml(text: bytes, origin: str, *, as_strings: bool = False) -> Settings
 
 class Archive:
     def __init__(self, arrays: Mapping[str, np.ndarray], origin: str) -> None:
-        self._arrays, self.origin = arrays, origin
+        self._arrays = arrays
+        self.origin = origin
         stored = set(arrays)
         if _CONFIG not in stored:
             raise ModelError(f"{origin} has no entry {_CONFIG}, so it is not a model that Marian saved.")
@@ -90,7 +91,8 @@ class Archive:
         """A quantised model is refused."""
 
     def read(self, name: str, rows: slice = slice(None)) -> np.ndarray:
-        values = self._load(stored := self._names[name])
+        stored = self._names[name]
+        values = self._load(stored)
         if values.dtype.kind != "f":
             raise ModelError(f"{self.origin}: tensor {stored} is already quantised ({values.dtype}). {UNQUANTISED}")
         if _TRANSPOSED.search(stored):
@@ -110,7 +112,8 @@ class Archive:
         words = own.get("dim-vocabs", list)
         if len(words) != 2 or not all(type(count) is int and count > 0 for count in words):
             raise own.error("dim-vocabs", f"is {words}; ovgenai implements one source and one target vocabulary")
-        ties_all, inner = own.get("tied-embeddings-all", bool, False), own.count("transformer-dim-ffn")
+        ties_all = own.get("tied-embeddings-all", bool, False)
+        inner = own.count("transformer-dim-ffn")
         return {
             "model_type": "marian",
             "vocab_size": words[0],
@@ -172,6 +175,7 @@ def _attention(name: str, own: str) -> dict[str, str]:
     return names
 
 
-_SELF, _CONTEXT = _attention("self_attn", "self"), _attention("encoder_attn", "context")
+_SELF = _attention("self_attn", "self")
+_CONTEXT = _attention("encoder_attn", "context")
 _FEED_FORWARD = _linear("fc1", "ffn", "1") | _linear("fc2", "ffn", "2") | _norm("final", "ffn_ffn")
 _SSRU = {"ssru.input.weight": "rnn_W"} | _linear("ssru.forget", "rnn", "f") | _norm("self_attn", "rnn_ffn")

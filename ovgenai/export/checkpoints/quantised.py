@@ -65,24 +65,29 @@ def _awq(module: _Module) -> Integers:
 
 def _gptq(module: _Module) -> Integers:
     """Its first format saves each zero point less 1."""
-    scales, words, settings = module.part("scales").T, module.part("qzeros"), module.settings
+    scales = module.part("scales").T
+    words = module.part("qzeros")
+    settings = module.settings
     bits = 32 * words.shape[1] // len(scales)
     if settings.values.get("checkpoint_format", settings.values.get("format")) != "gptq_v2":
         words = words.view(np.uint32) + np.uint32((2**32 - 1) // (2**bits - 1))
-    levels, groups = _unpacked(module.part("qweight").T, bits), module.part("g_idx") if "g_idx" in module else None
+    levels = _unpacked(module.part("qweight").T, bits)
+    groups = module.part("g_idx") if "g_idx" in module else None
     return _grouped(levels, scales, _unpacked(words, bits).T, bits, groups)
 
 
 def _compressed(module: _Module) -> Integers:
     """Its levels are signed. Packing adds half their range, to zero points too."""
     scales = module.part("weight_scale")
-    scales, zeros = scales.reshape(scales.shape[0] if scales.ndim else 1, -1), None
+    scales = scales.reshape(scales.shape[0] if scales.ndim else 1, -1)
+    zeros = None
     if "weight_packed" in module:
         columns = int(module.part("weight_shape")[1])
         bits = 32 * module.shape("weight_packed")[1] // columns
         levels = _unpacked(module.part("weight_packed"), bits)[:, :columns]
     else:
-        bits, levels = 8, module.part("weight").view(np.uint8) ^ 128
+        bits = 8
+        levels = module.part("weight").view(np.uint8) ^ 128
     if "weight_zero_point" in module:
         zeros = module.part("weight_zero_point")
         zeros = (
@@ -158,7 +163,8 @@ def _checked(settings: Settings, method: str) -> Settings:
 
 class QuantisedTensors:
     def __init__(self, files: TensorFiles, settings: Settings) -> None:
-        self._files, self._unpack = files, lru_cache(1)(self._unpacked)
+        self._files = files
+        self._unpack = lru_cache(1)(self._unpacked)
         self._method = _METHODS.get(settings.get("quant_method", str).lower())
         marked = (name.rpartition(".") for name in files)
         packed = [name for name, _, part in marked if part in ("qweight", "weight_scale", "weight_scale_inv")]
@@ -172,11 +178,13 @@ class QuantisedTensors:
         )
 
     def shape(self, name: str) -> tuple[int, ...]:
-        if (module := self._modules.get(name)) is None or "weight" in module:
+        module = self._modules.get(name)
+        if module is None or "weight" in module:
             return self._files.shape(name)
         if "qweight" not in module:
             return tuple(module.part("weight_shape").tolist())
-        outputs, (words, columns) = module.part("scales").shape[1], module.shape("qweight")
+        outputs = module.part("scales").shape[1]
+        (words, columns) = module.shape("qweight")
         return outputs, words if columns < outputs else words * outputs // module.part("qzeros").shape[1]
 
     def read(self, name: str, rows: slice = slice(None)) -> np.ndarray:

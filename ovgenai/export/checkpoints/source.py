@@ -24,7 +24,8 @@ _SMALL = ["*.json", "*.jinja", "*.txt", "*.model", "*.spm"]
 _PICKLED_WEIGHTS = ["pytorch_model.bin", "pytorch_model-*-of-*.bin"]
 _UNWANTED = ["*/*", "consolidated*", "tekken.json", "trainer_state.json"]
 """Subfolders hold other runtimes' exports. The next two are Mistral's copies of the weights and the vocabulary."""
-_NOT_WEIGHTS, _NOT_TEXT = ["*.optimizer.npz"], ["*mmproj*"]
+_NOT_WEIGHTS = ["*.optimizer.npz"]
+_NOT_TEXT = ["*mmproj*"]
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,8 @@ class CheckpointInfo:
 
 def look_up(model: str) -> CheckpointInfo:
     fetch = partial(find_source, model)
-    if (folder := local_folder(model)) and folder.is_file():
+    folder = local_folder(model)
+    if folder and folder.is_file():
         return CheckpointInfo(fetch, None, {folder.name: folder.stat().st_size})
     if folder:
         sizes = {path.name: path.stat().st_size for path in folder.iterdir() if path.is_file()}
@@ -82,8 +84,10 @@ def look_up(model: str) -> CheckpointInfo:
         files = listing.matching(_gguf_patterns(kind), _NOT_TEXT)
     else:
         source = find_source(model, weights=False)
-        folder, listing = source.folder, hub.any_listing(repository, source.revision)
-        fetch, files = partial(_with_weights, source, listing), _files_to_read(folder, listing)
+        folder = source.folder
+        listing = hub.any_listing(repository, source.revision)
+        fetch = partial(_with_weights, source, listing)
+        files = _files_to_read(folder, listing)
     missing = sum(size for file, size in files.items() if not hub.is_downloaded(repository, listing.commit, file))
     return CheckpointInfo(fetch, folder, files, listing.parameters, missing)
 
@@ -100,7 +104,8 @@ def find_source(model: str, *, weights: bool = True, ref: str | None = None) -> 
     model, pinned = split_revision(model)
     if ":" in model:
         return _download_gguf(model, pinned or ref)
-    folder = hub.download(model, _SMALL, ref := pinned or ref, _UNWANTED)
+    ref = pinned or ref
+    folder = hub.download(model, _SMALL, ref, _UNWANTED)
     if model.lower().endswith("gguf") and not (folder / "config.json").exists():
         raise ModelError(f"{model} has no config.json. Name one of its GGUF files, as in {model}:Q4_K_M.")
     source = Source(model, folder, folder.name, ref)
@@ -144,9 +149,11 @@ def _gguf_patterns(kind: str) -> list[str]:
 def _download_gguf(model: str, ref: str | None) -> Source:
     """`owner/name:Q4_K_M`, in any case, or with a whole file name after the colon."""
     repository, _, kind = model.partition(":")
-    folder = hub.download(repository, wanted := _gguf_patterns(kind), ref, _NOT_TEXT)
+    wanted = _gguf_patterns(kind)
+    folder = hub.download(repository, wanted, ref, _NOT_TEXT)
     names = [path.relative_to(folder).as_posix() for path in folder.rglob("*.gguf") if "mmproj" not in path.name]
-    if not (found := [name for name in names if any(fnmatchcase(name, pattern) for pattern in wanted)]):
+    found = [name for name in names if any(fnmatchcase(name, pattern) for pattern in wanted)]
+    if not found:
         raise ModelError(
             f"{repository} has no GGUF file whose name ends in {kind}. Check its list of files on the hub."
         )
@@ -155,7 +162,8 @@ def _download_gguf(model: str, ref: str | None) -> Source:
 
 def is_unchanged(record: Settings) -> bool:
     """Whether a source is still what a manifest recorded. Asks no server, and trusts a download that was deleted."""
-    model, ref = record.get("model", str), record.get("ref", str, "") or None
+    model = record.get("model", str)
+    ref = record.get("ref", str, "") or None
     folder = local_folder(model)
     return (folder_stamp(folder) if folder else _downloaded_revision(model, ref)) in (None, record.get("revision", str))
 

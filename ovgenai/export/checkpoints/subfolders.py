@@ -13,7 +13,9 @@ from ovgenai.families.speech.qwen3_tts.spec import CODEC_FOLDER
 from ovgenai.package.peft import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from ovgenai.settings import Settings
 
-_KEY, _CONFIG, _PROCESSOR = "mm_vision_tower", "config.json", "preprocessor_config.json"
+_KEY = "mm_vision_tower"
+_CONFIG = "config.json"
+_PROCESSOR = "preprocessor_config.json"
 
 
 def subfolder_files(folder: Path, *, weights: bool = True) -> list[str]:

@@ -33,11 +33,14 @@ class NativeFrontEnd:
         advance: Callable[[float], None],
     ) -> None:
         """`tensors` is `checkpoint` or a view of it. `advance` is told each further share of the work that is done."""
-        self.spec, self._options = read_spec(folder), options
-        self._checkpoint, self._tensors = checkpoint, tensors
+        self.spec = read_spec(folder)
+        self._options = options
+        self._checkpoint = checkpoint
+        self._tensors = tensors
         self._config = Settings.read(folder / "config.json")
         self.family = family_name(self._config)
-        self.task, self.decoder = self.spec.task, self.spec.decoder_config
+        self.task = self.spec.task
+        self.decoder = self.spec.decoder_config
         if self.task != GENERATION and (options.calibrate or options.stages > 1):
             raise InputError(f"calibrate and stages are for language models, not for {self.task}. Leave them out.")
         self._modes = self.vision.modes if self.task == GENERATION and self.vision else ()
@@ -58,7 +61,8 @@ class NativeFrontEnd:
         self._checkpoint.check_all_read(self.spec.unused_tensors)
 
     def component(self, name: str, form: WeightFormat) -> Component:
-        graph = self.spec.graph(name, weights := Weights(self._tensors, form))
+        weights = Weights(self._tensors, form)
+        graph = self.spec.graph(name, weights)
         return Component(name, graph, Report.of_rounding(form.kind, weights.errors))
 
     def encoder(self) -> ov.Model:

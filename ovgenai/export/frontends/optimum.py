@@ -26,17 +26,23 @@ _OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
 class OptimumFrontEnd:
-    name, task = "optimum", GENERATION
+    name = "optimum"
+    task = GENERATION
 
     def __init__(self, folder: Path, options: ExportOptions, advance: Callable[[float], None]) -> None:
         """`advance` is told each further share of the work that is done."""
-        self._folder, self._options, self._advance, self._model = folder, options, advance, TracedModel(folder)
-        self.family, self.decoder = self._model.family, self._model.decoder_config
+        self._folder = folder
+        self._options = options
+        self._advance = advance
+        self._model = TracedModel(folder)
+        self.family = self._model.family
+        self.decoder = self._model.decoder_config
 
     def graphs(self) -> Iterator[Component]:
         # Windows cannot delete a file that a graph still maps, as one may after an error.
         with TemporaryDirectory(prefix="ovgenai-", ignore_cleanup_errors=True) as scratch:
-            traced, core = Path(scratch), ov.Core()
+            traced = Path(scratch)
+            core = ov.Core()
             self._trace(traced)
             self._advance(0.7)
             for name in self._model.parts:
@@ -53,7 +59,8 @@ class OptimumFrontEnd:
             for part in parts
         }
         status, log = run_worker(tracing.__name__, self._folder, target, json.dumps(formats), variables=_OFFLINE)
-        if (refusal := target / tracing.REFUSAL).exists():
+        refusal = target / tracing.REFUSAL
+        if refusal.exists():
             raise ModelError(refusal.read_text(encoding="utf-8"))
         if status:
             raise Error(

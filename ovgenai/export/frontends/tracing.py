@@ -29,7 +29,8 @@ _NEOX_NAMES = {"rope_theta": "rotary_emb_base", "partial_rotary_factor": "rotary
 def convert(source: Path, target: Path, formats: Mapping[str, WeightFormat]) -> None:
     """Write the graphs that `formats` names to `target`."""
     task = "text-generation-with-past" if TEXT_DECODER in formats else "image-text-to-text"
-    _check_support(settings := Settings.read(source / "config.json"), task)
+    settings = Settings.read(source / "config.json")
+    _check_support(settings, task)
     from optimum.exporters.openvino import main_export
     from optimum.intel import OVConfig
 
@@ -76,7 +77,8 @@ def _loading_options(source: Path, settings: Settings) -> dict[str, Any]:
 def _check_support(config: Settings, task: str) -> None:
     import transformers
 
-    family, installed = config.get("model_type", str), transformers.__version__
+    family = config.get("model_type", str)
+    installed = transformers.__version__
     native = f"The native families are {', '.join(VISION_FAMILIES | TEXT_FAMILIES)}"
     import_quietly("nncf")
     import_quietly("optimum.exporters.openvino.model_configs")  # registers the architectures

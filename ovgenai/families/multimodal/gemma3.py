@@ -23,10 +23,12 @@ class Gemma3Vision(VisionFamily):
 
     def __init__(self, config: Settings, processor: Settings) -> None:
         self.text_config = config.section("text_config").with_defaults({"model_type": "gemma3_text"})
-        self.preprocessing, self._processor = ViewPreprocessing(processor.with_defaults(_PROCESSOR_DEFAULTS)), processor
+        self.preprocessing = ViewPreprocessing(processor.with_defaults(_PROCESSOR_DEFAULTS))
+        self._processor = processor
         self._tower = tower = ClipTower(config.section("vision_config"), SIGLIP)
         self.unused_tensors = tower.unused_tensors()
-        self._side = math.isqrt(tokens := config.count("mm_tokens_per_image", 256))
+        tokens = config.count("mm_tokens_per_image", 256)
+        self._side = math.isqrt(tokens)
         if self._side**2 != tokens or tower.patches % self._side:
             raise config.error("mm_tokens_per_image", f"is {tokens}, which {tower.patches**2} patches do not pool to")
         self.columns = Columns(two_way=True, longest_run=tokens)
@@ -35,7 +37,9 @@ class Gemma3Vision(VisionFamily):
             processor.section("size").choice(key, tower.side)
 
     def encoder(self, weights: Weights, hidden_size: int) -> ov.Model:
-        tower, pixels, pool = self._tower, self._tower.pixels(), self._tower.patches // self._side
+        tower = self._tower
+        pixels = self._tower.pixels()
+        pool = self._tower.patches // self._side
         x = tower.last_hidden_state(pixels, weights.find(*TOWERS, holding="post_layernorm.weight"))
         x = reshape(op.reduce_mean(reshape(x, -1, pool, self._side, pool, width(x)), i64([1, 3])), -1, width(x))
         projector = weights.find(
@@ -54,7 +58,8 @@ class Gemma3Vision(VisionFamily):
         """The whole picture, and crops side by side along its longer side."""
         least = self._processor.count("pan_and_scan_min_crop_size", 256)
         most = self._processor.count("pan_and_scan_max_num_crops", 4)
-        long, short = max(size), min(size)
+        long = max(size)
+        short = min(size)
         count = min(max(2, min(math.floor(long / short + 0.5), long // least)), most)
         is_long = long / short >= self._processor.get("pan_and_scan_min_ratio_to_activate", float, 1.2)
         if budget is not None and budget // self._side**2 <= count:
@@ -68,7 +73,8 @@ class Gemma3Vision(VisionFamily):
         return self._plan(size, [Rect(start, 0, length, short) for start, length in spans])
 
     def _plan(self, size: Size, crops: list[Rect]) -> Plan:
-        square, grid = Size(self._tower.side, self._tower.side), Size(self._side, self._side)
+        square = Size(self._tower.side, self._tower.side)
+        grid = Size(self._side, self._side)
         return Plan((square,), tuple(View(size, square, crop).tiles(grid)[0] for crop in [None, *crops]))
 
     def layout(self, plan: Plan) -> Layout:

@@ -34,12 +34,14 @@ class Gemma4Vision(VisionFamily):
     def __init__(self, config: Settings, processor: Settings) -> None:
         self.text_config = config.section("text_config").with_defaults({"model_type": "gemma4_text"})
         self._vision = vision = config.section("vision_config").with_defaults(_VISION_DEFAULTS)
-        self._heads, self._eps = vision.count("num_attention_heads"), vision.get("rms_norm_eps", float, 1e-6)
+        self._heads = vision.count("num_attention_heads")
+        self._eps = vision.get("rms_norm_eps", float, 1e-6)
         vision.choice("num_key_value_heads", self._heads)
         vision.section("rope_parameters").choice("rope_type", "default", "axial")  # two names for the same
         sides = vision.count("patch_size"), vision.count("pooling_kernel_size")
         self.preprocessing = self._patches = MergedPatches(processor.with_defaults({"do_normalize": False}), *sides)
-        self._tokens, self._text = processor.count("max_soft_tokens", 280), Gemma4(self.text_config)
+        self._tokens = processor.count("max_soft_tokens", 280)
+        self._text = Gemma4(self.text_config)
         two_way = self.text_config.choice("use_bidirectional_attention", None, "vision") is not None
         self.columns = Columns(
             two_way=two_way,
@@ -50,7 +52,9 @@ class Gemma4Vision(VisionFamily):
 
     def encoder(self, weights: Weights, hidden_size: int) -> ov.Model:
         root = weights.find("model", "", holding="embed_vision.embedding_projection.weight")
-        vision, tower, (pixels, grid) = self._vision, root / "vision_tower", self._patches.parameters()
+        vision = self._vision
+        tower = root / "vision_tower"
+        (pixels, grid) = self._patches.parameters()
         theta = vision.section("rope_parameters").get("rope_theta", float, 100.0)
         frequencies = base_frequencies(vision.count("head_dim") // 2, theta).tolist()
         tables = self._patches.rotary_tables(grid, frequencies, frequencies)
@@ -68,7 +72,8 @@ class Gemma4Vision(VisionFamily):
         return build_model("encoder", {"embeddings": x}, [pixels, grid])
 
     def _embed(self, pixels: Node, grid: Node, weights: Weights) -> Node:
-        hidden, places = self._vision.count("hidden_size"), self._vision.count("position_embedding_size")
+        hidden = self._vision.count("hidden_size")
+        places = self._vision.count("position_embedding_size")
         x = unsqueeze(self._patches.channels_last(pixels) * f32(2) - f32(1), 0)
         x = blocks.linear(x, (weights / "input_proj").at_least("f16"), hidden, bias=False)
         longest = self._tokens * self._patches.merge  # the tables are longer than any picture
@@ -77,12 +82,14 @@ class Gemma4Vision(VisionFamily):
         return x + pick(f32(by_column), columns) + pick(f32(by_row), rows)
 
     def _attention(self, x: Node, weights: Weights, tables: tuple[Node, Node]) -> Node:
-        heads, size = self._heads, self._vision.count("head_dim")
+        heads = self._heads
+        size = self._vision.count("head_dim")
         q, k, v = (blocks.split_heads(self._linear(x, weights / f"{name}_proj", heads * size), heads) for name in "qkv")
         # A head's first half turns with the column and its second with the row. In this order it is the usual RoPE.
         order = np.arange(size).reshape(4, -1)[[2, 0, 3, 1]].ravel()
         q, k = (pick(self._norm(y, weights / name), order, axis=3) for y, name in ((q, "q_norm"), (k, "k_norm")))
-        q, k = blocks.rotate(q, *tables), blocks.rotate(k, *tables)
+        q = blocks.rotate(q, *tables)
+        k = blocks.rotate(k, *tables)
         y = op.scaled_dot_product_attention(q * f32(size**0.5), k, self._norm(v, None))
         return self._linear(blocks.join_heads(y), weights / "o_proj", width(x))
 

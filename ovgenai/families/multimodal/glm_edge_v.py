@@ -24,7 +24,8 @@ class GlmEdgeV(VisionFamily):
 
     def __init__(self, config: Settings, processor: Settings) -> None:
         processor = processor.with_defaults(_MLLAMA_DEFAULTS)
-        self.text_config, self.preprocessing = config, ViewPreprocessing(processor)
+        self.text_config = config
+        self.preprocessing = ViewPreprocessing(processor)
         self._tower = tower = ClipTower(config.section("vision_config"), SIGLIP)
         self.unused_tensors = tower.unused_tensors()
         if tower.patches % 2:
@@ -40,11 +41,13 @@ class GlmEdgeV(VisionFamily):
             processor.section("size").choice(key, tower.side)
 
     def encoder(self, weights: Weights, hidden_size: int) -> ov.Model:
-        pixels, adapter = self._tower.pixels(), weights / "model.vision.adapter"
+        pixels = self._tower.pixels()
+        adapter = weights / "model.vision.adapter"
         x = self._tower.last_hidden_state(pixels, weights / "model.vision.vit.model.vision_model")
         cells = permute(reshape(x, -1, 2, self._grid.width, 2, width(x)), 0, 2, 4, 1, 3)
         x = linear(reshape(cells, -1, 4 * width(x)), adapter / "conv", hidden_size)
-        glu, inner = adapter / "linear_proj", self.text_config.count("intermediate_size")
+        glu = adapter / "linear_proj"
+        inner = self.text_config.count("intermediate_size")
         x = gelu(layer_norm(linear(x, glu / "linear_proj", hidden_size, bias=False), glu / "norm1", _ADAPTER_EPS))
         gate, up = (linear(x, glu / name, inner, bias=False) for name in ("gate_proj", "dense_h_to_4h"))
         x = linear(op.swish(gate) * up, glu / "dense_4h_to_h", hidden_size, bias=False)

@@ -42,14 +42,16 @@ class GlmOcr(Qwen2VL):
 
     def _merge(self, states: list[Node], tower: Weights, hidden_size: int) -> Node:
         x = self._patches.cells_by_channel(self._norm(states[-1], tower / "post_layernorm"))
-        x, merger = blocks.linear(x, tower / "downsample", hidden_size), tower / "merger"
+        x = blocks.linear(x, tower / "downsample", hidden_size)
+        merger = tower / "merger"
         x = blocks.linear(x, merger / "proj", hidden_size, bias=False)
         x = blocks.gelu(blocks.layer_norm(x, merger / "post_projection_norm", 1e-5))
         return blocks.gated_mlp(x, merger, 3 * hidden_size, self._act, bias=False)
 
     def plan(self, size: Size, detail: str, budget: int | None = None) -> Plan:
         """Its pixel limits count a picture once for each frame of a pair."""
-        (least, most), depth = self._pixels, self._patches.depth
+        (least, most) = self._pixels
+        depth = self._patches.depth
         return smart_plan(
             self._patches.at_least_a_cell(size), self._patches, (least / depth, most / depth), detail, budget
         )

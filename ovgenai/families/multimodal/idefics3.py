@@ -53,15 +53,18 @@ class Idefics3(VisionFamily):
         self.text_config = config.section("text_config").with_defaults({"model_type": "llama"})
         self.preprocessing = preprocessing = _TilesAndOverview(processor)
         self._vision = config.section("vision_config").with_defaults(_VISION_DEFAULTS)
-        self._side, self._shuffle = preprocessing.side, config.count("scale_factor", 2)
+        self._side = preprocessing.side
+        self._shuffle = config.count("scale_factor", 2)
         self._patches = self._side // self._vision.count("patch_size")
         self._longest = min(processor.section("size").count("longest_edge", 4 * 364), _LONGEST_SIDE)
         self._splits = processor.get("do_image_splitting", bool, True)
         self._resizes = processor.get("do_resize", bool, True)
 
     def encoder(self, weights: Weights, hidden_size: int) -> ov.Model:
-        vision, tower = self._vision, weights / "model.vision_model"
-        hidden, patch = vision.count("hidden_size"), vision.count("patch_size")
+        vision = self._vision
+        tower = weights / "model.vision_model"
+        hidden = vision.count("hidden_size")
+        patch = vision.count("patch_size")
         pixels = parameter(PIXEL_VALUES, [-1, 3, self._side, self._side], "f32")
         x = embed_patches(pixels, tower / "embeddings.patch_embedding", self._side, patch, hidden)
         trained = vision.count("image_size") // patch
@@ -77,7 +80,8 @@ class Idefics3(VisionFamily):
         return build_model("encoder", {"embeddings": x}, [pixels])
 
     def plan(self, size: Size, detail: str, budget: int | None = None) -> Plan:
-        side, longest = self._side, self._longest
+        side = self._side
+        longest = self._longest
         if detail == "low":
             longest = side
         elif detail == "native":
@@ -88,7 +92,8 @@ class Idefics3(VisionFamily):
         return plan
 
     def _plan(self, scaled: Size) -> Plan:
-        side, grid = self._side, Size(*[self._patches // self._shuffle] * 2)
+        side = self._side
+        grid = Size(*[self._patches // self._shuffle] * 2)
         rows, columns = _tile_counts(scaled, side) if self._splits else (1, 1)
         cells = [(row, column) for row in range(rows) for column in range(columns)] if rows * columns > 1 else []
         tiles = [
@@ -144,16 +149,19 @@ class _TimedFrames(VideoFormat):
         super().__init__(family)
         self.kernel = family.preprocessing.kernel
         sampling = processor.section("video_sampling")
-        self.fps, self.max_frames = sampling.get("fps", float, 1.0), sampling.count("max_frames", 64)
+        self.fps = sampling.get("fps", float, 1.0)
+        self.max_frames = sampling.count("max_frames", 64)
         size = processor.section("size") if "size" in processor else sampling.section("video_size")
         self._longest = size.count("longest_edge", 4 * 364)
 
     def sample(self, video: Video, fps: float, max_frames: int) -> np.ndarray:
         """A long video loses its first and last second."""
         assert video.rate and video.duration
-        first, last = 0, len(video) - 1
+        first = 0
+        last = len(video) - 1
         if video.duration - 2 > max_frames * fps:
-            first, last = int(video.rate), min(last, int(len(video) - video.rate))
+            first = int(video.rate)
+            last = min(last, int(len(video) - video.rate))
         return spread(first, last, min(round(fps * video.duration), max_frames))
 
     def plan(self, size: Size, detail: str, budget: int | None = None, frames: int = 1) -> Plan:

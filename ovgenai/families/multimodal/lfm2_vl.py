@@ -33,7 +33,8 @@ class Lfm2VL(VisionFamily):
 
     def __init__(self, config: Settings, processor: Settings) -> None:
         self.text_config = config.section("text_config").with_defaults({"model_type": "lfm2"})
-        self._config, self._processor = config, processor.with_defaults(_PROCESSOR_DEFAULTS)
+        self._config = config
+        self._processor = processor.with_defaults(_PROCESSOR_DEFAULTS)
         self._vision = config.section("vision_config").with_defaults(SIGLIP_DEFAULTS | {"num_patches": 256})
         sides = self._vision.count("patch_size"), config.count("downsample_factor", 2)
         self.preprocessing = self._patches = _TiledPatches(self._processor, *sides)
@@ -42,9 +43,13 @@ class Lfm2VL(VisionFamily):
             raise processor.error("tile_size", f"is {self._side}, which {self._patches.cell} does not divide")
 
     def encoder(self, weights: Weights, hidden_size: int) -> ov.Model:
-        config, vision, patches = self._config, self._vision, self._patches
-        tower, hidden = weights.find(*TOWERS, holding="post_layernorm.weight"), vision.count("hidden_size")
-        (pixels, grid), embeddings = patches.parameters(), (tower / "embeddings").at_least("f16")
+        config = self._config
+        vision = self._vision
+        patches = self._patches
+        tower = weights.find(*TOWERS, holding="post_layernorm.weight")
+        hidden = vision.count("hidden_size")
+        (pixels, grid) = patches.parameters()
+        embeddings = (tower / "embeddings").at_least("f16")
         table = embeddings.array("position_embedding.weight", vision.count("num_patches"), hidden)
         x = blocks.linear(unsqueeze(patches.channels_last(pixels), 0), embeddings / "patch_embedding", hidden)
         x = x + stretched_positions(table, grid, patches.merge, antialias=True)
@@ -53,7 +58,8 @@ class Lfm2VL(VisionFamily):
         x = blocks.layer_norm(x, tower / "post_layernorm", vision.get("layer_norm_eps", float))
 
         projector = weights.find("model.multi_modal_projector", "multi_modal_projector", holding="linear_1.weight")
-        x, bias = reshape(x, -1, hidden * patches.merge**2), config.get("projector_bias", bool, True)
+        x = reshape(x, -1, hidden * patches.merge**2)
+        bias = config.get("projector_bias", bool, True)
         if config.get("projector_use_layernorm", bool, True):
             x = blocks.layer_norm(x, projector / "layer_norm", 1e-5)
         x = blocks.linear(x, projector / "linear_1", config.count("projector_hidden_size", 2560), bias=bias)
@@ -62,15 +68,20 @@ class Lfm2VL(VisionFamily):
         return build_model("encoder", {"embeddings": x}, [pixels, grid])
 
     def plan(self, size: Size, detail: str, budget: int | None = None) -> Plan:
-        processor, cell, side = self._processor, self._patches.cell, self._side
+        processor = self._processor
+        cell = self._patches.cell
+        side = self._side
         if detail == "low":
             budget = min(budget or math.inf, processor.count("min_image_tokens"))  # type: ignore[assignment]
-        [resized], [whole] = (plan := self._patches.plan(size, self._whole_grid(size), budget)).sizes, plan.tiles
+        plan = self._patches.plan(size, self._whole_grid(size), budget)
+        [resized] = plan.sizes
+        [whole] = plan.tiles
         thumbnail = Tile(0, whole.grid, sizes=(resized, resized))
         extra = (thumbnail,) if processor.get("use_thumbnail", bool) else ()
         grid = Size(side // cell, side // cell)
         room = math.inf if budget is None else (budget - len(extra) * whole.tokens) // (grid.height * grid.width)
-        if (tiles := self._tiling(size, room)) == (1, 1):
+        tiles = self._tiling(size, room)
+        if tiles == (1, 1):
             return Plan(thumbnail.sizes, (thumbnail,))
         rows, columns = tiles
         corners = [(x, y) for y in range(rows) for x in range(columns)]
@@ -92,18 +103,22 @@ class Lfm2VL(VisionFamily):
 
     def _tiling(self, size: Size, room: float) -> Size:
         """The rows and columns of tiles that are nearest to the picture's shape."""
-        processor, cell = self._processor, self._patches.cell
+        processor = self._processor
+        cell = self._patches.cell
         pixels = math.prod(max(self._patches.patch, round(side / cell) * cell) for side in size)
         fits = pixels <= processor.count("max_image_tokens") * cell**2 * processor.get("max_pixels_tolerance", float)
-        best, least_gap = Size(1, 1), math.inf
+        best = Size(1, 1)
+        least_gap = math.inf
         if fits or not processor.get("do_image_splitting", bool):
             return best
-        least, most = processor.count("min_tiles"), int(min(processor.count("max_tiles"), room))
+        least = processor.count("min_tiles")
+        most = int(min(processor.count("max_tiles"), room))
         for count in range(least, most + 1):
             for tiles in (Size(count // columns, columns) for columns in range(1, count + 1) if not count % columns):
                 gap = abs(size.width / size.height - tiles.width / tiles.height)
                 if gap < least_gap or (gap == least_gap and 2 * size.height * size.width > count * self._side**2):
-                    best, least_gap = tiles, gap
+                    best = tiles
+                    least_gap = gap
         return best
 
     def layout(self, plan: Plan) -> Layout:

@@ -27,7 +27,8 @@ _SIGLIP_PROCESSOR = {"image_mean": 0.5, "image_std": 0.5, "size": {"height": 224
 def projector(x: Node, weights: Weights, config: Settings, hidden_size: int) -> Node:
     """`weights` is the checkpoint's root."""
     layers = weights.find("multi_modal_projector", "model.multi_modal_projector", holding="linear_1.weight")
-    act, bias = activation(config, "projector_hidden_act", "gelu"), config.get("multimodal_projector_bias", bool, True)
+    act = activation(config, "projector_hidden_act", "gelu")
+    bias = config.get("multimodal_projector_bias", bool, True)
     x = act(linear(x, layers / "linear_1", hidden_size, bias=bias))
     return linear(x, layers / "linear_2", hidden_size, bias=bias)
 
@@ -37,9 +38,11 @@ class Llava(VisionFamily):
     processor_types: tuple[str, ...] = ("CLIPImageProcessor", "LlavaImageProcessor", "SiglipImageProcessor")
 
     def __init__(self, config: Settings, processor: Settings) -> None:
-        self._config, self.text_config = config, config.section("text_config").with_defaults({"model_type": "llama"})
+        self._config = config
+        self.text_config = config.section("text_config").with_defaults({"model_type": "llama"})
         self._tower = tower = ClipTower(config.section("vision_config"), CLIP, SIGLIP)
-        self._square, self._grid = Size(tower.side, tower.side), Size(tower.patches, tower.patches)
+        self._square = Size(tower.side, tower.side)
+        self._grid = Size(tower.patches, tower.patches)
         self._layers = _feature_layers(config, tower.depth)
         self._drops_first = config.choice("vision_feature_select_strategy", "default", "full") == "default"
         self.unused_tensors = tower.unused_tensors(self._layers)

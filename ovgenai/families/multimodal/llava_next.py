@@ -49,7 +49,8 @@ class LlavaNext(Llava):
         return Plan((self._square,), (overview,), (*range(overview.tokens), _NEWLINE))
 
     def _tiled(self, size: Size, canvas: Size) -> Plan:
-        (overview,), fitted = View(size, self._square).tiles(self._grid), _fitted(size, canvas)
+        (overview,) = View(size, self._square).tiles(self._grid)
+        fitted = _fitted(size, canvas)
         tiles = View(size, fitted, frame=Rect.centred(fitted, canvas), tile=self._square).tiles(self._grid)
         table = mosaic(overview.tokens, Size(*(length // self._tower.side for length in canvas)), self._grid)
         rows, columns = table.shape
@@ -75,7 +76,8 @@ def _loss(size: Size, canvas: Size) -> tuple[int, int]:
 
 
 def _fitted(size: Size, canvas: Size) -> Size:
-    down, across = canvas.height / size.height, canvas.width / size.width
+    down = canvas.height / size.height
+    across = canvas.width / size.width
     if across < down:
         return Size(min(math.ceil(size.height * across), canvas.height), canvas.width)
     return Size(canvas.height, min(math.ceil(size.width * down), canvas.width))

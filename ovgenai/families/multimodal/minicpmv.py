@@ -38,11 +38,13 @@ class MiniCPMV(VisionFamily):
         version = replace(config, values={"version": str(config.values["version"])}).choice("version", *_DECODERS)
         decoder, end = _DECODERS[version]
         self.text_config = replace(config, values={**config.values, "model_type": decoder})
-        self.stop_tokens, self._is_older = (end,), version == "2.5"
+        self.stop_tokens = (end,)
+        self._is_older = version == "2.5"
         config.choice("scale_emb", 1)
         self._encoder = encoder = SiglipResampler(config, as_one_row=self._is_older)
         self.preprocessing = _preprocessing(processor)
-        self._side, self._most = processor.count("scale_resolution", 448), processor.count("max_slice_nums", 9)
+        self._side = processor.count("scale_resolution", 448)
+        self._most = processor.count("max_slice_nums", 9)
         self._has_ids = not self._is_older and processor.get("use_image_id", bool, False)
         required = _MARKERS | {"slice_mode": True, "patch_size": encoder.patch, "image_feature_size": encoder.queries}
         for key, value in required.items():
@@ -55,7 +57,8 @@ class MiniCPMV(VisionFamily):
         most = {"low": 1, "native": math.floor(self._squares(size) + 0.5)}.get(detail, self._most)
         if budget is not None:
             most = min(most, budget // self._encoder.queries - 1)
-        if math.prod(grid := self._grid(size, self._most)) > most:
+        grid = self._grid(size, self._most)
+        if math.prod(grid) > most:
             grid = self._grid(size, most)
         views = [View(size, self._fitted(*size))]
         if grid != (1, 1):
@@ -69,7 +72,8 @@ class MiniCPMV(VisionFamily):
 
     def _grid(self, size: Size, most: int) -> Size:
         """Of the grids with about as many slices as the picture's area fills, the nearest to its shape."""
-        if (wanted := min(math.ceil(self._squares(size)), most)) <= 1:
+        wanted = min(math.ceil(self._squares(size)), most)
+        if wanted <= 1:
             return Size(1, 1)
         counts = range(max(2, wanted - 1), min(wanted + 1, most) + 1)
         grids = [Size(n // columns, columns) for n in counts for columns in range(1, n + 1) if n % columns == 0]
@@ -78,7 +82,8 @@ class MiniCPMV(VisionFamily):
 
     def _fitted(self, height: int, width: int) -> Size:
         """The same shape with a tile's area, in whole patches."""
-        aspect, patch = width / height, self._encoder.patch
+        aspect = width / height
+        patch = self._encoder.patch
         height = int(self._side / math.sqrt(aspect))
         return Size(_multiple(height, patch), _multiple(int(height * aspect), patch))
 

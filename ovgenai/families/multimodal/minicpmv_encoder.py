@@ -12,7 +12,8 @@ from ovgenai.graphs.vit import clip_layer, embed_patch_grid
 from ovgenai.graphs.weights import Weights
 from ovgenai.settings import Settings
 
-_HEAD_SIZE, _EPS = 128, 1e-6
+_HEAD_SIZE = 128
+_EPS = 1e-6
 _LONGEST_ROUNDED = 2048
 """Only a picture over 4000 times as long as it is wide has more patches in a line. Those are bucketed exactly."""
 
@@ -22,10 +23,12 @@ class SiglipResampler:
         """With `as_one_row`, the tower takes all of a tile's patches for one row. The resampler knows their places."""
         self._tower = tower = config.section("vision_config").with_defaults({"layer_norm_eps": 1e-6})
         tower.choice("num_channels", 3)
-        self.patch, self.queries = tower.count("patch_size"), config.count("query_num", 64)
+        self.patch = tower.count("patch_size")
+        self.queries = config.count("query_num", 64)
         self._depth = tower.count("num_hidden_layers") - config.get("drop_vision_last_layer", bool, True)
         self._as_one_row = as_one_row
-        if (hidden := config.count("hidden_size")) % _HEAD_SIZE:
+        hidden = config.count("hidden_size")
+        if hidden % _HEAD_SIZE:
             raise config.error("hidden_size", f"is {hidden}, but the resampler's heads take {_HEAD_SIZE} each")
 
     def build(self, weights: Weights, hidden_size: int) -> ov.Model:
@@ -36,7 +39,8 @@ class SiglipResampler:
 
     def _tower_states(self, pixels: Node, grid: Node, weights: Weights) -> Node:
         tower = self._tower
-        hidden, trained = tower.count("hidden_size"), tower.count("image_size") // self.patch
+        hidden = tower.count("hidden_size")
+        trained = tower.count("image_size") // self.patch
         if self._as_one_row:
             places = buckets(op.reduce_prod(grid, i64([0]), keep_dims=True), trained)
         else:
@@ -52,7 +56,8 @@ class SiglipResampler:
     def _resample(self, x: Node, grid: Node, weights: Weights, size: int) -> Node:
         if self._tower.count("hidden_size") != size:
             x = linear(x, weights / "kv_proj", size, bias=False)
-        x, attention = layer_norm(x, weights / "ln_kv", _EPS), weights / "attn"
+        x = layer_norm(x, weights / "ln_kv", _EPS)
+        attention = weights / "attn"
         queries = op.broadcast(f32(weights.array("query", self.queries, size)), shape(dim(x, 0), self.queries, size))
         biases = attention.array("in_proj_bias", 3 * size).reshape(3, 1, 1, size)
 
@@ -69,7 +74,8 @@ class SiglipResampler:
 
 def _sines(grid: Node, size: int) -> Node:
     """`[1, patches, size]`: the sines and cosines of each patch's column, and then those of its row."""
-    frequencies, halves = f32(base_frequencies(size // 2, 10000.0)[None]), []
+    frequencies = f32(base_frequencies(size // 2, 10000.0)[None])
+    halves = []
     for axis in (1, 0):
         angles = unsqueeze(arange(pick(grid, [axis]), "f32"), 1) * frequencies
         waves = unsqueeze(op.concat([op.sin(angles), op.cos(angles)], 1), 1 - axis)
@@ -90,7 +96,8 @@ def _falls_short(trained: int) -> np.ndarray:
     Its coordinates come from `torch.arange`, which rounds to f32 at every eighth value of each whole sixteen.
     """
     count, bucket = np.ogrid[1 : _LONGEST_ROUNDED + 1, :trained]
-    index, step = bucket * count // trained, (1 / count).astype(np.float32).astype(np.float64)
+    index = bucket * count // trained
+    step = (1 / count).astype(np.float32).astype(np.float64)
     start = np.where(index < count // 16 * 16, index // 8 * 8, index)
     coordinate = ((start * step).astype(np.float32) + (index - start) * step).astype(np.float32)
     short = (bucket * count % trained == 0) & (coordinate < (bucket / trained).astype(np.float32))

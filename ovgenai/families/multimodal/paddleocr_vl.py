@@ -40,8 +40,11 @@ class PaddleOcrVL(VisionFamily):
 
     def encoder(self, weights: Weights, hidden_size: int) -> ov.Model:
         tower = weights.find("visual.vision_model", "model.visual.vision_model", holding="post_layernorm.weight")
-        vision, patches, embeddings = self._vision, self._patches, (tower / "embeddings").at_least("f16")
-        hidden, (pixels, grid) = vision.count("hidden_size"), patches.parameters()
+        vision = self._vision
+        patches = self._patches
+        embeddings = (tower / "embeddings").at_least("f16")
+        hidden = vision.count("hidden_size")
+        (pixels, grid) = patches.parameters()
         table = embeddings.array(
             "position_embedding.weight", (vision.count("image_size") // patches.patch) ** 2, hidden
         )

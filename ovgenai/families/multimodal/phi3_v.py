@@ -30,7 +30,8 @@ _EMBEDDING = {
     "use_hd_transform": True,
     "with_learnable_separator": True,
 }
-_NEWLINE, _SEPARATOR = mark(0), mark(1)
+_NEWLINE = mark(0)
+_SEPARATOR = mark(1)
 
 
 class _CropsAndOverview(Preprocessing):
@@ -71,11 +72,13 @@ class Phi3V(VisionFamily):
         if not -tower.depth - 1 <= self._layer <= tower.depth:
             raise features.error("layer_idx", f"is {self._layer}, but the tower has {tower.depth} layers")
         self.unused_tensors = rf"{tower.unused_tensors([self._layer])}|vision_embed_tokens\.wte\."
-        self.preprocessing, self._most_crops = _CropsAndOverview(processor, tower.side), processor.count("num_crops", 1)
+        self.preprocessing = _CropsAndOverview(processor, tower.side)
+        self._most_crops = processor.count("num_crops", 1)
         self._grid = Size(tower.patches // 2, tower.patches // 2)
 
     def encoder(self, weights: Weights, hidden_size: int) -> ov.Model:
-        pixels, weights = self._tower.pixels(), weights / "model.vision_embed_tokens"
+        pixels = self._tower.pixels()
+        weights = weights / "model.vision_embed_tokens"
         [x] = self._tower.hidden_states(pixels, weights / "img_processor.vision_model", [self._layer])
         merged = 4 * width(x)
         x = reshape(permute(reshape(take(x, 1, END, 1), -1, 2, self._grid.width, merged // 2), 0, 2, 1, 3), -1, merged)
@@ -85,14 +88,16 @@ class Phi3V(VisionFamily):
         return build_model("encoder", {"embeddings": x}, [pixels])
 
     def plan(self, size: Size, detail: str, budget: int | None = None) -> Plan:
-        along, aspect = 1, max(size) / min(size)
+        along = 1
+        aspect = max(size) / min(size)
         while detail != "low" and (along + 1) * math.ceil((along + 1) / aspect) <= self._most_crops:
             along += 1
         if detail == "native":
             along = min(along, max(1, math.floor(max(size) / self._tower.side + 0.5)))
         plan = self._plan(size, along)
         while budget is not None and plan.tokens > budget and along > 1:
-            plan = self._plan(size, along := along - 1)
+            along = along - 1
+            plan = self._plan(size, along)
         return plan
 
     def _plan(self, size: Size, along: int) -> Plan:

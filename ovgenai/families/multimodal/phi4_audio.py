@@ -32,7 +32,9 @@ from ovgenai.settings import Settings
 
 _WINDOW = 500
 """No attention spans more tokens."""
-_HALVINGS, _REDUCTION, _EPS = 3, 8, 1e-5
+_HALVINGS = 3
+_REDUCTION = 8
+_EPS = 1e-5
 _RELEASED_DESIGN = {"input_layer": "nemo_conv", "causal": True, "batch_norm": False, "bias_in_glu": True}
 _RELEASED_DESIGN |= {"ext_pw_kernel_size": 1, "linear_glu_in_convm": False, "attention_group_size": 1}
 _RELEASED_EMBEDDING = {"projection_cls": "mlp", "downsample_rate": 1, "use_qformer": False}
@@ -49,7 +51,8 @@ class Phi4Audio(AudioFamily):
             self._config = audio = self._read_released(config)
         else:
             self._config = audio = config.section("audio_config")
-            self._size, self._heads = audio.count("hidden_size", 1024), audio.count("num_attention_heads", 16)
+            self._size = audio.count("hidden_size", 1024)
+            self._heads = audio.count("num_attention_heads", 16)
             self._inner = audio.count("intermediate_size", 1536)
             self._channels = audio.count("nemo_conv_channels", 1024)
             self._reach = audio.count("bias_max_distance", 1000)
@@ -59,11 +62,13 @@ class Phi4Audio(AudioFamily):
         audio.choice("chunk_size", -1)
         for key in ("ext_pw_out_channel", "depthwise_separable_out_channel", "depthwise_seperable_out_channel"):  # sic
             audio.choice(key, self._size)
-        self._mels, self._processor = audio.count("input_size", 80), processor
+        self._mels = audio.count("input_size", 80)
+        self._processor = processor
         fixed = {"feature_size": self._mels, "sampling_rate": RATE, "audio_compression_rate": _REDUCTION}
         for key, value in (fixed | {"audio_downsample_rate": 1, "audio_feat_stride": 1}).items():
             processor.choice(key, value)
-        self.shortest, self._hop = processor.count("win_length", 400), processor.count("hop_length", 160)
+        self.shortest = processor.count("win_length", 400)
+        self._hop = processor.count("hop_length", 160)
 
     def _read_released(self, config: Settings) -> Settings:
         config.section("audio_processor").choice("name", "cascades")
@@ -73,27 +78,33 @@ class Phi4Audio(AudioFamily):
             for key, value in design.items():
                 section.choice(key, value)
         self._size, self._heads, self._inner = map(audio.count, ("attention_dim", "attention_heads", "linear_units"))
-        convolutions, bias = audio.section("nemo_conv_settings"), audio.section("relative_attention_bias_args")
+        convolutions = audio.section("nemo_conv_settings")
+        bias = audio.section("relative_attention_bias_args")
         convolutions.choice("subsampling", "dw_striding")
         convolutions.choice("is_causal", False)
         bias.choice("type", "t5")
         bias.choice("t5_bias_symmetric", False)
-        self._channels, self._reach = convolutions.count("conv_channels"), bias.count("t5_bias_max_distance", 1000)
+        self._channels = convolutions.count("conv_channels")
+        self._reach = bias.count("t5_bias_max_distance", 1000)
         return audio
 
     def plan(self, samples: int) -> list[AudioSegment]:
         """The reference subsamples a whole recording at once. One token of overlap gives the same in flat memory."""
         tokens = math.ceil(((samples - self.shortest) // self._hop + 1) / _REDUCTION)
-        step, segments = _REDUCTION * self._hop, []
+        step = _REDUCTION * self._hop
+        segments = []
         for first in range(0, tokens, _WINDOW):
-            overlap, stop = min(first, 1), min(samples, (first + _WINDOW) * step - self._hop + self.shortest)
+            overlap = min(first, 1)
+            stop = min(samples, (first + _WINDOW) * step - self._hop + self.shortest)
             segments.append(AudioSegment((first - overlap) * step, stop, overlap, min(_WINDOW, tokens - first)))
         return segments
 
     def graph(self, weights: Weights, hidden_size: int) -> ov.Model:
-        features, overlap = parameter(FEATURES, [1, -1, self._mels], "f32"), parameter(OVERLAP, [1], "i64")
+        features = parameter(FEATURES, [1, -1, self._mels], "f32")
+        overlap = parameter(OVERLAP, [1], "i64")
         weights = weights / "model.embed_tokens_extend.audio_embed"
-        x, modes = self._encode(features, overlap, weights / "encoder"), []
+        x = self._encode(features, overlap, weights / "encoder")
+        modes = []
         for name, released in _PROJECTIONS:
             up, down = (
                 weights.find(f"{side}_proj_for_{name}", f"audio_projection.{released}.{index}", holding="weight")
@@ -104,7 +115,8 @@ class Phi4Audio(AudioFamily):
         return prepend(encoder, {FEATURES: self._features(parameter(SAMPLES, [1, -1], "f32"))})
 
     def _features(self, samples: Node) -> Node:
-        processor, size = self._processor, self._processor.count("n_fft", 512)
+        processor = self._processor
+        size = self._processor.count("n_fft", 512)
         frames = spectra.framed(samples, self.shortest, self._hop)
         frames = spectra.emphasised(frames, self.shortest, processor.get("preemphasis", float, 0.97))
         power = spectra.power_spectrum(frames, np.hamming(self.shortest) * 2**15, size)
@@ -128,7 +140,8 @@ class Phi4Audio(AudioFamily):
 
     def _subsample(self, features: Node, weights: Weights) -> Node:
         act = blocks.activation(self._config, "nemo_activation", "relu")
-        layers, channels = weights / "conv", self._channels
+        layers = weights / "conv"
+        channels = self._channels
         x = act(_conv2d(unsqueeze(features, 1), layers / 0, channels, 3, stride=2))
         for index in range(2, 3 * _HALVINGS - 1, 3):
             x = _conv2d(x, layers / index, channels, 3, stride=2, is_depthwise=True)
@@ -155,12 +168,16 @@ class Phi4Audio(AudioFamily):
         return blocks.linear(blocks.join_heads(op.scaled_dot_product_attention(q, k, v, bias)), out, self._size)
 
     def _convolution(self, x: Node, weights: Weights) -> Node:
-        config, size, glu, separable = self._config, self._size, weights / "glu", weights / "dw_sep_conv_1d"
+        config = self._config
+        size = self._size
+        glu = weights / "glu"
+        separable = weights / "dw_sep_conv_1d"
         x = blocks.layer_norm(x, weights / "layer_norm", _EPS)
         halves = blocks.joined_linear(x, glu / "ext_pw_conv_1d", [size] * 2)
         up, gate = (half + f32(glu.array(f"b{n}", 1, size, 1).swapaxes(1, 2)) for n, half in enumerate(halves, 1))
         x = permute(up * blocks.activation(config, "conv_glu_type", "swish")(gate), 0, 2, 1)
-        kernel, channels = config.count("kernel_size", 3), size * config.count("depthwise_multiplier", 1)
+        kernel = config.count("kernel_size", 3)
+        channels = size * config.count("depthwise_multiplier", 1)
         x = blocks.conv1d(x, separable / "dw_conv", channels, kernel, pads=(kernel - 1, 0), groups=size)
         act = blocks.activation(config, "conv_activation", "swish")
         return blocks.mlp(permute(x, 0, 2, 1), separable / "pw_conv", weights / "ext_pw_conv_1d", size, act, size)
@@ -170,5 +187,6 @@ def _conv2d(x: Node, weights: Weights, out: int, size: int, *, stride: int = 1, 
     inputs = 1 if is_depthwise else x.get_output_partial_shape(0)[1].get_length()
     matrix = weights.at_least("f16").matrix(out, inputs * size**2)
     kernel = reshape(matrix, out, *[1] * is_depthwise, inputs, size, size)
-    convolve, pads = op.group_convolution if is_depthwise else op.convolution, [size // 2] * 2
+    convolve = op.group_convolution if is_depthwise else op.convolution
+    pads = [size // 2] * 2
     return convolve(x, kernel, [stride] * 2, pads, pads, [1, 1]) + f32(weights.array("bias", out).reshape(1, -1, 1, 1))

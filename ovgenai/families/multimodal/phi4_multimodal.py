@@ -72,9 +72,12 @@ class Phi4Multimodal(VisionFamily):
         self._side, self._patch = side, patch = tower.count("image_size"), tower.count("patch_size")
         if side % (2 * patch):
             raise tower.error("image_size", f"is {side}, which is not an even number of patches")
-        features, key, crops = tower, "feature_layer", tower
+        features = tower
+        key = "feature_layer"
+        crops = tower
         if config.get("model_type", str) == "phi4mm":
-            features, key = config.section("img_processor"), "layer_idx"
+            features = config.section("img_processor")
+            key = "layer_idx"
             crops = config.section("embd_layer").section("image_embd_layer")
             features.choice("type_feature", "patch")
             for name, value in _RELEASED_EMBEDDING.items():
@@ -83,10 +86,12 @@ class Phi4Multimodal(VisionFamily):
         crops.choice("crop_size", side)
         processor.choice("size", {"height": side, "width": side})
         processor.choice("patch_size", patch)
-        layer, depth = features.get(key, int, -2), tower.count("num_hidden_layers")
+        layer = features.get(key, int, -2)
+        depth = tower.count("num_hidden_layers")
         if not -depth - 1 <= layer <= depth:
             raise features.error(key, f"is {layer}, but the tower has {depth} layers")
-        self._depth, self._most_crops = layer % (depth + 1), processor.count("dynamic_hd", 36)
+        self._depth = layer % (depth + 1)
+        self._most_crops = processor.count("dynamic_hd", 36)
         later = [rf"encoder\.layers\.{index}" for index in range(self._depth, depth)]
         self.unused_tensors = rf"img_processor\.({'|'.join(['post_layernorm', 'head', *later])})\."
         self.preprocessing = _CropsAndOverview(processor, side)
@@ -99,8 +104,10 @@ class Phi4Multimodal(VisionFamily):
 
     def encoder(self, weights: Weights, hidden_size: int) -> ov.Model:
         """A tile comes without the patches that the reference masks, so its shape is its mask."""
-        pixels, size = parameter(PIXEL_VALUES, [1, 3, -1, -1], "f32"), self._tower.count("hidden_size")
-        weights, unmasked = weights / "model.embed_tokens_extend.image_embed", dim(pixels, 2, 3) / i64(self._patch)
+        pixels = parameter(PIXEL_VALUES, [1, 3, -1, -1], "f32")
+        size = self._tower.count("hidden_size")
+        weights = weights / "model.embed_tokens_extend.image_embed"
+        unmasked = dim(pixels, 2, 3) / i64(self._patch)
         pooled = (unmasked + i64(1)) / i64(2)
         x = self._tower_states(pixels, unmasked, pooled * i64(2), weights / "img_processor")
         x = op.reduce_mean(reshape(x, -1, 2, pick(pooled, [1]), 2, size), i64([1, 3]))
@@ -114,7 +121,9 @@ class Phi4Multimodal(VisionFamily):
 
     def _tower_states(self, pixels: Node, unmasked: Node, grid: Node, weights: Weights) -> Node:
         """Pooling takes in the masked patches beside an odd row or column. They are white, and at position 0."""
-        size, trained, steps = self._tower.count("hidden_size"), self._side // self._patch, self.preprocessing
+        size = self._tower.count("hidden_size")
+        trained = self._side // self._patch
+        steps = self.preprocessing
 
         white = f32(np.reshape(_WHITE * steps.scale + steps.shift, (1, 3, 1, 1)))
         margin = shape(0, 0, (grid - unmasked) * i64(self._patch))
@@ -135,7 +144,8 @@ class Phi4Multimodal(VisionFamily):
         counts = self._crops(size, 1 if detail == "low" else self._most_crops)
         plan = self._plan(size, counts)
         while budget is not None and plan.tokens > budget and math.prod(counts) > 1:
-            plan = self._plan(size, counts := self._crops(size, math.prod(counts) - 1))
+            counts = self._crops(size, math.prod(counts) - 1)
+            plan = self._plan(size, counts)
         return plan
 
     def _crops(self, size: Size, most: int) -> Size:
@@ -144,17 +154,21 @@ class Phi4Multimodal(VisionFamily):
         if math.prod(covering) <= most:
             return covering
         grids = [Size(rows, columns) for rows in range(1, most + 1) for columns in range(1, most // rows + 1)]
-        best, least = grids[0], math.inf
+        best = grids[0]
+        least = math.inf
         for grid in sorted(grids, key=math.prod):
             error = abs(size.width / size.height - grid.width / grid.height)
             if error < least or (error == least and 2 * math.prod(size) > self._side**2 * math.prod(grid)):
-                best, least = grid, error
+                best = grid
+                least = error
         return best
 
     def _plan(self, size: Size, counts: Size) -> Plan:
-        side, patch = self._side, self._patch
+        side = self._side
+        patch = self._patch
         canvas = Size(counts.height * side, counts.width * side)
-        down, across = canvas.height / size.height, canvas.width / size.width
+        down = canvas.height / size.height
+        across = canvas.width / size.width
         if across < down:
             scaled = Size(max(1, int(size.height * across)), canvas.width)
         else:
@@ -167,11 +181,13 @@ class Phi4Multimodal(VisionFamily):
             box = (left / scaled.width, top / scaled.height, right / scaled.width, bottom / scaled.height)
             return Tile(index, grid, box, sizes=(scaled, Size(0, 0), canvas, part))
 
-        crops, first = [], 0
+        crops = []
+        first = 0
         table = np.empty([math.ceil(length / (2 * patch)) for length in unmasked], np.int64)
         for top, left in product(range(0, unmasked.height, side), range(0, unmasked.width, side)):
             part = Size(min(side, unmasked.height - top), min(side, unmasked.width - left))
-            crops.append(crop := tile(top // side * counts.width + left // side, top, left, part, Size(1, 1)))
+            crop = tile(top // side * counts.width + left // side, top, left, part, Size(1, 1))
+            crops.append(crop)
             cells = table[top // (2 * patch) :, left // (2 * patch) :][: crop.grid.height, : crop.grid.width]
             cells[:] = np.arange(first, first := first + crop.tokens).reshape(crop.grid)
         overview = tile(math.prod(counts), 0, 0, Size(side, side), counts)

@@ -35,14 +35,16 @@ class Pixtral(VisionFamily):
     template_takes_text_parts = False
 
     def __init__(self, config: Settings, processor: Settings) -> None:
-        self._config, self._vision = config, config.section("vision_config").with_defaults(_VISION_DEFAULTS)
+        self._config = config
+        self._vision = config.section("vision_config").with_defaults(_VISION_DEFAULTS)
         self.text_config = config.section("text_config").with_defaults({"model_type": "llama"})
         self._vision.choice("model_type", "pixtral")
         config.with_defaults({"vision_feature_layer": -2}).choice("vision_feature_layer", -1)
         rope = self._vision.section("rope_parameters")
         rope.choice("rope_type", "default", "axial")  # two names for the same
         self._theta = rope.get("rope_theta", float, self._vision.get("rope_theta", float))
-        patch, most = self._vision.count("patch_size"), self._vision.count("image_size")
+        patch = self._vision.count("patch_size")
+        most = self._vision.count("image_size")
         self.preprocessing = self._patches = MergedPatches(processor, patch, self._read_merge())
         size = processor.section("size")
         for key in ("height", "width"):
@@ -59,9 +61,12 @@ class Pixtral(VisionFamily):
 
     def encoder(self, weights: Weights, hidden_size: int) -> ov.Model:
         tower = weights.find("vision_tower", "model.vision_tower", holding="patch_conv.weight")
-        vision, (pixels, grid) = self._vision, self._patches.parameters()
-        hidden, heads = vision.count("hidden_size"), vision.count("num_attention_heads")
-        inner, act = vision.count("intermediate_size"), blocks.activation(vision, "hidden_act", "gelu")
+        vision = self._vision
+        (pixels, grid) = self._patches.parameters()
+        hidden = vision.count("hidden_size")
+        heads = vision.count("num_attention_heads")
+        inner = vision.count("intermediate_size")
+        act = blocks.activation(vision, "hidden_act", "gelu")
         frequencies = base_frequencies(hidden // heads, self._theta).tolist()
         tables = self._patches.rotary_tables(grid, frequencies[::2], frequencies[1::2])
         x = blocks.linear(unsqueeze(pixels, 0), (tower / "patch_conv").at_least("f16"), hidden, bias=False)

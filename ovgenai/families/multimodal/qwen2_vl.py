@@ -51,11 +51,14 @@ class Qwen2VL(VisionFamily):
 
     def encoder(self, weights: Weights, hidden_size: int) -> ov.Model:
         tower = weights.find("visual", "model.visual", holding="patch_embed.proj.weight")
-        hidden, heads = self._vision.count(self._width_key), self._vision.count("num_heads")
+        hidden = self._vision.count(self._width_key)
+        heads = self._vision.count("num_heads")
         pixels, grid = self._patches.parameters()
         frequencies = base_frequencies(hidden // heads // 2, 10000.0).tolist()
-        tables, windows = self._patches.rotary_tables(grid, frequencies, frequencies), self._windows(grid)
-        x, states = self._embed(unsqueeze(pixels, 0), grid, tower, hidden), []
+        tables = self._patches.rotary_tables(grid, frequencies, frequencies)
+        windows = self._windows(grid)
+        x = self._embed(unsqueeze(pixels, 0), grid, tower, hidden)
+        states = []
         for index in range(self._vision.count("depth")):
             block = tower / "blocks" / index
             joined = blocks.joined_linear(self._norm(x, block / "norm1"), block / "attn.qkv", [hidden] * 3)
@@ -125,7 +128,8 @@ class Qwen25VL(Qwen2VL):
     boxes = QWEN_PIXELS
 
     def _windows(self, grid: Node) -> dict[int, Windows]:
-        merge, whole = self._patches.merge, self._vision.get("fullatt_block_indexes", list)
+        merge = self._patches.merge
+        whole = self._vision.get("fullatt_block_indexes", list)
         windows = Windows(grid, merge, self._vision.count("window_size") // self._patches.cell * merge)
         return {index: windows for index in range(self._vision.count("depth")) if index not in whole}
 
@@ -148,11 +152,14 @@ class FramePairs(VideoFormat):
 
     def __init__(self, family: Qwen2VL, processor: Settings) -> None:
         super().__init__(family)
-        self.depth, self.kernel = family._patches.depth, family._patches.kernel
-        self.fps, self.max_frames = processor.get("fps", float, 2.0), processor.count("max_frames", 768)
+        self.depth = family._patches.depth
+        self.kernel = family._patches.kernel
+        self.fps = processor.get("fps", float, 2.0)
+        self.max_frames = processor.count("max_frames", 768)
         self._min_frames = processor.count("min_frames", 4)
         self._pixels = pixel_limits(processor, *self._default_pixels)
-        self._patches, self._time = family._patches, family._time
+        self._patches = family._patches
+        self._time = family._time
 
     def sample(self, video: Video, fps: float, max_frames: int) -> np.ndarray:
         count = min(max(len(video) / (video.rate or fps) * fps, self._min_frames), max_frames, len(video))
@@ -171,7 +178,8 @@ class FramePairs(VideoFormat):
 
 def with_mrope(text: Settings, sections: list[int], *, is_interleaved: bool = False) -> Settings:
     """A decoder's config with what its class takes for granted about M-RoPE."""
-    scaling = text.section(key := scaling_key(text))
+    key = scaling_key(text)
+    scaling = text.section(key)
     rope = {
         "mrope_section": scaling.get("mrope_section", list, sections),
         "mrope_interleaved": scaling.choice("mrope_interleaved", is_interleaved),
@@ -181,7 +189,8 @@ def with_mrope(text: Settings, sections: list[int], *, is_interleaved: bool = Fa
 
 def pixel_limits(processor: Settings, least: int, most: int) -> tuple[int, int]:
     size = processor.section("size")
-    least, most = size.count("shortest_edge", least), size.count("longest_edge", most)
+    least = size.count("shortest_edge", least)
+    most = size.count("longest_edge", most)
     return processor.count("min_pixels", least), processor.count("max_pixels", most)
 
 
@@ -200,7 +209,8 @@ def smart_grid(size: Size, cell: int, min_pixels: float, max_pixels: float, fram
     """
     if max(size) > MAX_ASPECT * min(size):
         raise InputError(f"its size is {size}, and this model takes sides of at most {MAX_ASPECT} to 1. Crop it.")
-    grid, area = Size(*(round(side / cell) for side in size)), frames * size.height * size.width
+    grid = Size(*(round(side / cell) for side in size))
+    area = frames * size.height * size.width
     pixels = frames * grid.height * grid.width * cell**2
     if pixels > max_pixels:
         return shrunk(size, cell, max_pixels, frames)

@@ -21,7 +21,8 @@ from ovgenai.media.images import Size
 from ovgenai.media.video import Video
 from ovgenai.settings import Settings
 
-_TAPS, _PLACES = "deepstack_visual_indexes", "num_position_embeddings"
+_TAPS = "deepstack_visual_indexes"
+_PLACES = "num_position_embeddings"
 
 
 class Qwen3VL(Qwen2VL):
@@ -34,15 +35,18 @@ class Qwen3VL(Qwen2VL):
         _TAPS: [8, 16, 24],
     }
     _width_key = "hidden_size"
-    _decoder, _sections = "qwen3_vl_text", (24, 20, 20)
+    _decoder = "qwen3_vl_text"
+    _sections = (24, 20, 20)
 
     def __init__(self, config: Settings, processor: Settings) -> None:
         super().__init__(config, processor)
-        self._taps, depth = self._read_taps(), self._vision.count("depth")
+        self._taps = self._read_taps()
+        depth = self._vision.count("depth")
         if self._taps != [index for index in range(depth) if index in self._taps]:
             raise self._vision.error(_TAPS, f"is {self._taps}, but must be rising numbers of the {depth} layers")
         self.columns = Columns(deep_layers=len(self._taps))
-        self._side = math.isqrt(places := self._vision.count(_PLACES))
+        places = self._vision.count(_PLACES)
+        self._side = math.isqrt(places)
         if self._side**2 != places:
             raise self._vision.error(_PLACES, f"is {places}, which is not a square")
 
@@ -55,7 +59,8 @@ class Qwen3VL(Qwen2VL):
 
     def _embed(self, pixels: Node, grid: Node, tower: Weights, hidden: int) -> Node:
         """The square table of positions is stretched over the picture bilinearly, corner to corner."""
-        tower, side = tower.at_least("f16"), self._side
+        tower = tower.at_least("f16")
+        side = self._side
         places = merge_order_places(grid, self._patches.merge)
         rows, columns = (_neighbours(places[axis], pick(grid, [axis]), side) for axis in (0, 1))
         table = (tower / "pos_embed").matrix(side**2, hidden)
@@ -87,7 +92,8 @@ class Qwen3VLMoe(Qwen3VL):
 class Qwen35VL(Qwen3VL):
     """Qwen3.5 and 3.6 have Qwen3-VL's tower without DeepStack."""
 
-    _decoder, _sections = "qwen3_5_text", (11, 11, 10)
+    _decoder = "qwen3_5_text"
+    _sections = (11, 11, 10)
 
     def _read_taps(self) -> list[int]:
         return []
@@ -103,9 +109,11 @@ def _two_layers(x: Node, weights: Weights, inner: int, act: blocks.Activation, o
 
 def _neighbours(places: Node, length: Node, side: int) -> list[tuple[Node, Node]]:
     """The two nearest of `side` entries for places along `length`, with their shares. Integers stay exact in bf16."""
-    steps, scaled = op.maximum(length - i64(1), i64(1)), places * i64(side - 1)
+    steps = op.maximum(length - i64(1), i64(1))
+    scaled = places * i64(side - 1)
     rest = op.floor_mod(scaled, steps)
-    before, share = (scaled - rest) / steps, unsqueeze(op.convert(rest, "f32") / op.convert(steps, "f32"), 1)
+    before = (scaled - rest) / steps
+    share = unsqueeze(op.convert(rest, "f32") / op.convert(steps, "f32"), 1)
     return [(before, f32(1) - share), (op.minimum(before + i64(1), i64(side - 1)), share)]
 
 

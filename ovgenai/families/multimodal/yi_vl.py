@@ -13,7 +13,8 @@ from ovgenai.graphs.vit import CLIP, ClipTower
 from ovgenai.graphs.weights import Weights
 from ovgenai.settings import Settings
 
-_PROJECTOR, _EPS = "mlp2x_gelu_Norm", 1e-5
+_PROJECTOR = "mlp2x_gelu_Norm"
+_EPS = 1e-5
 _SYSTEM = (
     "This is a chat between an inquisitive human and an AI assistant. Assume the role of the AI assistant. Read all "
     "the images carefully, and respond to the human's questions with informative, helpful, detailed and polite "
@@ -38,7 +39,8 @@ _TEMPLATE = """\
 
 
 def refuse_other_projectors(config: Settings) -> None:
-    if (kind := config.get("mm_projector_type", str, "linear")) != _PROJECTOR:
+    kind = config.get("mm_projector_type", str, "linear")
+    if kind != _PROJECTOR:
         raise config.error(
             "mm_projector_type",
             f"is {kind!r}. Of checkpoints in the original LLaVA form, ovgenai implements only Yi-VL's {_PROJECTOR!r}. "

@@ -29,7 +29,8 @@ def _qwen(text: str) -> Found:
     yield from _tagged(_QWEN_TAGS, text)
     for source in re.findall(r"\{[^{}]*\}", text):
         with suppress(ValueError, KeyError, TypeError, OverflowError):
-            left, top, right, bottom = map(float, (value := json.loads(source))["bbox_2d"])
+            value = json.loads(source)
+            left, top, right, bottom = map(float, value["bbox_2d"])
             yield str(value.get("label", value.get("text_content", ""))), [left, top, right, bottom]
 
 
@@ -46,5 +47,6 @@ class BoxFormat:
             yield label, [min(1.0, max(0.0, side / size)) for side, size in zip(box, (width, height) * 2, strict=True)]
 
 
-QWEN_GRID, QWEN_PIXELS = BoxFormat(_qwen, 1000), BoxFormat(_qwen, None)
+QWEN_GRID = BoxFormat(_qwen, 1000)
+QWEN_PIXELS = BoxFormat(_qwen, None)
 DOCTAGS = BoxFormat(lambda text: _tagged(_DOCTAGS, text), 500)

@@ -27,6 +27,7 @@ PAGE_READERS = (
 
 
 def find_page_reader(folder: Path, family: str) -> PageReader | None:
-    readers, vocabulary = [each for each in PAGE_READERS if family in each.families], folder / "tokenizer.json"
+    readers = [each for each in PAGE_READERS if family in each.families]
+    vocabulary = folder / "tokenizer.json"
     tokens = vocabulary.read_bytes() if any(each.end for each in readers) and vocabulary.is_file() else b""
     return next((reader for reader in readers if not reader.end or f'"{reader.end}"'.encode() in tokens), None)

@@ -27,7 +27,10 @@ class MergedPatches(Preprocessing):
     def __init__(self, processor: Settings, patch: int, merge: int, depth: int = 1) -> None:
         super().__init__(processor.with_defaults(_PROCESSOR_DEFAULTS))
         processor.choice("do_resize", True)
-        self.patch, self.merge, self.depth, self.cell = patch, merge, depth, patch * merge
+        self.patch = patch
+        self.merge = merge
+        self.depth = depth
+        self.cell = patch * merge
 
     def tiles(self, ops: PixelOps, frames: Frames, sizes: Any) -> Frames:
         return ops.resize(frames, sizes, 0)

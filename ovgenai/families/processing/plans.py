@@ -124,7 +124,8 @@ class View:
 
     def tiles(self, grid: Size, *, is_pooled: bool = False) -> list[Tile]:
         """In reading order. Each gives `grid` tokens."""
-        source, frame = self.source or Rect(0, 0, *self.picture), self.frame or Rect(0, 0, *self.size)
+        source = self.source or Rect(0, 0, *self.picture)
+        frame = self.frame or Rect(0, 0, *self.size)
         tile = self.tile or frame.size
         for size in (source.size, self.size, frame.size):
             if min(size) < 1 or max(size) > MAX_SIDE or size.height * size.width > 2 * MAX_PIXELS:

@@ -27,13 +27,15 @@ class Bert(ModelSpec):
         self._config = config = Settings.read(folder / "config.json").with_defaults(_DEFAULTS)
         config.choice("position_embedding_type", "absolute")
         config.choice("is_decoder", False)
-        self._size, self._is_bert = config.count("hidden_size"), config.get("model_type", str) == "bert"
+        self._size = config.count("hidden_size")
+        self._is_bert = config.get("model_type", str) == "bert"
         self._first_position = 0 if self._is_bert else config.get("pad_token_id", int, 1) + 1
         context = config.count("max_position_embeddings") - self._first_position
         self.decoder_config = DecoderConfig(context, config.count("vocab_size"))
         architectures = config.get("architectures", list, [])
         classifies = any(str(name).endswith("ForSequenceClassification") for name in architectures)
-        self.task, self._labels = RERANKING if classifies else EMBEDDING, len(config.get("id2label", dict, {})) or 2
+        self.task = RERANKING if classifies else EMBEDDING
+        self._labels = len(config.get("id2label", dict, {})) or 2
         if classifies and self._labels > 2:
             raise config.error("id2label", f"has {self._labels} labels, but a reranker has one or two")
         pooler = "" if classifies and self._is_bert else r"|pooler\."
@@ -41,14 +43,16 @@ class Bert(ModelSpec):
         Pooling.read(folder)  # what it refuses should stop the export
 
     def graph(self, component: str, root: Weights) -> ov.Model:
-        config, weights = self._config, self._body(root)
+        config = self._config
+        weights = self._body(root)
         names = ("input_ids", "attention_mask", "position_ids", "token_type_ids")
         ids, attention_mask, places, types = inputs = [parameter(name, [-1, -1], "i64") for name in names]
         tables = weights / "embeddings"
         x = embedding(ids, tables / "word_embeddings", self.decoder_config.vocab_size, self._size)
         for indices, name, count in self._indexed_tables(places, types):
             x = x + embedding(indices, (tables / f"{name}_embeddings").at_least("f16"), count, self._size)
-        x, depth = self._norm(x, tables), config.count("num_hidden_layers")
+        x = self._norm(x, tables)
+        depth = config.count("num_hidden_layers")
         mask = self._score_bias(padding_mask(attention_mask), weights)
         for index in range(depth):
             first_only = self.task == RERANKING and index == depth - 1  # a score needs no other token's last state
@@ -79,14 +83,17 @@ class Bert(ModelSpec):
         return attention / "output.dense", attention / "output"
 
     def _layer(self, x: Node, whole: Node, mask: Node, weights: Weights) -> Node:
-        config, size, attention = self._config, self._size, weights / "attention"
+        config = self._config
+        size = self._size
+        attention = weights / "attention"
         q, k, v = (
             split_heads(linear(source, attention / "self" / name, size), config.count("num_attention_heads"))
             for source, name in ((x, "query"), (whole, "key"), (whole, "value"))
         )
         projection, normed = self._attention_outputs(attention)
         y = linear(join_heads(op.scaled_dot_product_attention(q, k, v, mask)), projection, size)
-        x, act = self._norm(x + y, normed), activation(config, "hidden_act", "gelu")
+        x = self._norm(x + y, normed)
+        act = activation(config, "hidden_act", "gelu")
         y = mlp(x, weights / "intermediate.dense", weights / "output.dense", config.count("intermediate_size"), act)
         return self._norm(x + y, weights / "output")
 

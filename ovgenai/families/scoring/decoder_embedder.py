@@ -11,10 +11,13 @@ from ovgenai.package.manifest import BACKBONE, EMBEDDING
 
 
 class DecoderEmbedder(ModelSpec):
-    task, components = EMBEDDING, (BACKBONE,)
+    task = EMBEDDING
+    components = (BACKBONE,)
 
     def __init__(self, folder: Path, text: TextFamily) -> None:
-        self._text, self.decoder_config, self.unused_tensors = text, text.decoder_config, text.unused_tensors
+        self._text = text
+        self.decoder_config = text.decoder_config
+        self.unused_tensors = text.unused_tensors
         Pooling.read(folder)  # what it refuses should stop the export
 
     def graph(self, component: str, weights: Weights) -> ov.Model:

@@ -27,7 +27,9 @@ class ScorerSpec(ModelSpec):
     unused_tensors = r"(^|\.)(visual|mtp)\."  # Qwen3.5's other parts
 
     def __init__(self, folder: Path, text: TextFamily) -> None:
-        self._text, self._heads, self.decoder_config = text, Settings.read(folder / HEAD_SETTINGS), text.decoder_config
+        self._text = text
+        self._heads = Settings.read(folder / HEAD_SETTINGS)
+        self.decoder_config = text.decoder_config
         self.task = self._heads.choice("task", RANKING, DECISION)
         self._heads.choice("hidden_size", text.hidden_size)
         for key in ("option_isolation", "special_embeddings"):
@@ -47,7 +49,8 @@ class ScorerSpec(ModelSpec):
 
     def _projected(self, x: Node, weights: Weights) -> Node:
         heads = self._heads
-        act, size = activation(heads, "activation", "gelu"), heads.count("width")
+        act = activation(heads, "activation", "gelu")
+        size = heads.count("width")
         x = act(linear(x, weights / "inp", size))
         for index in range(heads.count("depth") - 2):
             y = linear(x, weights / "hidden" / index, size)
@@ -56,7 +59,8 @@ class ScorerSpec(ModelSpec):
         return _unit(linear(x, weights / "out", heads.count("projection_dim", 512)))
 
     def _pointer(self, hidden: Node, weights: Weights) -> tuple[Node, Node]:
-        size, temperature = self._heads.count("head_dim", 256), self._heads.get("temperature", float, 1.0)
+        size = self._heads.count("head_dim", 256)
+        temperature = self._heads.get("temperature", float, 1.0)
         if temperature <= 0:
             raise self._heads.error("temperature", f"is {temperature}, but must be positive")
         q, k = (linear(hidden, weights / "head" / name, size) for name in "qk")

@@ -79,7 +79,8 @@ def _kinds(path: Path) -> list[str]:
 
 
 def _modules(path: Path) -> list[str]:
-    for kind in set(kinds := _kinds(path)) - {"Transformer", "Pooling", "Normalize"}:
+    kinds = _kinds(path)
+    for kind in set(kinds) - {"Transformer", "Pooling", "Normalize"}:
         raise ModelError(f"{path} has a module of the type {kind}; ovgenai implements Transformer, Pooling, Normalize.")
     return kinds
 
@@ -89,8 +90,7 @@ def _modes(settings: Settings) -> tuple[str, ...]:
     if "pooling_mode" in settings:
         name = settings.choice("pooling_mode", *_SHORT_NAMES, *MODES)
         return (_SHORT_NAMES.get(name, name),)
-    if not (
-        modes := tuple(mode for mode in MODES if settings.get(f"pooling_mode_{mode}", bool, mode == "mean_tokens"))
-    ):
+    modes = tuple(mode for mode in MODES if settings.get(f"pooling_mode_{mode}", bool, mode == "mean_tokens"))
+    if not (modes):
         raise settings.error("pooling_mode_mean_tokens", "is false, and so is every other mode")
     return modes

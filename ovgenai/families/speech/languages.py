@@ -25,7 +25,8 @@ def language_code(given: object, known: Collection[str]) -> str:
     """One of the `known` codes, from "de", "German", "de-AT" or "<|de|>"."""
     text = str(given).strip().lower().removeprefix("<|").removesuffix("|>")
     code = CODES.get(text) or text.replace("_", "-").partition("-")[0]
-    if (code := CODES.get(code, code)) in known:
+    code = CODES.get(code, code)
+    if code in known:
         return code
     close = get_close_matches(text, [NAMES.get(code, code) for code in known], n=1, cutoff=0.75)
     remedy = f"Did you mean {close[0]!r}?" if close else f"Use one of {', '.join(sorted(known))}, or its English name."

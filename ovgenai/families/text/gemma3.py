@@ -52,7 +52,8 @@ class Gemma(Llama):
         return x + self._norm(y, layer / "post_feedforward_layernorm")
 
     def _logits(self, weights: Weights, x: Node) -> Node:
-        logits, key = super()._logits(weights, x), "final_logit_softcapping"
+        logits = super()._logits(weights, x)
+        key = "final_logit_softcapping"
         return soft_cap(logits, self._config.get(key, float)) if key in self._config else logits
 
 

@@ -33,7 +33,8 @@ class Gemma4(Gemma):
     def __init__(self, config: Settings) -> None:
         config.choice("use_bidirectional_attention", None, "vision")
         super().__init__(config, _VARIANT)
-        config, layers = self._config, len(self._kinds)
+        config = self._config
+        layers = len(self._kinds)
         self._act = blocks.activation(config, *_VARIANT.activation)
         self._per_layer = config.get("hidden_size_per_layer_input", int, 0)
         self.per_layer_width = layers * self._per_layer
@@ -78,7 +79,8 @@ class Gemma4(Gemma):
 
     def embed(self, weights: Weights, ids: Node) -> Node:
         """With the token's per-layer embeddings as further columns."""
-        rows, count = super().embed(weights, ids), self._config.count("vocab_size_per_layer_input")
+        rows = super().embed(weights, ids)
+        count = self._config.count("vocab_size_per_layer_input")
         if not self._per_layer:
             return rows
         further = blocks.embedding(ids, self._body(weights) / _PER_LAYER_TABLE, count, self.per_layer_width)
@@ -88,13 +90,15 @@ class Gemma4(Gemma):
         """A picture's rows have the per-layer embeddings of the padding token."""
         if not self._per_layer:
             return []
-        pad, count = self._config.get("pad_token_id", int, 0), self._config.count("vocab_size_per_layer_input")
+        pad = self._config.get("pad_token_id", int, 0)
+        count = self._config.count("vocab_size_per_layer_input")
         table = self._body(weights) / _PER_LAYER_TABLE
         return table.array("weight", count, self.per_layer_width, rows=slice(pad, pad + 1))[0].tolist()
 
     def _stack(self, weights: Weights, *, takes_ids: bool, columns: Columns) -> tuple[DecoderGraph, Node]:
         graph = DecoderGraph(embeddings_width=None if takes_ids else self.hidden_size, columns=columns)
-        body, tables = self._body(weights), {rope: rope.tables(graph.positions) for rope in dict.fromkeys(self._ropes)}
+        body = self._body(weights)
+        tables = {rope: rope.tables(graph.positions) for rope in dict.fromkeys(self._ropes)}
         x = self.embed(weights, graph.tokens) if takes_ids else graph.tokens
         per_layer = self._per_layer_inputs(graph, x, body, takes_ids=takes_ids) if self._per_layer else None
         x = take(x, 0, self.hidden_size, 2) if takes_ids and per_layer else x
@@ -114,7 +118,9 @@ class Gemma4(Gemma):
 
     def _per_layer_inputs(self, graph: DecoderGraph, x: Node, body: Weights, *, takes_ids: bool) -> Node:
         """`[batch, tokens, layers, size]`: the token's own embeddings, and a projection of its row."""
-        hidden, total, form = self.hidden_size, self.per_layer_width, (0, 0, len(self._kinds), self._per_layer)
+        hidden = self.hidden_size
+        total = self.per_layer_width
+        form = (0, 0, len(self._kinds), self._per_layer)
         own = take(x, hidden, hidden + total, 2) if takes_ids else take(graph.extra, 0, total, 2)
         rows = take(x, 0, hidden, 2) if takes_ids else x
         projected = blocks.linear(rows, body / "per_layer_model_projection", total, bias=False) * f32(hidden**-0.5)
@@ -125,8 +131,11 @@ class Gemma4(Gemma):
         self, graph: DecoderGraph, index: int, x: Node, layer: Weights, tables: Tables, shared: dict[str, Tables]
     ) -> Node:
         """`shared` has the last keys and values of each kind of layer. One that reuses them caches its own copy."""
-        config, kind, weights = self._config, self._kinds[index], layer / "self_attn"
-        (kv_heads, size), bias = self._head_shape(kind), config.get("attention_bias", bool, False)
+        config = self._config
+        kind = self._kinds[index]
+        weights = layer / "self_attn"
+        (kv_heads, size) = self._head_shape(kind)
+        bias = config.get("attention_bias", bool, False)
 
         def project(name: str, heads: int) -> Node:
             return blocks.split_heads(blocks.linear(x, weights / name, heads * size, bias=bias), heads)
@@ -142,11 +151,14 @@ class Gemma4(Gemma):
     def _feed_forward(self, index: int, x: Node, layer: Weights) -> Node:
         """From the residual stream, since the MLP, the router and the experts each norm it in their own way."""
         is_wide = index >= self._first_shared and self._config.get("use_double_wide_mlp", bool, False)
-        inner, normed = self._config.count("intermediate_size"), self._norm(x, layer / "pre_feedforward_layernorm")
+        inner = self._config.count("intermediate_size")
+        normed = self._norm(x, layer / "pre_feedforward_layernorm")
         y = blocks.gated_mlp(normed, layer / "mlp", inner * (1 + is_wide), self._act, bias=False)
-        if not (experts := self._experts):
+        experts = self._experts
+        if not experts:
             return y
-        router, size = layer / "router", self.hidden_size
+        router = layer / "router"
+        size = self.hidden_size
         chosen, shares = experts.route(
             self._norm(x, None) * f32([[router.array("scale", size) * size**-0.5]]), router / "proj"
         )

@@ -33,7 +33,9 @@ class Glm(Llama):
         super().__init__(config, variant)
 
     def _attention(self, graph: DecoderGraph, index: int, x: Node, weights: Weights, tables: Tables) -> Node:
-        size, turned, bias = self._head_size, width(tables[0]), self._config.get("attention_bias", bool, False)
+        size = self._head_size
+        turned = width(tables[0])
+        bias = self._config.get("attention_bias", bool, False)
 
         def project(name: str, heads: int) -> Node:
             return linear(x, weights / name, heads * size, bias=bias)
@@ -44,7 +46,8 @@ class Glm(Llama):
             order = np.arange(heads)[:, None] * size + np.r_[0:turned:2, 1:turned:2, turned:size]
             return rotate(split_heads(pick(project(name, heads), order.ravel(), axis=2), heads), *tables)
 
-        q, k = rotated("q_proj", self._heads), rotated("k_proj", self._kv_heads)
+        q = rotated("q_proj", self._heads)
+        k = rotated("k_proj", self._kv_heads)
         v = split_heads(project("v_proj", self._kv_heads), self._kv_heads)
         y = graph.attend(index, q, k, v, window=self.windows[index], scale=self._scale)
         return linear(y, weights / "o_proj", self.hidden_size, bias=False)

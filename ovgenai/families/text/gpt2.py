@@ -50,7 +50,8 @@ class GPT2(TextFamily):
         return blocks.layer_norm(x, weights, self._config.get("layer_norm_epsilon", float, 1e-5))
 
     def _attention(self, graph: DecoderGraph, index: int, x: Node, weights: Weights) -> Node:
-        config, size = self._config, self.hidden_size
+        config = self._config
+        size = self.hidden_size
         scale = (size // self._heads) ** -0.5 if config.get("scale_attn_weights", bool, True) else 1.0
         if config.get("scale_attn_by_inverse_layer_idx", bool, False):
             scale /= index + 1

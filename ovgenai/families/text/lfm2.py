@@ -41,7 +41,9 @@ class Lfm2(Llama):
     def _mixer(self, graph: DecoderGraph, index: int, x: Node, layer: Weights, tables: Tables) -> Node:
         if self._kinds[index] == FULL:
             return super()._mixer(graph, index, x, layer, tables)
-        size, bias, weights = self.hidden_size, self._config.get("conv_bias", bool, False), layer / "conv"
+        size = self.hidden_size
+        bias = self._config.get("conv_bias", bool, False)
+        weights = layer / "conv"
         before, after, values = joined_linear(x, weights / "in_proj", [size] * 3, bias=bias)
         y = graph.convolve(index, before * values, weights / "conv", self._taps)
         y = y + f32([[weights.array("conv.bias", size)]]) if bias else y
@@ -50,7 +52,8 @@ class Lfm2(Llama):
 
 def _inner_width(config: Settings) -> int:
     """The MLP's, which a config states only before an adjustment."""
-    width, key = config.count("block_ff_dim", config.count("intermediate_size", 12288)), "block_ffn_dim_multiplier"
+    width = config.count("block_ff_dim", config.count("intermediate_size", 12288))
+    key = "block_ffn_dim_multiplier"
     if not config.get("block_auto_adjust_ff_dim", bool, True):
         return width
     if config.values.get(key, 1.0) is None:

@@ -17,7 +17,8 @@ from ovgenai.settings import Settings
 Tables: TypeAlias = tuple[Node, Node]
 """RoPE's cos and sin."""
 
-FULL, SLIDING = "full_attention", "sliding_attention"
+FULL = "full_attention"
+SLIDING = "sliding_attention"
 _BODIES = ("model", "model.language_model", "model.text_model", "language_model.model", "llm.model", "")
 _HEADS = ("lm_head", "language_model.lm_head", "llm.lm_head")
 _SHARED_DEFAULTS = {
@@ -87,8 +88,10 @@ PADDLEOCR_VL = Variant(
 class Llama(TextFamily):
     def __init__(self, config: Settings, variant: Variant) -> None:
         config = config.with_defaults(_SHARED_DEFAULTS | variant.defaults)
-        self._config, self._variant = config, variant
-        self.hidden_size, self.vocab_size = config.count("hidden_size"), config.count("vocab_size")
+        self._config = config
+        self._variant = variant
+        self.hidden_size = config.count("hidden_size")
+        self.vocab_size = config.count("vocab_size")
         self.context_length = config.count("max_position_embeddings")
         self._heads = config.count("num_attention_heads")
         self._kv_heads = config.count("num_key_value_heads", self._heads)
@@ -132,9 +135,11 @@ class Llama(TextFamily):
     def _stack(self, weights: Weights, *, takes_ids: bool, columns: Columns) -> tuple[DecoderGraph, Node]:
         # Text alone has the same position on every axis.
         ropes = [replace(rope, sections=()) for rope in self._ropes] if takes_ids else self._ropes
-        axes, width = len(ropes[0].sections) or 1, None if takes_ids else self.hidden_size
+        axes = len(ropes[0].sections) or 1
+        width = None if takes_ids else self.hidden_size
         graph = DecoderGraph(embeddings_width=width, position_axes=axes, columns=columns)
-        body, tables = self._body(weights), {rope: rope.tables(graph.positions) for rope in dict.fromkeys(ropes)}
+        body = self._body(weights)
+        tables = {rope: rope.tables(graph.positions) for rope in dict.fromkeys(ropes)}
         x = self._first_state(self.embed(weights, graph.tokens) if takes_ids else graph.tokens)
         for index, rope in enumerate(ropes):
             x = self._layer(graph, index, x, body / "layers" / index, tables[rope])
@@ -158,8 +163,10 @@ class Llama(TextFamily):
 
     def _logits(self, weights: Weights, x: Node) -> Node:
         """As in transformers, a saved head that differs from the embeddings counts, whatever the config says."""
-        table, head = self._body(weights) / "embed_tokens", weights.find(*_HEADS, holding="weight")
-        if (is_tied := self._config.get("tie_word_embeddings", bool)) and "weight" in head:
+        table = self._body(weights) / "embed_tokens"
+        head = weights.find(*_HEADS, holding="weight")
+        is_tied = self._config.get("tie_word_embeddings", bool)
+        if is_tied and "weight" in head:
             sample = slice(min(64, self.vocab_size))
             ins, outs = (each.array("weight", self.vocab_size, self.hidden_size, rows=sample) for each in (table, head))
             is_tied = np.array_equal(ins, outs)
@@ -172,9 +179,11 @@ class Llama(TextFamily):
         return blocks.rms_norm(x, weights, self._config.get("rms_norm_eps", float), self._variant.norm_offset)
 
     def _attention(self, graph: DecoderGraph, index: int, x: Node, weights: Weights, tables: Tables) -> Node:
-        variant, heads = self._variant, (self._heads, self._kv_heads, self._kv_heads)
+        variant = self._variant
+        heads = (self._heads, self._kv_heads, self._kv_heads)
         bias = not variant.qkv_bias and self._config.get("attention_bias", bool, False)
-        widths, qkv_bias = [count * self._head_size for count in heads], bias or variant.qkv_bias
+        widths = [count * self._head_size for count in heads]
+        qkv_bias = bias or variant.qkv_bias
         if "qkv_proj.weight" in weights:
             parts = blocks.joined_linear(x, weights / "qkv_proj", widths, bias=qkv_bias)
         else:
@@ -182,7 +191,8 @@ class Llama(TextFamily):
             parts = [blocks.linear(x, weights / name, out, bias=qkv_bias) for name, out in named_widths]
         q, k, v = map(blocks.split_heads, parts, heads)
         if variant.qk_norm:
-            q, k = self._norm(q, weights / "q_norm"), self._norm(k, weights / "k_norm")
+            q = self._norm(q, weights / "q_norm")
+            k = self._norm(k, weights / "k_norm")
         q, k = self._positioned(graph, index, q, k, tables)
         y = graph.attend(index, q, k, v, window=self.windows[index], scale=self._scale)
         return blocks.linear(y, weights / "o_proj", self.hidden_size, bias=bias)
@@ -192,5 +202,6 @@ class Llama(TextFamily):
 
     def _mlp(self, x: Node, weights: Weights) -> Node:
         config = self._config
-        act, bias = blocks.activation(config, *self._variant.activation), config.get("mlp_bias", bool, False)
+        act = blocks.activation(config, *self._variant.activation)
+        bias = config.get("mlp_bias", bool, False)
         return blocks.gated_mlp(x, weights, config.count("intermediate_size"), act, bias=bias)

@@ -8,7 +8,8 @@ from ovgenai.graphs.ops import Node, f32, i64, unsqueeze
 from ovgenai.graphs.rope import Rope, read_rope, scaling_key
 from ovgenai.settings import Settings
 
-_GROWTH, _TRAINED = "llama_4_scaling_beta", "original_max_position_embeddings"
+_GROWTH = "llama_4_scaling_beta"
+_TRAINED = "original_max_position_embeddings"
 _ROPE = {"type": "yarn", "rope_theta": 1e6, "factor": 16.0, "mscale": 1.0, "mscale_all_dim": 1.0}
 _VARIANT = Variant(
     MISTRAL.defaults
@@ -21,7 +22,8 @@ class Ministral3(Llama):
     def __init__(self, config: Settings) -> None:
         super().__init__(config, _VARIANT)
         scaling = self._config.section(scaling_key(self._config))
-        self._growth, self._trained = scaling.get(_GROWTH, float, 0.0), scaling.count(_TRAINED, self.context_length)
+        self._growth = scaling.get(_GROWTH, float, 0.0)
+        self._trained = scaling.count(_TRAINED, self.context_length)
 
     def _read_rope(self, kind: str) -> Rope:
         return read_rope(self._config, self._head_size, own_keys=(_GROWTH,))

@@ -62,7 +62,8 @@ class Qwen35(Llama):
         return self._delta_net(graph, index, x, layer / "linear_attn")
 
     def _attention(self, graph: DecoderGraph, index: int, x: Node, weights: Weights, tables: Tables) -> Node:
-        bias, size = self._config.get("attention_bias", bool, False), self._head_size
+        bias = self._config.get("attention_bias", bool, False)
+        size = self._head_size
 
         def project(name: str, heads: int, each: int) -> Node:
             return split_heads(linear(x, weights / name, heads * each, bias=bias), heads)
@@ -75,8 +76,10 @@ class Qwen35(Llama):
         return linear(y * gate, weights / "o_proj", self.hidden_size, bias=bias)
 
     def _delta_net(self, graph: DecoderGraph, index: int, x: Node, weights: Weights) -> Node:
-        heads, size = self._value_heads, self._value_size
-        keys, values = self._key_heads * self._key_size, heads * size
+        heads = self._value_heads
+        size = self._value_size
+        keys = self._key_heads * self._key_size
+        values = heads * size
         mixed = linear(x, weights / "in_proj_qkv", 2 * keys + values, bias=False)
         mixed = op.swish(graph.convolve(index, mixed, weights / "conv1d", self._taps))
         q = self._unit_heads(take(mixed, 0, keys, 2))
@@ -86,7 +89,8 @@ class Qwen35(Llama):
         exact = weights.at_least("f16")  # these two are small, and their errors add up along the row
         a, b = (linear(x, exact / name, heads, bias=False) for name in ("in_proj_a", "in_proj_b"))
         step = op.softplus(a + f32([[weights.array("dt_bias", heads)]]))
-        decay, rate = step * f32([[-np.exp(weights.array("A_log", heads))]]), op.sigmoid(b)
+        decay = step * f32([[-np.exp(weights.array("A_log", heads))]])
+        rate = op.sigmoid(b)
         update = partial(self._delta_rule, q, k, v, decay, rate)
         y = graph.recur(f"memory.{index}", (heads, self._key_size, size), update)
 

@@ -38,7 +38,8 @@ _QWEN3_5 = replace(
 class QwenMoe(Llama):
     def __init__(self, config: Settings, variant: Variant) -> None:
         super().__init__(config, variant)
-        config, act = self._config, blocks.activation(self._config, *variant.activation)
+        config = self._config
+        act = blocks.activation(self._config, *variant.activation)
         count = "num_local_experts" if "num_local_experts" in config else "num_experts"  # as saved, and as released
         renormalises = "norm_topk_prob" not in variant.defaults or config.get("norm_topk_prob", bool)
         keys = count, "num_experts_per_tok", "moe_intermediate_size"
@@ -62,10 +63,12 @@ class Qwen35Moe(Qwen35, QwenMoe):
         super().__init__(config, _QWEN3_5)
 
     def _feed_forward(self, index: int, x: Node, layer: Weights) -> Node:
-        inner, gate = self._config.count("shared_expert_intermediate_size"), layer / "mlp.shared_expert_gate"
+        inner = self._config.count("shared_expert_intermediate_size")
+        gate = layer / "mlp.shared_expert_gate"
         shared = blocks.gated_mlp(x, layer / "mlp.shared_expert", inner, self._experts.act, bias=False)
         share = op.sigmoid(blocks.linear(x, gate.at_least("f32"), 1, bias=False))
         return super()._feed_forward(index, x, layer) + shared * share
 
 
-QWEN3_MOE, QWEN3_VL_MOE = partial(QwenMoe, variant=_QWEN3), partial(QwenMoe, variant=_QWEN3_VL)
+QWEN3_MOE = partial(QwenMoe, variant=_QWEN3)
+QWEN3_VL_MOE = partial(QwenMoe, variant=_QWEN3_VL)

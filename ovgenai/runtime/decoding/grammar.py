@@ -67,7 +67,8 @@ class GrammarCompiler:
     def compile(self, grammar: "Grammar") -> GrammarLogitsProcessor:
         from llguidance import LLMatcher
 
-        if (matcher := LLMatcher(self._tokenizer, grammar.text, log_level=0)).is_error():
+        matcher = LLMatcher(self._tokenizer, grammar.text, log_level=0)
+        if matcher.is_error():
             raise _refusal(grammar.kind, matcher.get_error())
         return GrammarLogitsProcessor(matcher)
 
@@ -95,7 +96,8 @@ class Grammar:
             if kind != "json_schema":
                 return cls(kind, grammar_from("regex" if kind == "regex" else "gbnf", source))
             check_no_circle(json.loads(source))
-            if not _problem(text := _json_grammar(source)):
+            text = _json_grammar(source)
+            if not _problem(text):
                 return cls(kind, text)
             checker = SchemaChecker(normalised(copy.deepcopy(stated) if stated else json.loads(source)))
             return cls(kind, _relaxed_grammar(normalised(json.loads(source))), checker)
@@ -123,7 +125,9 @@ def _problem(grammar: str) -> str:
 
 def _relaxed_grammar(schema: dict[str, Any]) -> str:
     relax(schema, lambda part: not _problem(_json_grammar(json.dumps(part))))
-    if not (problem := _problem(grammar := _json_grammar(json.dumps(schema), lenient=True))):
+    grammar = _json_grammar(json.dumps(schema), lenient=True)
+    problem = _problem(grammar)
+    if not problem:
         return grammar
     culprit: Place = ()
     whole = json.dumps({key: schema[key] for key in schema if key != "$id"})
@@ -131,7 +135,8 @@ def _relaxed_grammar(schema: dict[str, Any]) -> str:
     for place, _ in islice(walk(schema), 1, _MOST_PROBES):
         if place[: len(culprit)] == culprit:
             alone = f'{{"$ref": "{reference(("$defs", "whole", *place))}", "$defs": {{"whole": {whole}}}}}'
-            if (own := _problem(_json_grammar(alone, lenient=True))) and _same_cause(own, problem):
+            own = _problem(_json_grammar(alone, lenient=True))
+            if own and _same_cause(own, problem):
                 culprit = place
     raise ValueError(f"no answer can be held to {field_name(culprit)} ({problem:.200}). Correct or simplify it.")
 

@@ -59,7 +59,8 @@ class Profile:
 class Dump:
     def __init__(self, folder: Path) -> None:
         earlier = (int(path.name[:6]) for path in folder.glob(f"{'[0-9]' * 6}-*.npz"))
-        self._folder, self._numbers = folder, itertools.count(max(earlier, default=-1) + 1)
+        self._folder = folder
+        self._numbers = itertools.count(max(earlier, default=-1) + 1)
 
     def __call__(self, component: str, request: ov.InferRequest, inputs: Mapping[str, np.ndarray]) -> None:
         arrays: dict[str, Any] = {f"input.{name}": values for name, values in inputs.items()}

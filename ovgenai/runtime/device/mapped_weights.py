@@ -33,7 +33,8 @@ class MappedWeights:
             yield
             return
         done = threading.Event()
-        (thread := threading.Thread(target=self._release_until, args=(done, self._span), name="ovgenai-pages")).start()
+        thread = threading.Thread(target=self._release_until, args=(done, self._span), name="ovgenai-pages")
+        thread.start()
         try:
             yield
         finally:
@@ -55,6 +56,7 @@ def _file_mapping(address: int) -> range | None:
     with suppress(OSError):
         for line in Path("/proc/self/maps").read_bytes().splitlines() if sys.platform == "linux" else ():
             place, access, _, _, inode, *_ = line.split()
-            if address in (span := range(*(int(end, 16) for end in place.split(b"-")))):
+            span = range(*(int(end, 16) for end in place.split(b"-")))
+            if address in span:
                 return span if access.startswith(b"r--") and int(inode) else None
     return None

@@ -10,7 +10,8 @@ from ovgenai.errors import InputError, check_count
 from ovgenai.graphs.columns import Columns
 from ovgenai.package.manifest import DecoderConfig
 
-MAX_PROMPT, MIN_RESPONSE = "NPUW_LLM_MAX_PROMPT_LEN", "NPUW_LLM_MIN_RESPONSE_LEN"
+MAX_PROMPT = "NPUW_LLM_MAX_PROMPT_LEN"
+MIN_RESPONSE = "NPUW_LLM_MIN_RESPONSE_LEN"
 _CONFIGS = ("PREFILL_CONFIG", "GENERATE_CONFIG", "SHARED_HEAD_CONFIG")
 SHORT_NAMES = {
     name: f"NPUW_LLM_{name}"
@@ -44,13 +45,15 @@ def decoder_properties(
     properties |= {"NPUW_LLM_BATCH_DIM": 0, "NPUW_LLM_SEQ_LEN_DIM": 2}
     properties |= {SHORT_NAMES.get(name, name): value for name, value in given.items()}
     for name in (MAX_PROMPT, MIN_RESPONSE):
-        if isinstance(length := properties[name], str) and length.isdecimal():
+        length = properties[name]
+        if isinstance(length, str) and length.isdecimal():
             properties[name] = int(length)
         check_count(name.removeprefix("NPUW_LLM_"), properties[name], least=2 if name == MAX_PROMPT else 1)
     if not is_last:  # the next stage needs every position, and there is no output head to set apart
         properties |= {"NPUW_LLM_SHARED_HEAD": "NO", "NPUW_SLICE_OUT": "NO", _PREFILL: "STATIC"}
     for name, fault in _static_hints(config, columns, properties[MAX_PROMPT]).items():
-        if (hint := properties.get(name, "STATIC")) != "STATIC":
+        hint = properties.get(name, "STATIC")
+        if hint != "STATIC":
             short = name.removeprefix("NPUW_LLM_") if name == _PREFILL else name
             warnings.warn(f"{short}={hint} would {fault}, so STATIC is used in its place.", stacklevel=2)
         properties[name] = "STATIC"

@@ -40,7 +40,8 @@ def read_overlay(source: OverlaySource, components: Collection[str]) -> dict[str
 
 
 def _override(overlay: Settings, component: str) -> Override:
-    if isinstance(device := overlay.values[component], str):
+    device = overlay.values[component]
+    if isinstance(device, str):
         return Override(device)
     entry = overlay.section(component)
     for key in entry.values.keys() - _KEYS:
@@ -101,7 +102,8 @@ class LoadOptions:
         check_choice("resize", self.resize, RESIZES)
         check_count("prefill_chunk", self.prefill_chunk)
         for name in ("prefix_cache", "encoder_cache"):
-            if isinstance(value := getattr(self, name), bool):
+            value = getattr(self, name)
+            if isinstance(value, bool):
                 object.__setattr__(self, name, getattr(LoadOptions, name) * value)
             check_count(name, getattr(self, name), least=0)
         for name in ("kv_cache", "prefix_cache_bytes"):
@@ -111,10 +113,12 @@ class LoadOptions:
         if self.threads is not None:
             check_count("threads", self.threads)
         for name in ("cache_dir", "prefix_cache_dir", "dump"):
-            if not isinstance(value := getattr(self, name), str | os.PathLike | None):
+            value = getattr(self, name)
+            if not isinstance(value, str | os.PathLike | None):
                 raise InputError(f"{name} is {value!r}; give the path of a folder.")
         for name in ("extensions", "extra_outputs"):
-            if not isinstance(value := getattr(self, name) or (), list | tuple):
+            value = getattr(self, name) or ()
+            if not isinstance(value, list | tuple):
                 value = [value]
             object.__setattr__(self, name, tuple(value))
         if not isinstance(self.device, str):
@@ -127,7 +131,8 @@ class LoadOptions:
         """Lower-case keywords are ours; upper-case ones are OpenVINO's. `config` is openvino.genai's dict of more."""
         keywords = dict(keywords)
         for group in ("config", "properties"):
-            if not isinstance(more := keywords.pop(group, {}), Mapping):
+            more = keywords.pop(group, {})
+            if not isinstance(more, Mapping):
                 raise InputError(f"{group} is {more!r}; give a dict of OpenVINO properties.")
             keywords = {str(name): value for name, value in more.items()} | keywords
         if "EXTENSIONS" in keywords:

@@ -17,9 +17,15 @@ from ovgenai.package.manifest import DecoderConfig, Package
 from ovgenai.runtime.device import npu
 from ovgenai.runtime.device.options import LoadOptions, Override, read_overlay
 
-TILER, ENCODER, EMBEDDER, DECODER = "tiler", "encoder", "embeddings", "decoder"
-AUDIO_ENCODER, PREDICTOR, VOCODER = "audio_encoder", "predictor", "vocoder"
-BACKBONE, HEADS = "backbone", "heads"
+TILER = "tiler"
+ENCODER = "encoder"
+EMBEDDER = "embeddings"
+DECODER = "decoder"
+AUDIO_ENCODER = "audio_encoder"
+PREDICTOR = "predictor"
+VOCODER = "vocoder"
+BACKBONE = "backbone"
+HEADS = "heads"
 _DECODING = (DECODER, PREDICTOR)
 _FOR_ALL_DEVICES = ("CACHE_DIR", "CACHE_MODE", "ENABLE_MMAP", "CACHE_ENCRYPTION_CALLBACKS")
 SCALE_FACTOR = "ACTIVATIONS_SCALE_FACTOR"
@@ -52,7 +58,8 @@ class Traits:
 
     @classmethod
     def of(cls, package: Package, columns: Columns = PLAIN) -> Self:
-        family, stages = package.manifest.get("family", str), package.decoder_stages
+        family = package.manifest.get("family", str)
+        stages = package.decoder_stages
         is_quantised = all(package.weights_of(stage).startswith("int") for stage in stages)
         is_small = sum(map(package.size_of, stages)) <= _SMALL_DECODER
         return cls(
@@ -183,7 +190,9 @@ class _Planner:
             values = (getattr(source, name) for source in (*overrides, self.options))
             return next((value for value in values if value is not None), None)
 
-        device, precision, traits = chosen("device").strip().upper(), chosen("precision"), self.traits
+        device = chosen("device").strip().upper()
+        precision = chosen("precision")
+        traits = self.traits
         if _kind(device) == "NPU" and not role.startswith(DECODER) and not any(o.device for o in overrides):
             device = "AUTO" if role == ENCODER else "CPU"
         own = {name: value for override in reversed(overrides) for name, value in override.properties.items()}
@@ -211,7 +220,8 @@ class _Planner:
         return Placement(encoder.device, properties | F32_PROPERTIES)
 
     def _given(self, device: str, own: Mapping[str, Any], threads: int | None) -> dict[str, Any]:
-        options, given = self.options, {}
+        options = self.options
+        given = {}
         if threads and device == "CPU":
             given["INFERENCE_NUM_THREADS"] = threads
         ours = {"CACHE_DIR": options.cache_dir, "PERF_COUNT": options.profile or None}
@@ -223,7 +233,8 @@ class _Planner:
 
 def _held_to_f32(properties: Mapping[str, Any]) -> dict[str, Any]:
     """In bf16 the CPU plugin gets a state that is computed once right only for a compiled model's first sequence."""
-    given = properties.get(name := "INFERENCE_PRECISION_HINT", "f32")
+    name = "INFERENCE_PRECISION_HINT"
+    given = properties.get(name, "f32")
     if str(given) not in ("f32", str(ov.Type.f32)):
         warnings.warn(
             f"{name}={given!r} is overruled: on the CPU, a decoder with cross-attention needs f32.", stacklevel=1
@@ -233,6 +244,7 @@ def _held_to_f32(properties: Mapping[str, Any]) -> dict[str, Any]:
 
 def _plain(properties: Mapping[str, Any]) -> dict[str, Any]:
     plain = {str(name): os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in properties.items()}
-    if not isinstance(folder := plain.pop("CACHE_DIR", "") or "", str):
+    folder = plain.pop("CACHE_DIR", "") or ""
+    if not isinstance(folder, str):
         raise InputError(f'CACHE_DIR is {folder!r}; give a folder, or "" for no cache.')
     return plain | ({"CACHE_DIR": os.path.expanduser(folder)} if folder else {})

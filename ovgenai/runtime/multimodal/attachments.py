@@ -88,7 +88,8 @@ def _pictures(source: ImageSource | EncodedImage, name: str, config: GenerationC
 def attach_videos(
     videos: Videos | None, metadata: Any, config: GenerationConfig, name: str = "videos"
 ) -> list[Attachment]:
-    sources, metadata = _listed(videos), _listed(metadata)
+    sources = _listed(videos)
+    metadata = _listed(metadata)
     if sources and all(isinstance(item, Image.Image) or len(getattr(item, "shape", ())) == 3 for item in sources):
         sources = [sources]  # the frames of one video
     _check_count(sources, name)
@@ -103,7 +104,8 @@ def attach_audios(audios: Audios | None, config: GenerationConfig, name: str = "
     """One recording or a list of them. A list of numbers is one, and so is `(samples, rate)`."""
     has_rate = isinstance(audios, tuple) and len(audios) == 2 and isinstance(audios[1], Real)
     are_samples = isinstance(audios, list | tuple) and len(audios) > 0 and isinstance(audios[0], Real)
-    _check_count(sources := [audios] if has_rate or are_samples else _listed(audios), name)
+    sources = [audios] if has_rate or are_samples else _listed(audios)
+    _check_count(sources, name)
     opened = (open_audio(each, RATE, f"{name}[{at}]", config.track) for at, each in enumerate(sources))
     return [Attachment([AudioInput(recording)], config) for recording in opened]
 

@@ -66,12 +66,14 @@ class PlannedAudio:
 
 
 def plan_audio(modalities: Modalities | None, audio: AudioInput) -> PlannedAudio:
-    if not (family := modalities.audio if modalities else None):
+    family = modalities.audio if modalities else None
+    if not family:
         raise InputError(
             f"This model takes no audio, so it cannot use {audio.name}. "
             "Use one that does, such as Phi-4-multimodal, or `ovgenai transcribe` first."
         )
-    if (count := len(audio.samples)) < family.shortest:
+    count = len(audio.samples)
+    if count < family.shortest:
         lasts, least = (1000 * samples / RATE for samples in (count, family.shortest))
         raise InputError(f"{audio.name} lasts {lasts:g} ms, but the model needs {least:g} ms. Give a longer recording.")
     return PlannedAudio(audio, family.plan(count))
@@ -79,7 +81,8 @@ def plan_audio(modalities: Modalities | None, audio: AudioInput) -> PlannedAudio
 
 class AudioEncoder:
     def __init__(self, graph: ov.Model, modes: tuple[str, ...], compiler: Compiler, cache: ByteCache) -> None:
-        self._modes, self._cache = modes, cache
+        self._modes = modes
+        self._cache = cache
         self._graphs = SpectrogramEncoder(graph, compiler, AUDIO_ENCODER)
 
     def encode(
@@ -89,8 +92,10 @@ class AudioEncoder:
         settings = [values.tolist() for name, values in adapters.items() if name in self._graphs.encoder.inputs]
         for segment in item.segments:
             samples = item.audio.samples[segment.start : segment.stop]
-            embeddings = self._cache.get(key := content_key(samples, f"audio {segment.overlap} {settings}"))
+            key = content_key(samples, f"audio {segment.overlap} {settings}")
+            embeddings = self._cache.get(key)
             if embeddings is None:
                 further = {OVERLAP: np.array([segment.overlap], np.int64), **adapters}
-                self._cache.put(key, embeddings := self._graphs.encode(samples, metrics, further))
+                embeddings = self._graphs.encode(samples, metrics, further)
+                self._cache.put(key, embeddings)
             yield embeddings[self._modes.index(mode) if mode else 0]

@@ -120,7 +120,8 @@ class VisualBudget:
         given = [(visual, item.options) for item in attachments for visual in item.visuals]
         media = [_unbounded(modalities, each, options) for each, options in given if not isinstance(each, AudioInput)]
         self._is_automatic = limit is None and any(item.detail == "native" for item in media)
-        self._limit, self._room = limit, room
+        self._limit = limit
+        self._room = room
         self._budget = min(AUTO_BUDGET, room or AUTO_BUDGET) if self._is_automatic else limit
         has_room = self._budget is None or _total(media) < self._budget
         self._unbounded = [_with_chosen_detail(item, has_room=has_room) for item in media]
@@ -141,7 +142,8 @@ class VisualBudget:
 
     def check(self) -> None:
         """Refuse media that do not fit, and say what an automatic budget has shrunk."""
-        total, budget = _total(self.media), self._budget
+        total = _total(self.media)
+        budget = self._budget
         if self._limit is not None and total > self._limit:
             raise InputError(f"max_visual_tokens is {budget}, but these pictures need at least {total}. Raise it.")
         if not self._is_automatic:
@@ -161,7 +163,8 @@ class VisualBudget:
             )
 
     def _share(self) -> None:
-        media, budget = self._unbounded, self._budget
+        media = self._unbounded
+        budget = self._budget
         if budget is not None and _total(media) > budget:
             media = _with_fewer_frames(media, budget)
         thinned_by = _total(self._unbounded) - _total(media)
@@ -197,9 +200,12 @@ def _plan(modalities: Modalities, visual: Visual, options: MediaOptions, detail:
 
 
 def _unbounded(modalities: Modalities, visual: Visual, options: MediaOptions) -> PlannedVisual:
-    groups, form, detail = 1, modalities.video, "native" if options.detail == "auto" else options.detail
+    groups = 1
+    form = modalities.video
+    detail = "native" if options.detail == "auto" else options.detail
     if modalities.page_reader and options.detail == "auto" and not isinstance(visual, Video):
-        plan, reason = _plan(modalities, visual, options, "reference"), "this model was trained on whole pages"
+        plan = _plan(modalities, visual, options, "reference")
+        reason = "this model was trained on whole pages"
         return PlannedVisual(modalities, visual, options, plan, [0], "reference", reason)
     if isinstance(visual, Video):
         if visual.is_file:
@@ -218,7 +224,8 @@ def _with_chosen_detail(item: PlannedVisual, *, has_room: bool) -> PlannedVisual
         return item
     if isinstance(item.visual, Video):
         return replace(item, reason="frames are not enlarged")
-    if (enlarged := _plan(item.modalities, item.visual, item.options, "reference")) == item.plan:
+    enlarged = _plan(item.modalities, item.visual, item.options, "reference")
+    if enlarged == item.plan:
         return replace(item, reason="the reference sees it the same way")
     if not has_room:
         return replace(item, reason="the budget has no room to enlarge it")
@@ -254,7 +261,9 @@ def _without_stills(item: PlannedVisual) -> PlannedVisual:
     """Drop each frame group in which no frame differs enough from the last frame that was kept."""
     if not isinstance(item.visual, Video) or not item.options.min_frame_change:
         return item
-    thumbnails, groups, last = map(thumbnail, item.frames()), [], None
+    thumbnails = map(thumbnail, item.frames())
+    groups = []
+    last = None
     for group in item.frame_groups:
         frames = list(islice(thumbnails, item.depth))
         if last is None or max(change(last, frame) for frame in frames) >= item.options.min_frame_change:
@@ -270,8 +279,10 @@ def _shrunk(media: list[PlannedVisual], budget: int) -> list[PlannedVisual]:
     media, waiting = list(media), sum(len(item.frame_groups) for item in media)
     for index in sorted(range(len(media)), key=order):
         item = media[index]
-        media[index] = replace(item, plan=item.plan_within(share := budget // waiting), share=share)
-        budget, waiting = budget - media[index].tokens, waiting - len(item.frame_groups)
+        share = budget // waiting
+        media[index] = replace(item, plan=item.plan_within(share), share=share)
+        budget = budget - media[index].tokens
+        waiting = waiting - len(item.frame_groups)
     return media
 
 

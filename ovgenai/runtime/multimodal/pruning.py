@@ -38,18 +38,24 @@ def select_diverse(embeddings: np.ndarray, scores: np.ndarray, weight: float, co
     """
     if count >= len(embeddings):
         return np.arange(len(embeddings))
-    unit, own = _unit(embeddings), 1 - weight + weight * scores**2
+    unit = _unit(embeddings)
+    own = 1 - weight + weight * scores**2
     factors = np.empty((count, len(embeddings)), np.float32)
-    taken, gains, depth = np.zeros(len(embeddings), bool), own.copy(), 0
+    taken = np.zeros(len(embeddings), bool)
+    gains = own.copy()
+    depth = 0
     for _ in range(count):
         if gains.max() < _EXHAUSTED:
-            gains, depth = np.where(taken, -np.inf, own), 0
+            gains = np.where(taken, -np.inf, own)
+            depth = 0
         pick = int(gains.argmax())
         if gains[pick] >= _EXHAUSTED:
             similarity = (unit @ unit[pick]) * (1 - weight + weight * scores * scores[pick])
             factors[depth] = (similarity - factors[:depth, pick] @ factors[:depth]) / math.sqrt(gains[pick])
-            gains, depth = gains - factors[depth] ** 2, depth + 1
-        taken[pick], gains[pick] = True, -np.inf
+            gains = gains - factors[depth] ** 2
+            depth = depth + 1
+        taken[pick] = True
+        gains[pick] = -np.inf
     return np.flatnonzero(taken)
 
 

@@ -31,8 +31,10 @@ _log = logging.getLogger(__name__)
 
 class Tiler:
     def __init__(self, modalities: Modalities, graph: ov.Model, compiler: Compiler, options: LoadOptions) -> None:
-        self._steps, self._video_kernel = modalities.pictures.preprocessing, modalities.video.kernel
-        self._compiler, self._is_fast = compiler, options.resize == "fast"
+        self._steps = modalities.pictures.preprocessing
+        self._video_kernel = modalities.video.kernel
+        self._compiler = compiler
+        self._is_fast = options.resize == "fast"
         self._pictures = None
         if options.preprocess == "fused":
             self._pictures = self._pool(fast_tiler(self._steps) if self._is_fast else cut(graph, outputs=[TILES]))
@@ -40,7 +42,8 @@ class Tiler:
     def tiles(self, frames: np.ndarray, plan: Plan, *, is_video: bool) -> list[np.ndarray]:
         """`[frames of a frame group, height, width, 3]` for each of the plan's tiles."""
         sizes = [frames.shape[1:3], *plan.sizes, *(size for tile in plan.tiles for size in tile.sizes)]
-        pool, pixels = self._pictures, len(frames) * max(map(math.prod, sizes))
+        pool = self._pictures
+        pixels = len(frames) * max(map(math.prod, sizes))
         is_large = not self._is_fast and math.prod(frames.shape[1:3]) > _FUSED_PIXELS
         if pool and (is_large or pixels > _MOST_GRAPH_PIXELS):
             _log.info("Pillow resizes these %d pixels, for which the graph would take too much memory.", pixels)
@@ -83,8 +86,10 @@ class EncodedImage:
 
 class VisionEncoder:
     def __init__(self, modalities: Modalities, graph: ov.Model, compiler: Compiler, options: LoadOptions) -> None:
-        self.modalities, self._steps = modalities, modalities.pictures.preprocessing
-        self.cache, self._tiler = ByteCache(options.encoder_cache), Tiler(modalities, graph, compiler, options)
+        self.modalities = modalities
+        self._steps = modalities.pictures.preprocessing
+        self.cache = ByteCache(options.encoder_cache)
+        self._tiler = Tiler(modalities, graph, compiler, options)
         encoder = cut(graph, inputs=[TILES] if options.preprocess == "fused" else self._steps.encoder_input_names)
         self._encoder = InferRequestPool(compiler.compile(encoder, ENCODER), "vision encoder")
 
@@ -99,17 +104,21 @@ class VisionEncoder:
     ) -> Iterator[np.ndarray]:
         """The rows of each tile of a picture or frame group. The cache has rows by tile, and tiles by picture."""
         settings = self.adapter_key(adapters)
-        known = self.cache.get(whole_key := content_key(frames, f"{settings} {plan} {is_video}"))
-        cache_keys, tiles = [], None
+        whole_key = content_key(frames, f"{settings} {plan} {is_video}")
+        known = self.cache.get(whole_key)
+        cache_keys = []
+        tiles = None
         for place in range(len(plan.tiles)):
             embeddings = None if known is None else self.cache.get(key := known[place].tobytes())
             if embeddings is None:
                 with metrics.timing("preprocessing"):
                     tiles = self._tiler.tiles(frames, plan, is_video=is_video) if tiles is None else tiles
-                embeddings = self.cache.get(key := content_key(tiles[place], settings))
+                key = content_key(tiles[place], settings)
+                embeddings = self.cache.get(key)
                 if embeddings is None:
                     with metrics.timing("vision_encoding"):
-                        self.cache.put(key, embeddings := self._encode_tile(tiles[place], adapters))
+                        embeddings = self._encode_tile(tiles[place], adapters)
+                        self.cache.put(key, embeddings)
                     metrics.encoded_tiles += 1
             metrics.tiles += 1
             cache_keys.append(np.frombuffer(key, np.uint8))

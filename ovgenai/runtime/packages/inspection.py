@@ -22,14 +22,16 @@ def count_fusions(compiled: ov.CompiledModel) -> dict[str, int]:
     """The plugin's fused nodes. A pattern that it misses still gives the right result, only slower."""
     counts: Counter[str] = Counter()
     for node in compiled.get_runtime_model().get_ordered_ops():
-        if (kind := node.get_rt_info()["layerType"].astype(str)) in _FUSED:
+        kind = node.get_rt_info()["layerType"].astype(str)
+        if kind in _FUSED:
             compressed = kind in _PRODUCTS and node.get_input_element_type(1) in _COMPRESSED
             counts[kind + "Compressed" * compressed] += 1
     return dict(sorted(counts.items()))
 
 
 def describe_package(package: Package) -> dict[str, Any]:
-    core, manifest = ov.Core(), package.manifest
+    core = ov.Core()
+    manifest = package.manifest
     components = {}
     for name in package.components:
         graph = package.read_graph(core, name)

@@ -22,12 +22,14 @@ class OptimumFolder(Package):
         """Check the files, and make the manifest that an export would have written."""
         in_memory = in_memory or {}
         model = _traced(folder, in_memory)
-        if not (vocabulary := folder / "tokenizer.json").exists():
+        vocabulary = folder / "tokenizer.json"
+        if not vocabulary.exists():
             raise ModelError(
                 f"{vocabulary} is missing, and ovgenai does not use openvino_tokenizer.xml in its place. "
                 "Copy it from the original checkpoint."
             )
-        digests, components = {vocabulary.name: model_file_digest(vocabulary)}, {}
+        digests = {vocabulary.name: model_file_digest(vocabulary)}
+        components = {}
         for component, parts in model.parts.items():
             surveys = [GraphInfo.of(folder, part, in_memory) for part in parts]
             digests |= {name: digest for survey in surveys for name, digest in survey.digests.items()}

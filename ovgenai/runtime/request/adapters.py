@@ -26,7 +26,8 @@ class Adapter:
     def __init__(self, path: str | bytes | os.PathLike[str] | ov.Tensor) -> None:
         if isinstance(path, ov.Tensor):
             with TemporaryDirectory() as folder:
-                path.data.tofile(file := Path(folder, ADAPTER_WEIGHTS))
+                file = Path(folder, ADAPTER_WEIGHTS)
+                path.data.tofile(file)
                 peft = PeftAdapter(file)
             peft.origin = "The adapter in memory"
         elif isinstance(path, str | bytes | os.PathLike):

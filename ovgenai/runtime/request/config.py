@@ -69,7 +69,9 @@ _NOT_IMPLEMENTED = {
 }
 """openvino.genai's other fields. Each may be set only to the value that turns it off."""
 _TASK_NAMES = {TRANSCRIPTION: "Whisper", TRANSLATION: "Translation", SPEECH: "Speech"}
-_CHAT, _WRITING, _OTHERS = {GENERATION}, {GENERATION, TRANSCRIPTION, TRANSLATION}, set(_TASK_NAMES)
+_CHAT = {GENERATION}
+_WRITING = {GENERATION, TRANSCRIPTION, TRANSLATION}
+_OTHERS = set(_TASK_NAMES)
 
 
 class StopCriteria(Enum):
@@ -188,7 +190,8 @@ class GenerationConfig(MediaOptions):
         if "eos_token_id" in settings:
             ends = settings.values["eos_token_id"]
             ends = ends if isinstance(ends, list) else [ends]
-            self.eos_token_id, self.stop_token_ids = (ends or [-1])[0], set(ends)
+            self.eos_token_id = (ends or [-1])[0]
+            self.stop_token_ids = set(ends)
 
     def _take(self, settings: Settings, kinds: dict[str, type]) -> None:
         for name, kind in kinds.items():
@@ -235,7 +238,8 @@ class GenerationConfig(MediaOptions):
             raise InputError("num_beam_groups and diversity_penalty go together, and need num_beams.")
 
     def _check_form(self) -> None:
-        if len(forms := [name for name in ANSWER_FORMS if getattr(self, name) is not None]) > 1:
+        forms = [name for name in ANSWER_FORMS if getattr(self, name) is not None]
+        if len(forms) > 1:
             raise InputError(f"{forms[0]} and {forms[1]} each say what the answer is like. Give one of them.")
         if self.structured_output_config:
             self.structured_output_config.validate()
@@ -262,7 +266,8 @@ def token_limit(config: GenerationConfig, prompt_length: int, room: int) -> int:
 
 
 def pop_cancel(options: dict[str, Any]) -> threading.Event | None:
-    if not isinstance(cancel := options.pop("cancel", None), threading.Event | None):
+    cancel = options.pop("cancel", None)
+    if not isinstance(cancel, threading.Event | None):
         raise InputError(f"cancel is a {type(cancel).__name__}; use a threading.Event.")
     return cancel
 
@@ -282,7 +287,8 @@ def resolve_config(defaults: Config, given: Config | None, options: dict[str, An
     config.update_generation_config(**options)
     config.validate()
     if ignored := _ignored(config, defaults):
-        task, names = _TASK_NAMES[config._task], ", ".join(ignored)
+        task = _TASK_NAMES[config._task]
+        names = ", ".join(ignored)
         warnings.warn(f"{task} ignores {names}. Leave {'them' if ignored[1:] else 'it'} out.", stacklevel=4)
     return config
 

@@ -54,7 +54,8 @@ def number(low: float, high: float = math.inf, *, low_excluded: bool = False) ->
     def check(name: str, value: Any) -> None:
         given = float(value) if isinstance(value, Real) else math.nan
         if not low <= given <= high or given == math.inf or (low_excluded and given == low):
-            lower, upper = "above" if low_excluded else "of at least", f" and at most {high}" * (high < math.inf)
+            lower = "above" if low_excluded else "of at least"
+            upper = f" and at most {high}" * (high < math.inf)
             raise InputError(f"{name} is {value!r}; use a number {lower} {low}{upper}.")
 
     return check
@@ -77,7 +78,8 @@ def instance(kind: Any, wanted: str) -> Check:
     return check
 
 
-TEXT, SET = instance(str, "a string"), instance(set | frozenset | list | tuple, "a set")
+TEXT = instance(str, "a string")
+SET = instance(set | frozenset | list | tuple, "a set")
 
 
 def or_none(check: Check) -> Check:

@@ -38,7 +38,9 @@ def placed(label: str, shares: Sequence[float], size: Size, picture: Picture | N
 
 def draw(boxes: Iterable[Box], image: Image.Image) -> Image.Image:
     """In place. Each label has its own colour."""
-    pen, colours, height = ImageDraw.Draw(image), dict[str, str](), max(10, max(image.size) // 50)
+    pen = ImageDraw.Draw(image)
+    colours = dict[str, str]()
+    height = max(10, max(image.size) // 50)
     for label, left, top, right, bottom in boxes:
         colour = colours.setdefault(label, _COLOURS[len(colours) % len(_COLOURS)])
         pen.rectangle((left, top, right, bottom), outline=colour, width=max(1, height // 6))
@@ -48,7 +50,8 @@ def draw(boxes: Iterable[Box], image: Image.Image) -> Image.Image:
     return image
 
 
-_DIMMED, _SHOWN_FRAMES = 0.2, 8
+_DIMMED = 0.2
+_SHOWN_FRAMES = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +104,8 @@ def token_boxes(plan: Plan, size: Size) -> np.ndarray:
     boxes = []
     for tile in plan.tiles:
         left, top, right, bottom = tile.box
-        xs, ys = np.linspace(left, right, tile.grid.width + 1), np.linspace(top, bottom, tile.grid.height + 1)
+        xs = np.linspace(left, right, tile.grid.width + 1)
+        ys = np.linspace(top, bottom, tile.grid.height + 1)
         row, column = np.indices(tile.grid).reshape(2, -1)
         cells = np.stack([xs[column], ys[row], xs[column + 1], ys[row + 1]], 1)
         boxes.append(np.broadcast_to(tile.box, cells.shape) if tile.is_pooled else cells)
@@ -113,7 +117,8 @@ _BY_ANSWER = (
     *("texts", "token_ids", "scores", "logprobs", "finish_reasons", "parsed", "confidence", "probabilities"),
     *("instances", "contents", "reasoning_contents", "tool_calls", "boxes"),
 )
-REASONING, CONTENT = "reasoning_content", "content"
+REASONING = "reasoning_content"
+CONTENT = "content"
 
 
 class GenerationFinishReason(Enum):
@@ -198,7 +203,8 @@ class DecodedResults:
 
     def draw_boxes(self, index: int = 0, *, on: Image.Image | None = None) -> Image.Image:
         """The picture with the boxes of an answer."""
-        if not (picture := self._picture if on is None else open_picture(on)):
+        picture = self._picture if on is None else open_picture(on)
+        if not picture:
             raise InputError("The result has no boxes, or its picture came encoded. Pass the picture as `on`.")
         return draw(self.boxes[index], Image.fromarray(picture.load().copy()))
 

@@ -6,7 +6,8 @@ from typing import Any
 from ovgenai.errors import InputError, unknown_option
 
 KINDS = ("json_schema", "regex", "grammar")
-MAX_CHOICES, _MAX_CHARACTERS = 256, 1000
+MAX_CHOICES = 256
+_MAX_CHARACTERS = 1000
 
 
 @dataclass(init=False)

@@ -18,7 +18,8 @@ class TaskModel(ABC):
     compiler: Compiler
 
     def __init__(self, package: Package, options: LoadOptions) -> None:
-        start, self._package = time.perf_counter(), package
+        start = time.perf_counter()
+        self._package = package
         self._load(package, options)
         package.check_not_replaced()
         self.load_time = 1000 * (time.perf_counter() - start)

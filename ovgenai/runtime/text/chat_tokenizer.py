@@ -54,11 +54,13 @@ def render(source: str, messages: Sequence[Mapping[str, Any]], variables: Mappin
 
 def read_templates(folder: Path) -> dict[str, str]:
     """By name: "default", and "tool_use" where the checkpoint has one."""
-    if (path := folder / "chat_template.jinja").exists():
+    path = folder / "chat_template.jinja"
+    if path.exists():
         return {"default": path.read_text(encoding="utf-8-sig", errors="replace")}
     for name in ("chat_template.json", "processor_config.json", "tokenizer_config.json"):
         settings = Settings.read(folder / name, optional=True)
-        if isinstance(listed := settings.values.get("chat_template"), list):
+        listed = settings.values.get("chat_template")
+        if isinstance(listed, list):
             return {entry["name"]: entry["template"] for entry in listed}
         if "chat_template" in settings:
             return {"default": settings.get("chat_template", str)}

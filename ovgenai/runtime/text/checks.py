@@ -9,7 +9,8 @@ def check_texts(texts: Any, name: str = "") -> list[str]:
     """`name` is that of the only one."""
     if isinstance(texts, str | bytes) or not hasattr(texts, "__iter__"):
         raise InputError(f"texts is a {type(texts).__name__}; give a list of strings.")
-    for index, text in enumerate(texts := list(texts)):
+    texts = list(texts)
+    for index, text in enumerate(texts):
         if not isinstance(text, str):
             raise InputError(f"{name or f'texts[{index}]'} is a {type(text).__name__}; use a string.")
     return texts

@@ -38,14 +38,16 @@ class ChatHistory:
         return self._messages.pop()
 
     def clear(self) -> None:
-        self._messages, self._media = [], []
+        self._messages = []
+        self._media = []
 
     def get_messages(self) -> list[dict[str, Any]]:
         return list(self._messages)
 
     def set_messages(self, messages: Iterable[Mapping[str, Any]]) -> None:
         """A message keeps its media if it came from `get_messages`, or equals the one that stood in its place."""
-        old, messages = list(zip(self._messages, self._media, strict=True)), list(messages)
+        old = list(zip(self._messages, self._media, strict=True))
+        messages = list(messages)
         by_identity = {id(message): media for message, media in old}
         self.clear()
         for index, message in enumerate(messages):

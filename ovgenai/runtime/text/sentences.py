@@ -20,9 +20,12 @@ def sentences(line: str, language: str) -> list[str]:
     from sentencex import segment
 
     code = re.split(r"[-_]", language.lower())[0]
-    code, starts, end = _CODES.get(code, code), [], 0
+    code = _CODES.get(code, code)
+    starts = []
+    end = 0
     for sentence in filter(None, map(str.strip, segment(code if len(code) == 2 else "en", line))):
-        if (start := line.find(sentence, end)) >= 0:
+        start = line.find(sentence, end)
+        if start >= 0:
             starts.append(start)
             end = start + len(sentence)
     return [line[start:stop] for start, stop in pairwise([0, *starts[1:], len(line)])]
@@ -31,7 +34,8 @@ def sentences(line: str, language: str) -> list[str]:
 def fitted(text: str, encode: Callable[[str], list[int]], room: int) -> Iterator[tuple[str, list[int]]]:
     """Parts of at most `room` tokens, which add up to `text`."""
     body = text.rstrip()
-    if len(ids := encode(body)) <= room:
+    ids = encode(body)
+    if len(ids) <= room:
         yield text, ids
         return
     if len(body) == 1:

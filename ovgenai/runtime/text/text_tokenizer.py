@@ -103,7 +103,8 @@ class TextTokenizer:
         """No special token is found in them or added. Of a long text only the first or `last` tokens are `needed`."""
         for text in texts:
             _check_text(text)
-        cut, ids = [self._cut(text, needed, last) for text in texts], []
+        cut = [self._cut(text, needed, last) for text in texts]
+        ids = []
         for _, group in groupby(zip(accumulate(map(len, cut)), cut, strict=True), lambda pair: pair[0] // _PIECE):
             encodings = self._tokenizer.encode_batch_fast([text for _, text in group], add_special_tokens=False)
             ids += [np.array(each.ids, np.int64) for each in encodings]
@@ -139,9 +140,11 @@ class TextTokenizer:
     def fewest_tokens(self, text: str, most: int) -> int:
         """A lower bound for a long text, in little memory. It stops counting once that passes `most`."""
         _check_text(text)
-        plain, count = self._control.sub("", text.replace(SLOT, "")), 0
+        plain = self._control.sub("", text.replace(SLOT, ""))
+        count = 0
         for start in range(0, len(plain) if len(plain) > _PIECE else 0, _PIECE):
-            if (count := count + self._count(plain[start : start + _PIECE]) - _SEAM_TOKENS) > most:
+            count = count + self._count(plain[start : start + _PIECE]) - _SEAM_TOKENS
+            if count > most:
                 break
         return count
 
@@ -173,7 +176,8 @@ class IncrementalDetokenizer:
     """Turns tokens into text as they come, in whole characters."""
 
     def __init__(self, tokenizer: Detokenizer, *, skip_special_tokens: bool = True) -> None:
-        self._tokenizer, self._skip = tokenizer, skip_special_tokens
+        self._tokenizer = tokenizer
+        self._skip = skip_special_tokens
         self._ids: list[int] = []
         self._context = 0  # how many of `_ids` are already out: a token's text can depend on the one before it
 
@@ -187,7 +191,9 @@ class IncrementalDetokenizer:
         return text
 
     def end(self) -> str:
-        text, self._ids, self._context = self._pending(), [], 0
+        text = self._pending()
+        self._ids = []
+        self._context = 0
         return text
 
     def _pending(self) -> str:

@@ -56,10 +56,12 @@ class Tokenizer:
         width = max(*map(len, rows), (pad_to_max_length and max_length) or 0)
         pad = "pad_token" if "pad_token" in self._chat.special_tokens else "eos_token"
         filler = max(self._chat.special_id(pad), 0)
-        ids, mask = np.full((len(rows), width), filler, np.int64), np.zeros((len(rows), width), np.int64)
+        ids = np.full((len(rows), width), filler, np.int64)
+        mask = np.zeros((len(rows), width), np.int64)
         for index, row in enumerate(rows):
             span = slice(width - len(row), width) if side == "left" else slice(len(row))
-            ids[index, span], mask[index, span] = row, 1
+            ids[index, span] = row
+            mask[index, span] = 1
         return TokenizedInputs(ov.Tensor(ids), ov.Tensor(mask))
 
     def decode(self, tokens: Any, skip_special_tokens: bool = True) -> Any:

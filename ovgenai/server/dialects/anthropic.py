@@ -39,7 +39,8 @@ class _Media(BaseModel):
     source: _Source
 
     def translated(self) -> dict[str, Any]:
-        if (source := self.source).type == "text":
+        source = self.source
+        if source.type == "text":
             return {"type": "text", "text": source.data}
         return {"type": "image_url", "image_url": source.url if source.type == "url" else f"data:;base64,{source.data}"}
 
@@ -81,8 +82,10 @@ class _Message(BaseModel):
     def translated(self) -> Iterator[dict[str, Any]]:
         """Tool results are blocks of the user's turn there, and messages of their own here."""
         blocks = [] if isinstance(self.content, str) else self.content
-        yield from (results := [each.translated() for each in blocks if isinstance(each, _ToolResult)])
-        if (content := _content(self.content)) or not results:
+        results = [each.translated() for each in blocks if isinstance(each, _ToolResult)]
+        yield from results
+        content = _content(self.content)
+        if content or not results:
             calls = [each.translated() for each in blocks if isinstance(each, _ToolUse)]
             thought = "".join(each.thinking for each in blocks if isinstance(each, _Thought))
             yield {

@@ -38,7 +38,8 @@ class Envelope:
     def __init__(self, form: Generating, model: str, prefix: str, kind: str, prompts: int = 1) -> None:
         if form.stream and form.n * prompts > 1:
             raise InputError("Only a single answer can be streamed. Give one prompt, and leave n out.")
-        self._form, name = form, f"{prefix}-{secrets.token_hex(12)}"
+        self._form = form
+        name = f"{prefix}-{secrets.token_hex(12)}"
         self._head = {"id": name, "object": kind, "created": int(time.time()), "model": model}
 
     def whole(self, result: DecodedResults, choice: Callable[[DecodedResults, int], Choice]) -> Reply:
@@ -64,7 +65,8 @@ def finish_reason(result: DecodedResults, index: int) -> str:
 
 
 def _accounts(result: DecodedResults) -> dict[str, Any]:
-    usage, ours = result.usage, as_json(result)
+    usage = result.usage
+    ours = as_json(result)
     counts = {"prompt_tokens": usage.prompt_tokens, "completion_tokens": usage.completion_tokens}
     details = {"cached_tokens": usage.cached_tokens, "image_tokens": usage.visual_tokens}
     return {
@@ -74,7 +76,8 @@ def _accounts(result: DecodedResults) -> dict[str, Any]:
 
 
 def create_chat(call: Call) -> Reply:
-    answer = Answer(call, form := call.read(forms.Chat))
+    form = call.read(forms.Chat)
+    answer = Answer(call, form)
     envelope = Envelope(form, call.model_name, "chatcmpl", "chat.completion" + ".chunk" * form.stream)
 
     def token(index: int, logprob: float) -> dict[str, Any]:
@@ -156,7 +159,8 @@ def create_completion(call: Call) -> Reply:
 
     if form.stream:
         return envelope.streamed(chunks(), lambda: requests[0].result)
-    call.count(result := joined(streaming.run_together(requests)))
+    result = joined(streaming.run_together(requests))
+    call.count(result)
     return envelope.whole(result, choice)
 
 

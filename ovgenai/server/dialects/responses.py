@@ -180,7 +180,8 @@ def create(call: Call) -> Reply:
     answer = Answer(call, form.translated())
     response = {"id": _id("resp"), "object": "response", "created_at": int(time.time()), "model": call.model_name}
     response |= {"status": "in_progress", "output": [], "error": None, "incomplete_details": None, "store": False}
-    events = _events(answer, response := response | form.model_dump(include=_ECHOED))
+    response = response | form.model_dump(include=_ECHOED)
+    events = _events(answer, response)
     if not form.stream:
         deque(events, 0)
         return JSONResponse(response)
@@ -222,7 +223,8 @@ def _text(block: Block, index: int) -> Generator[_Event, None, dict[str, Any]]:
     item: dict[str, Any] = {"id": _id("msg"), "type": "message", "role": "assistant"}
     part: dict[str, Any] = {"type": "output_text", "text": "", "annotations": []}
     if block.kind == REASONING:
-        item, part = {"id": _id("rs"), "type": "reasoning", "summary": []}, {"type": "reasoning_text", "text": ""}
+        item = {"id": _id("rs"), "type": "reasoning", "summary": []}
+        part = {"type": "reasoning_text", "text": ""}
     place = {"item_id": item["id"], "output_index": index, "content_index": 0}
     logprobs: dict[str, Any] = {} if block.kind == REASONING else {"logprobs": []}
     yield "output_item.added", {"output_index": index, "item": item | {"status": "in_progress", "content": []}}

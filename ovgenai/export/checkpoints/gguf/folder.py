@@ -50,9 +50,11 @@ def _llama(header: Header, config: _Config) -> _Config:
     header.settings.choice("expert_count", 0)
     if "rope_freqs.weight" not in header.tensors:
         return {}
-    [divisors], rope = header.tensor("rope_freqs.weight").values(), config["rope_parameters"]
+    [divisors] = header.tensor("rope_freqs.weight").values()
+    rope = config["rope_parameters"]
     turns = 8192 / (2 * np.pi) / rope.get("rope_theta", 1e4) ** (np.arange(len(divisors)) / len(divisors))
-    share, factor = ((turns - 1) / 3).clip(0, 1), float(divisors.max())
+    share = ((turns - 1) / 3).clip(0, 1)
+    factor = float(divisors.max())
     if not np.allclose(divisors * (share + (1 - share) / factor), 1, 1e-3):
         raise header.settings.error("rope_freqs.weight", "is not Llama 3's scaling. Export the original checkpoint")
     return {"rope_parameters": rope | _LLAMA3 | {"factor": factor}}
@@ -64,7 +66,8 @@ def _ministral3(header: Header, config: _Config) -> _Config:
 
 
 def _phi3(header: Header, config: _Config) -> _Config:
-    rope, window = config["rope_parameters"], header.settings.get("attention.sliding_window", int, 0)
+    rope = config["rope_parameters"]
+    window = header.settings.get("attention.sliding_window", int, 0)
     rope["partial_rotary_factor"] = header.settings.count("rope.dimension_count") / config["head_dim"]
     if "rope_factors_long.weight" in header.tensors:
         for length in ("short", "long"):
@@ -89,7 +92,8 @@ def _lfm2(header: Header, config: _Config) -> _Config:
 
 def _qwen3_5(header: Header, config: _Config) -> _Config:
     settings = header.settings
-    heads, layers = settings.count("ssm.time_step_rank"), config["num_hidden_layers"]
+    heads = settings.count("ssm.time_step_rank")
+    layers = config["num_hidden_layers"]
     config["rope_parameters"]["partial_rotary_factor"] = settings.count("rope.dimension_count") / config["head_dim"]
     return {
         "layer_types": ["linear_attention" if f"blk.{at}.ssm_a" in header.tensors else FULL for at in range(layers)],
@@ -102,7 +106,8 @@ def _qwen3_5(header: Header, config: _Config) -> _Config:
 
 def _gemma3(header: Header, config: _Config) -> _Config:
     """The scale of attention is not saved. As llama.cpp does, this knows the one size that has its own."""
-    is_27b, settings = config["num_hidden_layers"] == _GEMMA3_27B_LAYERS, header.settings
+    is_27b = config["num_hidden_layers"] == _GEMMA3_27B_LAYERS
+    settings = header.settings
     local = {"rope_theta": settings.get("rope.freq_base_swa", float, 1e4)}
     return {
         "query_pre_attn_scalar": config["hidden_size"] // config["num_attention_heads"]
@@ -114,7 +119,8 @@ def _gemma3(header: Header, config: _Config) -> _Config:
 
 
 def _gemma4(header: Header, config: _Config) -> _Config:
-    settings, rope = header.settings, config["rope_parameters"]
+    settings = header.settings
+    rope = config["rope_parameters"]
     kinds = [SLIDING if slides else FULL for slides in settings.get("attention.sliding_window_pattern", list)]
     inner, heads = (
         np.broadcast_to(config[key], len(kinds)).tolist() for key in ("intermediate_size", "num_key_value_heads")

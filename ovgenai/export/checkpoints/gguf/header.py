@@ -45,9 +45,11 @@ class Header:
     @classmethod
     def read(cls, path: Path) -> Self:
         """A model in several files is given by any of them."""
-        count = int(match[1]) if (match := _SHARD.search(path.name)) else 1
+        match = _SHARD.search(path.name)
+        count = int(match[1]) if match else 1
         shards = [path.with_name(_SHARD.sub(f"-{at + 1:05}-of-{count:05}", path.name)) for at in range(count)]
-        values, tensors = {}, {}
+        values = {}
+        tensors = {}
         for shard in reversed(shards):
             try:
                 reader = GGUFReader(shard)

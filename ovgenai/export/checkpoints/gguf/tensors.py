@@ -51,7 +51,8 @@ _FORMATS: dict[str, tuple[int, Callable[[np.ndarray], _Grid]]] = {
 
 def integers(data: np.ndarray, kind: int) -> Integers | None:
     """`data` is the bytes of some rows."""
-    if (form := GGMLQuantizationType(kind)).name not in _FORMATS:
+    form = GGMLQuantizationType(kind)
+    if form.name not in _FORMATS:
         return None
     bits, read = _FORMATS[form.name]
     scales, lowest = (part.reshape(len(data), -1, 1) for part in read(data.reshape(-1, GGML_QUANT_SIZES[form][1])))
@@ -125,7 +126,8 @@ class _View:
 
 class GgufTensors:
     def __init__(self, header: Header, config: Settings) -> None:
-        self._architecture, self._config = header.architecture, config
+        self._architecture = header.architecture
+        self._config = config
         self._names = _LAYER | _OWN_NAMES.get(self._architecture, {})
         self._views: dict[str, _View] = {}
         for name, tensor in header.tensors.items():

@@ -10,7 +10,8 @@ from ovgenai.settings import Settings
 _KEY = "tokenizer.ggml."
 _ENDINGS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
-_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
+_LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 
 
 def _words(letter: str, digits: str) -> str:
@@ -84,7 +85,8 @@ def _tokens(settings: Settings) -> tuple[list[str], list[int]]:
 
 
 def _named(settings: Settings, name: str) -> str | None:
-    index, tokens = settings.get(f"{_KEY}{name}_token_id", int, -1), settings.get(f"{_KEY}tokens", list)
+    index = settings.get(f"{_KEY}{name}_token_id", int, -1)
+    tokens = settings.get(f"{_KEY}tokens", list)
     return tokens[index] if 0 <= index < len(tokens) else None
 
 
@@ -99,7 +101,8 @@ def _byte_level(settings: Settings, vocabulary: dict[str, int]) -> Tokenizer:
         tokenizer.normalizer = normalizers.NFC()
     splits = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in SPLITS[rule]]
     to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Sequence([*splits, to_bytes]), decoders.ByteLevel()
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*splits, to_bytes])
+    tokenizer.decoder = decoders.ByteLevel()
     return tokenizer
 
 
@@ -113,7 +116,8 @@ def _sentencepiece(settings: Settings, vocabulary: dict[str, int]) -> Tokenizer:
         halves = ((piece[:cut], piece[cut:]) for piece in best_first for cut in range(1, len(piece)))
         merges = [(left, right) for left, right in halves if left in vocabulary and right in vocabulary]
     model = models.BPE(vocabulary, merges, unk_token=_named(settings, "unknown"), fuse_unk=True, byte_fallback=True)
-    tokenizer, has_prefix = Tokenizer(model), settings.get(f"{_KEY}add_space_prefix", bool, True)
+    tokenizer = Tokenizer(model)
+    has_prefix = settings.get(f"{_KEY}add_space_prefix", bool, True)
     marking = [normalizers.Prepend("▁")] * has_prefix + [normalizers.Replace(" ", "▁")]
     unmarking = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
     tokenizer.normalizer = normalizers.Sequence(marking)

@@ -28,16 +28,19 @@ class Script:
     def __init__(self, config: Settings) -> None:
         talker = config.section("talker_config")
         kind = config.choice("tts_model_type", "base", "custom_voice", "voice_design")
-        self.clones, self.designs = kind == "base", kind == "voice_design"
+        self.clones = kind == "base"
+        self.designs = kind == "voice_design"
         self.takes_instructions = not self.clones and config.get("tts_model_size", str, "") != "0b6"
-        self.groups, size = talker.count("num_code_groups", 32), talker.count("vocab_size", 3072)
+        self.groups = talker.count("num_code_groups", 32)
+        size = talker.count("vocab_size", 3072)
         self._code = {name: talker.get(f"codec_{name}_id", int) for name in _CODES}
         self.end = self._code["eos_token"]
         self.suppressed_codes = [code for code in range(size - _CONTROL_CODES, size) if code != self.end]
         self._pad, self._bos, self._eos = (
             config.get(f"tts_{name}_token_id", int, 151671 + index) for index, name in enumerate(("pad", "bos", "eos"))
         )
-        self._languages, self._speakers = talker.section("codec_language_id"), talker.section("spk_id")
+        self._languages = talker.section("codec_language_id")
+        self._speakers = talker.section("spk_id")
         self._dialects = talker.get("spk_is_dialect", dict, {})
         self.speakers = sorted(self._speakers.values)
         self.languages = {CODES[name]: name for name in self._languages.values if name in CODES}
@@ -49,7 +52,8 @@ class Script:
         if not self.speakers:
             remedy = "Give a recording as the voice" if self.clones else "Describe the voice in an instruction"
             raise InputError(f"speaker is {name!r}, but this checkpoint has no named speakers. {remedy}.")
-        check_choice("speaker", name := name and name.strip().lower(), self.speakers)
+        name = name and name.strip().lower()
+        check_choice("speaker", name, self.speakers)
         return name
 
     def language(self, given: str | None, speaker: str | None) -> int | None:

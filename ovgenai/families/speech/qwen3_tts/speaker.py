@@ -11,7 +11,9 @@ from ovgenai.graphs.spectra import FEATURES, SAMPLES
 from ovgenai.graphs.weights import Weights
 from ovgenai.settings import Settings
 
-_FFT, _HOP, _MELS = 1024, 256, 128
+_FFT = 1024
+_HOP = 256
+_MELS = 128
 _DEFAULTS = {
     **{
         "enc_channels": [512, 512, 512, 512, 1536],
@@ -57,7 +59,8 @@ def _tdnn(x: Node, weights: Weights, out: int, size: int = 1, dilation: int = 1)
 
 def _block(x: Node, weights: Weights, config: Settings, out: int, size: int, dilation: int) -> Node:
     """Res2Net between two plain layers, and a gate on each channel."""
-    y, share = _tdnn(x, weights / "tdnn1", out), out // config.count("enc_res2net_scale")
+    y = _tdnn(x, weights / "tdnn1", out)
+    share = out // config.count("enc_res2net_scale")
     parts = [take(y, start, start + share, 1) for start in range(0, out, share)]
     for index in range(1, len(parts)):
         source = parts[index] + parts[index - 1] if index > 1 else parts[index]

@@ -17,7 +17,8 @@ from ovgenai.graphs.ops import END, Node, build_model, f32, i64, parameter, pick
 from ovgenai.graphs.weights import Weights
 from ovgenai.settings import Settings
 
-TEXT_IDS, CODE_IDS = "text_ids", "code_ids"
+TEXT_IDS = "text_ids"
+CODE_IDS = "code_ids"
 
 _TALKER = Variant(
     {"vocab_size": 3072, "hidden_size": 1024, "intermediate_size": 2048, "num_hidden_layers": 20}
@@ -39,8 +40,10 @@ class Talker(Llama):
 
     def embedder(self, weights: Weights) -> ov.Model:
         """From a text token and a code for each row, either of which may be -1 for none, to the rows."""
-        config, (text, codes) = self._config, (parameter(name, [-1], "i64") for name in (TEXT_IDS, CODE_IDS))
-        size, layers = config.count("text_hidden_size", 2048), weights / "text_projection"
+        config = self._config
+        (text, codes) = (parameter(name, [-1], "i64") for name in (TEXT_IDS, CODE_IDS))
+        size = config.count("text_hidden_size", 2048)
+        layers = weights / "text_projection"
         words = embedding(
             op.maximum(text, i64(0)), weights / "model.text_embedding", config.count("text_vocab_size"), size
         )
@@ -58,8 +61,13 @@ def _where_given(ids: Node, rows: Node) -> Node:
     return op.select(unsqueeze(op.less(ids, i64(0)), 1), f32(0), rows)
 
 
-FIRST_CODE, NOISE, TOP_K, TOP_P, TEMPERATURE = "first_code", "noise", "top_k", "top_p", "temperature"
-CODES, NEXT_ROW = "codes", "next_row"
+FIRST_CODE = "first_code"
+NOISE = "noise"
+TOP_K = "top_k"
+TOP_P = "top_p"
+TEMPERATURE = "temperature"
+CODES = "codes"
+NEXT_ROW = "next_row"
 
 _PREDICTOR = Variant(
     {"vocab_size": 2048, "hidden_size": 1024, "intermediate_size": 3072, "num_hidden_layers": 5, "head_dim": 128}
@@ -78,7 +86,8 @@ class _Unrolled(DecoderGraph):
     def attend(
         self, layer: int, q: Node, k: Node, v: Node, *, window: int | None = None, scale: float | None = None
     ) -> Node:
-        (_, heads, new, size), kv_heads = q.get_output_shape(0), k.get_output_shape(0)[1]
+        (_, heads, new, size) = q.get_output_shape(0)
+        kv_heads = k.get_output_shape(0)[1]
         if layer in self._kept:
             k, v = (op.concat(pair, 2) for pair in zip(self._kept[layer], (k, v), strict=True))
         self._kept[layer] = [k, v]
@@ -92,16 +101,22 @@ class Predictor(Llama):
         config.choice("use_sliding_window", False)
         config.with_defaults({"num_code_groups": 32}).choice("num_code_groups", groups)
         super().__init__(config, _PREDICTOR)
-        self._talker, self._steps = talker, groups - 1
+        self._talker = talker
+        self._steps = groups - 1
 
     def frame(self, talker: Weights) -> ov.Model:
         """From the talker's last hidden row and its code, to the sum of all the codes' embeddings, and the others."""
-        size, weights, graph = self._talker.hidden_size, talker / "code_predictor", _Unrolled()
-        hidden, first = parameter(LAST_HIDDEN_STATE, [1, 1, size], "f32"), parameter(FIRST_CODE, [1, 1], "i64")
-        noise, top_k = parameter(NOISE, [self._steps, self.vocab_size], "f32"), parameter(TOP_K, [1], "i64")
+        size = self._talker.hidden_size
+        weights = talker / "code_predictor"
+        graph = _Unrolled()
+        hidden = parameter(LAST_HIDDEN_STATE, [1, 1, size], "f32")
+        first = parameter(FIRST_CODE, [1, 1], "i64")
+        noise = parameter(NOISE, [self._steps, self.vocab_size], "f32")
+        top_k = parameter(TOP_K, [1], "i64")
         top_p, temperature = (parameter(name, [1], "f32") for name in (TOP_P, TEMPERATURE))
         total = self._talker.embed(talker, first)
-        x, codes = op.concat([hidden, total], 1), []
+        x = op.concat([hidden, total], 1)
+        codes = []
         for step in range(self._steps):
             if size != self.hidden_size:
                 x = linear(x, weights / "small_to_mtp_projection", self.hidden_size)

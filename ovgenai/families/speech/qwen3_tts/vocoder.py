@@ -25,11 +25,13 @@ class Vocoder(Llama):
         config.with_defaults({"num_quantizers": 16}).choice("num_quantizers", groups)
         config.with_defaults({"codebook_size": 2048}).choice("codebook_size", codebook_size)
         super().__init__(config, _VARIANT)
-        self._groups, self._codebook_size = groups, codebook_size
+        self._groups = groups
+        self._codebook_size = codebook_size
 
     def graph(self, weights: Weights) -> ov.Model:
         """From `input_ids`, `[1, frames, groups]`, to `samples`, `[1, frames, samples of a frame]`."""
-        config, graph = self._config, DecoderGraph(tokens=parameter("input_ids", [-1, -1, self._groups], "i64"))
+        config = self._config
+        graph = DecoderGraph(tokens=parameter("input_ids", [-1, -1, self._groups], "i64"))
         x = self._dequantised(graph.tokens, weights / "quantizer")
         x = _causal(graph, x, weights / "pre_conv", config.count("latent_dim"), 3)
         x = _swapped(self._transformer(graph, _swapped(x), weights / "pre_transformer"))
@@ -50,7 +52,9 @@ class Vocoder(Llama):
         return build_model("vocoder", {"samples": samples}, graph.inputs, graph.sinks)
 
     def _dequantised(self, codes: Node, weights: Weights) -> Node:
-        size, count, parts = self._config.count("codebook_dim"), self._codebook_size, []
+        size = self._config.count("codebook_dim")
+        count = self._codebook_size
+        parts = []
         for name, groups in (("rvq_first", range(1)), ("rvq_rest", range(1, self._groups))):
             books = [weights / name / "vq.layers" / index / "_codebook" for index in range(len(groups))]
             usage = np.concatenate([book.array("cluster_usage", count) for book in books]).clip(min=1e-5)
@@ -60,7 +64,8 @@ class Vocoder(Llama):
         return _swapped(parts[0] + parts[1])
 
     def _transformer(self, graph: DecoderGraph, x: Node, weights: Weights) -> Node:
-        x, tables = linear(x, weights / "input_proj", self.hidden_size), self._ropes[0].tables(graph.positions)
+        x = linear(x, weights / "input_proj", self.hidden_size)
+        tables = self._ropes[0].tables(graph.positions)
         for index in range(len(self._ropes)):
             x = self._layer(graph, index, x, weights / "layers" / index, tables)
         return linear(self._norm(x, weights / "norm"), weights / "output_proj", self._config.count("latent_dim"))
@@ -83,7 +88,8 @@ def _swapped(x: Node) -> Node:
 def _after_its_past(graph: DecoderGraph, name: str, x: Node, count: int) -> Node:
     """`[1, channels, time]`, with the `count` columns before it: those of the last call, or zeros."""
     past, keep = graph.state(name, f32(np.zeros((1, _channels(x), count))))
-    keep(reshape(take(joined := op.concat([past, x], 2), -count, END, 2), 1, _channels(x), count))
+    joined = op.concat([past, x], 2)
+    keep(reshape(take(joined, -count, END, 2), 1, _channels(x), count))
     return joined
 
 
@@ -115,7 +121,8 @@ def _snake(x: Node, weights: Weights) -> Node:
     alpha, beta = (np.exp(weights.array(name, _channels(x))).reshape(1, -1, 1) for name in ("alpha", "beta"))
     half_turns = x * f32(alpha / np.pi)
     rest = half_turns - op.round(half_turns, "half_to_even")
-    square, total = rest * rest, f32(_SINE_SQUARED[-1])
+    square = rest * rest
+    total = f32(_SINE_SQUARED[-1])
     for coefficient in _SINE_SQUARED[-2::-1]:
         total = total * square + f32(coefficient)
     return x + total * square * f32(1 / (beta + 1e-9))

@@ -40,7 +40,8 @@ def resolved(part: Any, root: dict[str, Any]) -> dict[str, Any]:
     """What its `$ref` points to within `root`, or else the part itself."""
     if not isinstance(part, dict):
         return {}
-    target: Any = root if str(pointer := part.get("$ref")).startswith("#/") else None
+    pointer = part.get("$ref")
+    target: Any = root if str(pointer).startswith("#/") else None
     for key in unquote(str(pointer)).split("/")[1:]:
         key = key.replace("~1", "/").replace("~0", "~")
         parts = {str(index): each for index, each in enumerate(target)} if isinstance(target, list) else target
@@ -71,7 +72,8 @@ def check_no_circle(root: dict[str, Any]) -> None:
 
 def field_name(place: Iterable[str | int]) -> str:
     """Of the value that the part at `place` describes, such as `the field items[].price`."""
-    keys, name = iter(place), ""
+    keys = iter(place)
+    name = ""
     for key in keys:
         if key in _BY_NAME:
             name += f".{next(keys, '')}"

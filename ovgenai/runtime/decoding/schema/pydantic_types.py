@@ -46,9 +46,11 @@ class _Generator(GenerateJsonSchema):
         """Only as a number, on which its bounds are stated. As a string it could be any text."""
         described = super().decimal_schema(schema)
         number = next((each for each in described.get("anyOf", ()) if each.get("type") == "number"), described)
-        if (places := schema.get("decimal_places")) is not None and places <= _MOST_PLACES:
+        places = schema.get("decimal_places")
+        if places is not None and places <= _MOST_PLACES:
             number.setdefault("multipleOf", float(f"1e-{places}"))
-            if (digits := schema.get("max_digits")) is not None and digits <= sys.float_info.dig:
+            digits = schema.get("max_digits")
+            if digits is not None and digits <= sys.float_info.dig:
                 bound = 10 ** (digits - places)
                 number["exclusiveMaximum"] = min(number.get("exclusiveMaximum", bound), bound)
                 number["exclusiveMinimum"] = max(number.get("exclusiveMinimum", -bound), -bound)

@@ -21,7 +21,8 @@ from ovgenai.runtime.request.structured import StructuredOutputConfig
 from ovgenai.runtime.text.text_tokenizer import Detokenizer, IncrementalDetokenizer
 
 _LEXEME = re.compile(r'("(?:[^"\\]|\\.)*"|[^\s\[\]{},:]+)(\s*:)?')
-_NAMED_PARTS, _PARTS = ("properties", "$defs", "definitions"), ("items", "prefixItems", "anyOf", "oneOf")
+_NAMED_PARTS = ("properties", "$defs", "definitions")
+_PARTS = ("items", "prefixItems", "anyOf", "oneOf")
 _OPENERS = {"additionalProperties", "patternProperties", "minProperties", "anyOf", "oneOf", "$ref"}
 
 
@@ -86,7 +87,8 @@ def _outline(schema: Any, definitions: dict[str, Any]) -> str:
     if not isinstance(schema, dict):
         return ""
     notes = []
-    if isinstance(fields := schema.get("properties"), dict) and fields:
+    fields = schema.get("properties")
+    if isinstance(fields, dict) and fields:
         outlines = {name: _outline(part, definitions) for name, part in fields.items()}
         notes.append("with the keys " + ", ".join(f"{key} ({own})" if own else key for key, own in outlines.items()))
     if schema.get("type") == "array":
@@ -94,7 +96,8 @@ def _outline(schema: Any, definitions: dict[str, Any]) -> str:
         notes.append("as a list" + " without repeats" * bool(schema.get("uniqueItems")) + f", each {each}" * bool(each))
     if keys := _outline(schema.get("propertyNames"), definitions):
         notes.append(f"as an object, each key {keys}")
-    if isinstance(values := schema.get("enum"), list):
+    values = schema.get("enum")
+    if isinstance(values, list):
         notes.append("as one of " + ", ".join(json.dumps(value, ensure_ascii=False) for value in values))
     for key, word in (("anyOf", " or "), ("oneOf", " or "), ("allOf", " and ")):
         notes.append(word.join(filter(None, (_outline(part, definitions) for part in _listed(schema.get(key))))))
@@ -116,7 +119,8 @@ def closed(schema: Any) -> Any:
     for key in _NAMED_PARTS:
         if isinstance(schema.get(key), dict):
             narrowed[key] = {name: closed(part) for name, part in schema[key].items()}
-    if (listed := schema.get("properties")) and isinstance(listed, dict) and not schema.keys() & _OPENERS:
+    listed = schema.get("properties")
+    if listed and isinstance(listed, dict) and not schema.keys() & _OPENERS:
         narrowed = {"type": "object"} | narrowed | {"additionalProperties": not _demanded(schema) <= listed.keys()}
     return narrowed
 
@@ -152,7 +156,8 @@ def field_confidence(text: str, tokens: Sequence[TokenLogprob], tokenizer: Detok
     confidence = {}
     for path, match in zip(_leaves(Json(json.loads(text))), values, strict=True):
         quote = match[1].startswith('"') and len(match[1]) > 2
-        first, last = bisect_right(ends, match.start() + quote), bisect_left(starts, match.end() - quote)
+        first = bisect_right(ends, match.start() + quote)
+        last = bisect_left(starts, match.end() - quote)
         confidence[path] = math.exp(min(each.logprob for each in tokens[first:last]))
     return confidence
 

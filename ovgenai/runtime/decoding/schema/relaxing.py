@@ -15,8 +15,10 @@ from typing import Any
 from ovgenai.errors import InputError
 from ovgenai.runtime.decoding.schema.parts import Place, called, field_name, reference, resolved, step, walk
 
-_HEX, _OCTET = "[0-9a-fA-F]", "(?:25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])"
-_GROUP, _SCHEME = _HEX + "{1,4}", "[a-zA-Z][a-zA-Z0-9+.-]*"
+_HEX = "[0-9a-fA-F]"
+_OCTET = "(?:25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])"
+_GROUP = _HEX + "{1,4}"
+_SCHEME = "[a-zA-Z][a-zA-Z0-9+.-]*"
 _MAILBOX = r"[a-zA-Z0-9_+-]+(?:\.[a-zA-Z0-9_+-]+)*@(?:[a-zA-Z0-9]+(?:-+[a-zA-Z0-9]+)*\.)+[a-zA-Z]{2,}"
 
 
@@ -114,7 +116,8 @@ def normalised(schema: dict[str, Any]) -> dict[str, Any]:
 def require_tags(schema: dict[str, Any]) -> dict[str, Any]:
     """In place. The tag of a discriminated union is optional where it has a default, but nothing is read without it."""
     for _, part in walk(schema):
-        if isinstance(union := part.get("discriminator"), dict) and isinstance(tag := union.get("propertyName"), str):
+        union = part.get("discriminator")
+        if isinstance(union, dict) and isinstance(tag := union.get("propertyName"), str):
             for branch in (resolved(each, schema) for each in part.get("oneOf", ())):
                 if tag in branch.get("properties", ()) and tag not in branch.get("required", ()):
                     branch["required"] = [tag, *branch.get("required", ())]
@@ -128,13 +131,15 @@ def relax(schema: dict[str, Any], is_enforced: Callable[[dict[str, Any]], bool])
         part.pop("discriminator", None)  # llguidance follows no recursive union that has a keyword beside it
         if part.get("unevaluatedProperties") is False and not part.keys() & _JOINERS:
             part.setdefault("additionalProperties", False)
-        if isinstance(pattern := part.get("pattern"), str) and not is_enforced({"pattern": pattern}):
+        pattern = part.get("pattern")
+        if isinstance(pattern, str) and not is_enforced({"pattern": pattern}):
             del part["pattern"]
             looser = ({"pattern": each} for each in _without_lookaround(pattern))
             _require(part, *filter(is_enforced, looser))
         if "multipleOf" in part and not is_enforced({"multipleOf": part["multipleOf"]}):
             del part["multipleOf"]
-        if isinstance(name := part.get("format"), str):
+        name = part.get("format")
+        if isinstance(name, str):
             part["format"] = _KIN.get(name, name)
             if name in ADDED:
                 _require(part, {"pattern": f"^(?:{ADDED[name]})$"})
@@ -163,10 +168,14 @@ def _values(part: dict[str, Any]) -> list[Any] | None:
 
 def _without_lookaround(pattern: str) -> list[str]:
     """Patterns that each of its matches has too: itself without lookaround, and each lookahead at its very start."""
-    kept, inner, ahead, depth = "", "", [], 0
+    kept = ""
+    inner = ""
+    ahead = []
+    depth = 0
     for piece in _REGEX_PIECE.findall(pattern):
         if depth or piece.startswith("(?"):
-            inner, depth = inner + piece, depth + piece.startswith("(") - (piece == ")")
+            inner = inner + piece
+            depth = depth + piece.startswith("(") - (piece == ")")
             if not depth:
                 ahead += [f"^(?:{inner[3:]}"] * (inner.startswith("(?=") and kept == "^")
                 inner = ""
@@ -181,7 +190,8 @@ def _list_sets(part: dict[str, Any], values: list[Any] | None) -> int:
         return 0
     sizes = range(int(part.get("minItems", 0)), min(int(part.get("maxItems", len(values))), len(values)) + 1)
     for count, lists in ((math.perm, permutations), (math.comb, combinations)):
-        if (total := sum(count(len(values), size) for size in sizes)) <= _MOST_LISTS:
+        total = sum(count(len(values), size) for size in sizes)
+        if total <= _MOST_LISTS:
             _require(part, {"enum": [list(each) for size in sizes for each in lists(values, size)]})
             return total
     return 0
@@ -191,7 +201,8 @@ def _name_keys(
     part: dict[str, Any], place: Place, names: dict[str, Any], is_enforced: Callable[[dict[str, Any]], bool]
 ) -> int:
     """`propertyNames` becomes optional properties, which also cannot repeat, or else a pattern for the keys."""
-    pattern, listed = names.get("pattern"), _values(names)
+    pattern = names.get("pattern")
+    listed = _values(names)
     if names.get("format") in FOR_KEYS:
         pattern = f"^(?:{FOR_KEYS[names['format']]})$"
     elif pattern is None and names.keys() & {"minLength", "maxLength"}:
@@ -226,7 +237,8 @@ class SchemaChecker:
             self._validator = jsonschema_rs.validator_for(schema, CHECKS, validate_formats=True, offline=True)
         except jsonschema_rs.ValidationError as error:
             for place, part in walk(schema):
-                if isinstance(target := part.get("$ref"), str) and _is_missing(target, error.message):
+                target = part.get("$ref")
+                if isinstance(target, str) and _is_missing(target, error.message):
                     raise ValueError(
                         f"{field_name(place)} refers to {target}, which is not in the schema, and nothing is "
                         "fetched. Put its definition in $defs."
@@ -243,7 +255,8 @@ class SchemaChecker:
         except json.JSONDecodeError:
             return  # cut by a stop string, which its caller deals with
         except jsonschema_rs.ValidationError as error:
-            keyword, path = error.kind.name, reduce(step, error.instance_path, "")
+            keyword = error.kind.name
+            path = reduce(step, error.instance_path, "")
             raise InputError(
                 f"The model broke the rule {keyword} of {called(path)}, which can only be checked afterwards: "
                 f"{error.message:.200}. {_REMEDIES.get(keyword, _REMEDY)}."

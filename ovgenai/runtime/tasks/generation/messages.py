@@ -71,11 +71,13 @@ def place_media(
     if media and (tags := list(re.finditer(_ANY_MEDIA, prompt))):
         placed = _in_order(tags, media, "media")
     for kind, noun in (("image", "pictures"), ("video", "videos"), ("audio", "recordings")):
-        if not (ours := [attachment for attachment in media if attachment.kind == kind]):
+        ours = [attachment for attachment in media if attachment.kind == kind]
+        if not ours:
             continue
         own_tag = own_tags.get(kind, "")
         own = _find(own_tag, prompt) if own_tag else []
-        numbered = _find(shared_tag := f"<ov_genai_{kind}_{{}}>", prompt)
+        shared_tag = f"<ov_genai_{kind}_{{}}>"
+        numbered = _find(shared_tag, prompt)
         if bool(own) + bool(numbered) + (_ANY_MEDIA in prompt) > 1:
             raise InputError(f"The prompt mixes several kinds of tag for its {noun}. Use one kind.")
         before = sum(attachment.kind == kind for message in earlier for attachment in message.attachments)

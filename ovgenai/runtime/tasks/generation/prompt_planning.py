@@ -87,7 +87,8 @@ def _left_open(conversation: Conversation) -> Conversation:
 
 def _chat_format(model: GenerationModel) -> ChatFormat:
     """Made anew when the caller has set another template."""
-    if (source := "".join(model.tokenizer.templates.values())) not in model.chat_formats:
+    source = "".join(model.tokenizer.templates.values())
+    if source not in model.chat_formats:
         render = partial(_whole_text, weakref.proxy(model))  # a cycle would keep the weights mapped
         model.chat_formats = {source: ChatFormat(source, model.tokenizer.text, render)}
     return model.chat_formats[source]
@@ -114,7 +115,8 @@ def _render(
         raise InputError(
             f"The chat template placed {len(texts) - 1} of {len(media)} {noun}. Put them in a user's turn."
         )
-    text, numbers = texts[0], count()
+    text = texts[0]
+    numbers = count()
     for (item, _), following in zip(media, texts[1:], strict=True):
         if isinstance(item, PlannedAudio):
             text += SLOT + following
@@ -122,12 +124,14 @@ def _render(
         label = "" if isinstance(item.visual, Video) else item.modalities.pictures.label(next(numbers))
         text += label + _with_slots(item.layout) + following
     tokenizer = model.tokenizer.text
-    if (fewest := tokenizer.fewest_tokens(unmarked(text), model.capacity)) > model.capacity:
+    fewest = tokenizer.fewest_tokens(unmarked(text), model.capacity)
+    if fewest > model.capacity:
         raise InputError(f"The prompt has at least {fewest} tokens, but the model holds {model.capacity}. Shorten it.")
     with metrics.timing("tokenization"):
         ids = tokenizer.encode(text, add_special_tokens=add_special_tokens)
         header = 1 if model.engine.backend.can_truncate else _header_tokens(model, conversation, texts[-1])
-    kinds, family = {type(item) for item, _ in media}, model.modalities.pictures if model.modalities else None
+    kinds = {type(item) for item, _ in media}
+    family = model.modalities.pictures if model.modalities else None
     mode = family.mode(has_images=PlannedVisual in kinds, has_audio=PlannedAudio in kinds) if family else None
     return PlannedPrompt(ids, media, tokenizer.decode(ids.tolist()) if config.echo else "", mode, header, reply)
 
@@ -146,7 +150,8 @@ def _check_encoded(model: GenerationModel, media: list[PlannedVisual], config: G
 
 
 def _in_order(messages: list[Message], visuals: list[PlannedVisual], audios: list[PlannedAudio]) -> _Media:
-    visuals_left, audios_left = iter(visuals), iter(audios)
+    visuals_left = iter(visuals)
+    audios_left = iter(audios)
     return [
         (next(audios_left) if isinstance(visual, AudioInput) else next(visuals_left), text)
         for message in messages
@@ -158,10 +163,13 @@ def _in_order(messages: list[Message], visuals: list[PlannedVisual], audios: lis
 
 def _planned_audio(model: GenerationModel, audios: list[AudioInput]) -> list[PlannedAudio]:
     """Stops once they pass the context, since each is decoded to be counted."""
-    planned, tokens = [], 0
+    planned = []
+    tokens = 0
     for audio in audios:
-        planned.append(item := plan_audio(model.modalities, audio))
-        if (tokens := tokens + item.kept_tokens) > model.capacity:
+        item = plan_audio(model.modalities, audio)
+        planned.append(item)
+        tokens = tokens + item.kept_tokens
+        if tokens > model.capacity:
             raise InputError(
                 f"The audio has at least {tokens} tokens, but the model holds {model.capacity}. Shorten it."
             )
@@ -177,7 +185,8 @@ def _texts_between_media(
     model: GenerationModel, conversation: Conversation, *, opens_answer: bool = True
 ) -> tuple[list[str], bool]:
     """Also says whether the tokenizer is to add its own start and end tokens."""
-    tokenizer, modalities = model.tokenizer, model.modalities
+    tokenizer = model.tokenizer
+    modalities = model.modalities
     if conversation.is_raw:
         return _text_with_slots(conversation.messages[0]).split(SLOT), True
     turns = conversation.messages

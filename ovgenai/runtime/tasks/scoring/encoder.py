@@ -89,7 +89,8 @@ class Encoder:
         """Padding comes last, so that no real token is after it."""
         ids, types, attention_mask = np.zeros((3, len(rows), max(len(row.ids) for row in rows)), np.int64)
         for index, row in enumerate(rows):
-            ids[index, : len(row.ids)], attention_mask[index, : len(row.ids)] = row.ids, 1
+            ids[index, : len(row.ids)] = row.ids
+            attention_mask[index, : len(row.ids)] = 1
             types[index, : len(row.ids)] = 0 if row.types is None else row.types
         if ids.max() >= self._vocabulary:
             raise InputError(f"A text has the token id {ids.max()}, but the model knows {self._vocabulary} tokens.")
@@ -140,9 +141,13 @@ class GuardedEncoder:
         is_number = isinstance(idle_seconds, int | float) and not isinstance(idle_seconds, bool)
         if not (is_number and 0 <= idle_seconds < math.inf):
             raise InputError(f"fallback_idle_seconds is {idle_seconds!r}; use a number of at least 0.")
-        self._package, self._options, self._role, self._idle_seconds = package, options, role, idle_seconds
+        self._package = package
+        self._options = options
+        self._role = role
+        self._idle_seconds = idle_seconds
         self.compiler = Compiler(options, stages=0, has_vision=False, others=[role, *others], traits=Traits.of(package))
-        self._usual, self.fingerprint = Encoder(package, self.compiler, role), package.whole_fingerprint()
+        self._usual = Encoder(package, self.compiler, role)
+        self.fingerprint = package.whole_fingerprint()
         self._hold: threading.Timer | None = None
 
     def run(self, work: Callable[[Encoder], T]) -> T:
@@ -160,7 +165,9 @@ class GuardedEncoder:
     def _safe(self) -> Encoder:
         device = self.compiler.placements[self._role].device
         with self._loading:
-            if (safe := self._shared.get(key := (self.fingerprint, device))) is None:
+            key = (self.fingerprint, device)
+            safe = self._shared.get(key)
+            if safe is None:
                 warnings.warn(f"The {self._role} overflowed, so it is loaded again in f32.", stacklevel=2)
                 options = replace(self._options, device=device, precision="f32", properties={}, overlay=None, dump=None)
                 compiler = Compiler(options, stages=0, has_vision=False, others=[self._role])

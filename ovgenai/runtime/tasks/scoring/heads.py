@@ -72,13 +72,15 @@ def kev_text(value: Any, depth: int = 0) -> str:
     return "" if value is None else str(value)
 
 
-ASKING, OPTION = 0, 1
+ASKING = 0
+OPTION = 1
 
 
 class HeadedModel:
     def __init__(self, package: Package, options: LoadOptions, idle_seconds: float = IDLE_SECONDS) -> None:
         self.encoder = GuardedEncoder(package, options, BACKBONE, idle_seconds, [HEADS])
-        self.tokenizer, self.context = TextTokenizer(package.folder / "tokenizer.json"), package.decoder.context_length
+        self.tokenizer = TextTokenizer(package.folder / "tokenizer.json")
+        self.context = package.decoder.context_length
         compiler = self.encoder.compiler
         graph = package.read_graph(compiler.core, manifest.HEADS)
         self._heads = InferRequestPool(compiler.compile(graph, HEADS), HEADS)
@@ -126,7 +128,8 @@ def cache_key(side: int, text: str) -> bytes:
 
 class Clm:
     def __init__(self, model: HeadedModel, cache: ByteCache[np.ndarray]) -> None:
-        self.model, self.cache = model, cache
+        self.model = model
+        self.cache = cache
         self._most_tokens = min(TRAINED_TOKENS, model.context)
 
     def respond(self, request: ScoringRequest) -> dict[str, Any]:
@@ -157,7 +160,8 @@ class Clm:
         return [found[pair] for pair in texts]
 
     def _encode(self, texts: list[tuple[int, str]]) -> dict[tuple[int, str], np.ndarray]:
-        model, vectors = self.model, {}
+        model = self.model
+        vectors = {}
         most = self._most_tokens
         ids = model.tokenizer.encode_plain([text or " " for _, text in texts], most, last=True)
         rows = [EncoderInput(each[-most:], lambda states: states[-1]) for each in ids]
@@ -168,7 +172,8 @@ class Clm:
         return vectors
 
 
-MAX_OPTIONS, MAX_ROW = 255, 8192
+MAX_OPTIONS = 255
+MAX_ROW = 8192
 _DELIMITERS = ("fim_prefix", "fim_middle", "box_start", "box_end", "fim_suffix")
 
 
@@ -189,7 +194,8 @@ def escaped(text: str) -> str:
 
 class Kev:
     def __init__(self, model: HeadedModel, cache: ByteCache[States]) -> None:
-        self.model, self.cache = model, cache
+        self.model = model
+        self.cache = cache
         ids = [model.tokenizer.token_id(f"<|{name}|>") for name in _DELIMITERS]
         if None in ids:
             raise ModelError(
@@ -203,12 +209,14 @@ class Kev:
     def logits(self, request: ScoringRequest) -> list[np.ndarray]:
         questions = request.questions.values()
         asked = [text for each in questions for text in (kev_text(each.instructions), *kev_option_texts(each))]
-        texts, most = [escaped(text) for text in (kev_text(request.state), *asked)], min(MAX_ROW, self.model.context)
+        texts = [escaped(text) for text in (kev_text(request.state), *asked)]
+        most = min(MAX_ROW, self.model.context)
         pieces = iter(self.model.tokenizer.encode_plain(texts, most))
         state = np.concatenate([self._state, next(pieces)])
         rows = [self._branch(next(pieces), list(islice(pieces, len(each.options)))) for each in questions]
         for name, row in zip(request.questions, rows, strict=True):
-            if (length := len(state) + len(row.ids)) > most:
+            length = len(state) + len(row.ids)
+            if length > most:
                 subject = "its candidates" if request.is_ranking else f"the question {name!r}"
                 raise Json(None, "$.state").error(
                     f"and {subject} take at least {length} tokens; the limit is {most}. Shorten them"
@@ -222,7 +230,9 @@ class Kev:
 
     def _score(self, encoder: Encoder, state: np.ndarray, rows: list[EncoderInput]) -> list[np.ndarray]:
         key = blake3(encoder.precision.encode() + state.tobytes()).digest()
-        if (states := self.cache.get(key)) is None:
-            self.cache.put(key, states := encoder.prefix(state).states, cost=len(state))
+        states = self.cache.get(key)
+        if states is None:
+            states = encoder.prefix(state).states
+            self.cache.put(key, states, cost=len(state))
         projections = (self.model.project([hidden]) for hidden in encoder.encode(rows, Prefix(len(state), states)))
         return [each[OPTION, :-1] @ each[ASKING, -1] for each in projections]

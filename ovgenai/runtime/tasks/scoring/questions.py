@@ -9,8 +9,11 @@ import numpy as np
 from ovgenai.errors import InferenceError
 from ovgenai.json_input import Json
 
-MAX_CANDIDATES, MAX_QUESTIONS = 100_000, 1000
-NOUL, CHOICE, SCORE = "noul", "choice", "score"
+MAX_CANDIDATES = 100_000
+MAX_QUESTIONS = 1000
+NOUL = "noul"
+CHOICE = "choice"
+SCORE = "score"
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,8 @@ def read_request(root: Json) -> ScoringRequest:
 
 
 def _entries(source: Json, most: int) -> dict[str, Json]:
-    _check_size(source, len(fields := source.fields()), most)
+    fields = source.fields()
+    _check_size(source, len(fields), most)
     for key, field in fields.items():
         if "\0" in key:
             raise field.error("has a NUL character in its key. Remove it")
@@ -75,11 +79,13 @@ def _choices(source: Json) -> dict[str, Any]:
 
 def _question(source: Json) -> Question:
     source.fields(("type", "instructions", "criteria"))
-    kind, criteria = source["type"].value, source["criteria"]
+    kind = source["type"].value
+    criteria = source["criteria"]
     if kind == CHOICE:
         options = _choices(criteria)
     elif kind == SCORE:
-        _check_size(criteria, len(levels := criteria.items()), MAX_CANDIDATES)
+        levels = criteria.items()
+        _check_size(criteria, len(levels), MAX_CANDIDATES)
         for level in levels:
             if level.value is None:
                 raise level.error("is null; describe the level")
@@ -96,13 +102,15 @@ def probabilities(logits: np.ndarray, temperature: float = 1.0) -> np.ndarray:
     """The softmax that every kind of scoring model goes through."""
     with np.errstate(all="ignore"):
         weights = np.exp((logits.astype(np.float64) - logits.max()) / temperature)
-    if not ((shares := weights / weights.sum()) >= 0).all() or not (shares <= 1).all():
+    shares = weights / weights.sum()
+    if not (shares >= 0).all() or not (shares <= 1).all():
         raise InferenceError("The scores are not finite, so they give no probabilities. Export with wider weights.")
     return shares
 
 
 def ranked(question: Question, shares: np.ndarray, scores: np.ndarray | None = None) -> list[dict[str, Any]]:
-    keys, order = list(question.options), np.argsort(-(shares if scores is None else scores), kind="stable")
+    keys = list(question.options)
+    order = np.argsort(-(shares if scores is None else scores), kind="stable")
     return [
         {"rank": rank, "key": keys[index], "probability": float(shares[index])}
         | ({} if scores is None else {"score": float(scores[index])})
@@ -127,7 +135,9 @@ def answer(question: Question, shares: np.ndarray, render: Callable[[Any], str],
 
     if question.kind == NOUL:
         return {"type": NOUL, NOUL: number(shares[1])}
-    keys, places, best = list(question.options), np.arange(len(shares)), int(shares.argmax())
+    keys = list(question.options)
+    places = np.arange(len(shares))
+    best = int(shares.argmax())
     if len(keys) == 1:
         confidence = 1.0
     elif is_kev and question.kind != CHOICE:  # how tightly the levels gather around the likeliest

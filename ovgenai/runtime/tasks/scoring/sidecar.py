@@ -16,7 +16,9 @@ from ovgenai.errors import InputError
 from ovgenai.package.files import replacing
 
 _MAGIC = b"OVGOPT1\0"
-_HEADER, _LENGTH, _HASH = struct.Struct("<8s32sII"), struct.Struct("<I"), 32
+_HEADER = struct.Struct("<8s32sII")
+_LENGTH = struct.Struct("<I")
+_HASH = 32
 MAX_BYTES = 4 << 30
 
 
@@ -25,7 +27,8 @@ def write_sidecar(path: Path, fingerprint: str, width: int, vectors: Mapping[str
     for text, vector in vectors.items():
         parts += [_LENGTH.pack(len(encoded := text.encode())), encoded, vector.astype("<f4").tobytes()]
     with replacing(path) as file:
-        file.writelines([content := b"".join(parts), blake3(content).digest()])
+        content = b"".join(parts)
+        file.writelines([content, blake3(content).digest()])
 
 
 def read_sidecar(path: Path, fingerprint: str, width: int) -> dict[str, np.ndarray]:
@@ -42,7 +45,8 @@ def read_sidecar(path: Path, fingerprint: str, width: int) -> dict[str, np.ndarr
             data += file.read()
     except OSError as error:
         raise refused(f"cannot be read: {error.strerror}") from error
-    vectors, place = {}, _HEADER.size
+    vectors = {}
+    place = _HEADER.size
     try:
         _, made_by, count, their_width = _HEADER.unpack_from(data)
         if (made_by.hex(), their_width) != (fingerprint, width):
@@ -58,7 +62,8 @@ def read_sidecar(path: Path, fingerprint: str, width: int) -> dict[str, np.ndarr
         raise
     except (struct.error, ValueError):
         raise refused("is cut short") from None
-    if (extra := len(data) - place - _HASH) != 0:
+    extra = len(data) - place - _HASH
+    if extra != 0:
         raise refused(f"has {extra} bytes after its end" if extra > 0 else "is cut short")
     if blake3(data[:place]).digest() != data[place:]:
         raise refused("is damaged: its hash is wrong")

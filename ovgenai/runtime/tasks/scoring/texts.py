@@ -39,12 +39,14 @@ class TextModel:
     def __init__(
         self, package: Package, options: LoadOptions, max_length: int | None = None, idle_seconds: float = IDLE_SECONDS
     ) -> None:
-        self.pooling, self._tokenizer = Pooling.read(package.folder), TextTokenizer(package.folder / "tokenizer.json")
+        self.pooling = Pooling.read(package.folder)
+        self._tokenizer = TextTokenizer(package.folder / "tokenizer.json")
         check_length(max_length, package.decoder.context_length)
         self._limit = max_length or usual_length(package)
         role = BACKBONE if manifest.BACKBONE in package.components else ENCODER
         self.encoder = GuardedEncoder(package, options, role, idle_seconds)
-        self.compiler, self._strips = self.encoder.compiler, role == ENCODER
+        self.compiler = self.encoder.compiler
+        self._strips = role == ENCODER
 
     def encode(
         self,

@@ -33,7 +33,8 @@ class TranslationGenerationConfig(GenerationConfig):
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
-        (config := cls())._read(settings)
+        config = cls()
+        config._read(settings)
         return config
 
     def _read(self, settings: Settings) -> None:

@@ -22,7 +22,8 @@ from ovgenai.settings import Settings
 
 class TranslationModel(TaskModel):
     def _load(self, package: Package, options: LoadOptions) -> None:
-        family, self.decoder_config = Marian(package.folder), package.decoder
+        family = Marian(package.folder)
+        self.decoder_config = package.decoder
         self.compiler = compiler = seq2seq_compiler(package, options)
         with ThreadPoolExecutor() as threads:
             engine = threads.submit(cross_engine, self._read(CROSS_DECODER), compiler, options)
@@ -35,7 +36,8 @@ class TranslationModel(TaskModel):
         if self.defaults.eos_token_id == -1:
             self.defaults.set_eos_token_id(family.config.get("eos_token_id", int))
         key = "decoder_start_token_id"
-        self.start = (holder := settings if key in settings else family.config).get(key, int)
+        holder = settings if key in settings else family.config
+        self.start = holder.get(key, int)
         if not 0 <= self.start < self.decoder_config.vocab_size:
             raise holder.error(key, f"is {self.start}, but the model has {self.decoder_config.vocab_size} tokens")
 

@@ -26,7 +26,9 @@ class TranslationLogitsProcessor:
     complete = False
 
     def __init__(self, config: TranslationGenerationConfig, start: int, limit: int) -> None:
-        self._config, self._limit, self._tokens = config, limit, [start]
+        self._config = config
+        self._limit = limit
+        self._tokens = [start]
         self._bad_words = [list(word) for word in config.bad_words_ids or () if list(word) != [config.eos_token_id]]
         self.was_forced = False
         """Whether the limit ended an answer that the model would have gone on with."""
@@ -35,7 +37,8 @@ class TranslationLogitsProcessor:
         for *before, last in self._bad_words:
             if not before or self._tokens[-len(before) :] == before:
                 scores[last] = -np.inf
-        if (forced := self._config.forced_eos_token_id) is not None and len(self._tokens) == self._limit:
+        forced = self._config.forced_eos_token_id
+        if forced is not None and len(self._tokens) == self._limit:
             self.was_forced = int(scores.argmax()) not in end_tokens
             scores[:] = -np.inf
             scores[forced] = 0
@@ -74,7 +77,8 @@ class Splitter:
     def split(self, text: str, tag: int | None) -> Iterator[Sentence]:
         """A tag at the start of a line holds until the next one."""
         for line in text.splitlines(keepends=True):
-            indent, body = line[: len(line) - len(line.lstrip())], line.strip()
+            indent = line[: len(line) - len(line.lstrip())]
+            body = line.strip()
             typed, rest = self.vocabulary.take_tag(body)
             tag = tag if typed is None else typed
             yield Sentence([], indent)
@@ -143,7 +147,9 @@ class TranslationRequest:
     def __init__(
         self, model: TranslationModel, config: TranslationGenerationConfig, cancel: threading.Event | None
     ) -> None:
-        self._model, self._config, self._cancel = model, config, cancel or threading.Event()
+        self._model = model
+        self._config = config
+        self._cancel = cancel or threading.Event()
         self._metrics = PerfMetrics(model.load_time)
         for name, token in config.named_tokens():
             if token >= model.decoder_config.vocab_size:
@@ -180,7 +186,8 @@ class TranslationRequest:
         return result
 
     def _split(self, texts: list[str]) -> list[list[Sentence]]:
-        config, vocabulary = self._config, self._model.vocabulary
+        config = self._config
+        vocabulary = self._model.vocabulary
         tag = None if config.language is None else vocabulary.tag(config.language)
         return [list(self._splitter.split(text, tag)) for text in texts]
 
@@ -207,7 +214,8 @@ class TranslationRequest:
                 loop.add(sequence, self._limit, TranslationLogitsProcessor(self._config, model.start, self._limit))
             while loop.running and not self._cancel.is_set():
                 loop.step()
-        if not all(found := loop.completions()):
+        found = loop.completions()
+        if not all(found):
             raise InputError("No token is left to choose. Loosen bad_words_ids or no_repeat_ngram_size.")
         return [completions[0] for completions in found]
 

@@ -14,12 +14,14 @@ _CONTROLS = {"eos_token": "</s>", "unk_token": "<unk>", "pad_token": "<pad>"}
 
 class Vocabulary:
     def __init__(self, folder: Path, family: Marian) -> None:
-        self._source, self._target = read_pieces(folder / SOURCE_PIECES), read_pieces(folder / TARGET_PIECES)
+        self._source = read_pieces(folder / SOURCE_PIECES)
+        self._target = read_pieces(folder / TARGET_PIECES)
         source = Settings.read(folder / SOURCE_IDS)
         target = Settings.read(folder / TARGET_IDS) if TARGET_IDS in family.tokenizer_files else source
         end, unknown, _ = self._controls = [_control(family.tokenizer_config, key) for key in _CONTROLS]
         ids = _checked(source, family.source_words)
-        self.end, self._unknown = source.get(end, int), source.get(unknown, int)
+        self.end = source.get(end, int)
+        self._unknown = source.get(unknown, int)
         self.languages = {tag[1]: index for piece, index in ids.items() if (tag := _TAG.fullmatch(piece))}
         reserved = {*self._controls, *(f">>{code}<<" for code in self.languages)}
         self._ids = {piece: index for piece, index in ids.items() if piece not in reserved}

@@ -38,7 +38,8 @@ class SpeechGenerationConfig(GenerationConfig):
     def _read(self, settings: Settings) -> None:
         super()._read(settings)
         for name in ("subtalker_dosample", "subtalker_temperature", "subtalker_top_k", "subtalker_top_p"):
-            setattr(self, name, settings.get(name, type(default := getattr(self, name)), default))
+            default = getattr(self, name)
+            setattr(self, name, settings.get(name, type(default), default))
 
     def validate(self) -> None:
         super().validate()

@@ -56,8 +56,10 @@ class SpeechModel(TaskModel):
         self._speaker_graph = self._read(manifest.SPEAKER_ENCODER) if has_speaker_encoder else None
         self.defaults = defaults = SpeechGenerationConfig(self._generation_config)
         self.context = package.decoder.context_length
-        self.most_tokens, defaults.max_new_tokens = defaults.max_new_tokens, UNLIMITED
-        defaults.eos_token_id, defaults.stop_token_ids = self.script.end, set()
+        self.most_tokens = defaults.max_new_tokens
+        defaults.max_new_tokens = UNLIMITED
+        defaults.eos_token_id = self.script.end
+        defaults.stop_token_ids = set()
 
     @cached_property
     def speaker_encoder(self) -> SpectrogramEncoder:
@@ -82,5 +84,6 @@ class SpeechModel(TaskModel):
             TEMPERATURE: np.array([max(config.subtalker_temperature, 1e-3) if samples else 1], np.float32),
         }
         with self._predictor.lent() as request:
-            check_finite(embedding := self._predictor.infer(request, inputs), self._predictor.stage)
+            embedding = self._predictor.infer(request, inputs)
+            check_finite(embedding, self._predictor.stage)
             return np.append(first, request.get_tensor(CODES).data), embedding.copy()

@@ -49,7 +49,8 @@ def pieces_of(text: object, *, is_whole: bool, language: str = "en") -> list[str
     """With `is_whole` there is one. Otherwise a line break alone ends no piece, since text is often wrapped."""
     if not isinstance(text, str):
         raise InputError(f"The text is a {type(text).__name__}; give a string, or a list of them.")
-    if not (text := text.removeprefix("\ufeff").strip()):
+    text = text.removeprefix("\ufeff").strip()
+    if not text:
         raise InputError("The text is empty. Give some words to say.")
     if len(text) > (most := _LONGEST_WHOLE if is_whole else _LONGEST):
         raise InputError(f"The text has {len(text)} characters, but this model takes {most}. Split it.")
@@ -96,7 +97,8 @@ def generate_frames(
     prompt, later = np.split(embeddings, [len(tracks.text)])
     if vector is not None:
         prompt[tracks.voice_row] += vector
-    processor, next_input = _CodeLogitsProcessor(model.script.suppressed_codes), later[:1].copy()
+    processor = _CodeLogitsProcessor(model.script.suppressed_codes)
+    next_input = later[:1].copy()
     rng = np.random.default_rng([config.rng_seed, 1])
     engine = Engine(model.talker, lambda ids: next_input.repeat(len(ids), 0), PrefixCache(0), len(prompt))
     with DecodeLoop(engine, config, processor, metrics) as loop:
@@ -132,7 +134,8 @@ class Text2SpeechDecodedResults:
         write_wav(Path(path), (speech.data[0] for speech in self.speeches), self.output_sample_rate)
 
     def _repr_html_(self) -> str:
-        _encode(file := io.BytesIO(), (speech.data[0] for speech in self.speeches), self.output_sample_rate)
+        file = io.BytesIO()
+        _encode(file, (speech.data[0] for speech in self.speeches), self.output_sample_rate)
         return markup.audio(file.getvalue())
 
 
@@ -155,7 +158,8 @@ def _encode(file: IO[bytes], chunks: Iterable[np.ndarray], rate: int) -> None:
 
 _LEAST_BOUND, _FRAMES_A_TOKEN = 50, 12
 """Frames to allow for any piece, and for each of its tokens. Ordinary speech takes about four."""
-_FIRST_CHUNK, _LONGEST_CHUNK = 2, 16
+_FIRST_CHUNK = 2
+_LONGEST_CHUNK = 16
 _NO_SAMPLES = np.zeros(0, np.float32)
 
 
@@ -174,19 +178,24 @@ class Speech(AsyncIterable[np.ndarray]):
         cancel: threading.Event | None,
     ) -> None:
         script = model.script
-        if (instruction := (config.instruct or "").strip()) and not script.takes_instructions:
+        instruction = (config.instruct or "").strip()
+        if instruction and not script.takes_instructions:
             raise InputError("This checkpoint follows no instructions. Use the 1.7B CustomVoice or VoiceDesign one.")
         self._speaker = script.speaker(config.speaker)
         self._language = script.language(config.language, self._speaker)
-        self._model, self._vector, self._config = model, vector, config
+        self._model = model
+        self._vector = vector
+        self._config = config
         self._cancel = CancelEvent(cancel)
         spoken = (config.language or "en").lower()
         self._pieces = pieces_of(text, is_whole=script.designs, language=CODES.get(spoken, spoken))
         asked = f"<|im_start|>user\n{model.tokenizer.as_typed(instruction)}<|im_end|>\n" if instruction else ""
         self._opening = self._encode(f"{asked}<|im_start|>assistant\n")
-        if (length := len(self._opening) + max(len(piece.encode()) for piece in self._pieces)) >= model.context:
+        length = len(self._opening) + max(len(piece.encode()) for piece in self._pieces)
+        if length >= model.context:
             raise InputError(f"The prompt may take {length} tokens, but the model holds {model.context}. Shorten it.")
-        self.perf_metrics, self.finish_reason = metrics, GenerationFinishReason.NONE
+        self.perf_metrics = metrics
+        self.finish_reason = GenerationFinishReason.NONE
         self._waiting: list[np.ndarray] = []
         self._ready: list[np.ndarray] = []
         clones_itself = script.clones and vector is None and len(self._pieces) > 1
@@ -210,7 +219,8 @@ class Speech(AsyncIterable[np.ndarray]):
     def sound(self) -> np.ndarray:
         """The samples of the frames since the last call."""
         self._decode()
-        ready, self._ready = self._ready, []
+        ready = self._ready
+        self._ready = []
         return np.concatenate([_NO_SAMPLES, *ready])
 
     def __next__(self) -> np.ndarray:
@@ -218,7 +228,8 @@ class Speech(AsyncIterable[np.ndarray]):
             if self.step() is None:
                 break
         self._chunk = min(2 * self._chunk, _LONGEST_CHUNK)
-        if not len(sound := self.sound()):
+        sound = self.sound()
+        if not len(sound):
             raise StopIteration
         return sound
 
@@ -228,15 +239,18 @@ class Speech(AsyncIterable[np.ndarray]):
 
     def close(self) -> None:
         self._frames.close()
-        self._waiting, self._ready = [], []
+        self._waiting = []
+        self._ready = []
 
     def _encode(self, text: str) -> list[int]:
         return self._model.tokenizer.encode(text, add_special_tokens=False).tolist()
 
     def _run(self) -> Generator[np.ndarray, None, None]:
-        reasons, metrics = [], self.perf_metrics
+        reasons = []
+        metrics = self.perf_metrics
         for number, piece in enumerate(self._pieces):
-            self._slot, self._decoded = self._model.vocoder.create({}), 0
+            self._slot = self._model.vocoder.create({})
+            self._decoded = 0
             try:
                 reasons.append((yield from self._speak(piece, number)))
                 self._decode()
@@ -244,12 +258,15 @@ class Speech(AsyncIterable[np.ndarray]):
                 self._model.vocoder.release(self._slot)
             sample = np.concatenate(self._voice_sample or [_NO_SAMPLES])
             if len(sample) >= SHORTEST * RATE and not is_silent(sample):
-                self._vector, self._voice_sample = self._model.speaker_encoder.encode(sample, metrics)[0], None
+                self._vector = self._model.speaker_encoder.encode(sample, metrics)[0]
+                self._voice_sample = None
         metrics.record("generate", metrics.called)
         self.finish_reason = max(reasons, key=lambda reason: reason is GenerationFinishReason.LENGTH)
 
     def _speak(self, piece: str, number: int) -> Generator[np.ndarray, None, GenerationFinishReason]:
-        model, config, ids = self._model, copy.copy(self._config), self._encode(self._model.tokenizer.as_typed(piece))
+        model = self._model
+        config = copy.copy(self._config)
+        ids = self._encode(self._model.tokenizer.as_typed(piece))
         config.rng_seed += number
         at_once = not model.script.clones if config.non_streaming_mode is None else config.non_streaming_mode
         tracks = model.script.tracks(
@@ -260,7 +277,8 @@ class Speech(AsyncIterable[np.ndarray]):
         limit = min(limit, model.context - len(tracks.text))
         self.perf_metrics.input_tokens += len(ids)
         frames = generate_frames(model, tracks, self._vector, limit, config, self.perf_metrics, self._waiting.append)
-        if (reason := (yield from frames)) is GenerationFinishReason.LENGTH and not is_given:
+        reason = yield from frames
+        if reason is GenerationFinishReason.LENGTH and not is_given:
             warnings.warn(
                 f"The model did not end {piece[:40]!r} by itself, and was stopped after {limit - 1} frames. "
                 "Try another seed, or set max_new_tokens.",
@@ -278,14 +296,16 @@ class Speech(AsyncIterable[np.ndarray]):
             check_finite(sound, "vocoder")
             if not metrics.generated_tokens:
                 metrics.record("first_sound", metrics.called)
-            self._decoded, metrics.generated_tokens = self._decoded + len(codes), metrics.generated_tokens + len(codes)
+            self._decoded = self._decoded + len(codes)
+            metrics.generated_tokens = metrics.generated_tokens + len(codes)
             self._ready.append(sound)
             if self._voice_sample is not None:
                 self._voice_sample.append(sound)
 
 
 def smoke_run(package: Package) -> None:
-    model, metrics = SpeechModel(package, LoadOptions(precision="f32")), PerfMetrics()
+    model = SpeechModel(package, LoadOptions(precision="f32"))
+    metrics = PerfMetrics()
     noise = np.random.default_rng(0).normal(0, 0.1, RATE // 2)
     vector = encode_voice(model, noise, metrics) if model.script.clones else None
     options = {"max_new_tokens": 2, "speaker": next(iter(model.script.speakers), None)}

@@ -18,7 +18,8 @@ SHORTEST, LONGEST = 0.25, 300.0
 
 def voice_sample(source: AudioSource) -> np.ndarray:
     recording = open_audio(source, RATE, "voice")
-    samples, remedy = recording.samples(LONGEST), "Give three seconds or more of one person's speech."
+    samples = recording.samples(LONGEST)
+    remedy = "Give three seconds or more of one person's speech."
     if len(samples) < SHORTEST * RATE:
         raise InputError(f"{recording.name} is too short for a voice: it lasts {len(samples) / RATE:.2f} s. {remedy}")
     if is_silent(samples):

@@ -13,7 +13,8 @@ from ovgenai.runtime.text.text_tokenizer import TextTokenizer
 _JSON_CALLS = ('{"name": "%s', '{"type": "function", "name": "%s')
 _BLANKS = ("\n", "\n\n")
 """What templates put between the reasoning and the answer."""
-_MOST_BLANKS, _LONGEST_CLOSING = 2, 16
+_MOST_BLANKS = 2
+_LONGEST_CLOSING = 16
 
 
 class _State(Enum):
@@ -31,15 +32,19 @@ class AnswerConstraint:
     _detours: list[tuple[int, ...]]
 
     def __init__(self, grammar: LogitsProcessor, form: ReplyForm, tokenizer: TextTokenizer, *, may_call: bool) -> None:
-        self._fresh, self._tokenizer, syntax = grammar, tokenizer, form.syntax
-        self._closing, self._tokens = syntax.reasoning.closing, tuple[int, ...]()
+        self._fresh = grammar
+        self._tokenizer = tokenizer
+        syntax = form.syntax
+        self._closing = syntax.reasoning.closing
+        self._tokens = tuple[int, ...]()
         calls = syntax.calls.openings or [opening % name for opening in _JSON_CALLS for name in form.tools]
         markers = dict.fromkeys(calls if may_call and form.tools else (), _State.CALLING)
         markers |= dict.fromkeys(syntax.reasoning.answer_openings, _State.CHOOSING)
         markers |= {syntax.reasoning.opening: _State.REASONING} if form.may_reason else {}
         self._open = self._encoded(markers)
         blanks = (tokenizer.encode_marker(blank) for blank in _BLANKS)
-        self._blanks, self._blanks_left = {tuple(tokens) for tokens in blanks if len(tokens) == 1}, _MOST_BLANKS
+        self._blanks = {tuple(tokens) for tokens in blanks if len(tokens) == 1}
+        self._blanks_left = _MOST_BLANKS
         self._choose()
         if form.is_reasoning:
             self._state = _State.REASONING
@@ -75,7 +80,8 @@ class AnswerConstraint:
             if self._grammar:
                 self._grammar.add(token)
             if taken in self._detours:
-                state, self._blanks_left = self._open[taken], self._blanks_left - (taken in self._blanks)
+                state = self._open[taken]
+                self._blanks_left = self._blanks_left - (taken in self._blanks)
                 spent = {taken} - self._blanks if self._blanks_left else {taken, *self._blanks}
                 self._open = {tokens: each for tokens, each in self._open.items() if tokens not in spent}
                 self._choose()
@@ -87,8 +93,11 @@ class AnswerConstraint:
         return twin
 
     def _choose(self) -> None:
-        self._state, self._detours, self._outside = _State.CHOOSING, list(self._open), set[int]()
-        self._grammar, self.start = self._fresh.fork(), len(self._tokens)
+        self._state = _State.CHOOSING
+        self._detours = list(self._open)
+        self._outside = set[int]()
+        self._grammar = self._fresh.fork()
+        self.start = len(self._tokens)
 
     def _encoded(self, markers: dict[str, _State]) -> dict[tuple[int, ...], _State]:
         encoded = {tuple(self._tokenizer.encode_marker(marker)): state for marker, state in markers.items()}

@@ -39,11 +39,13 @@ class Tools:
     def of(cls, tools: Sequence[Mapping[str, Any]], config: GenerationConfig) -> Self:
         """`tool_choice` is a mode or a tool's name."""
         names = [function_of(tool, f"tools[{index}]")["name"] for index, tool in enumerate(tools)]
-        if (choice := config.tool_choice) in _MODES:
+        choice = config.tool_choice
+        if choice in _MODES:
             offered = [] if choice == "none" else list(tools)
         else:
             offered = [tool for tool, name in zip(tools, names, strict=True) if name == choice]
-        if (is_forced := choice not in ("auto", "none")) and not offered:
+        is_forced = choice not in ("auto", "none")
+        if is_forced and not offered:
             raise InputError("tool_choice calls for a tool that is not in tools. Add it.")
         return cls(offered, is_forced, choice == "required" and config.parallel_tool_calls)
 
@@ -82,7 +84,8 @@ def function_of(entry: Any, where: str = "A tool call") -> Mapping[str, Any]:
 
 
 def arguments_of(call: Any) -> dict[str, Any]:
-    if isinstance(given := function_of(call).get("arguments") or {}, str):
+    given = function_of(call).get("arguments") or {}
+    if isinstance(given, str):
         given = Json.parse(given, "The arguments of an earlier tool call").value
     if not isinstance(given, Mapping):
         raise InputError("The arguments of an earlier tool call are no JSON object. Send them as they were given.")
@@ -121,7 +124,8 @@ class ToolSupport:
 
         parameters = {"type": "object", "properties": {"a": {"type": "string", "description": "A."}}, "required": []}
         tool = {"type": "function", "function": {"name": "offered0", "description": "B.", "parameters": parameters}}
-        asked, one = Conversation([Message("user", ["Go."])], [tool]), "a" * 9
+        asked = Conversation([Message("user", ["Go."])], [tool])
+        one = "a" * 9
         return cls(
             shows("offered0", asked),
             shows("offered0", _in_system_message(asked)),
@@ -162,7 +166,8 @@ def _normalised(message: Message, support: ToolSupport) -> Message:
         return key if isinstance(key, str) and len(key) == 9 else hashlib.sha256(ascii(key).encode()).hexdigest()[:9]
 
     others = dict(message.others)
-    if not isinstance(given := others.pop("tool_calls", None) or [], Sequence):
+    given = others.pop("tool_calls", None) or []
+    if not isinstance(given, Sequence):
         raise InputError("tool_calls is no list. Send the calls as they were given.")
     calls = [_call(each) for each in given]
     if support.calls and not support.long_ids:
@@ -173,7 +178,8 @@ def _normalised(message: Message, support: ToolSupport) -> Message:
 
 def _with_written_calls(message: Message, syntax: CallSyntax, special: Callable[[str], str]) -> Message:
     others = dict(message.others)
-    if not (calls := others.pop("tool_calls", None)):
+    calls = others.pop("tool_calls", None)
+    if not calls:
         return message
     text = syntax.write([(call["function"]["name"], call["function"]["arguments"]) for call in calls])
     text = special(next(iter(syntax.openings), "")) + text + special(syntax.closing)
@@ -185,8 +191,10 @@ def _one_call_a_turn(messages: list[Message]) -> Iterator[Message]:
     waiting: list[dict[str, Any]] = []
     caller = Message("assistant", [""])
     for message in messages:
-        if len(calls := message.others.get("tool_calls", ())) > 1:
-            waiting, caller = list(calls), message
+        calls = message.others.get("tool_calls", ())
+        if len(calls) > 1:
+            waiting = list(calls)
+            caller = message
             continue
         while waiting:
             wanted = message.others.get("tool_call_id")
@@ -212,7 +220,8 @@ def _in_system_message(conversation: Conversation) -> Conversation:
     """Phi-4's template reads them there, as JSON text."""
     first, *rest = messages = conversation.messages
     if first.role != "system":
-        first, rest = Message("system", ["You are a helpful assistant with some tools."]), messages
+        first = Message("system", ["You are a helpful assistant with some tools."])
+        rest = messages
     listed = json.dumps([function_of(tool) for tool in conversation.tools], ensure_ascii=False)
     return replace(conversation, messages=[replace(first, others={**first.others, "tools": listed}), *rest], tools=())
 
@@ -241,7 +250,9 @@ _EFFORTS = {"minimal": "low", "xhigh": "high", "max": "high"}
 
 class ChatFormat:
     def __init__(self, template: str, tokenizer: TextTokenizer, render: Callable[[Conversation], str]) -> None:
-        self._syntax, self._tokenizer, self._render = Syntax.of(template), tokenizer, render
+        self._syntax = Syntax.of(template)
+        self._tokenizer = tokenizer
+        self._render = render
         self._has_switch = bool(_SWITCH.search(template))
         self._special = tokenizer.special_tokens_in(self._syntax.markers)
 
@@ -251,7 +262,8 @@ class ChatFormat:
 
     def prepared(self, conversation: Conversation, tools: Tools, config: GenerationConfig) -> Conversation:
         """As the template is to get it."""
-        variables = {} if (thinks := _thinks(config)) is None else dict.fromkeys(_SWITCHES, thinks)
+        thinks = _thinks(config)
+        variables = {} if thinks is None else dict.fromkeys(_SWITCHES, thinks)
         if effort := config.reasoning_effort:
             variables["reasoning_effort"] = _EFFORTS.get(effort, "low" if effort == "none" else effort)  # type: ignore[assignment]
         variables = {**conversation.extra_context, **variables, **(config.chat_template_kwargs or {})}
@@ -262,8 +274,10 @@ class ChatFormat:
 
     def ending(self, prompt: str, tools: Tools, config: GenerationConfig) -> tuple[str, ReplyForm]:
         """What to add to the template's opening of the answer, `prompt`, and what the reply may then have."""
-        syntax, added = self._syntax.reasoning, ""
-        most, special = None if config.parallel_tool_calls else 1, self._special if config.skip_special_tokens else {}
+        syntax = self._syntax.reasoning
+        added = ""
+        most = None if config.parallel_tool_calls else 1
+        special = self._special if config.skip_special_tokens else {}
         if config.continue_final_message:
             return "", ReplyForm(self._syntax, tools.schemas, most, special=special)
         is_open = prompt.rstrip().endswith(syntax.opening)

@@ -51,7 +51,8 @@ class ReplyReader:
     """The parts that it gives add up to the same, however the text is cut. Without a `form`, all is content."""
 
     def __init__(self, form: ReplyForm | None) -> None:
-        self._form, self._held = form, ""
+        self._form = form
+        self._held = ""
         self._kind = CONTENT if not form else REASONING if form.is_reasoning else None
         self._trims = self._kind == REASONING
         self._is_calling = False
@@ -80,13 +81,15 @@ class ReplyReader:
                 return
             self._kind = REASONING if start.startswith(syntax.opening) else CONTENT
             if self._kind == REASONING:
-                self._held, self._trims = start.removeprefix(syntax.opening), True
+                self._held = start.removeprefix(syntax.opening)
+                self._trims = True
         if self._kind == REASONING:
             text, closing = self._until([syntax.closing], is_last)
             yield Delta(REASONING, text.rstrip() if is_last else text)
             if not closing:
                 return
-            self._held, self._kind = self._held.lstrip()[len(closing) :], CONTENT
+            self._held = self._held.lstrip()[len(closing) :]
+            self._kind = CONTENT
         yield from self._answer(self._form, is_last)
 
     def _answer(self, form: ReplyForm, is_last: bool) -> Iterator[Delta]:
@@ -115,7 +118,8 @@ class ReplyReader:
         return self._take(end), found[0] if found and not found["cut"] else ""
 
     def _take(self, count: int) -> str:
-        taken, self._held = self._held[:count], self._held[count:]
+        taken = self._held[:count]
+        self._held = self._held[count:]
         return taken
 
 

@@ -33,8 +33,10 @@ def json_calls(text: str, schemas: Schemas) -> Iterator[Call]:
         place = opening.end()
         with suppress(*_MALFORMED):
             value, end = _json_at(text, opening.start())
-            if (name := value.get("name", value.get("function"))) in schemas:
-                arguments, place = value.get("arguments", value.get("parameters", {})), end
+            name = value.get("name", value.get("function"))
+            if name in schemas:
+                arguments = value.get("arguments", value.get("parameters", {}))
+                place = end
                 yield name, json.loads(arguments) if isinstance(arguments, str) else arguments
 
 
@@ -42,7 +44,8 @@ def named_json_calls(head: str) -> Parser:
     """A pattern whose group is the name, and then the arguments in JSON."""
 
     def parse(text: str, schemas: Schemas) -> Iterator[Call]:
-        place, pattern = 0, re.compile(rf"{head}\s*", re.DOTALL)
+        place = 0
+        pattern = re.compile(rf"{head}\s*", re.DOTALL)
         while match := pattern.search(text, place):
             place = match.end()
             with suppress(*_MALFORMED):
@@ -141,7 +144,8 @@ class CallSyntax:
     """Between the first opening and the closing, for a template that leaves earlier calls out."""
 
 
-_TURN, _CHANNEL = "<|start|>assistant", "<|channel|>"
+_TURN = "<|start|>assistant"
+_CHANNEL = "<|channel|>"
 _ANSWERS = (f"{_CHANNEL}final<|message|>", f"{_CHANNEL}commentary<|message|>")
 THINK = ReasoningSyntax("<think>", "<think>", "</think>")
 REASONING = (
@@ -197,6 +201,7 @@ class Syntax:
 
     @property
     def markers(self) -> tuple[str, ...]:
-        reasoning, calls = self.reasoning, self.calls
+        reasoning = self.reasoning
+        calls = self.calls
         around = (*reasoning.answer_openings, *reasoning.answer_closings)
         return reasoning.opening, reasoning.closing, *around, *calls.openings, calls.closing, *calls.inner
