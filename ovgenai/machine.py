@@ -18,7 +18,7 @@ class Memory(NamedTuple):
 
 
 def memory() -> Memory:
-    """Within a container's limit, of which psutil knows nothing."""
+    """Total and available memory, within a container's limit, of which psutil knows nothing."""
     system = psutil.virtual_memory()
     with suppress(OSError, ValueError, KeyError):
         limit = int((_CGROUP / "memory.max").read_text("ascii"))
@@ -33,7 +33,7 @@ def memory_to_run(package_bytes: int) -> int:
 
 
 def release_memory() -> None:
-    """After a model is dropped. glibc keeps what is freed until it is asked."""
+    """Returns freed memory to the system after a model is dropped. glibc keeps it until it is asked."""
     gc.collect()
     with suppress(OSError, AttributeError):
         ctypes.CDLL("libc.so.6").malloc_trim(0)

@@ -23,7 +23,7 @@ KEYS = ("id", "meta", *_ASKING, *_MEDIA, *_OPTIONS)
 
 
 def read_request(row: Json, folder: Path, prompt: str | None) -> tuple[Any, dict[str, Any]]:
-    """Its prompt or messages, and its keywords. Relative paths start at `folder`; `prompt` serves if it has none."""
+    """A row's prompt or messages, and its keywords. Relative paths start at `folder`; `prompt` serves if it has none."""
     given = {name: field for name, field in row.fields().items() if field.value is not None}
     options = with_implied_sampling({name: _whole(field.value) for name, field in given.items() if name in _OPTIONS})
     schema = options.get("schema")
@@ -86,7 +86,7 @@ _TABLE_ENDINGS = (".csv", ".tsv", ".xls", ".xlsx", ".ods", ".parquet")
 @dataclass(frozen=True)
 class Item:
     line: int
-    """Counted from 1. In a folder, its place among the pictures."""
+    """The request's line number, counted from 1. In a folder, the picture's place among the others."""
     text: str
     key: str
     """Stays the same while this request, its files and the job's settings do, wherever its line moves."""

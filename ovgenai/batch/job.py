@@ -31,7 +31,7 @@ class BatchSummary:
     answered: int
     failed: int
     skipped: int
-    """Those that an earlier run had answered."""
+    """The number of requests that an earlier run had answered."""
     cut: int = 0
     """The answers in the output that ended at the token limit."""
     first_error: str | None = None
@@ -117,7 +117,7 @@ def _opened(output: Path) -> Iterator[Path]:
 
 
 def _check(job: BatchSettings, source: Path, output: Path, ray: str | None, workers: int | None) -> None:
-    """Before the model is fetched."""
+    """Refuses a job's wrong options and paths, before the model is fetched."""
     GenerationConfig(**job.options).validate()
     if workers is not None:
         check_count("workers", workers)

@@ -69,7 +69,7 @@ def has_first_keys(path: Path) -> bool:
 
 
 def _parse(text: bytes) -> dict[str, Any] | None:
-    """None for a line that is no row of ours."""
+    """The row on a line of the ledger, or None if the line is not one of ours."""
     try:
         row = json.loads(text)
         has_key = _KEY.fullmatch(row["key"]) or _FIRST_KEY.fullmatch(row["key"])

@@ -65,7 +65,7 @@ class _Answerer:
 def rows_from_ray(
     job: BatchSettings, items: Iterable[Item], model: str, load: dict[str, Any], address: str, workers: int | None
 ) -> Generator[str, None, None]:
-    """In any order."""
+    """Answers the items on Ray, and yields their output rows in any order."""
     with connected(address) as ray:
         ray.data.DataContext.get_current().enable_progress_bars = False
         alive = (node["Resources"] for node in ray.nodes() if node["Alive"])

@@ -28,7 +28,7 @@ from ovgenai.pipelines.loading import package_for
 class Document:
     file: Path
     result: ResultFile | None
-    """Without one, its text goes to `ParseJob.write`."""
+    """The document's result file. Without one, its text goes to `ParseJob.write`."""
     pages: list[Page] = field(default_factory=list)
     left: set[int] = field(default_factory=set)
     """The numbers of the pages that the model has to read."""
@@ -36,9 +36,9 @@ class Document:
     error: Error | None = None
     """Why it has no result."""
     page_errors: list[Error] = field(default_factory=list)
-    """One for each page that could not be read."""
+    """An error for each page that could not be read."""
     cut_pages: int = 0
-    """Those whose end is missing from the result."""
+    """The number of pages whose end is missing from the result."""
 
     def open(self, pages: Pages | None, dpi: int, settings: str) -> None:
         chosen = open_pages(self.file, "", pages, dpi, defers_damage=True)
@@ -159,7 +159,7 @@ class ParseJob:
 
 
 def _page(document: Document, source: Page, next_outcome: Callable[[], ParsedPage | Error]) -> ParsedPage | Error:
-    """From the model, or from the journal."""
+    """A page's outcome, from the model, or from the journal."""
     journal = document.journal
     if source.number in document.left:
         outcome = next_outcome()

@@ -27,7 +27,7 @@ _MODEL_SETTINGS = ("*.jinja", "*config.json", "chat_template.json")
 
 
 def job_settings(package: Package, options: Mapping[str, Any]) -> str:
-    """All that decides a job's results beside their inputs: the whole package and the options."""
+    """A text that stands for all that decides a job's results beside their inputs: the whole package and the options."""
     given = {"device": "CPU"} | {name: value for name, value in options.items() if name not in _NOT_OF_RESULTS}
     if given.get("precision") == "auto":
         del given["precision"]
@@ -49,7 +49,9 @@ def _content(name: str, value: Any) -> Any:
 
 
 def input_digest(path: Path) -> str:
-    """Empty for a pipe, which hashing would use up, and for a file that cannot be read: its reader will say why."""
+    """A file's hash. It is empty for a pipe, which hashing would use up, and for a file that cannot be read: its reader
+    will say why.
+    """
     with suppress(OSError, ValueError):
         if path.is_file():
             return file_digest(path)
@@ -57,7 +59,10 @@ def input_digest(path: Path) -> str:
 
 
 def result_key(settings: str, *inputs: str) -> str:
-    """Equal for results that are interchangeable. `inputs` are the digests of files, and any text that was asked."""
+    """A key that is equal for results that are interchangeable.
+
+    `inputs` are the digests of files, and any text that was asked.
+    """
     return blake3(" ".join((*inputs, settings)).encode()).hexdigest()[:32]
 
 
@@ -72,7 +77,7 @@ class _Receipt:
     digest: str
     key: str
     source: str
-    """Its path from the result's folder."""
+    """The source file's path from the result's folder."""
     source_digest: str
 
 

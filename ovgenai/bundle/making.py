@@ -26,7 +26,7 @@ def write_contents(bundle: Path, names: Iterable[str]) -> dict[str, Path]:
 
 
 def bundled_models(path: Path) -> dict[str, Path]:
-    """All of a bundle's, or the one that `path` is. Empty for any other path."""
+    """A bundle's models by name: all of them, or the one that `path` is. Empty for any other path."""
     if not path.is_dir():
         return {}
     if (path / _CONTENTS).exists():
@@ -90,7 +90,7 @@ def _write_scripts(folder: Path, target: wheels.Target) -> None:
 
 
 def _write_checksums(folder: Path) -> int:
-    """In the form that `sha256sum -c` reads."""
+    """Writes the files' checksums in the form that `sha256sum -c` reads, and returns their total size."""
     paths = sorted(path for path in folder.rglob("*") if path.is_file())
     lines = []
     for path in paths:

@@ -27,7 +27,10 @@ _PARSING = {"docling-core", "markdown-it-py"}
 
 
 def libraries(packages: Iterable[Package], *, is_windows: bool) -> tuple[set[str], set[str]]:
-    """Those to fetch alone, since their requirements are for telemetry, downloads and command lines; and the rest."""
+    """The libraries to fetch without their requirements, and those to fetch with them.
+
+    The requirements that are left out are for telemetry, downloads and command lines.
+    """
     alone = _ALWAYS | ({"colorama"} if is_windows else set())
     whole = set(_SERVER)
     for package in packages:
@@ -52,7 +55,7 @@ _SHORT_NAMES = {"linux": "linux-x86_64", "windows": "windows-x86_64", "macos": "
 @dataclass(frozen=True)
 class Target:
     platform: str | None
-    """None is this machine's."""
+    """The platform that the wheels are for. None is this machine's."""
     python: str
 
     @classmethod
@@ -74,7 +77,7 @@ class Target:
 
 
 def download(folder: Path, target: Target, alone: set[str], whole: set[str]) -> None:
-    """From pip's own index, within ovgenai's ranges. Only the `whole` ones bring their requirements."""
+    """Downloads wheels from pip's own index, within ovgenai's ranges. Only the `whole` ones bring their requirements."""
     declared = (requirement.partition(";")[0].strip() for requirement in distribution("ovgenai").requires or ())
     ranges = {re.split(r"[^\w-]", requirement)[0]: requirement for requirement in declared}
     command = [sys.executable, "-m", "pip", "download", "--only-binary=:all:", "--dest", str(folder)]
@@ -91,7 +94,7 @@ def download(folder: Path, target: Target, alone: set[str], whole: set[str]) -> 
 
 
 def write_own(folder: Path) -> None:
-    """Of the ovgenai that is running, so that the bundle has the very code that made its package."""
+    """Writes a wheel of the ovgenai that is running, so that the bundle has the very code that made its package."""
     from wheel.wheelfile import WheelFile
 
     own = distribution("ovgenai")

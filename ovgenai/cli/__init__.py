@@ -35,11 +35,11 @@ _COMMANDS = {
     "bench": "Measure loading, the first token, later tokens, memory, and the time by stage.",
     "doctor": "Show versions, devices, memory and disk, and what a device lacks.",
 }
-"""Each is a module here, with `add_arguments` and `main`."""
+"""Each command is a module here, with `add_arguments` and `main`."""
 
 
 def build_parser(wanted: Collection[str] = _COMMANDS) -> argparse.ArgumentParser:
-    """Only the `wanted` commands get their arguments, since importing one takes most of a second."""
+    """Builds the parser. Only the `wanted` commands get their arguments, since importing one takes most of a second."""
     description = "Compile Hugging Face checkpoints to OpenVINO graphs, and run them."
     parser = Parser(prog="ovgenai", description=description, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"ovgenai {__version__}")
@@ -54,7 +54,10 @@ def build_parser(wanted: Collection[str] = _COMMANDS) -> argparse.ArgumentParser
 
 
 def _use_utf8() -> None:
-    """On Windows a pipe's default is a legacy code page, and in the C locale any bytes pass for text."""
+    """Sets the standard streams to UTF-8.
+
+    On Windows a pipe's default is a legacy code page, and in the C locale any bytes pass for text.
+    """
     if isinstance(sys.stdin, io.TextIOWrapper) and (sys.stdin.encoding, sys.stdin.errors) != ("utf-8", "strict"):
         sys.stdin.reconfigure(encoding="utf-8", errors="strict")
     for stream in (sys.stdout, sys.stderr):

@@ -34,6 +34,6 @@ def main(arguments: Namespace) -> None:
 
 
 def _own_name(package: Package) -> str:
-    """Its hub id, or the name of its checkpoint's folder."""
+    """A model's hub id, or the name of its checkpoint's folder."""
     source = package.manifest.section("source").get("model", str)
     return Path(source).name if Path(source).is_absolute() else source

@@ -84,7 +84,7 @@ class _Chat:
         self._attached.append((kind, file))
 
     def _give_result(self, text: str) -> None:
-        """To the first call that has none. The model goes on after the last."""
+        """Gives a result to the first tool call that has none. The model goes on after the last."""
         waiting: list[str] = []
         for message in self._history:
             waiting = (

@@ -45,7 +45,10 @@ def main(arguments: Namespace) -> None:
 
 
 def _describe(model: CachedModel) -> tuple[Path | None, dict[str, Any]]:
-    """Also the folder of its settings. Of a hub model that is not here, only those are downloaded."""
+    """The folder of a model's settings, and its report.
+
+    Of a hub model that is not here, only the settings are downloaded.
+    """
     room = {"free_disk_bytes": machine.free_disk(model.target), "total_memory_bytes": machine.memory().total}
     if package := model.current() or (model.folder and model.fetch(True)):
         size = folder_size(package.folder)

@@ -11,7 +11,7 @@ from ovgenai.runtime.tasks.generation.streaming import Stream
 
 
 def print_answer(stream: Stream) -> DecodedResults:
-    """Without the space that many models begin with. Each tool call is a line of JSON."""
+    """Prints an answer without the space that many models begin with. Each tool call is a line of JSON."""
     is_dimmed = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
     with stream:
         for kind, deltas in groupby(stream.deltas(), lambda delta: delta.kind):

@@ -92,7 +92,7 @@ def main(arguments: Namespace) -> None:
 
 
 def _loaders(arguments: Namespace, policy: Policy) -> Iterator[Callable[[Package], Any]]:
-    """One for each model. Each conversation that may run keeps its prefix. A draft model is for the first model."""
+    """A loader for each model. Each conversation that may run keeps its prefix. A draft model is for the first model."""
     if arguments.model is None and (given := flags.export_options(arguments) | flags.given(arguments, ["draft_model"])):
         raise InputError(
             f"--{next(iter(given)).replace('_', '-')} needs a MODEL. Name one, or pull it with its options."
@@ -128,7 +128,7 @@ def _duration(text: str) -> float:
 
 
 def _origin(text: str) -> str:
-    """As a browser sends it."""
+    """Checks an origin, and returns it as a browser sends it."""
     if not re.fullmatch(r"\*|[\w+.-]+://[^/\s*]+/?", text):
         raise ArgumentTypeError(f"{text!r} is not of the form https://app.example or http://localhost:3000")
     return re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", text.lower().removesuffix("/"))

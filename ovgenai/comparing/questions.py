@@ -23,7 +23,7 @@ class Question:
     prompt: Any
     options: dict[str, Any]
     answers: list[str]
-    """Any of them is right."""
+    """The accepted answers. Any of them is right."""
 
     @property
     def text(self) -> str:

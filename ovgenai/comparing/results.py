@@ -35,7 +35,9 @@ class Row:
     replies: list[Reply] = field(default_factory=list)
     """A's and B's."""
     tokens: list[tuple[str, bool, float]] = field(default_factory=list)
-    """Along A's answer: the token, whether both find the same one likeliest there, and the divergence."""
+    """One entry for each token of A's answer: the token, whether both find the same one likeliest there, and the
+    divergence.
+    """
     error: str | None = None
 
     @property
@@ -86,7 +88,7 @@ class Comparison:
         }
 
     def _figures(self) -> tuple[list[list[str]], list[tuple[str, str]]]:
-        """Those of each side, and those of the pair, as they are shown."""
+        """The figures of each side, and those of the pair, as they are shown."""
         summary = self.summary
         names = {
             "accuracy": (f"Right, of {summary['with_answers']}", "{:.1%}"),
@@ -115,7 +117,7 @@ class Comparison:
         return render(self.labels, *self._figures(), self.rows, is_page=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """As one HTML file that loads nothing else."""
+        """Writes the report as one HTML file that loads nothing else."""
         check_ending(Path(path), ("html", "htm"))
         with replacing(Path(path)) as file:
             file.write(self._page())

@@ -26,7 +26,10 @@ _RESULT = "calibrated.xml"
 
 
 def compress_weights(graph: ov.Model, form: WeightFormat, wide: Sequence[str] = (), **options: Any) -> ov.Model:
-    """As in the native front end: int8 is symmetric, and holds what int4 cannot; patch embeddings stay wide."""
+    """Compresses a graph's weights with NNCF.
+
+    As in the native front end: int8 is symmetric, and holds what int4 cannot; patch embeddings stay wide.
+    """
     nncf = import_quietly("nncf")
     modes = nncf.CompressWeightsMode
     kept = _spared(wide)

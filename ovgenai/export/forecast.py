@@ -16,7 +16,7 @@ from ovgenai.families.scoring.heads import HEAD_FILES
 from ovgenai.settings import Settings
 
 _BYTES = {"f32": 4, "f16": 2, "auto": 1.05, "int8": 1.05, "int4": 0.7}
-"""Of a parameter, with its share of the scales. At int4 the embeddings and the encoders stay int8."""
+"""The bytes of a parameter, with its share of the scales. At int4 the embeddings and the encoders stay int8."""
 _SURELY = 0.7
 """No package is smaller than this share of its estimate."""
 
@@ -24,7 +24,7 @@ _SURELY = 0.7
 @dataclass(frozen=True)
 class ExportEstimate:
     family: str | None
-    """None where only the weights tell it."""
+    """The model's family, or None where only the weights tell it."""
     refusal: InputError | None
     download: int
     """The bytes that are not here yet."""

@@ -16,11 +16,11 @@ FOLDER_OPTIONS = (*_MODEL_OPTIONS, "calibrate")
 _HUB_ID = re.compile(
     r"((\w[\w.-]*/)?\w[\w.-]*(?<!\.gguf)|\w[\w.-]*/\w[\w.-]*:\w[\w.-]*)(@\w[\w.+-]*(/\w[\w.+-]*)*)?", re.ASCII
 )
-"""After a colon comes which of its GGUF files to take, and after an @ its revision."""
+"""A hub id. After a colon comes which of its GGUF files to take, and after an @ its revision."""
 
 
 def split_revision(model: str) -> tuple[str, str | None]:
-    """Of a hub id."""
+    """Splits a hub id into its name and its revision, if it has one."""
     name, _, revision = model.partition("@")
     return name, revision or None
 
@@ -88,7 +88,10 @@ class ExportOptions:
             object.__setattr__(self, "calibrate", str(Path(folder).expanduser().resolve()))
 
     def format_of(self, component: str) -> WeightFormat:
-        """Only the decoder's layers go down to int4: the other parts gain no speed from it, and lose accuracy."""
+        """A component's weight format.
+
+        Only the decoder's layers go down to int4: the other parts gain no speed from it, and lose accuracy.
+        """
         if component == HEADS:
             return WeightFormat("f32")
         if self.weights == "auto" or (

@@ -11,7 +11,7 @@ from ovgenai.graphs.rounding_error import LARGE_BULK_ERROR, RoundingError, relat
 
 LARGE_OUTPUT_ERROR = 0.1
 LARGE_DIVERGENCE = 0.25
-"""In nats a token."""
+"""The divergence that counts as large, in nats a token."""
 
 _LABELS = {
     "weight_error": "weight error {:.2%}",

@@ -41,7 +41,7 @@ def check_has_tokenizer(source: Path) -> None:
 
 @contextmanager
 def copying_tokenizer(names: tuple[str, ...], source: Path, target: Path) -> Iterator[None]:
-    """For a model whose runtime reads its tokenizer's own files."""
+    """Copies the tokenizer's files, for a model whose runtime reads them as they are."""
     for name in names:
         if not (source / name).is_file():
             raise ModelError(f"{source} has no {name}. {FROM_BASE}")

@@ -12,7 +12,7 @@ import psutil
 
 
 def start_worker(module: str, *arguments: object, variables: Mapping[str, str]) -> subprocess.Popen[bytes]:
-    """Its output is piped. `variables` are added to its environment."""
+    """Starts a module in a process whose output is piped. `variables` are added to its environment."""
     command = [sys.executable, "-P", "-m", __name__, str(os.getpid()), module, *map(str, arguments)]
     environment = {**os.environ, **variables, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     pipe = subprocess.PIPE
@@ -20,7 +20,7 @@ def start_worker(module: str, *arguments: object, variables: Mapping[str, str]) 
 
 
 def run_worker(module: str, *arguments: object, variables: Mapping[str, str]) -> tuple[int, str]:
-    """Its exit status and its standard error."""
+    """Runs a module in a process, and returns its exit status and its standard error."""
     with start_worker(module, *arguments, variables=variables) as worker:
         try:
             log = worker.communicate()[1]

@@ -78,7 +78,7 @@ class TextFamily(ABC):
 
     @abstractmethod
     def _stack(self, weights: Weights, *, takes_ids: bool, columns: Columns) -> tuple[DecoderGraph, Node]:
-        """All the layers, and the last hidden state."""
+        """Builds all the layers, and returns the graph with its last hidden state."""
 
     @abstractmethod
     def _logits(self, weights: Weights, x: Node) -> Node: ...
@@ -95,11 +95,11 @@ class VisionFamily(ABC):
     placeholder_repeats = 1
     """How many times over the template writes it."""
     template_takes_parts = True
-    """Otherwise a message's content is one string."""
+    """Whether the chat template takes a list of parts. Otherwise a message's content is one string."""
     media_end_lines = True
-    """In that string."""
+    """Whether media end a line, where a message's content is one string."""
     template_takes_text_parts = True
-    """Otherwise a message without pictures is one string."""
+    """Whether the template takes parts for text alone. Otherwise a message without pictures is one string."""
     template = ""
     """The chat template, where released checkpoints have none."""
     stop_tokens: tuple[str, ...] = ()
@@ -122,7 +122,8 @@ class VisionFamily(ABC):
 
     @abstractmethod
     def encoder(self, weights: Weights, hidden_size: int) -> ov.Model:
-        """From the reference processor's `pixel_values` to `embeddings`, `[tokens, columns.width(hidden_size)]`.
+        """The vision encoder's graph, from the reference processor's `pixel_values` to `embeddings`, `[tokens,
+        columns.width(hidden_size)]`.
 
         Any marks that plans use follow the tokens.
         """
@@ -150,7 +151,7 @@ class VisionFamily(ABC):
         return VideoFormat(self)
 
     def audio(self, processor: Settings) -> AudioFamily | None:
-        """For a model that takes audio too. `processor` holds the settings of its feature extractor."""
+        """The audio input of a model that has one. `processor` holds the settings of its feature extractor."""
         return None
 
     def mode(self, *, has_images: bool, has_audio: bool) -> str | None:

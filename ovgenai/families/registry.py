@@ -103,7 +103,7 @@ VISION_FAMILIES: dict[str, type[VisionFamily]] = {
     "phi4mm": Phi4Multimodal,
 }
 BACKBONES: dict[str, TextFamilyFactory] = TEXT_FAMILIES | dict.fromkeys(("qwen3_5", "qwen3_5_text"), Qwen35Backbone)
-"""For CLM and KEV."""
+"""The decoders that CLM and KEV may be built on."""
 ENCODERS = {"bert": Bert, "roberta": Bert, "xlm-roberta": Bert, "mpnet": MPNet}
 OTHER_FAMILIES: dict[str, Callable[[Path], ModelSpec]] = {
     "whisper": Whisper,
@@ -113,7 +113,7 @@ OTHER_FAMILIES: dict[str, Callable[[Path], ModelSpec]] = {
 }
 FAMILIES = (*VISION_FAMILIES, *TEXT_FAMILIES, *OTHER_FAMILIES)
 NATIVE = ", ".join(name for name in FAMILIES if not name.endswith("_text"))
-"""For messages."""
+"""The families that the native front end builds, listed for messages."""
 
 
 def family_name(config: Settings) -> str:
@@ -184,11 +184,11 @@ class Modalities:
     video: VideoFormat
     audio: AudioFamily | None = None
     page_reader: PageReader | None = None
-    """For a model that was trained to transcribe whole pages."""
+    """How to ask for a page, if the model was trained to transcribe whole pages."""
 
     @property
     def dpi(self) -> int:
-        """At which a PDF is drawn."""
+        """The resolution at which a PDF is drawn."""
         return self.page_reader.dpi if self.page_reader else PDF_DPI
 
     @property
@@ -198,7 +198,7 @@ class Modalities:
 
 
 def read_modalities(folder: Path) -> Modalities | None:
-    """None for a text model."""
+    """What a model takes besides text, or None for a text model."""
     family = read_vision_family(folder)
     if not family:
         return None

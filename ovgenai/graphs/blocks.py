@@ -14,7 +14,7 @@ from ovgenai.settings import Settings
 Activation: TypeAlias = Callable[[Node], Node]
 
 MASKED = -65504.0
-"""Added to the scores of keys that may not be attended to: the lowest value that is finite in f16 too."""
+"""The value added to the scores of keys that may not be attended to: the lowest value that is finite in f16 too."""
 REORDERED = "/reordered"
 """Ends the name of a Gather that puts a projection's inputs in the order of its quantised columns."""
 
@@ -81,7 +81,7 @@ def conv1d(
     dilation: int = 1,
     groups: int = 1,
 ) -> Node:
-    """On `[batch, channels, time]`, with a bias."""
+    """A convolution on `[batch, channels, time]`, with a bias."""
     inputs = x.get_output_partial_shape(0)[1].get_length() // groups
     form = (out, inputs, size) if groups == 1 else (groups, out // groups, inputs, size)
     kernel = reshape(weights.at_least("f16").matrix(out, inputs * size), *form)
@@ -102,7 +102,7 @@ def gated_mlp(x: Node, weights: Weights, inner: int, act: Activation, *, bias: b
 
 
 def rms_norm(x: Node, weights: Weights | None, eps: float, offset: float = 0.0) -> Node:
-    """Without `weights` it has no gain."""
+    """RMSNorm. Without `weights` it has no gain."""
     mean_square = op.reduce_mean(op.power(x, f32(2)), i64([-1]), keep_dims=True)
     normed = x * op.power(op.sqrt(mean_square + f32(eps)), f32(-1))
     return normed * _along_last_axis(weights.array("weight", width(x)) + offset, x) if weights else normed

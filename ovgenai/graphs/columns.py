@@ -26,7 +26,7 @@ class Columns:
         return hidden * (1 + self.deep_layers) + self.per_layer + self.two_way
 
     def is_two_way(self, window: int | None) -> bool:
-        """In a layer with this window."""
+        """Whether pictures are seen both ways in a layer with this window."""
         return self.two_way and (window is not None or not self.is_two_way_local)
 
     def split(self, rows: np.ndarray) -> list[np.ndarray]:

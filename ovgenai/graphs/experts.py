@@ -19,7 +19,7 @@ from ovgenai.settings import Settings
 class Experts:
     count: int
     chosen: int
-    """For each token."""
+    """The number of experts that each token takes."""
     inner: int
     act: Activation
     renormalises: bool = True

@@ -29,7 +29,8 @@ class Preprocessing(ABC):
 
     encoder_input_names: tuple[str, ...] = (PIXEL_VALUES,)
     tile_type = "u8"
-    """It is "f32", still in levels of 255, where the reference resizes again without rounding."""
+    """The tiles' element type. It is "f32", still in levels of 255, where the reference resizes again without rounding.
+    """
 
     def __init__(self, processor: Settings) -> None:
         self.kernel = Resampling(processor.choice("resample", *map(int, KERNELS)))
@@ -70,7 +71,10 @@ def fast_tiler(preprocessing: Preprocessing) -> ov.Model:
 
 
 def video_resizer(kernel: Resampling | None) -> ov.Model:
-    """One resize as the reference's video processors do it. They use torchvision, where pictures go through Pillow."""
+    """A graph for one resize as the reference's video processors do it.
+
+    They use torchvision, where pictures go through Pillow.
+    """
     frames, sizes = _raw_inputs()
     return build_model("resizer", {TILES: GraphOps(kernel, width_first=True).resize(frames, sizes, 0)}, [frames, sizes])
 

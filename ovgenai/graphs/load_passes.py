@@ -60,7 +60,10 @@ def unfuse_for_one_thread(graph: ov.Model, properties: Mapping[str, Any]) -> Non
 
 @cache
 def _has_one_thread(**properties: Any) -> bool:
-    """In some stream. Only the plugin knows what the properties, the affinity and hyper-threading come to."""
+    """Whether some stream has one thread.
+
+    Only the plugin knows what the properties, the affinity and hyper-threading come to.
+    """
     x = op.parameter([1], ov.Type.f32)
     read = ov.Core().compile_model(ov.Model([op.result(x)], [x]), "CPU", properties).get_property
     return bool(read("INFERENCE_NUM_THREADS") < 2 * read("NUM_STREAMS"))
@@ -99,7 +102,7 @@ def select_logit_rows(decoder: ov.Model, axis: int = 1) -> None:
 
 
 F32_PROPERTIES = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
-"""They make a device compute in f32 throughout."""
+"""Properties that make a device compute in f32 throughout."""
 KEEP_PRECISION = "DisablePrecisionConversion_0"
 """The key of OpenVINO's mark in a node's `rt_info`. The GPU's f16 and the CPU's bf16 both spare such a node."""
 

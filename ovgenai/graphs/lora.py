@@ -33,7 +33,10 @@ class Projection:
 
 
 def projections(graph: ov.Model) -> dict[str, list[Projection]]:
-    """By the plain names of their modules. The output head is left out, since later passes need it bare."""
+    """A graph's projections, by the plain names of their modules.
+
+    The output head is left out, since later passes need it bare.
+    """
     has_head = any("logits" in port.get_names() for port in graph.outputs)
     head = output_head(graph).get_instance_id() if has_head else None
     found: dict[str, list[Projection]] = {}
@@ -50,7 +53,10 @@ def projections(graph: ov.Model) -> dict[str, list[Projection]]:
 
 
 def add_branch(parts: Sequence[Projection], loras: Sequence[tuple[Lora, int]], alphas: Node) -> None:
-    """For one module. Each update comes with the place of its scale in `alphas`. All of them share two MatMuls."""
+    """Adds one module's LoRA branch.
+
+    Each update comes with the place of its scale in `alphas`. All of them share two MatMuls.
+    """
     a = _factor(np.concatenate([lora.a for lora, _ in loras]))
     scales = pick(alphas, [place for lora, place in loras for _ in lora.a])
     lows: dict[tuple[int, int], Node] = {}
@@ -73,7 +79,7 @@ def add_branch(parts: Sequence[Projection], loras: Sequence[tuple[Lora, int]], a
 
 
 def _factor(values: np.ndarray) -> Node:
-    """One in f16 stays so in memory."""
+    """A LoRA factor as a constant. One in f16 stays so in memory."""
     return widen(op.constant(values)) if values.dtype == np.float16 else f32(values)
 
 

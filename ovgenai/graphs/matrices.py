@@ -31,7 +31,7 @@ class Integers(NamedTuple):
 
     @property
     def form(self) -> tuple[int, ...]:
-        """Equal for rows that one constant can hold."""
+        """The bits and the shape of a row, which are equal for rows that one constant can hold."""
         return self.bits, *self.levels.shape[1:]
 
 
@@ -69,7 +69,7 @@ class Matrix:
         return int(np.prod(self.shape[:-1]))
 
     def spans(self) -> Iterator[slice]:
-        """None reaches over two experts."""
+        """The blocks of rows in which the matrix is read. No block reaches over two experts."""
         each = self.shape[-2]
         step = max(1, _BLOCK // self.shape[-1])
         for first in range(0, self.rows, each):

@@ -52,7 +52,7 @@ class PixelOps(Protocol):
 @dataclass(frozen=True)
 class GraphOps:
     kernel: Image.Resampling | None
-    """None is the plain cubic of `resize="fast"`."""
+    """The resize filter. None is the plain cubic of `resize="fast"`."""
     width_first: bool = False
 
     def resize(self, frames: Node, sizes: Node, step: int, *, as_landscape: bool = False) -> Node:

@@ -47,7 +47,7 @@ class Stored:
     view: Callable[[], Node]
     error: RoundingError | None = None
     order: np.ndarray | None = None
-    """As in `Integers`: the inputs must be put in this order."""
+    """The order in which the inputs must be put, as in `Integers`."""
 
     def __call__(self) -> Node:
         """A new f32 view of the same constants, as tied weights need."""

@@ -25,7 +25,7 @@ class Rope:
     frequencies: tuple[float, ...]
     gain: float = 1.0
     sections: tuple[int, ...] = ()
-    """For positions with several axes (time, row, column): how many frequencies each axis drives."""
+    """How many frequencies each axis drives, for positions with several axes (time, row, column)."""
     switch: int | None = None
     """LongRoPE: a call that reaches past this many positions uses `long_frequencies` for all its tokens."""
     long_frequencies: tuple[float, ...] = ()

@@ -30,9 +30,12 @@ class RoundingError:
     kind: str
     squares: np.ndarray = field(default_factory=lambda: np.zeros(2))
     bulk_squares: np.ndarray = field(default_factory=lambda: np.zeros(2))
-    """Without the largest weights. Outliers are stored well and dominate `squares`, while they erase the others."""
+    """The sums of `squares` without the largest weights.
+
+    Outliers are stored well and dominate `squares`, while they erase the others.
+    """
     is_widened: bool = False
-    """It is f16 because int8 lost too much."""
+    """Whether the matrix is f16 because int8 lost too much."""
     is_unchanged: bool = False
     """The checkpoint came quantised, and its integers were kept."""
 

@@ -18,7 +18,7 @@ _GATES = [1, 0, 2, 3]
 
 
 def speech_probabilities(weights: Mapping[str, np.ndarray]) -> ov.Model:
-    """From `[frames, CONTEXT + FRAME]`, in order, to each frame's probability of speech."""
+    """The graph from `[frames, CONTEXT + FRAME]`, in order, to each frame's probability of speech."""
     frames = parameter(FRAMES, [-1, CONTEXT + FRAME], "f32")
     x = reshape(op.pad(frames, i64([0, 0]), i64([0, CONTEXT]), "reflect"), 0, 1, -1)
     x = op.convolution(x, f32(weights["stft.forward_basis_buffer"]), [_HOP], [0], [0], [1])

@@ -108,7 +108,7 @@ def split_decoder(component: str, decoder: ov.Model, stages: int) -> dict[str, o
 
 
 def stage_components(component: str, components: Collection[str]) -> list[str]:
-    """Those of a package's `components` that the decoder `component` is saved as."""
+    """The names among a package's `components` under which the decoder `component` is saved."""
     return list(takewhile(components.__contains__, (f"{component}.{index}" for index in count()))) or [component]
 
 

@@ -73,7 +73,7 @@ def stretched_positions(table: np.ndarray, grid: Node, merge: int, *, antialias:
     size = table.shape[1]
 
     def shares(axis: int) -> Node:
-        """Of each entry in each place. Distances are in integers, which stay exact in bf16."""
+        """The weight of each entry in each place. Distances are in integers, which stay exact in bf16."""
         length = pick(grid, [axis])
         centres = unsqueeze(arange(length) * i64(2 * side) + i64(side), 1)
         reach = (op.maximum(length, i64(side)) if antialias else length) * i64(2)
@@ -130,7 +130,7 @@ class ClipTower:
         self.has_class_token = kind == CLIP
         self.side = config.count("image_size")
         self.patches = self.side // config.count("patch_size")
-        """Along a side."""
+        """The number of patches along a side."""
         self.depth = config.count("num_hidden_layers")
         self.eps = config.get("layer_norm_eps", float)
 
@@ -138,7 +138,10 @@ class ClipTower:
         return parameter(PIXEL_VALUES, [-1, 3, self.side, self.side], "f32")
 
     def hidden_states(self, pixels: Node, weights: Weights, wanted: Sequence[int]) -> list[Node]:
-        """As transformers counts them: 0 is the embeddings and -1 the last layer. Later layers are not built."""
+        """The `wanted` hidden states.
+
+        They are counted as in transformers: 0 is the embeddings and -1 the last layer. Later layers are not built.
+        """
         states = [self._embed(pixels, weights)]
         for index in range(self._needed(wanted)):
             states.append(clip_layer(states[-1], weights / "encoder.layers" / index, self.config))

@@ -26,7 +26,7 @@ class TensorReader(Protocol):
         """The tensor, or a slice of its first axis, as f32."""
 
     def integers(self, name: str, rows: slice) -> Integers | None:
-        """Those rows of a matrix as they were quantised, if they were."""
+        """Some rows of a matrix as they were quantised, if they were."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Weights:
 
     @property
     def errors(self) -> list[RoundingError]:
-        """Of every matrix that was rounded so far, under any module."""
+        """The rounding errors of every matrix that was rounded so far, under any module."""
         return [stored.error for stored in self._stored.values() if stored.error]
 
     def __truediv__(self, child: str | int) -> Self:
@@ -60,7 +60,7 @@ class Weights:
         return replace(self, form=WeightFormat(kind)) if order.index(self.form.kind) < order.index(kind) else self
 
     def renamed(self, names: Mapping[str, str]) -> Self:
-        """For a family that has a shared block's modules under other names."""
+        """The same weights under other names, for a family that names a shared block's modules in its own way."""
         return replace(self, _names=names)
 
     def array(self, name: str, *shape: int, rows: slice = slice(None)) -> np.ndarray:

@@ -34,7 +34,7 @@ class Recording:
     seconds: float
     rate: int
     read: Callable[[int], Iterator[np.ndarray]]
-    """Its float32 samples at any rate, from the start."""
+    """Reads the recording's float32 samples at any rate, from the start."""
     source: AudioSource = field(repr=False, compare=False)
     track: int | None
     """The sound track of `source` that was asked for."""
@@ -45,7 +45,7 @@ class Recording:
         return self.read(self.rate)
 
     def samples(self, longest: float) -> np.ndarray:
-        """All at once, for a recording of at most `longest` seconds."""
+        """All the samples at once, for a recording of at most `longest` seconds."""
         if self.seconds > longest:
             raise InputError(f"{self.name} lasts {self.seconds:.0f} s, but the limit is {longest:.0f} s. Shorten it.")
         return np.concatenate([np.zeros(0, np.float32), *self.blocks()])
@@ -191,7 +191,7 @@ def _resampled(frames: Iterator[Any], name: str, rate: int) -> Iterator[np.ndarr
 
 
 def _form(frame: Any) -> tuple[str, str, int] | None:
-    """None for the seconds of a silence."""
+    """A frame's sample format, layout and rate, or None for the seconds of a silence."""
     return None if isinstance(frame, float) else (frame.format.name, frame.layout.name, frame.sample_rate)
 
 

@@ -19,13 +19,13 @@ from ovgenai.media.tracks import Track
 _JITTER, _RESTART = 0.1, 1.0
 """Seconds by which audio may be late before that is a gap, and early before its clock has started again."""
 _MOST_SILENCE = 24 * 3600
-"""In all gaps together. Beyond that the timestamps are wrong."""
+"""The most seconds of silence in all gaps together. Beyond that the timestamps are wrong."""
 _UNTIMED = ("mp3", "aac", "loas", "ac3", "eac3", "dts")
 """Formats that are a bare series of frames, so that only the bytes tell how much was lost."""
 _SKIPPING = ("ogg", "matroska,webm")
 """Formats in which FFmpeg passes over damage without an error."""
 _STRAY_BYTES = 2048
-"""More than a container's own structure takes between two packets."""
+"""A number of bytes that is more than a container's own structure takes between two packets."""
 _NOTICED = 3.0
 """Seconds after a gap within which the damage that caused it comes to light."""
 
@@ -35,7 +35,7 @@ class Faults(NamedTuple):
 
     damage: list[float]
     gaps: list[float]
-    """Those that the file was recorded with."""
+    """The gaps that the file was recorded with."""
     jumps: list[float]
     lost: float
     """Seconds of audio that damage took."""
@@ -54,7 +54,7 @@ class Timeline:
         self._jumps: list[float] = []
         self._gaps: list[tuple[float, float]] = []
         self._bytes = self._packets = 0
-        """Of what was decoded."""
+        """The bytes and the packets that were decoded."""
         self._stray, self._undecoded = 0, 0.0
         """The damage since the last frame: bytes in an untimed format, and seconds in the others."""
 
@@ -84,7 +84,7 @@ class Timeline:
                 self._packets = self._packets + 1
 
     def faults(self) -> Faults:
-        """Once it has been read to its end."""
+        """The track's faults, once it has been read to its end."""
         damage = list(self._damage)
         gaps = []
         lost = self._undecoded + self._lost_bytes()
@@ -108,7 +108,7 @@ class Timeline:
         return gap if gap > _JITTER else 0.0
 
     def _lost_bytes(self) -> float:
-        """In seconds, at the bit rate so far."""
+        """The length of the stray bytes in seconds, at the bit rate so far."""
         return self._stray * self.read / self._bytes if self._bytes else 0.0
 
     def _largest_frame(self) -> float:
@@ -165,7 +165,8 @@ _UNSTATED = 0x7F00_0000
 _ESTIMATED = ("mp3", "aac", "loas", "ac3", "eac3", "dts", "amr", "mpeg", "mpegts")
 """Formats whose length FFmpeg may guess from the bit rate."""
 _LONG_PROBE = {"analyzeduration": str(3600 * av.time_base), "probesize": str(256 << 20)}
-"""In MPEG and FLV files, FFmpeg knows of audio that starts late only if it looks this far."""
+"""FFmpeg's options for a long probe. In MPEG and FLV files it finds audio that starts late only if it looks this far.
+"""
 _LONGEST_MP3_FRAME = 2881
 _EXTRA = (
     Disposition.comment
@@ -253,7 +254,10 @@ def _check_length(source: FileSource, name: str, track: Track) -> float:
 
 
 def _mp3_seconds(source: FileSource, name: str, first: int, rate: int) -> float:
-    """As the encoder's header before the `first` packet states them, or 0. FFmpeg does not say whether it guessed."""
+    """An MP3's length as the encoder's header before the `first` packet states it, or 0.
+
+    FFmpeg does not say whether it guessed.
+    """
     with open_file(source, name) as file:
         head = file.read(first - file.seek(max(0, first - _LONGEST_MP3_FRAME)))
     header = re.search(rb"(?:(?:Xing|Info)\0\0\0[\1\3\5\7\11\13\15\17]|VBRI.{10})(.{4})", head, re.DOTALL)
@@ -261,7 +265,7 @@ def _mp3_seconds(source: FileSource, name: str, first: int, rate: int) -> float:
 
 
 def _share_present(source: FileSource, name: str) -> float:
-    """Of a WAV file's stated size. FFmpeg takes whatever is there for the whole."""
+    """The share of a WAV file's stated size that is there. FFmpeg takes whatever is there for the whole."""
     with open_file(source, name) as file:
         head = file.read(12)
         size = file.seek(0, os.SEEK_END)

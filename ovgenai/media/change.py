@@ -24,7 +24,10 @@ def thumbnail(frame: np.ndarray | Image.Image, cells: int = _CELLS, smallest: in
 
 
 def change(before: np.ndarray, after: np.ndarray) -> int:
-    """Between two thumbnails, in levels of 255: that of the cell that changed most, so that a small object counts."""
+    """The change between two thumbnails in levels of 255.
+
+    It is that of the cell that changed most, so that a small object counts.
+    """
     return int(np.abs(after - before).max())
 
 

@@ -20,7 +20,7 @@ _APART = 1.0
 
 
 def warn_of(fault: str, times: Iterable[float], outcome: str) -> None:
-    """One warning that names the places, if there are any."""
+    """Gives one warning that names the places, if there are any."""
     if places := [time for before, time in pairwise([-math.inf, *sorted(times)]) if time - before > _APART]:
         named = ", ".join(f"{max(time, 0):.1f} s" for time in places[:_MOST_PLACES])
         count = len(places) - _MOST_PLACES
@@ -88,7 +88,7 @@ def packets(container: Any, *streams: Any) -> Iterator[Any]:
 
 
 def decode(packet: Any) -> list[Any] | None:
-    """Its frames, or None if it is damaged."""
+    """A packet's frames, or None if it is damaged."""
     try:
         return packet.decode()
     except av.FFmpegError:

@@ -30,7 +30,7 @@ _LONGEST_WAIT = 10
 
 class Frame(NamedTuple):
     number: int
-    """Counted from 0, the skipped ones too."""
+    """The frame's number, counted from 0 with the skipped frames."""
     time: float
     """Seconds since the recording or the watch began."""
     load: Load
@@ -57,7 +57,10 @@ def open_feed(source: FeedSource, *, fps: float | None = None, bgr: bool = False
 
 
 def _loader(source: Any, name: str, bgr: bool) -> Load:
-    """It copies, since a camera's library may write the next frame into the same buffer."""
+    """A function that gives a frame's pixels.
+
+    It copies, since a camera's library may write the next frame into the same buffer.
+    """
     source = source.data if isinstance(source, ov.Tensor) else source
     if bgr and not (isinstance(source, np.ndarray) and source.ndim >= 2):
         raise InputError(f"bgr is for arrays, but {name} is a {type(source).__name__}. Leave it out.")

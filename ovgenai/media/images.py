@@ -54,10 +54,10 @@ class Picture:
     """Returns uint8 `[height, width, 3]`."""
     jpeg: "_Jpeg | None" = field(default=None, kw_only=True)
     cut_from: "tuple[Picture, Callable[[float, float], tuple[float, float]]] | None" = field(default=None, kw_only=True)
-    """Before it was turned or cropped, and where each of its points lies there."""
+    """The picture before it was turned or cropped, and where each of this one's points lies there."""
 
     def kept(self) -> "Picture":
-        """As it is now, whatever becomes of its file or array."""
+        """The picture as it is now, whatever becomes of its file or array."""
         if not self.jpeg:
             pixels = self.load().copy()
             return replace(self, load=lambda: pixels)
@@ -125,7 +125,7 @@ def checked_size(name: str, height: int, width: int) -> Size:
 
 
 def shown_size(name: str, stored: Size, aspect: float) -> Size:
-    """With square pixels, where the stored ones are `aspect` times as wide as high. No side shrinks."""
+    """The size with square pixels, where the stored ones are `aspect` times as wide as high. No side shrinks."""
     if not (aspect > 0 and _SQUARE < max(aspect, 1 / aspect) <= _MOST_OBLONG):
         return stored
     return checked_size(name, round(stored.height / min(aspect, 1)), round(stored.width * max(aspect, 1)))
@@ -200,7 +200,10 @@ def _is_sideways(image: Image.Image) -> bool:
 
 
 def _pixel_aspect(image: Image.Image) -> float:
-    """Of the upright picture. Only a fax's or a scan's resolution is believed: in a photograph it is often junk."""
+    """The pixel aspect of the upright picture.
+
+    Only a fax's or a scan's resolution is believed: in a photograph it is often junk.
+    """
     try:
         across, down = map(float, image.info.get("dpi") or image.info["resolution"])
     except (KeyError, TypeError, ValueError):
@@ -251,7 +254,10 @@ def _in_srgb(image: Image.Image, profile: bytes, name: str) -> Image.Image:
 
 @lru_cache(8)
 def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None for a profile that is sRGB but for rounding, or is left over from before a change of mode."""
+    """The transform from a colour profile to sRGB.
+
+    It is None for a profile that is sRGB but for rounding, or is left over from before a change of mode.
+    """
     source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
     if source.profile.xcolor_space.strip() != _PROFILE_SPACES[mode]:
         return None

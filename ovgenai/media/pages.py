@@ -22,12 +22,12 @@ PDF_DPI = 150
 _LONGEST_SIDE = 4096
 """A poster or a plan is drawn no larger."""
 _MOST_STRAY_BYTES = 1 << 16
-"""Before a PDF's header, as mail programs, printers and web servers leave them."""
+"""The most bytes before a PDF's header, as mail programs, printers and web servers leave them."""
 _PDFIUM = threading.RLock()
 """PDFium is not thread-safe, even across documents."""
 
 Pages: TypeAlias = str | int | Sequence[int]
-"""Counted from 1: `"1-3,7,10-"`, a number, or a list of numbers."""
+"""A choice of pages, counted from 1: `"1-3,7,10-"`, a number, or a list of numbers."""
 
 
 @dataclass(frozen=True)

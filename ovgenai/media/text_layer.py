@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 MAX_CHARACTERS = 100_000
-"""Of one page. A longer text layer is not read: no model writes that much for a page."""
+"""The most characters of one page. A longer text layer is not read: no model writes that much for a page."""
 SOFT_HYPHEN = "\xad"
 _LINE_END_HYPHENS = (0x02, 0xAD, 0xFFFE)
 _GLYPH_FORMS = re.compile("[\u2f00-\u2fd5\ufb00-\ufdfb\ufe70-\ufefc]")
@@ -18,7 +18,7 @@ _DEVICE_SIDE = 1 << 20
 
 
 class PageBox(NamedTuple):
-    """In shares of the page as it is shown, from its top left corner."""
+    """A box in shares of the page as it is shown, from its top left corner."""
 
     left: float
     top: float
@@ -51,7 +51,7 @@ class Word(NamedTuple):
 
 
 def read_words(page: Any) -> list[Word]:
-    """Of a PDFium page, in the order in which the file has them. Those outside the visible page are left out."""
+    """The words of a PDFium page, in the order in which the file has them. Those outside the visible page are left out."""
     from pypdfium2 import raw
 
     layer = page.get_textpage()
@@ -84,7 +84,7 @@ def _as_letters(text: str) -> str:
 
 
 def _transform(page: Any) -> np.ndarray:
-    """From `(x, y, 1)` in the page's own space, with its rotation and its crop box applied."""
+    """The matrix that maps `(x, y, 1)` in the page's own space to the page as shown, with its rotation and crop box."""
     from pypdfium2 import raw
 
     x = ctypes.c_double()

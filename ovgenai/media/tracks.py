@@ -22,7 +22,7 @@ _CHOOSE = "To choose one, use track=N (--track N)."
 @dataclass(frozen=True)
 class Track:
     number: int
-    """Among the file's sound tracks, from 1."""
+    """The track's number among the file's sound tracks, from 1."""
     language: str | None
     is_default: bool
     is_extra: bool

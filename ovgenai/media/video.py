@@ -14,12 +14,12 @@ from ovgenai.errors import InputError
 from ovgenai.media.images import ImageSource, Size, open_picture
 
 MAX_FRAMES = 4096
-"""Of a list or array, and of what is sampled from a file."""
+"""The most frames of a list or array, and of what is sampled from a file."""
 
 
 @dataclass
 class VideoMetadata:
-    """For a list or array of frames."""
+    """The timing of a list or array of frames."""
 
     fps: float = 0.0
     """The rate of the video that they come from; 0 if unknown."""
@@ -32,7 +32,7 @@ class Video:
     name: str
     size: Size
     numbers: np.ndarray
-    """Of its frames in the source. Frame n shows the moment n / rate, also where the source's rate varies."""
+    """The frames' numbers in the source. Frame n shows the moment n / rate, also where the source's rate varies."""
     rate: float | None
     read: Callable[[Sequence[int]], Iterator[np.ndarray]]
     """Yields the frames with these rising numbers, as uint8 `[height, width, 3]`."""
@@ -95,7 +95,7 @@ def _from_frames(frames: Any, name: str) -> Video:
 
 
 def _field(metadata: Any, name: str) -> Any:
-    """Of ours, openvino.genai's or transformers' `VideoMetadata`, or of a dict."""
+    """A field of ours, openvino.genai's or transformers' `VideoMetadata`, or of a dict."""
     if isinstance(metadata, Mapping):
         return metadata.get(name)
     if metadata is not None and not hasattr(metadata, "fps"):

@@ -22,7 +22,7 @@ from ovgenai.media.video import Video
 @dataclass(frozen=True)
 class FrameGeometry:
     size: Size
-    """Before it is turned."""
+    """The frame's size before it is turned."""
     quarters: int
 
     @classmethod
@@ -99,7 +99,7 @@ def open_video_file(source: FileSource, name: str) -> Video:
 
 
 def play(path: str | os.PathLike[str]) -> Iterator[tuple[float, Callable[[], np.ndarray]]]:
-    """Every frame in turn: its time, and a function that gives its pixels."""
+    """Yields every frame in turn: its time, and a function that gives its pixels."""
     name = os.fspath(path)
     with _opened(path, name) as (container, stream):
         stream.thread_type = "AUTO"
@@ -131,7 +131,7 @@ def _opened(source: FileSource, name: str) -> Iterator[tuple[Any, Any]]:
 
 
 def _read_index(container: Any, stream: Any, name: str) -> tuple[_Index, float]:
-    """One pass over the packets, with no decoding. Also gives the mean frame rate."""
+    """Reads the frames' index and the mean frame rate, in one pass over the packets with no decoding."""
     stamps = array("q")
     keyframes = array("q")
     end = 0
@@ -208,7 +208,7 @@ def _frames(
 
 
 def _frames_at(container: Any, stream: Any, index: _Index, stamps: list[int], tally: Tally) -> Iterator[Any]:
-    """For each stamp the first frame from then on that decodes, or else the last one that did."""
+    """Yields for each stamp the first frame from then on that decodes, or else the last one that did."""
     decoded = tally.frames(packets(container, stream))
     frame = None
     reached = index.stamps[0] - 1

@@ -43,7 +43,7 @@ def export_lock(target: Path) -> FileLock:
 
 
 def mark_in_use(target: Path, package: Package) -> Package:
-    """For as long as that object lives. The system drops the lock of a process that is killed."""
+    """Marks a cache entry as in use for as long as `package` lives. The system drops a killed process's lock."""
     with suppress(OSError):  # a read-only cache
         folder = _uses(target)
         folder.mkdir(parents=True, exist_ok=True)
@@ -128,7 +128,7 @@ class Entry:
 
     @property
     def id(self) -> str:
-        """As it is typed."""
+        """The model's id, as it is typed."""
         name = self.source.get("model", str, self.target.name)
         ref = self.source.get("ref", str, "")
         return f"{name}@{ref}" if ref else name

@@ -136,11 +136,11 @@ class Package:
 
     @property
     def fingerprint(self) -> str:
-        """Equal for packages whose graphs and vocabulary are equal."""
+        """A hash that is equal for packages whose graphs and vocabulary are equal."""
         return blake3(json.dumps(self.manifest.get("files", dict), sort_keys=True).encode()).hexdigest()
 
     def whole_fingerprint(self) -> str:
-        """It covers the files that users may edit too."""
+        """A hash like `fingerprint` that also covers the files that users may edit."""
         files = self.manifest.section("files")
         digests = {
             name: files.section(name).values.get("blake3") or file_digest(self.folder / name) for name in self.files

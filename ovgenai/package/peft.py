@@ -57,7 +57,7 @@ class Loras:
         self.origin = origin
         self.loras: dict[str, Lora] = {}
         self.scale = 1.0
-        """Of the modules that no pattern names."""
+        """The scale of the modules that no pattern names."""
 
     def error(self, tensor: str, problem: str) -> ModelError:
         return ModelError(f"{self.origin}: tensor {tensor} {problem}.")
@@ -85,7 +85,7 @@ class PeftAdapter(Loras):
         self.saved: dict[str, str] = {}
         """The file's names of whole tensors that take the place of the base's."""
         self.saved_base: dict[str, str] = {}
-        """And of the base's own tensors as they were in training: a tied head shares these."""
+        """The names of the base's own tensors as they were in training. A tied head shares these."""
         factors: dict[str, dict[str, str]] = {}
         for name in self.file:
             if match := _FACTOR.fullmatch(name):

@@ -73,10 +73,10 @@ class _Storage(_Sealed):
 
 @dataclass(frozen=True, eq=False)
 class LazyTensor(_Sealed):
-    """Its values stay in the file until they are read."""
+    """A tensor whose values stay in the file until they are read."""
 
     kind: str
-    """As safetensors names it: "BF16", "F32", "I64" and so on."""
+    """The element type, as safetensors names it: "BF16", "F32", "I64" and so on."""
     shape: tuple[int, ...]
     _record: _Record
     _offset: int
@@ -119,7 +119,7 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def _records(path: Path) -> dict[str, _Record]:
-    """By their names below the zip's one folder."""
+    """The zip's files, by their names below the zip's one folder."""
     with path.open("rb") as file:
         if file.read(1) == pickle.PROTO:
             raise ModelError(f"{path} is a bare pickle, as torch wrote before 1.6, and not a zip. {_SAVE_AGAIN}")

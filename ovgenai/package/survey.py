@@ -27,7 +27,7 @@ def model_file_digest(path: Path) -> str:
 @dataclass(frozen=True)
 class GraphInfo:
     digests: dict[str, str]
-    """Of the .xml and the .bin, by file name."""
+    """The hashes of the .xml and the .bin, by file name."""
     size: int
     """The bytes of the .bin."""
     formats: Counter[str]

@@ -59,13 +59,13 @@ class TensorFiles:
         return self.read_as_saved(name, rows).astype(np.float32, copy=False)
 
     def integers(self, name: str, rows: slice) -> None:
-        """These files hold floats, unless a quantiser's settings say how to read them."""
+        """Gives no integers: these files hold floats, unless a quantiser's settings say how to read them."""
 
     def path(self, name: str) -> Path:
         return self._places[name]
 
     def kind(self, name: str) -> str:
-        """Its type, as safetensors names it."""
+        """A tensor's type, as safetensors names it."""
         return self._kinds[name]
 
     def read_as_saved(self, name: str, rows: slice = slice(None)) -> np.ndarray:

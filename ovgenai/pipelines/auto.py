@@ -21,6 +21,9 @@ PIPELINES = {pipeline._task: pipeline for pipeline in _CLASSES}
 
 
 def pipeline_for(model: Model, device: str, tasks: Sequence[str], **options: Any) -> Any:
-    """For a model whose task is not among `tasks`, the first one's pipeline says what to use."""
+    """Opens a model with its task's pipeline.
+
+    For a model whose task is not among `tasks`, the first one's pipeline says what to use.
+    """
     package = package_for(model, options)
     return PIPELINES[next((task for task in tasks_of(package) if task in tasks), tasks[0])](package, device, **options)

@@ -128,7 +128,7 @@ class CachedModel:
     given: dict[str, Any]
     options: ExportOptions
     folder: Path | None
-    """None for a hub id."""
+    """The model's local folder, or None for a hub id."""
 
     @classmethod
     def of(cls, model: Model, options: dict[str, Any], precision: str = "auto") -> Self:
@@ -142,7 +142,7 @@ class CachedModel:
         return _cache_entry(str(self.folder or self.name), self.options)
 
     def current(self) -> Package | None:
-        """None where it takes a download or an export."""
+        """The model's package, or None where it takes a download or an export."""
         if self.folder and is_exported(self.folder):
             return _open_exported(self.name, self.folder, self.given)
         entry = cache.Entry.at(self.target)
@@ -190,7 +190,7 @@ def open_package(model: Model, options: dict[str, Any], *, precision: str = "aut
 
 
 def open_entry(entry: cache.Entry) -> Package:
-    """As it is. Nothing is downloaded or exported."""
+    """Opens a cache entry as it is. Nothing is downloaded or exported."""
     if not entry.is_link and (reason := _why_code_differs(entry.package)):
         warnings.warn(f"`ovgenai pull {entry.id}` would export that model again: {reason}", stacklevel=2)
     return cache.mark_in_use(entry.target, _open_exported(entry.id, entry.package.folder, {}))

@@ -34,13 +34,16 @@ def pull(model: str, options: dict[str, Any]) -> tuple[Package, bool]:
 
 
 def entries_of(model: str) -> list[cache.Entry]:
-    """In any weights, and without an @ of any revision. A folder that has been deleted still names its entries."""
+    """A model's cache entries, in any weights, and of any revision unless it has an @.
+
+    A folder that has been deleted still names its entries.
+    """
     names = {model, str(Path(model).expanduser().resolve())} if model else set()
     return [each for each in cache.Entry.all() if names & {each.id, each.source.values.get("model"), each.target.name}]
 
 
 def repositories(entry: cache.Entry) -> set[str]:
-    """Of its checkpoint, and of any adapter or base."""
+    """The hub repositories of an entry's checkpoint, and of any adapter or base."""
     records = [entry.source.values, *entry.source.get("with", list, [])]
     return {_repository(record["model"]) for record in records if "model" in record}
 
@@ -60,7 +63,7 @@ class Checkpoints:
         return sum(self._repositories[name].size_on_disk for name in self._repositories.keys() & set(names))
 
     def commits(self, model: str) -> list[str]:
-        """All of its repository's, or the one that `model` pins."""
+        """All the downloaded commits of a model's repository, or the one that `model` pins."""
         ref = split_revision(model)[1]
         known = self._repositories.get(_repository(model))
         revisions = known.revisions if known else ()

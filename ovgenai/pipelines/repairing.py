@@ -33,7 +33,10 @@ def repaired(package: Package) -> Package:
 
 @dataclass(frozen=True)
 class _WithRightPositions(Package):
-    """Its fingerprints are its own, so that nothing that was computed with the wrong positions is used again."""
+    """A package whose position table is repaired at load.
+
+    Its fingerprints are its own, so that nothing that was computed with the wrong positions is used again.
+    """
 
     @property
     def fingerprint(self) -> str:

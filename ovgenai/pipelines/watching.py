@@ -27,7 +27,7 @@ class WatchEvent:
     """Seconds since the recording or the watch began."""
     answer: str
     probability: float
-    """Of the choice; for a free answer, that of its least likely token."""
+    """The probability of the choice; for a free answer, that of its least likely token."""
     frame: int
     clock: str | None
     """For a live source, the date and time of the frame in ISO 8601."""

@@ -73,7 +73,7 @@ class ByteCache(Generic[Values]):
             self.size += size
 
     def pin(self, entries: Mapping[bytes, Values]) -> None:
-        """In place of the earlier pins. They are beside the bounds, and are never evicted or cleared."""
+        """Replaces the pinned entries. Pins are beside the bounds, and are never evicted or cleared."""
         self._pinned = dict(entries) if self.capacity and self.max_entries != 0 else {}
 
     def clear(self) -> None:

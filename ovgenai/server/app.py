@@ -89,7 +89,7 @@ def app_for(models: Models, policy: Policy) -> FastAPI:
 
     @app.get("/health")
     def health() -> Response:
-        """It is not ready before the models that it was started with are."""
+        """The server's health. It is not ready before the models that it was started with are."""
         offered = models.all()
         starting = [each.name for each in offered if not each.is_known.is_set()]
         loading = starting + [each.name for each in offered if each.is_loading]

@@ -44,7 +44,7 @@ class _Transcribing(Body):
     timestamp_granularities: list[Literal["word", "segment"]] = Field(default_factory=list)
     stream: Literal["false"] = "false"
     vad_filter: bool = True
-    """This and the next are ours."""
+    """This field and the next are ovgenai's own."""
     track: int | None = Field(None, ge=1)
 
 
@@ -56,7 +56,7 @@ class _Speaking(Body):
     speed: float = Field(1, ge=1, le=1)
     stream_format: Literal["audio"] = "audio"
     language: str | None = None
-    """This and the rest are ours."""
+    """This field and the rest are ovgenai's own."""
     seed: int = Field(0, ge=0)
     max_tokens: int | None = None
 

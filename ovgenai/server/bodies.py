@@ -49,7 +49,7 @@ def refused(*names: str, **harmless: Any) -> dict[str, Any]:
 
 
 def read(form: type[Form], given: Mapping[str, Any], *, strict: bool = False) -> Form:
-    """As in OpenAI's API, a null field is one that is left out."""
+    """Reads fields into a form. As in OpenAI's API, a null field is one that is left out."""
     fields = {key: value for key, value in given.items() if value is not None}
     for name, harmless in form.REFUSED.items():
         if name in fields and name not in form.model_fields and fields[name] not in (harmless, []):
@@ -67,7 +67,7 @@ def read(form: type[Form], given: Mapping[str, Any], *, strict: bool = False) ->
 
 @lru_cache(256)
 def _tell_of(names: str) -> None:
-    """Once, since a program sends the same fields each time."""
+    """Warns of unknown fields once, since a program sends the same fields each time."""
     _log.warning("Ignoring the unknown field %s. With --strict it is refused.", names)
 
 

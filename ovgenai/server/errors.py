@@ -14,7 +14,7 @@ _log = logging.getLogger("ovgenai.server")
 
 
 def describe(error: Exception, path: str) -> tuple[int, dict[str, Any]]:
-    """Its status and its body."""
+    """An error's HTTP status and body."""
     if isinstance(error, HTTPException):
         status = error.status_code
         message = error.detail

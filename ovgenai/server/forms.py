@@ -158,7 +158,7 @@ class Generating(Constrained):
     logit_bias: dict[str, Any] | None = Field(None, max_length=4096)
 
     top_k: int | None = Field(None, ge=-1)
-    """This and the rest are ours."""
+    """This field and the rest are ovgenai's own."""
     min_p: float | None = None
     repetition_penalty: float | None = None
     ignore_eos: bool | None = None
@@ -167,7 +167,7 @@ class Generating(Constrained):
     stop_token_ids: Items[int] = Field([])
     min_tokens: int | None = Field(None, ge=0)
     n_predict: int = Field(-1, ge=-1)
-    """This and the next are llama.cpp's names for `max_tokens` and `repetition_penalty`."""
+    """This field and the next are llama.cpp's names for `max_tokens` and `repetition_penalty`."""
     repeat_penalty: float | None = None
 
     def options(self, most: int) -> dict[str, Any]:
@@ -292,7 +292,7 @@ class Chat(Generating):
     prediction: PredictedOutput | None = None
 
     chat_template_kwargs: dict[str, Any] | None = None
-    """This and the rest are ours."""
+    """This field and the rest are ovgenai's own."""
     thinking_token_budget: int | None = Field(None, ge=-1)
     reasoning_budget: int = Field(-1, ge=-1)
     continue_final_message: bool = False
@@ -342,7 +342,7 @@ class Dialect(Body):
     PASSED = frozenset({*Chat.model_fields, *Chat.REFUSED})
 
     def as_chat(self, translated: dict[str, Any], **defaults: Any) -> Chat:
-        """In `translated`, None stands for what the client did not ask for."""
+        """The request as OpenAI's `Chat`. In `translated`, None stands for what the client did not ask for."""
         fields = {name: value for name, value in translated.items() if value is not None}
         for name, value in (self.model_extra or {}).items():
             if name in self.PASSED and name not in self.IGNORED and fields.setdefault(name, value) != value:

@@ -57,13 +57,13 @@ _SHORT = 0.05
 class ServedModel:
     name: str
     load: Callable[[Package], Any]
-    """It never downloads, since a client can cause the call."""
+    """Loads the model's pipeline. It never downloads, since a client can cause the call."""
     keep_alive: float = math.inf
     aliases: tuple[str, ...] = ()
     package: Package | None = None
     task: str | None = None
     is_known: threading.Event = field(default_factory=threading.Event)
-    """Until it is set, the model is being made ready, and its requests wait."""
+    """Set once the model is ready. Until then its requests wait."""
     pipeline: Any = None
     is_loading: bool = False
     users: int = 0
@@ -109,13 +109,13 @@ class Models:
             return self._last_listed
 
     def named(self, name: str) -> list[ServedModel]:
-        """By its name, or else by the last part of that."""
+        """The models that have this name, or else those whose name has it as its last part."""
         models = [(each, (each.name, *each.aliases)) for each in self.all()]
         exact = [each for each, names in models if name in names]
         return exact or [each for each, names in models if name in (PurePath(one).name for one in names)]
 
     def find(self, name: str | None, tasks: Collection[str]) -> ServedModel:
-        """Without a name, the first that suits the route."""
+        """The model of this name, or without a name the first that suits the route."""
         named = self.named(name) if name else self.all()
         for served in named:
             while not served.is_known.wait(0.2):
@@ -128,7 +128,7 @@ class Models:
 
     @contextmanager
     def lent(self, served: ServedModel) -> Iterator[Any]:
-        """Its pipeline, which stays loaded meanwhile."""
+        """Lends a model's pipeline, which stays loaded meanwhile."""
         with self._lock:
             served.users += 1
         try:
@@ -146,7 +146,7 @@ class Models:
         self._make_room(0)
 
     def _load(self, served: ServedModel) -> None:
-        """One at a time, so that each sees the memory that the last one left."""
+        """Loads a model. Models load one at a time, so that each sees the memory that the last one left."""
         with self._loading:
             if served.pipeline is None and served.package:
                 check_cancelled()
@@ -190,7 +190,10 @@ class Pulled:
         self._known: dict[tuple[Any, str], ServedModel] = {}
 
     def __call__(self) -> list[ServedModel]:
-        """Of several packages of one id, that with the default options has the id. The others get a suffix."""
+        """The cache's models.
+
+        If packages share an id, the one with default options keeps it, and the others get a suffix.
+        """
         entries = [each for each in Entry.all() if each.is_whole and TASKS[each.package.task].served]
         entries.sort(key=lambda each: each.package.manifest.values.get("options") != asdict(ExportOptions()))
         known = {}

@@ -13,17 +13,17 @@ class Policy:
     is_public: bool = False
     """Whether it listens beyond loopback. Any IP address then serves as its name."""
     media_hosts: Sequence[str] = ()
-    """Each `host` or `host:port`."""
+    """The hosts from which media may be fetched, each as `host` or `host:port`."""
     media_folder: Path | None = None
 
     max_body_mb: int = 32
     max_megapixels: int = 64
-    """Of one picture, page or frame."""
+    """The limit for one picture, page or frame."""
     max_frames: int = 256
     """Pictures, pages and video frames in one request."""
     max_audio_seconds: int = 7200
     max_tokens: int = 4096
-    """Of one answer."""
+    """The limit for one answer."""
     max_running: int = 16
     max_queue: int = 64
 

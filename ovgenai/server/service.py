@@ -47,7 +47,7 @@ class Call:
     service: Service
     path: str
     notes: dict[str, Any]
-    """For its line in the log."""
+    """Fields for the request's line in the log."""
     body: bytes | dict[str, Any] = b""
     """JSON text, or the fields of an upload."""
     cancel: threading.Event = field(default_factory=threading.Event)
@@ -68,7 +68,7 @@ class Call:
         return bodies.read(form, self.json.expect(dict, "an object"), strict=self.policy.strict)
 
     def pipeline(self, name: str | None, *tasks: str) -> Any:
-        """It stays loaded until the request ends."""
+        """A model's pipeline, which stays loaded until the request ends."""
         served = self.service.models.find(name, tasks)
         self.notes["model"] = served.name
         return self._loans.enter_context(self.service.models.lent(served))

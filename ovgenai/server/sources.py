@@ -16,7 +16,7 @@ _PORTS = {"http": 80, "https": 443}
 
 
 class Sources:
-    """One request's. What it fetches and reads may add up to one body's limit."""
+    """The media of one request. What is fetched and read for it may add up to one body's limit."""
 
     def __init__(self, service: Service) -> None:
         policy = service.policy
@@ -51,7 +51,10 @@ class Sources:
         return data
 
     def _fetch(self, url: str, where: str) -> bytes:
-        """It follows no redirect, which could lead anywhere. A host listed without a port has its usual ones."""
+        """Fetches a URL.
+
+        It follows no redirect, which could lead anywhere. A host listed without a port has its usual ones.
+        """
         parts = urlsplit(url)
         port = parts.port or _PORTS[parts.scheme]
         listed = (urlsplit(f"//{entry}") for entry in self._policy.media_hosts)

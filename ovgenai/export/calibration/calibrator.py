@@ -168,7 +168,7 @@ def _decoder_feed(sample: Sample) -> Feed:
 
 
 def _wide_nodes(plain: Component) -> list[str]:
-    """Those whose matrices plain rounding leaves in f16."""
+    """The names of the nodes whose matrices plain rounding leaves in f16."""
     modules = {matrix.name.removesuffix(".weight") for matrix in plain.report.matrices if matrix.kind == "f16"}
     names = (node.get_friendly_name() for node in plain.graph.get_ordered_ops())
     return [name for name in names if name.partition("[")[0] in modules]

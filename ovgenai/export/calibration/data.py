@@ -25,7 +25,7 @@ Item = TypeVar("Item")
 
 
 def spread(items: Sequence[Item], limit: int) -> list[Item]:
-    """At most `limit` of them, evenly spaced."""
+    """At most `limit` of the items, evenly spaced."""
     count = min(limit, len(items))
     return [items[index * len(items) // count] for index in range(count)]
 
@@ -39,7 +39,10 @@ class CalibrationData:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        """Every picture that will be used is decoded once, so that a damaged one stops the export at its start."""
+        """Reads a calibration folder.
+
+        Every picture that will be used is decoded once, so that a damaged one stops the export at its start.
+        """
         try:
             revision = folder_stamp(folder)
             names = sorted(path.name for path in folder.iterdir() if path.is_file() and path.name[0] != ".")

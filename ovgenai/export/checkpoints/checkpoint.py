@@ -73,7 +73,7 @@ class Checkpoint:
         self._unread.discard(name)
 
     def check_all_read(self, unused: str = "") -> None:
-        """But for those that match the pattern `unused`."""
+        """Raises if a tensor was never read, unless its name matches the pattern `unused`."""
         if left := [name for name in self._unread if not (unused and re.search(unused, name))]:
             raise ModelError(
                 f"{self.origin} has {len(left)} tensors that its architecture does not use, such as "
@@ -113,7 +113,10 @@ class Tensors(TensorReader, Protocol):
 
 
 def write_checkpoint(tensors: Tensors, folder: Path) -> None:
-    """For a front end that reads a folder. Each tensor is a shard, so that only one is in memory."""
+    """Writes tensors as a checkpoint, for a front end that reads a folder.
+
+    Each tensor is a shard, so that only one is in memory.
+    """
     names = [name for name in tensors if name.endswith(".weight") or not _NOT_NEEDED.search(name)]
     shards = {name: f"model-{index:05}.safetensors" for index, name in enumerate(names)}
     for name, shard in shards.items():

@@ -38,7 +38,7 @@ class Heads:
 
     @classmethod
     def find(cls, folder: Path) -> Self | None:
-        """In a folder that has no model of its own, the file may have any name."""
+        """Finds a folder's file of heads. In a folder that has no model of its own, the file may have any name."""
         is_bare = not any((folder / name).exists() for name in ("config.json", ADAPTER_CONFIG))
         paths = sorted({path for pattern in (("*.pt",) if is_bare else HEAD_FILES) for path in folder.glob(pattern)})
         if len(paths) > 1:
@@ -67,7 +67,7 @@ class Heads:
 
 
 def _plain(saved: Mapping[Any, Any]) -> dict[str, Any]:
-    """Its single values. A tensor of one number counts as one."""
+    """The single values among those that were saved. A tensor of one number counts as one."""
     values = {
         str(key): value.read().item() if isinstance(value, LazyTensor) and value.shape in ((), (1,)) else value
         for key, value in saved.items()
@@ -115,7 +115,7 @@ class Parts:
 
     @property
     def sources(self) -> list[Source]:
-        """Those whose files win come first."""
+        """The fine-tune's sources. Those whose files win come first."""
         return [source for source in (self.adapter, self.weights, self.lender) if source]
 
     def further_tensors(self, gathered: Path) -> list[Path]:
@@ -183,7 +183,7 @@ def _template_folder(folders: list[Path]) -> Path | None:
 
 
 def _choose_files(folders: list[Path]) -> dict[str, Path]:
-    """Each from the first folder that has it. Files that can overrule one another come from the same folder."""
+    """Takes each file from the first folder that has it. Files that can overrule one another come from the same folder."""
     files = {name: folder / name for folder in reversed(folders) for name in _OTHERS if (folder / name).exists()}
     vocabulary = next((folder for folder in folders if _has_any(folder, VOCABULARIES)), None)
     for folder, names in ((vocabulary, _WITH_VOCABULARY), (_template_folder(folders), _TEMPLATES)):

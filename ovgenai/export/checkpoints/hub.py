@@ -38,7 +38,9 @@ def listing(model: str, ref: str | None) -> Listing:
 
 
 def any_listing(model: str, ref: str | None) -> Listing:
-    """Empty where the hub does not answer: an earlier download may still serve, and else a new one says why."""
+    """A repository's listing, empty where the hub does not answer: an earlier download may still serve, and else a new
+    one says why.
+    """
     try:
         return listing(model, ref)
     except ModelError:

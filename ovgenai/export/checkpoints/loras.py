@@ -19,7 +19,10 @@ from ovgenai.settings import Settings
 _HEAD = f"{HEAD}.weight"
 _TABLES = ("embed_tokens.weight", "wte.weight", "decoder.embed_tokens.weight", "word_embeddings.weight")
 _CONV1D_MODELS = ("gpt2", "openai-gpt")
-"""Their layers hold `[inputs, outputs]`. Like PEFT we go by the layer: one `fan_in_fan_out` cannot tell a mixture."""
+"""Models whose layers hold `[inputs, outputs]`.
+
+Like PEFT we go by the layer: one `fan_in_fan_out` cannot tell a mixture.
+"""
 
 
 class MergedCheckpoint:

@@ -52,7 +52,10 @@ def convert(folder: Path, target: Path) -> None:
 
 
 def _named(folder: Path, decoder: Settings, key: str) -> list[Path]:
-    """Such a file often has the paths of the training machine, so only the names count, and only if all are here."""
+    """The files that a setting of the decoder file names.
+
+    Such a file often has the paths of the training machine, so only the names count, and only if all are here.
+    """
     paths = [folder / PureWindowsPath(str(name)).name for name in decoder.get(key, list, [])]
     return paths if all(path.is_file() for path in paths) else []
 

@@ -50,7 +50,10 @@ def _unpacked(words: np.ndarray, bits: int) -> np.ndarray:
 def _grouped(
     levels: np.ndarray, scales: np.ndarray, zeros: np.ndarray, bits: int, groups: np.ndarray | None
 ) -> Integers:
-    """All have a row for each output. `groups` has each column's, where they need not be runs."""
+    """A matrix's integers, by group.
+
+    Each array has a row for each output. `groups` has each column's group, where groups need not be runs.
+    """
     order = np.argsort(groups, kind="stable") if groups is not None and (np.diff(groups) < 0).any() else None
     levels = (levels if order is None else levels[:, order]).reshape(len(levels), scales.shape[1], -1)
     scales, zeros = (np.broadcast_to(part, levels.shape[:2])[..., None].astype(np.float32) for part in (scales, zeros))
@@ -64,7 +67,7 @@ def _awq(module: _Module) -> Integers:
 
 
 def _gptq(module: _Module) -> Integers:
-    """Its first format saves each zero point less 1."""
+    """A GPTQ module's integers. GPTQ's first format saves each zero point less 1."""
     scales = module.part("scales").T
     words = module.part("qzeros")
     settings = module.settings
@@ -77,7 +80,10 @@ def _gptq(module: _Module) -> Integers:
 
 
 def _compressed(module: _Module) -> Integers:
-    """Its levels are signed. Packing adds half their range, to zero points too."""
+    """A compressed-tensors module's integers.
+
+    The levels are signed. Packing adds half their range, to zero points too.
+    """
     scales = module.part("weight_scale")
     scales = scales.reshape(scales.shape[0] if scales.ndim else 1, -1)
     zeros = None

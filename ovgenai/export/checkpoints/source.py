@@ -32,7 +32,7 @@ _NOT_TEXT = ["*mmproj*"]
 class Source:
     name: str
     folder: Path
-    """Or a GGUF file."""
+    """The checkpoint's folder, or a GGUF file."""
     revision: str
     """A hub commit, or for a local folder a stamp that changes when any of its files does."""
     ref: str | None = None
@@ -49,7 +49,7 @@ def is_package(folder: Path) -> bool:
 
 
 def is_exported(folder: Path) -> bool:
-    """By ovgenai or by optimum-cli."""
+    """Whether ovgenai or optimum-cli wrote the folder."""
     paths = [graph_path(folder, name) for name in (TEXT_DECODER, DECODER, CROSS_DECODER)]
     return is_package(folder) or any(path.exists() or path.with_suffix(".bin").exists() for path in paths)
 

@@ -19,7 +19,7 @@ _PROCESSOR = "preprocessor_config.json"
 
 
 def subfolder_files(folder: Path, *, weights: bool = True) -> list[str]:
-    """All that an export would read below a checkpoint's folder."""
+    """The files that an export would read below a checkpoint's folder."""
     pooling = [POOLING_CONFIG] if (folder / POOLING_FILES[0]).exists() else []
     return tower_files(folder) + pooling + (lora_files(folder) + codec_files(folder) if weights else [])
 
@@ -44,7 +44,7 @@ def tower_files(folder: Path) -> list[str]:
 
 
 def lora_files(folder: Path) -> list[str]:
-    """Those in a checkpoint's subfolders that an export would read. Most checkpoints have none."""
+    """The LoRA files in a checkpoint's subfolders that an export would read. Most checkpoints have none."""
     config = Settings.read(folder / "config.json", optional=True)
     family = VISION_FAMILIES.get(family_name(config)) if "model_type" in config else None
     apart = [mode for mode in (family.modes if family else ()) if f"{mode}_lora" not in config]
@@ -52,7 +52,7 @@ def lora_files(folder: Path) -> list[str]:
 
 
 def find_tower_files(names: list[str], folders: list[Path], remedy: str) -> list[Path]:
-    """Each from the first folder that has it."""
+    """Finds each of the tower's files, taking it from the first folder that has it."""
     found = [next((folder / name for folder in folders if (folder / name).is_file()), None) for name in names]
     if None in found:
         raise ModelError(f"{folders[0]} has no {names[found.index(None)]}, which {_KEY} calls for. {remedy}")

@@ -66,7 +66,7 @@ class NativeFrontEnd:
         return Component(name, graph, Report.of_rounding(form.kind, weights.errors))
 
     def encoder(self) -> ov.Model:
-        """In f32, and from `pixel_values`."""
+        """The vision encoder in f32, with `pixel_values` as its input."""
         assert self.vision is not None
         return self.vision.encoder(Weights(self._tensors, WeightFormat("f32")), self._language_model.text.hidden_size)
 

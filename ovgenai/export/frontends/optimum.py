@@ -70,7 +70,7 @@ class OptimumFrontEnd:
 
 
 def check_traceable(config: Settings, options: ExportOptions, *, is_gguf: bool = False) -> None:
-    """All that can be refused without importing torch."""
+    """Refuses whatever can be refused without importing torch."""
     if options.calibrate:
         raise InputError(f"calibrate needs the native front end, which builds {NATIVE}. Export without it.")
     if is_gguf or read_quantisation(config):

@@ -49,7 +49,7 @@ class GlmOcr(Qwen2VL):
         return blocks.gated_mlp(x, merger, 3 * hidden_size, self._act, bias=False)
 
     def plan(self, size: Size, detail: str, budget: int | None = None) -> Plan:
-        """Its pixel limits count a picture once for each frame of a pair."""
+        """Plans a picture. GLM-OCR's pixel limits count it once for each frame of a pair."""
         (least, most) = self._pixels
         depth = self._patches.depth
         return smart_plan(

@@ -119,7 +119,7 @@ def position_ids(patches: int, trained: int) -> np.ndarray:
 
 
 def _shorter_side(size: Size, longer: int) -> int:
-    """In the reference's order of operations, which decides how the quotient rounds."""
+    """The shorter side, computed in the reference's order of operations, which decides how the quotient rounds."""
     aspect = size.width / size.height
     return int(longer / aspect) if size.width >= size.height else int(longer * aspect)
 

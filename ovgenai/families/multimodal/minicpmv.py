@@ -17,7 +17,7 @@ from ovgenai.media.video import Video
 from ovgenai.settings import Settings
 
 _DECODERS = {"2.5": ("llama", "<|eot_id|>"), "2.6": ("qwen2", "<|endoftext|>")}
-"""By version: the decoder, and a token at which the makers' code stops though generation_config.json lacks it."""
+"""The decoder of each version, and a token at which the makers' code stops though generation_config.json lacks it."""
 _MARKERS = {
     "im_start": "<image>",
     "im_end": "</image>",
@@ -71,7 +71,7 @@ class MiniCPMV(VisionFamily):
         return size.height * size.width / self._side**2
 
     def _grid(self, size: Size, most: int) -> Size:
-        """Of the grids with about as many slices as the picture's area fills, the nearest to its shape."""
+        """The grid nearest to the picture's shape, among those with about as many slices as its area fills."""
         wanted = min(math.ceil(self._squares(size)), most)
         if wanted <= 1:
             return Size(1, 1)

@@ -15,7 +15,10 @@ from ovgenai.settings import Settings
 _HEAD_SIZE = 128
 _EPS = 1e-6
 _LONGEST_ROUNDED = 2048
-"""Only a picture over 4000 times as long as it is wide has more patches in a line. Those are bucketed exactly."""
+"""The longest line of patches whose buckets follow the reference's rounding.
+
+Only a picture over 4000 times as long as it is wide has more patches in a line. Those are bucketed exactly.
+"""
 
 
 class SiglipResampler:
@@ -84,7 +87,7 @@ def _sines(grid: Node, size: int) -> Node:
 
 
 def buckets(count: Node, trained: int) -> Node:
-    """For `count` patches in a line, which of the `trained` positions each begins in. Integers suit any precision."""
+    """The trained position in which each of `count` patches in a line begins. Integers suit any precision."""
     scaled = arange(count) * i64(trained)
     short = pick(op.constant(_falls_short(trained)), op.squeeze(op.minimum(count, i64(_LONGEST_ROUNDED + 1))))
     return (scaled - pick(op.convert(short, "i64"), scaled / count)) / count

@@ -35,7 +35,7 @@ _SEPARATOR = mark(1)
 
 
 class _CropsAndOverview(Preprocessing):
-    """For the crops of a `View`, and then the overview."""
+    """Preprocessing that makes the crops of a `View`, and then the overview."""
 
     tile_type = "f32"
 
@@ -101,7 +101,7 @@ class Phi3V(VisionFamily):
         return plan
 
     def _plan(self, size: Size, along: int) -> Plan:
-        """With `along` crops on the longer side."""
+        """The plan with `along` crops on the longer side."""
         side = self._tower.side
         shorter = max(1, int(along * side / (max(size) / min(size))))
         scaled = Size(shorter, along * side) if size.width >= size.height else Size(along * side, shorter)

@@ -31,7 +31,7 @@ from ovgenai.graphs.weights import Weights
 from ovgenai.settings import Settings
 
 _WINDOW = 500
-"""No attention spans more tokens."""
+"""The most tokens that attention spans."""
 _HALVINGS = 3
 _REDUCTION = 8
 _EPS = 1e-5
@@ -40,7 +40,7 @@ _RELEASED_DESIGN |= {"ext_pw_kernel_size": 1, "linear_glu_in_convm": False, "att
 _RELEASED_EMBEDDING = {"projection_cls": "mlp", "downsample_rate": 1, "use_qformer": False}
 _RELEASED_EMBEDDING |= {"use_conv_downsample": False, "compression_rate": _REDUCTION}
 _PROJECTIONS = (("vision_speech", "vision"), ("speech", "speech"))
-"""For each mode, what transformers and the makers call its projection."""
+"""The names that transformers and the makers give to each mode's projection."""
 
 
 class Phi4Audio(AudioFamily):

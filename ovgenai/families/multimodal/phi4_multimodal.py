@@ -149,7 +149,7 @@ class Phi4Multimodal(VisionFamily):
         return plan
 
     def _crops(self, size: Size, most: int) -> Size:
-        """Those that cover the picture; or else the nearest in shape, and of those the largest that it half fills."""
+        """The crops that cover the picture; or else the nearest in shape, and of those the largest that it half fills."""
         covering = Size(*(math.ceil(length / self._side) for length in size))
         if math.prod(covering) <= most:
             return covering

@@ -141,7 +141,7 @@ class Qwen25VL(Qwen2VL):
         return blocks.gated_mlp(x, weights, self._vision.count("intermediate_size"), act, bias=True)
 
     def _time(self, group: int, seconds: float) -> int:
-        """In f32, as the makers compute it."""
+        """A frame group's position in time, computed in f32 as the makers do."""
         return int(np.float32(group) * (np.float32(seconds) * np.float32(self._vision.get("tokens_per_second", float))))
 
 

@@ -19,7 +19,7 @@ class AudioSegment(NamedTuple):
     overlap: int
     """How many tokens at its start are only context, and belong to the segment before."""
     tokens: int
-    """Those that it gives."""
+    """The number of tokens that the segment gives."""
 
 
 class AudioFamily(ABC):
@@ -33,7 +33,8 @@ class AudioFamily(ABC):
 
     @abstractmethod
     def graph(self, weights: Weights, hidden_size: int) -> ov.Model:
-        """From a segment's `samples` and `overlap`, through `input_features`, to `embeddings`.
+        """The audio encoder's graph, from a segment's `samples` and `overlap`, through `input_features`, to
+        `embeddings`.
 
         Those are `[modes, tokens, hidden]`, for each of the family's `modes`.
         """

@@ -41,7 +41,7 @@ class BoxFormat:
     """The number at the picture's far edge. None where the numbers are pixels of the resized picture."""
 
     def shares(self, text: str, plan: Plan) -> Found:
-        """From 0 to 1."""
+        """The boxes in a text, with their sides as shares of the picture from 0 to 1."""
         height, width = (self.grid, self.grid) if self.grid else plan.sizes[-1]
         for label, box in self.find(text):
             yield label, [min(1.0, max(0.0, side / size)) for side, size in zip(box, (width, height) * 2, strict=True)]

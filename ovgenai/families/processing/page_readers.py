@@ -14,9 +14,9 @@ class PageReader:
     """
     prompt: str
     dpi: int
-    """At which a PDF is drawn. The picture then gets the reference's geometry."""
+    """The resolution at which a PDF is drawn. The picture then gets the reference's geometry."""
     markup: str
-    """One of `documents.markups.MARKUPS`."""
+    """The markup that the model writes: one of `documents.markups.MARKUPS`."""
 
 
 PAGE_READERS = (

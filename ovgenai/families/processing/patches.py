@@ -44,7 +44,7 @@ class MergedPatches(Preprocessing):
         return parameter(PIXEL_VALUES, [-1, 3 * self.depth * self.patch**2], "f32"), parameter(GRID, [2], "i64")
 
     def channels_last(self, pixels: Node) -> Node:
-        """For a tower that takes a patch pixel by pixel, and not channel by channel."""
+        """Reorders the pixels for a tower that takes a patch pixel by pixel, and not channel by channel."""
         return reshape(permute(reshape(pixels, 0, 3, self.patch**2), 0, 2, 1), 0, width(pixels))
 
     def cells_by_channel(self, x: Node) -> Node:
@@ -55,7 +55,7 @@ class MergedPatches(Preprocessing):
         return Size(*(int(side * max(1, self.cell / min(size))) for side in size))
 
     def rotary_tables(self, grid: Node, by_row: list[float], by_column: list[float]) -> tuple[Node, Node]:
-        """For the frequencies that turn with a patch's row, and those that turn with its column."""
+        """RoPE's tables for the frequencies that turn with a patch's row, and those that turn with its column."""
         places = op.concat([reshape(axis, 1, 1, -1) for axis in merge_order_places(grid, self.merge)], 0)
         return Rope((*by_row, *by_column), sections=(len(by_row), len(by_column))).tables(places)
 

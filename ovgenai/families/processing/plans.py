@@ -18,13 +18,13 @@ class Tile:
     """What one encoder call sees."""
 
     index: int
-    """Its place among the tiles that preprocessing makes."""
+    """The tile's place among the tiles that preprocessing makes."""
     grid: Size
     """The tokens that it gives, in rows and columns."""
     box: tuple[float, float, float, float] = (0.0, 0.0, 1.0, 1.0)
     """Left, top, right and bottom, as fractions of the picture."""
     time: int = 0
-    """Its position in time within a video, for decoders whose positions have such an axis."""
+    """The tile's position in time within a video, for decoders whose positions have such an axis."""
     sizes: tuple[Size, ...] = ()
     """Where given, preprocessing runs with these in place of the plan's."""
     is_pooled: bool = False
@@ -36,12 +36,14 @@ class Tile:
 
 
 def run_of(tokens: int) -> Tile:
-    """For a layout: the plan's next rows, whichever tiles they come from."""
+    """A layout's entry for the plan's next `tokens` tokens, whichever tiles they come from."""
     return Tile(0, Size(1, tokens))
 
 
 def mark(index: int) -> int:
-    """For a plan's order: one of the learned rows, such as a newline, that the encoder puts after a tile's tokens."""
+    """An entry of a plan's order for a learned embedding, such as a newline, that the encoder puts after a tile's
+    tokens.
+    """
     return -1 - index
 
 
@@ -78,7 +80,7 @@ class Plan:
 
 
 def with_newlines(table: np.ndarray, newline: int) -> list[int]:
-    """For a plan's order: a table of tokens, with `newline` after each of its rows."""
+    """A plan's order for a table of tokens, with `newline` after each of its rows."""
     return np.pad(table, ((0, 0), (0, 1)), constant_values=newline).ravel().tolist()
 
 
@@ -116,14 +118,14 @@ class View:
     size: Size
     """What the source is resized to."""
     source: Rect | None = None
-    """Of the picture; by default all of it."""
+    """The part of the picture that is resized; by default all of it."""
     frame: Rect | None = None
-    """Of the resized source; by default all of it."""
+    """The part of the resized source that is kept; by default all of it."""
     tile: Size | None = None
     """What the frame is cut into; by default it stays whole."""
 
     def tiles(self, grid: Size, *, is_pooled: bool = False) -> list[Tile]:
-        """In reading order. Each gives `grid` tokens."""
+        """The view's tiles, in reading order. Each gives `grid` tokens."""
         source = self.source or Rect(0, 0, *self.picture)
         frame = self.frame or Rect(0, 0, *self.size)
         tile = self.tile or frame.size
@@ -142,7 +144,7 @@ class View:
 
 
 class ViewPreprocessing(Preprocessing):
-    """For a family whose tiles come from `View.tiles`."""
+    """Preprocessing for a family whose tiles come from `View.tiles`."""
 
     def __init__(self, processor: Settings, fill: Colour = (0, 0, 0)) -> None:
         super().__init__(processor)

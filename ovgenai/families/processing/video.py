@@ -38,7 +38,7 @@ class VideoFormat:
         return spread(0, len(video) - 1, min(round(fps * (video.duration or 0)), max_frames))
 
     def plan(self, size: Size, detail: str, budget: int | None = None, frames: int = 1) -> Plan:
-        """Of each frame group, in a video of so many `frames`."""
+        """The plan of each frame group, in a video of so many `frames`."""
         return self._family.plan(size, detail, budget)
 
     def layout(self, plan: Plan, video: Video, groups: list[int]) -> Layout:

@@ -23,7 +23,7 @@ MODES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "weightedmean_tokens": lambda rows: np.average(rows, 0, np.arange(1, len(rows) + 1, dtype=np.float32)),
     "lasttoken": lambda rows: rows[-1],
 }
-"""In the order in which several are joined."""
+"""The pooling modes, in the order in which several are joined."""
 _SHORT_NAMES = {"cls": "cls_token", "max": "max_tokens", "mean": "mean_tokens", "weightedmean": "weightedmean_tokens"}
 
 
@@ -42,7 +42,7 @@ class Pooling:
     query_prompt: str = ""
     document_prompt: str = ""
     prompts: Mapping[str, str] = field(default_factory=dict)
-    """All that the checkpoint has, by name."""
+    """All the prompts that the checkpoint has, by name."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:

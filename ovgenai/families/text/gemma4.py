@@ -50,7 +50,10 @@ class Gemma4(Gemma):
         return [*super()._read_kinds()[:-1], FULL]
 
     def _read_window(self) -> int | None:
-        """Even one as long as the context marks the layers in which a picture is seen both ways."""
+        """The sliding window.
+
+        Even one as long as the context marks the layers in which a picture is seen both ways.
+        """
         return self._config.count("sliding_window")
 
     def _read_rope(self, kind: str) -> Rope:
@@ -78,7 +81,7 @@ class Gemma4(Gemma):
         return heads, config.count("global_head_dim", 512)
 
     def embed(self, weights: Weights, ids: Node) -> Node:
-        """With the token's per-layer embeddings as further columns."""
+        """The tokens' embeddings, with their per-layer embeddings as further columns."""
         rows = super().embed(weights, ids)
         count = self._config.count("vocab_size_per_layer_input")
         if not self._per_layer:
@@ -149,7 +152,10 @@ class Gemma4(Gemma):
         return blocks.linear(y, weights / "o_proj", self.hidden_size, bias=bias)
 
     def _feed_forward(self, index: int, x: Node, layer: Weights) -> Node:
-        """From the residual stream, since the MLP, the router and the experts each norm it in their own way."""
+        """The feed-forward block.
+
+        It starts from the residual stream, since the MLP, the router and the experts each norm it in their own way.
+        """
         is_wide = index >= self._first_shared and self._config.get("use_double_wide_mlp", bool, False)
         inner = self._config.count("intermediate_size")
         normed = self._norm(x, layer / "pre_feedforward_layernorm")

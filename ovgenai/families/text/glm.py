@@ -54,7 +54,7 @@ class Glm(Llama):
 
 
 class GlmOcrText(Glm):
-    """It has a norm after each block as well as before it."""
+    """GLM-OCR's decoder, which has a norm after each block as well as before it."""
 
     def __init__(self, config: Settings) -> None:
         config.choice("attention_bias", False)

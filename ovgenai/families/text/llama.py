@@ -35,13 +35,13 @@ _SHARED_DEFAULTS = {
 @dataclass(frozen=True)
 class Variant:
     defaults: dict[str, Any] = field(default_factory=dict)
-    """Those of the config class in transformers."""
+    """The defaults of the config class in transformers."""
     qkv_bias: bool = False
     qk_norm: bool = False
     norm_offset: float = 0.0
-    """Added to the weights of every norm."""
+    """A number that is added to the weights of every norm."""
     activation: tuple[str, str] = ("hidden_act", "silu")
-    """Its key and its default."""
+    """The config's key for the activation, and its default."""
     longrope_names: tuple[str, ...] = ()
     kinds: tuple[str, ...] = (FULL, SLIDING)
     """The `layer_types` that it may have. Any but these two is recurrent."""
@@ -162,7 +162,10 @@ class Llama(TextFamily):
         return self._mlp(x, layer / "mlp")
 
     def _logits(self, weights: Weights, x: Node) -> Node:
-        """As in transformers, a saved head that differs from the embeddings counts, whatever the config says."""
+        """The output head.
+
+        As in transformers, a saved head that differs from the embeddings counts, whatever the config says.
+        """
         table = self._body(weights) / "embed_tokens"
         head = weights.find(*_HEADS, holding="weight")
         is_tied = self._config.get("tie_word_embeddings", bool)

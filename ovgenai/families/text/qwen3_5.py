@@ -107,6 +107,6 @@ class Qwen35(Llama):
 
 
 class Qwen35Backbone(Qwen35):
-    """For scoring, where every call has many tokens."""
+    """Qwen3.5 for scoring, where every call has many tokens."""
 
     _delta_rule = staticmethod(chunked_delta_rule)

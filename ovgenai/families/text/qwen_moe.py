@@ -46,7 +46,7 @@ class QwenMoe(Llama):
         self._experts = Experts.read(config, keys, act, renormalises=renormalises)
 
     def _default_kind(self, index: int) -> str:
-        """Its window, if it has one, is in every layer."""
+        """A layer's kind of attention. If the model has a window, it is in every layer."""
         return super()._default_kind(index + self._config.get("max_window_layers", int, 0))
 
     def _feed_forward(self, index: int, x: Node, layer: Weights) -> Node:
@@ -57,7 +57,7 @@ class QwenMoe(Llama):
 
 
 class Qwen35Moe(Qwen35, QwenMoe):
-    """Every token also takes a shared expert, by a gate of its own."""
+    """Qwen3.5 with experts. Every token also takes a shared expert, by a gate of its own."""
 
     def __init__(self, config: Settings) -> None:
         super().__init__(config, _QWEN3_5)

@@ -75,12 +75,12 @@ class GrammarCompiler:
 
 @dataclass(frozen=True)
 class Grammar:
-    """In llguidance's form. Making one needs no model."""
+    """A grammar in llguidance's form. Making one needs no model."""
 
     kind: str
     text: str
     checker: SchemaChecker | None = None
-    """For a JSON schema that `text` holds only in part."""
+    """The answer's checker, for a JSON schema that `text` holds only in part."""
 
     @classmethod
     def of(cls, config: StructuredOutputConfig, stated: dict[str, Any] | None = None) -> Self:

@@ -23,12 +23,12 @@ class MappedWeights:
         constants = [node for node in nodes if node.get_type_name() == "Constant"]
         is_large = sum(node.get_byte_size() for node in constants) >= _LEAST_BYTES
         self._constant = max(constants, key=lambda node: node.get_byte_size()) if is_large else None
-        """While it lives, so does the mapping that holds it."""
+        """The graph's largest constant. While it lives, so does the mapping that holds it."""
         self._span = _file_mapping(self._constant.data.ctypes.data) if self._constant else None
 
     @contextmanager
     def releasing(self) -> Iterator[None]:
-        """Around work that copies the weights. They are released as it goes, to keep the peak low too."""
+        """A context for work that copies the weights. They are released as it goes, to keep the peak low too."""
         if not self._span:
             yield
             return

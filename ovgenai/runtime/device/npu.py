@@ -83,7 +83,7 @@ def prepare_decoder(stage: ov.Model) -> None:
 
 
 def make_static(graph: ov.Model, component: str) -> None:
-    """For the other components, which get one item a call."""
+    """Fixes the shapes of a component other than the decoder, which gets one item a call."""
     shapes = {index: port.get_partial_shape() for index, port in enumerate(graph.inputs)}
     if any(length.is_dynamic for shape in shapes.values() for length in list(shape)[1:]):
         raise InputError(

@@ -88,7 +88,7 @@ class LoadOptions:
     """Devices and properties for single components."""
     threads: int | None = None
     cache_dir: str | os.PathLike[str] | None = None
-    """For compiled models. By default only GPUs and NPUs have one; "" is none."""
+    """The folder for compiled models. By default only GPUs and NPUs have one; "" is none."""
     extensions: Sequence[Any] = ()
     profile: bool = False
     extra_outputs: Sequence[str] = ()

@@ -39,9 +39,15 @@ _OVERFLOW_F16 = {
 _COARSE_ACTIVATIONS = ("idefics3", "smolvlm")
 """Where the CPU quantises activations, their encoders do so in groups of 128, not 32. Only they were measured."""
 _DELTA_RULE = ("qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text")
-"""In bf16 their recurrent state is rounded after every token, and drifts. The CPU plugin cannot spare that one node."""
+"""Families with the delta rule.
+
+In bf16 their recurrent state is rounded after every token, and drifts. The CPU plugin cannot spare that one node.
+"""
 _SMALL_DECODER = 650e6
-"""In bytes of weights: a 0.6B model in int8. A larger one would lose too much of its prefill without AMX."""
+"""The size of a small decoder in bytes of weights: a 0.6B model in int8.
+
+A larger one would lose too much of its prefill without AMX.
+"""
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,7 @@ class Traits:
     decoder: DecoderConfig | None = None
     columns: Columns = PLAIN
     folder: Path | None = None
-    """Its package's."""
+    """The package's folder."""
     has_cross_attention: bool = False
     has_small_quantised_decoder: bool = False
 
@@ -213,7 +219,10 @@ class _Planner:
         return Placement(device, _plain(default_properties(role, device, precision, traits, self.machine) | given))
 
     def tiler(self, encoder: Placement) -> Placement:
-        """Always exact, since it computes pixel positions, or a spectrum, in floating point."""
+        """The tiler's placement.
+
+        It is always exact, since it computes pixel positions, or a spectrum, in floating point.
+        """
         if encoder.is_npu:
             encoder = self.place(TILER, [Override("CPU")])
         properties = {name: value for name, value in encoder.properties.items() if name != SCALE_FACTOR}
@@ -232,7 +241,10 @@ class _Planner:
 
 
 def _held_to_f32(properties: Mapping[str, Any]) -> dict[str, Any]:
-    """In bf16 the CPU plugin gets a state that is computed once right only for a compiled model's first sequence."""
+    """The properties with f32 as the precision.
+
+    In bf16 the CPU plugin gets a state that is computed once right only for a compiled model's first sequence.
+    """
     name = "INFERENCE_PRECISION_HINT"
     given = properties.get(name, "f32")
     if str(given) not in ("f32", str(ov.Type.f32)):

@@ -97,7 +97,10 @@ class InferRequestPool:
             return self.infer(request, inputs).copy()
 
     def _call(self, request: ov.InferRequest, inputs: Mapping[str, np.ndarray]) -> None:
-        """On one thread, the CPU plugin's `infer` swallows every error and keeps the last output. `wait` does not."""
+        """Runs an infer request.
+
+        On one thread, the CPU plugin's `infer` swallows every error and keeps the last output. `wait` does not.
+        """
         if not self._has_one_thread:
             request.infer(inputs, share_inputs=True, share_outputs=True)
             return

@@ -36,7 +36,7 @@ class Attachment:
 
     visuals: Sequence[Visual | AudioInput]
     options: MediaOptions
-    """Those of the call which brought it, so that later turns of a chat treat it as the first did."""
+    """The options of the call which brought it, so that later turns of a chat treat it as the first did."""
 
     @property
     def kind(self) -> str:
@@ -44,7 +44,10 @@ class Attachment:
         return "audio" if isinstance(first, AudioInput) else "video" if isinstance(first, Video) else "image"
 
     def kept(self) -> Self:
-        """As it is now, for later turns: by then its file or array may have changed. A video file is read again."""
+        """The attachment as it is now, for later turns: by then its file or array may have changed.
+
+        A video file is read again.
+        """
         return replace(self, visuals=[_snapshot(visual) for visual in self.visuals])
 
 
@@ -67,7 +70,7 @@ def _snapshot(visual: Visual | AudioInput) -> Visual | AudioInput:
 def attach_images(
     images: Images | None, config: GenerationConfig, name: str = "images", dpi: int = PDF_DPI
 ) -> list[Attachment]:
-    """One picture or document, a list of them, or a batch `[N, H, W, 3]`."""
+    """Attaches one picture or document, a list of them, or a batch `[N, H, W, 3]`."""
     sources: list[Any] = []
     for source in _listed(images):
         array = source.data if isinstance(source, ov.Tensor) else source
@@ -101,7 +104,7 @@ def attach_videos(
 
 
 def attach_audios(audios: Audios | None, config: GenerationConfig, name: str = "audios") -> list[Attachment]:
-    """One recording or a list of them. A list of numbers is one, and so is `(samples, rate)`."""
+    """Attaches one recording or a list of them. A list of numbers is one, and so is `(samples, rate)`."""
     has_rate = isinstance(audios, tuple) and len(audios) == 2 and isinstance(audios[1], Real)
     are_samples = isinstance(audios, list | tuple) and len(audios) > 0 and isinstance(audios[0], Real)
     sources = [audios] if has_rate or are_samples else _listed(audios)

@@ -61,7 +61,7 @@ class PlannedAudio:
 
     @property
     def kept_tokens(self) -> int:
-        """All of them: audio is never pruned."""
+        """All the recording's tokens: audio is never pruned."""
         return sum(segment.tokens for segment in self.segments)
 
 

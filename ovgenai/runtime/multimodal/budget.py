@@ -41,9 +41,9 @@ class PlannedVisual:
     visual: Visual
     options: MediaOptions
     plan: Plan
-    """Of each frame group."""
+    """The plan of each frame group."""
     frame_groups: list[int]
-    """Those that are encoded. A picture has the one frame group 0."""
+    """The frame groups that are encoded. A picture has the one frame group 0."""
     detail: str
     """What `auto` chose, or else the detail that was asked for."""
     reason: str = "as asked"
@@ -87,7 +87,7 @@ class PlannedVisual:
         return self.modalities.pictures.layout(self.plan)
 
     def frames(self) -> Iterator[np.ndarray]:
-        """Those of `frame_groups`, decoded in turn. A last frame group that is short repeats the last frame."""
+        """The frames of `frame_groups`, decoded in turn. A last frame group that is short repeats the last frame."""
         assert not isinstance(self.visual, EncodedImage)
         if not isinstance(self.visual, Video):
             return iter([self._smallest_enough(self.visual).load()])
@@ -95,7 +95,7 @@ class PlannedVisual:
         return self.visual.read(self.visual.numbers[np.minimum(places, len(self.visual) - 1)].tolist())
 
     def _smallest_enough(self, picture: Picture) -> Picture:
-        """Under `auto`, a JPEG is decoded no larger than its plan needs."""
+        """The picture to decode. Under `auto`, a JPEG is decoded no larger than its plan needs."""
         if self.options.detail != "auto" or self.detail == "reference":
             return picture
         needed = _NEARLY * np.max([*self.plan.sizes, *(size for tile in self.plan.tiles for size in tile.sizes)], 0)
@@ -109,7 +109,9 @@ class PlannedVisual:
 
 
 class VisualBudget:
-    """Each picture and frame group gets an equal share at most. What a small one leaves goes to the larger ones.
+    """Shares the token budget.
+
+    Each picture and frame group gets an equal share at most. What a small one leaves goes to the larger ones.
 
     Recordings are passed over. `limit` is the caller's own budget, and `room` all that a prompt may have.
     """
@@ -176,7 +178,7 @@ class VisualBudget:
 def plan_media(
     modalities: Modalities, attachments: Sequence[Attachment], limit: int | None, room: int | None = None
 ) -> list[PlannedVisual]:
-    """For media without a prompt around them."""
+    """Plans media that have no prompt around them."""
     budget = VisualBudget(modalities, attachments, limit, room)
     budget.check()
     return budget.media
@@ -288,7 +290,7 @@ def _shrunk(media: list[PlannedVisual], budget: int) -> list[PlannedVisual]:
 
 @dataclass(frozen=True)
 class MediaCost:
-    """Of one picture, page or video."""
+    """The cost of one picture, page or video."""
 
     name: str
     size: str
@@ -298,7 +300,7 @@ class MediaCost:
     tiles: int
     """Encoder calls, unless the cache has some."""
     encoded_tokens: int
-    """These count towards the budget."""
+    """The tokens that the encoder makes, which count towards the budget."""
     visual_tokens: int
     """What is left after pruning."""
     tile_boxes: list[tuple[float, ...]] = field(default_factory=list, kw_only=True, repr=False)
@@ -310,7 +312,7 @@ class MediaCost:
 
 @dataclass(frozen=True)
 class AudioCost(MediaCost):
-    """Of one recording, which has no frames and no visual tokens."""
+    """The cost of one recording, which has no frames and no visual tokens."""
 
     seconds: float
     audio_tokens: int

@@ -60,7 +60,7 @@ def select_diverse(embeddings: np.ndarray, scores: np.ndarray, weight: float, co
 
 
 def select_moving(groups: list[np.ndarray], count: int) -> list[np.ndarray]:
-    """For each group, its rows among the `count` that differ most from the one before. The first stays whole."""
+    """Each group's tokens among the `count` that differ most from the group before. The first group stays whole."""
     novelty = np.full((len(groups), len(groups[0])), np.inf)
     for index in range(1, len(groups)):
         novelty[index] = 1 - (_unit(groups[index]) * _unit(groups[index - 1])).sum(1)

@@ -25,7 +25,7 @@ from ovgenai.runtime.request.metrics import PerfMetrics
 _FUSED_PIXELS = 2_500_000
 """Pillow resizes larger pictures. It is as quick there, and the graph's f32 copy takes about 25 bytes a pixel."""
 _MOST_GRAPH_PIXELS = 32_000_000
-"""Of any step, and for the fast resize, which Pillow does not have."""
+"""The most pixels of any step, and for the fast resize, which Pillow does not have."""
 _log = logging.getLogger(__name__)
 
 
@@ -75,7 +75,7 @@ class EncodedImage:
     size: Size
     plan: Plan
     fingerprint: str
-    """Of the model and the adapters that encoded it."""
+    """The fingerprint of the model and the adapters that encoded the image."""
     extra_columns: np.ndarray | None = None
     """What the decoder takes beside the embeddings, such as DeepStack features."""
 

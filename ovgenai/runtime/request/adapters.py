@@ -51,7 +51,7 @@ class AdapterConfig:
     """Adapters, each with its alpha, the final multiplier. An adapter without one has its own scaling."""
 
     class Mode(enum.Enum):
-        """For openvino.genai's scripts. Every mode runs as MODE_DYNAMIC, which allows all that the others do."""
+        """The modes that openvino.genai's scripts name. Each runs as MODE_DYNAMIC, which allows all that the others do."""
 
         MODE_AUTO = 0
         MODE_DYNAMIC = 1
@@ -172,7 +172,7 @@ class InstalledAdapters:
                 raise adapter._peft.unmatched(lora.tensor)
 
     def fingerprint(self) -> str:
-        """Equal where the same graph inputs select the same weights."""
+        """A hash that is equal where the same graph inputs select the same weights."""
         hasher = blake3()
         for adapter in self._adapters:
             for module, lora in adapter._peft.loras.items():

@@ -47,7 +47,8 @@ class MediaOptions:
     pruning_ratio: float = option(0, _percentage, {GENERATION})
     relevance_weight: float = option(0.5, number(0, 1), {GENERATION})
     track: int | None = option(None, count(1), {GENERATION, TRANSCRIPTION})
-    """Which sound track of a file, from 1. By default all are mixed, or of alternatives the default one is taken."""
+    """The sound track of a file to use, from 1. By default all are mixed, or of alternatives the default one is taken.
+    """
 
 
 UNLIMITED = 2**64 - 1
@@ -55,7 +56,7 @@ MAX_SEQUENCES = 256
 ANSWER_FORMS = ("structured_output_config", "schema", "choices")
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 DEFAULT_NEW_TOKENS = 1024
-"""For commands and batch jobs."""
+"""The default `max_new_tokens` of commands and batch jobs."""
 
 _FROM_CHECKPOINT = (
     *("max_new_tokens", "min_new_tokens", "do_sample", "temperature", "top_p", "top_k", "min_p"),
@@ -130,7 +131,7 @@ class GenerationConfig(MediaOptions):
     frequency_penalty: float = option(0.0, number(-2, 2))
     no_repeat_ngram_size: int = option(UNLIMITED, count(0))
     logit_bias: Mapping[int, float] | None = option(None, _biases, _CHAT)
-    """Added to the logits of these token ids."""
+    """A number to add to the logit of each of these token ids."""
 
     num_beams: int = option(1, count(1, MAX_SEQUENCES))
     num_beam_groups: int = option(1, count(), _WRITING)
@@ -148,7 +149,7 @@ class GenerationConfig(MediaOptions):
     """Whether a reasoning model thinks before it answers. By default its chat template decides."""
     reasoning_effort: str | None = option(None, one_of(*EFFORTS), _CHAT)
     max_reasoning_tokens: int | None = option(None, count(0), _CHAT)
-    """After so many, the reasoning is closed and the answer begins."""
+    """The number of tokens after which the reasoning is closed and the answer begins."""
     chat_template_kwargs: Mapping[str, Any] | None = option(None, instance(Mapping, "an object"), _CHAT)
     tools: Sequence[Mapping[str, Any]] | None = option(None, instance(list | tuple, "a list"), _CHAT)
     tool_choice: str = option("auto", TEXT, _CHAT)
@@ -253,7 +254,10 @@ OPTION_NAMES = tuple(each.name for each in fields(GenerationConfig))
 
 
 def with_implied_sampling(options: dict[str, Any]) -> dict[str, Any]:
-    """For flags, request bodies and batch rows, where an option of sampling turns it on. Temperature 0 is greedy."""
+    """Turns sampling on where one of its options is given, as flags, request bodies and batch rows expect.
+
+    Temperature 0 is greedy.
+    """
     is_asked = options.keys() & {"temperature", "top_p", "top_k", "min_p"} or options.get("num_return_sequences", 1) > 1
     is_implied = is_asked and options.get("num_beams", 1) == 1
     return {"do_sample": options.get("temperature") != 0} | options if is_implied else options

@@ -17,9 +17,9 @@ Check: TypeAlias = Callable[[str, Any], None]
 class FieldSpec:
     check: Check | None
     tasks: Collection[str] | None
-    """Those that use it; None is all. The others warn of it."""
+    """The tasks that use the field; None is all. The others warn of it."""
     refused_by: Collection[str]
-    """Those that raise instead."""
+    """The tasks that raise instead of warning."""
 
 
 def option(

@@ -35,7 +35,7 @@ class PerfMetrics:
     tiles: int = 0
     encoded_tiles: int = 0
     decoder_passes: int = field(default=0, kw_only=True)
-    """Those that gave the first answer's tokens: one for each, or fewer with speculative decoding."""
+    """The decoder passes that gave the first answer's tokens: one for each, or fewer with speculative decoding."""
     called: float = field(default_factory=time.perf_counter, repr=False, compare=False)
 
     def __add__(self, other: Self) -> Self:
@@ -48,7 +48,7 @@ class PerfMetrics:
 
     @property
     def cached_tiles(self) -> int:
-        """Those of `tiles` that did not need the encoder."""
+        """The number of `tiles` that did not need the encoder."""
         return self.tiles - self.encoded_tiles
 
     @staticmethod
@@ -72,12 +72,12 @@ class PerfMetrics:
         return MeanStdPair(float(np.mean(values)), float(np.std(values)))
 
     def _per_request(self, stage: str) -> MeanStdPair:
-        """For a stage that a request passes many times."""
+        """The mean time a request, for a stage that a request passes many times."""
         return MeanStdPair(sum(self.durations.get(stage, [])) / len(self.durations.get("generate") or [0]), 0.0)
 
     @property
     def raw_metrics(self) -> SimpleNamespace:
-        """In microseconds, as in openvino.genai."""
+        """The raw durations in microseconds, as in openvino.genai."""
         raw = {name: [1000 * ms for ms in self.durations.get(stage, [])] for name, stage in _RAW.items()}
         return SimpleNamespace(**raw)
 
@@ -91,7 +91,7 @@ class PerfMetrics:
         return self.generated_tokens
 
     def get_ttft(self) -> MeanStdPair:
-        """From the call to the first token, reading and encoding the media included."""
+        """The time from the call to the first token, reading and encoding the media included."""
         return self._summary("first_token")
 
     def get_tpot(self) -> MeanStdPair:

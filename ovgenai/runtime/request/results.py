@@ -37,7 +37,7 @@ def placed(label: str, shares: Sequence[float], size: Size, picture: Picture | N
 
 
 def draw(boxes: Iterable[Box], image: Image.Image) -> Image.Image:
-    """In place. Each label has its own colour."""
+    """Draws boxes on an image, in place. Each label has its own colour."""
     pen = ImageDraw.Draw(image)
     colours = dict[str, str]()
     height = max(10, max(image.size) // 50)
@@ -58,18 +58,18 @@ _SHOWN_FRAMES = 8
 class KeptRegions:
     name: str
     size: Size
-    """Of the original, upright."""
+    """The size of the original picture, upright."""
     token_boxes: np.ndarray = field(repr=False)
     """`[tokens, 4]`: the left, top, right and bottom of each token of a frame, in the original's pixels."""
     kept: np.ndarray = field(repr=False)
     """bool `[frames, tokens]`. A picture is one frame, and frames that were encoded together count as their first."""
     times: list[float]
-    """Of each frame, in seconds."""
+    """The time of each frame, in seconds."""
     _load: Callable[[int], np.ndarray] | None = field(repr=False)
 
     @property
     def boxes(self) -> np.ndarray:
-        """Of the kept tokens, frame after frame."""
+        """The boxes of the kept tokens, frame after frame."""
         return self.token_boxes[np.nonzero(self.kept)[1]]
 
     def draw(self, frame: int = 0, *, on: Image.Image | None = None) -> Image.Image:
@@ -100,7 +100,7 @@ class KeptRegions:
 
 
 def token_boxes(plan: Plan, size: Size) -> np.ndarray:
-    """Of the plan's rows but its marks. A token on padding has an empty box at the picture's edge."""
+    """The boxes of a plan's tokens, without its marks. A token on padding has an empty box at the picture's edge."""
     boxes = []
     for tile in plan.tiles:
         left, top, right, bottom = tile.box
@@ -130,7 +130,7 @@ class GenerationFinishReason(Enum):
 
 
 class TokenLogprob(NamedTuple):
-    """Of the model's own distribution, before penalties, temperature and grammar."""
+    """A token's log-probability in the model's own distribution, before penalties, temperature and grammar."""
 
     token: int
     logprob: float
@@ -153,7 +153,7 @@ class ToolCall:
     id: str
 
     def as_json(self) -> dict[str, Any]:
-        """In OpenAI's form."""
+        """The call in OpenAI's form."""
         function = {"name": self.name, "arguments": json.dumps(self.arguments, ensure_ascii=False)}
         return {"id": self.id, "type": "function", "function": function}
 
@@ -184,13 +184,13 @@ class DecodedResults:
     perf_metrics: PerfMetrics
     extra_outputs: dict[str, np.ndarray] = field(default_factory=dict)
     kept_regions: list[KeptRegions] = field(default_factory=list)
-    """One for each picture and video of the prompt, if any was pruned."""
+    """The kept regions for each picture and video of the prompt, if any was pruned."""
     parsed: list[Any] = field(default_factory=list)
     """With a `schema`, each answer's value; None if it was cancelled."""
     confidence: list[dict[str, float]] = field(default_factory=list)
-    """With a `schema`: by a field's path, such as `items[0].price`, the lowest probability of its tokens."""
+    """With a `schema`, the lowest probability of each field's tokens, by a path such as `items[0].price`."""
     probabilities: list[dict[str, float]] = field(default_factory=list)
-    """With `choices`, that of each. They add up to 1."""
+    """With `choices`, the probability of each. They add up to 1."""
     instances: list[Any] = field(default_factory=list)
     """With a pydantic model as the `schema`, each answer as an instance of it."""
     contents: list[str] = field(default_factory=list)

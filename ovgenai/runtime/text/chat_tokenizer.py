@@ -53,7 +53,7 @@ def render(source: str, messages: Sequence[Mapping[str, Any]], variables: Mappin
 
 
 def read_templates(folder: Path) -> dict[str, str]:
-    """By name: "default", and "tool_use" where the checkpoint has one."""
+    """A checkpoint's chat templates by name: "default", and "tool_use" where the checkpoint has one."""
     path = folder / "chat_template.jinja"
     if path.exists():
         return {"default": path.read_text(encoding="utf-8-sig", errors="replace")}

@@ -16,7 +16,7 @@ _CODES = dict(pair.split(":") for pair in _THREE_LETTERS.split())
 
 
 def sentences(line: str, language: str) -> list[str]:
-    """They add up to `line`, and each keeps the white space after it."""
+    """Splits a line into sentences. They add up to `line`, and each keeps the white space after it."""
     from sentencex import segment
 
     code = re.split(r"[-_]", language.lower())[0]

@@ -81,7 +81,7 @@ class TextTokenizer:
         return {self._tokenizer.token_to_id(token): token for each in markers for token in self._control.findall(each)}
 
     def encode_marker(self, marker: str) -> list[int]:
-        """As it stands within a text, without the space that some tokenizers put in front."""
+        """A marker's token ids as it stands within a text, without the space that some tokenizers put in front."""
         ids = self.encode(marker, add_special_tokens=False).tolist()
         return (
             ids[1:]
@@ -100,7 +100,10 @@ class TextTokenizer:
         return np.array([self._real_ids.get(index, index) for index in ids], np.int64)
 
     def encode_plain(self, texts: Sequence[str], needed: int | None = None, *, last: bool = False) -> list[np.ndarray]:
-        """No special token is found in them or added. Of a long text only the first or `last` tokens are `needed`."""
+        """Encodes texts with no special token found in them or added.
+
+        Of a long text only the first or `last` tokens are `needed`.
+        """
         for text in texts:
             _check_text(text)
         cut = [self._cut(text, needed, last) for text in texts]

@@ -123,7 +123,7 @@ class Tokenizer:
         return self._chat.special_id("pad_token")
 
     def get_vocab(self) -> dict[bytes, int]:
-        """By the token's name in tokenizer.json."""
+        """The token ids, by each token's name in tokenizer.json."""
         return {token.encode(): index for token, index in self._chat.text.vocabulary().items()}
 
     def get_vocab_vector(self) -> list[str]:

@@ -159,7 +159,7 @@ ARCHITECTURES: dict[str, tuple[str, Callable[[Header, _Config], _Config]]] = {
     "phi3": ("phi3", _phi3),
     "smollm3": ("smollm3", _smollm3),
 }
-"""By llama.cpp's name: the `model_type`, and what it adds to the keys that all have."""
+"""The known architectures, by llama.cpp's name: the `model_type`, and what it adds to the keys that all have."""
 
 
 def read_config(header: Header) -> _Config:

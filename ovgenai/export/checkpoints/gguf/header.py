@@ -18,10 +18,10 @@ class Tensor(NamedTuple):
     path: str
     offset: int
     kind: int
-    """Its `GGMLQuantizationType`."""
+    """The tensor's `GGMLQuantizationType`."""
     shape: tuple[int, ...]
     size: int
-    """In bytes."""
+    """The size of the tensor's data, in bytes."""
 
     def rows(self, rows: np.ndarray) -> np.ndarray:
         """The bytes of some rows, counted through all the axes but the last."""

@@ -46,7 +46,10 @@ _FORMATS: dict[str, tuple[int, Callable[[np.ndarray], _Grid]]] = {
     **{"Q4_1": (4, _with_minimum), "Q5_1": (5, _with_minimum)},
     **{"Q2_K": (2, _q2_k), "Q4_K": (4, _q4_k), "Q5_K": (5, _q4_k), "Q6_K": (6, _q6_k)},
 }
-"""With their bits. Any other has no even grid or no scales that are read here, and is rounded again."""
+"""The block formats whose integers are kept, with their bits.
+
+Any other has no even grid or no scales that are read here, and is rounded again.
+"""
 
 
 def integers(data: np.ndarray, kind: int) -> Integers | None:
@@ -103,9 +106,9 @@ _OWN_NAMES = {
     },
 }
 _PAIRED_ROPE = ("llama", "granite", "granitemoe", "mistral3", "smollm3")
-"""Their queries and keys have the two values that turn together side by side."""
+"""Architectures whose queries and keys have the two values that turn together side by side."""
 _NORMS_WITH_ONE = ("gemma3", "qwen35", "qwen35moe")
-"""Their norms' gains have the 1 added that the model adds."""
+"""Architectures whose norms' gains are stored with the 1 that the model adds."""
 _NAME = re.compile(r"(?:blk\.(?P<layer>\d+)\.)?(?P<module>.+?)(?P<ending>\.weight|\.bias|\.scale|)")
 
 
@@ -113,11 +116,11 @@ _NAME = re.compile(r"(?:blk\.(?P<layer>\d+)\.)?(?P<module>.+?)(?P<ending>\.weigh
 class _View:
     tensor: Tensor
     rows: np.ndarray
-    """Which of the tensor's rows it has. A vector's values are its rows."""
+    """The tensor's rows that the view has. A vector's values are its rows."""
     columns: np.ndarray | None = None
     """The checkpoint's column for each of the tensor's."""
     shape: tuple[int, ...] = ()
-    """Of a row."""
+    """The shape of one row."""
     undo: Callable[[np.ndarray], np.ndarray] = np.asarray
 
     def part(self, rows: slice | np.ndarray) -> "_View":
@@ -171,7 +174,10 @@ class GgufTensors:
         self._views[name] = self._with_grouped_heads(name, view) if "linear_attn" in name else view
 
     def _with_grouped_heads(self, name: str, view: _View) -> _View:
-        """In the checkpoint, the value heads that share a key head are neighbours. In the file they take turns."""
+        """Puts the value heads in the checkpoint's order.
+
+        In the checkpoint, the value heads that share a key head are neighbours. In the file they take turns.
+        """
         if name.endswith("norm.weight"):
             return view
         heads, size = (self._config.count(f"linear_{key}") for key in ("num_value_heads", "value_head_dim"))

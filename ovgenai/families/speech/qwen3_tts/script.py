@@ -11,7 +11,7 @@ RATE = 24000
 NONE = -1
 """A track's gap."""
 _CONTROL_CODES = 1024
-"""So many of the talker's last ids are control codes, not audio."""
+"""The number of the talker's last ids that are control codes, not audio."""
 _CODES = ("pad", "bos", "eos_token", "think", "nothink", "think_bos", "think_eos")
 
 
@@ -21,7 +21,7 @@ class Tracks(NamedTuple):
     voice_row: int | None
     """Where a speaker's vector is added."""
     later_text: list[int]
-    """One for each frame that is fed back. The last goes on for ever."""
+    """A text token for each frame that is fed back. The last goes on for ever."""
 
 
 class Script:
@@ -44,7 +44,7 @@ class Script:
         self._dialects = talker.get("spk_is_dialect", dict, {})
         self.speakers = sorted(self._speakers.values)
         self.languages = {CODES[name]: name for name in self._languages.values if name in CODES}
-        """Their names, by code."""
+        """The languages' names, by code."""
 
     def speaker(self, name: str | None) -> str | None:
         if name is None and not self.speakers:
@@ -57,7 +57,7 @@ class Script:
         return name
 
     def language(self, given: str | None, speaker: str | None) -> int | None:
-        """Its code for the talker; None leaves the language to the text."""
+        """A language's code for the talker; None leaves the language to the text."""
         name = (given or "auto").strip().lower()
         if name != "auto" and name not in self._languages:
             name = self.languages[language_code(given, self.languages)]

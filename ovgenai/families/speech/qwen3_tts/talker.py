@@ -39,7 +39,7 @@ class Talker(Llama):
         return embedding(ids, (weights / "model.codec_embedding").at_least("f16"), self.vocab_size, self.hidden_size)
 
     def embedder(self, weights: Weights) -> ov.Model:
-        """From a text token and a code for each row, either of which may be -1 for none, to the rows."""
+        """The graph from a text token and a code for each position, either of which may be -1 for none, to embeddings."""
         config = self._config
         (text, codes) = (parameter(name, [-1], "i64") for name in (TEXT_IDS, CODE_IDS))
         size = config.count("text_hidden_size", 2048)
@@ -105,7 +105,9 @@ class Predictor(Llama):
         self._steps = groups - 1
 
     def frame(self, talker: Weights) -> ov.Model:
-        """From the talker's last hidden row and its code, to the sum of all the codes' embeddings, and the others."""
+        """The graph from the talker's last hidden state and code to the frame's other codes and all their embeddings'
+        sum.
+        """
         size = self._talker.hidden_size
         weights = talker / "code_predictor"
         graph = _Unrolled()

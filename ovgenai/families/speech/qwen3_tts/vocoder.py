@@ -29,7 +29,9 @@ class Vocoder(Llama):
         self._codebook_size = codebook_size
 
     def graph(self, weights: Weights) -> ov.Model:
-        """From `input_ids`, `[1, frames, groups]`, to `samples`, `[1, frames, samples of a frame]`."""
+        """The vocoder's graph, from `input_ids`, `[1, frames, groups]`, to `samples`, `[1, frames, samples of a
+        frame]`.
+        """
         config = self._config
         graph = DecoderGraph(tokens=parameter("input_ids", [-1, -1, self._groups], "i64"))
         x = self._dequantised(graph.tokens, weights / "quantizer")

@@ -71,7 +71,7 @@ def check_no_circle(root: dict[str, Any]) -> None:
 
 
 def field_name(place: Iterable[str | int]) -> str:
-    """Of the value that the part at `place` describes, such as `the field items[].price`."""
+    """The name of the value that the part at `place` describes, such as `the field items[].price`."""
     keys = iter(place)
     name = ""
     for key in keys:

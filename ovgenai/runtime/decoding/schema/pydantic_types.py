@@ -43,7 +43,7 @@ class _Generator(GenerateJsonSchema):
         return super().json_schema(schema) | {"format": "json-string"}
 
     def decimal_schema(self, schema: Any) -> dict[str, Any]:
-        """Only as a number, on which its bounds are stated. As a string it could be any text."""
+        """Describes a Decimal only as a number, on which its bounds are stated. As a string it could be any text."""
         described = super().decimal_schema(schema)
         number = next((each for each in described.get("anyOf", ()) if each.get("type") == "number"), described)
         places = schema.get("decimal_places")

@@ -35,7 +35,7 @@ class Schema:
 
     @classmethod
     def read(cls, given: Any) -> Self:
-        """From a dict, JSON text, a file's path or a pydantic model."""
+        """Reads a schema from a dict, JSON text, a file's path or a pydantic model."""
         if model := (given if hasattr(given, "model_json_schema") else None):
             from ovgenai.runtime.decoding.schema.pydantic_types import schema_of
 
@@ -55,7 +55,10 @@ class Schema:
         return cls(value, Grammar.of(narrowed, value), model)
 
     def instance(self, text: str) -> Any:
-        """None, with a warning, where the model's own validators refuse the answer."""
+        """The answer as an instance of the pydantic model.
+
+        It is None, with a warning, where the model's own validators refuse the answer.
+        """
         try:
             return self.model.model_validate_json(text)
         except ValueError as error:
@@ -64,7 +67,10 @@ class Schema:
 
     @property
     def instruction(self) -> str:
-        """In words. Shown the schema's own JSON, a small model copies from it and reads a quarter fewer fields."""
+        """The schema in words.
+
+        Shown the schema's own JSON, a small model copies from it and reads a quarter fewer fields.
+        """
         definitions = {
             f"#/{key}/{name}": part
             for key in ("$defs", "definitions")
@@ -83,7 +89,10 @@ def _read(path: Path) -> bytes:
 
 
 def _outline(schema: Any, definitions: dict[str, Any]) -> str:
-    """Its keys, lists, values and descriptions. A definition is spelled out once, and taken from `definitions`."""
+    """Describes a schema's keys, lists, values and descriptions.
+
+    A definition is spelled out once, and taken from `definitions`.
+    """
     if not isinstance(schema, dict):
         return ""
     notes = []

@@ -27,7 +27,7 @@ def _groups(most: int) -> str:
 
 
 def _ipv4_network(bits: int) -> str:
-    """No bit is set after the first `bits`."""
+    """A pattern for the IPv4 networks in which no bit is set after the first `bits`."""
     steps = (256 >> min(max(bits - start, 0), 8) for start in range(0, 32, 8))
     octets = (_OCTET if step == 1 else f"(?:{'|'.join(map(str, range(0, 256, step)))})" for step in steps)
     return r"\.".join(octets) + f"/{bits}"
@@ -59,7 +59,7 @@ ADDED = {
     "multi-host-uri": _SCHEME + "://[!#-;=?-Z_a-z~]+",
     "json-pointer": "(?:/(?:[^~/]|~[01])*)*",
 }
-"""Each matches a whole string."""
+"""Patterns for the string formats that llguidance lacks. Each matches a whole string."""
 
 FOR_KEYS = ADDED | {
     "uuid": _uuid(_HEX, _HEX),
@@ -103,7 +103,10 @@ _JOINERS = {"allOf", "anyOf", "oneOf", "$ref", "if", "dependentSchemas"}
 
 
 def normalised(schema: dict[str, Any]) -> dict[str, Any]:
-    """In place. An unknown draft is taken for the newest, and the numbers of an IntEnum's keys become strings."""
+    """Normalises a schema in place.
+
+    An unknown draft is taken for the newest, and the numbers of an IntEnum's keys become strings.
+    """
     if not _KNOWN_DRAFT.match(str(schema.get("$schema"))):
         schema.pop("$schema", None)
     for _, part in walk(schema):
@@ -114,7 +117,10 @@ def normalised(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def require_tags(schema: dict[str, Any]) -> dict[str, Any]:
-    """In place. The tag of a discriminated union is optional where it has a default, but nothing is read without it."""
+    """Makes the tag of each discriminated union required, in place.
+
+    A tag is optional where it has a default, but nothing is read without it.
+    """
     for _, part in walk(schema):
         union = part.get("discriminator")
         if isinstance(union, dict) and isinstance(tag := union.get("propertyName"), str):
@@ -125,7 +131,7 @@ def require_tags(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def relax(schema: dict[str, Any], is_enforced: Callable[[dict[str, Any]], bool]) -> None:
-    """In place. `is_enforced` says whether llguidance takes a small schema as it is."""
+    """Relaxes a schema in place. `is_enforced` says whether llguidance takes a small schema as it is."""
     room = _MOST_SPELLED_OUT
     for place, part in walk(require_tags(schema)):
         part.pop("discriminator", None)  # llguidance follows no recursive union that has a keyword beside it
@@ -161,7 +167,7 @@ def _require(part: dict[str, Any], *more: dict[str, Any]) -> None:
 
 
 def _values(part: dict[str, Any]) -> list[Any] | None:
-    """All that it allows, if it lists them."""
+    """All the values that a part of a schema allows, if it lists them."""
     values = [part["const"]] if "const" in part else [True, False] if part.get("type") == "boolean" else None
     return part["enum"] if isinstance(part.get("enum"), list) else values
 
@@ -227,7 +233,7 @@ _REMEDY = "State the rule in the prompt or the field's description, or loosen it
 
 
 class SchemaChecker:
-    """It reads nothing but the schema: a `$ref` to a URL or a file is refused."""
+    """Validates answers. It reads nothing but the schema: a `$ref` to a URL or a file is refused."""
 
     def __init__(self, schema: dict[str, Any]) -> None:
         """Raises ValueError, with the field at fault, for what is not a JSON schema."""

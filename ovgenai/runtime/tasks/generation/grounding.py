@@ -9,7 +9,10 @@ from ovgenai.runtime.text.text_tokenizer import TextTokenizer
 
 
 def with_boxes(result: DecodedResults, prompt: PlannedPrompt, tokenizer: TextTokenizer) -> DecodedResults:
-    """From the tokens, since the text leaves out the special ones that most families write boxes with."""
+    """Adds the answers' boxes to a result.
+
+    They are read from the tokens, since the text leaves out the special ones that most families write boxes with.
+    """
     result.boxes = [[] for _ in result.texts]
     last = next((item for item, _ in reversed(prompt.media) if isinstance(item, PlannedVisual)), None)
     if not (last and (form := last.modalities.pictures.boxes)) or isinstance(last.visual, Video):

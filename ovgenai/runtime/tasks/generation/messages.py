@@ -29,7 +29,7 @@ class Message:
 
     @classmethod
     def of(cls, message: Mapping[str, Any], parts: list[Part] | None = None) -> Self:
-        """From OpenAI's form. `parts` stand for a content that is no plain text."""
+        """Reads a message from OpenAI's form. `parts` stand for a content that is no plain text."""
         others = {key: value for key, value in message.items() if key not in ("role", "content")}
         return cls(message["role"], [message["content"]] if parts is None else parts, others)
 
@@ -48,10 +48,10 @@ class Conversation:
     tools: Sequence[Mapping[str, Any]] = ()
     extra_context: Mapping[str, Any] = field(default_factory=dict)
     is_raw: bool = False
-    """One message that is the whole prompt: no template is applied, and special tokens count."""
+    """Whether one message is the whole prompt: no template is applied, and special tokens count."""
 
     def with_text(self, text: str) -> Self:
-        """At the end of the last user message."""
+        """The conversation with `text` at the end of the last user message."""
         messages = list(self.messages)
         last = max((index for index, message in enumerate(messages) if message.role == "user"), default=-1)
         *parts, end = messages[last].parts or [""]
@@ -194,7 +194,7 @@ def _content(message: Mapping[str, Any], where: str, config: GenerationConfig) -
 
 
 def _inline_audio(audio: Any, where: str) -> bytes:
-    """Its `format` is not needed: the bytes tell."""
+    """The bytes of an `input_audio` part. Its `format` is not needed: the bytes tell."""
     if not (isinstance(audio, Mapping) and isinstance(data := audio.get("data"), str)):
         raise InputError(f'{where} has no audio. Give "input_audio": {{"data": BASE64, "format": "wav"}}.')
     try:

@@ -38,15 +38,15 @@ class PlannedPrompt:
     ids: np.ndarray
     """The prompt's text, with one `SLOT_ID` for each run of media rows."""
     media: _Media = field(default_factory=list)
-    """Each with the text of its own message, which is what pruning keeps it relevant to."""
+    """The media, each with the text of its own message, which is what pruning keeps it relevant to."""
     echo: str = ""
     """Goes in front of each answer's text."""
     mode: str | None = None
-    """Which of the family's `modes` its media call for."""
+    """The one of the family's `modes` that the prompt's media call for."""
     header: int = 1
     """As in `Prompt`."""
     reply: ReplyForm | None = None
-    """None for a prompt that is taken as it is."""
+    """The form that the reply will have, or None for a prompt that is taken as it is."""
     forced_call: Grammar | None = None
 
     def __len__(self) -> int:
@@ -184,7 +184,7 @@ def _with_slots(layout: Layout) -> str:
 def _texts_between_media(
     model: GenerationModel, conversation: Conversation, *, opens_answer: bool = True
 ) -> tuple[list[str], bool]:
-    """Also says whether the tokenizer is to add its own start and end tokens."""
+    """The prompt's texts between its media, and whether the tokenizer is to add its own start and end tokens."""
     tokenizer = model.tokenizer
     modalities = model.modalities
     if conversation.is_raw:

@@ -60,7 +60,7 @@ class Encoder:
         self._pool = InferRequestPool(compiler.compile(graph, role), role)
         self._vocabulary = package.decoder.vocab_size
         self.precision = str(compiler.placements[role].properties.get("KV_CACHE_PRECISION"))
-        """Of its states."""
+        """The precision of the encoder's states."""
 
     def encode(
         self, rows: Sequence[EncoderInput], prefix: Prefix | None = None, most_rows: int | None = None

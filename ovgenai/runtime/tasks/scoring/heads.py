@@ -151,7 +151,7 @@ class Clm:
         return len(text.encode()) >= most and len(self.model.tokenizer.encode_plain([text], most)[0]) > most
 
     def vectors(self, texts: Sequence[tuple[int, str]]) -> list[np.ndarray]:
-        """Of each text on its side. A text that repeats is encoded once."""
+        """The vector of each text on its side. A text that repeats is encoded once."""
         known = {pair: self.cache.get(cache_key(*pair)) for pair in dict.fromkeys(texts)}
         found = {pair: vector for pair, vector in known.items() if vector is not None}
         missing = [pair for pair in known if pair not in found]
@@ -188,7 +188,7 @@ def kev_option_texts(question: Question) -> list[str]:
 
 
 def escaped(text: str) -> str:
-    """As in training. Some delimiters are not special tokens, so the tokenizer would match typed ones."""
+    """Escapes delimiters as in training. Some are not special tokens, so the tokenizer would match typed ones."""
     return re.sub(r"<\|(\w+)\|>", r"<¦\1¦>", text, flags=re.ASCII)
 
 

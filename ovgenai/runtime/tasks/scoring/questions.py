@@ -31,7 +31,7 @@ class ScoringRequest:
     questions: dict[str, Question]
     temperature: float
     is_ranking: bool
-    """It then has one question, a choice."""
+    """Whether candidates are to be ranked. The request then has one question, a choice."""
 
 
 def read_request(root: Json) -> ScoringRequest:

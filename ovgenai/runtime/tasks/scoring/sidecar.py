@@ -32,7 +32,7 @@ def write_sidecar(path: Path, fingerprint: str, width: int, vectors: Mapping[str
 
 
 def read_sidecar(path: Path, fingerprint: str, width: int) -> dict[str, np.ndarray]:
-    """Only a file that is intact to its last byte gives anything."""
+    """Reads a sidecar's vectors. Only a file that is intact to its last byte gives anything."""
 
     def refused(problem: str) -> InputError:
         return InputError(f"{path} {problem}. Make it again with save_options (--save-options).")

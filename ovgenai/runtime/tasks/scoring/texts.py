@@ -57,7 +57,7 @@ class TextModel:
         prompt: str = "",
         most_rows: int | None = None,
     ) -> Encoded:
-        """Each text by itself, or as the second of a pair after `query`."""
+        """Encodes each text by itself, or as the second of a pair after `query`."""
         texts = [self._cleaned(prompt + text) for text in check_texts(texts)]
         encode = partial(self._tokenizer.encode_plain, needed=self._limit)
         first = [] if query is None else encode([self._cleaned(*check_texts([query], "query"))])
@@ -82,13 +82,16 @@ class TextModel:
         return np.array([row[-1] - row[:-1].sum() for row in encoded.values], np.float64), encoded.truncated
 
     def _cleaned(self, text: str) -> str:
-        """To a decoder, spaces at the ends are tokens like any other."""
+        """The text, stripped and lower-cased if the model wants that.
+
+        To a decoder, spaces at the ends are tokens like any other.
+        """
         text = text.strip() if self._strips else text
         return text.lower() if self.pooling.lower_case else text
 
 
 def truncated(group: list[np.ndarray], room: int) -> list[np.ndarray]:
-    """One text or two. As in transformers, the longer gives way first."""
+    """Cuts one text or two to `room` tokens. As in transformers, the longer gives way first."""
     if len(group) == 1:
         return [group[0][:room]]
     shorter = int(len(group[0]) > len(group[1]))

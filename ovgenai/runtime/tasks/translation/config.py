@@ -26,7 +26,7 @@ class TranslationGenerationConfig(GenerationConfig):
     source_language: str | None = option(None, _CODE)
     """Whose abbreviations end no sentence. By default the checkpoint's, or English."""
     split_sentences: bool = option(True, FLAG)
-    """If False, a line is split only where it is too long for the model."""
+    """Whether lines are split into sentences. If False, a line is split only where it is too long for the model."""
     bad_words_ids: list[list[int]] | None = field(default_factory=list)
     forced_eos_token_id: int | None = None
     renormalize_logits: bool = option(False, FLAG)

@@ -58,7 +58,7 @@ _UNSPACED = re.compile("[\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uff9f\U0
 @dataclass(frozen=True, eq=False)
 class Sentence:
     ids: list[int]
-    """With its tag and the end token. Empty where there is nothing to translate."""
+    """The sentence's tokens, with its tag and the end token. Empty where there is nothing to translate."""
     after: str
     """The white space that follows it."""
     continues: bool = False
@@ -72,7 +72,7 @@ class Splitter:
     vocabulary: Vocabulary
     positions: int
     language: str | None
-    """Of the text. With None, lines are not split by sentence."""
+    """The language of the text. With None, lines are not split by sentence."""
 
     def split(self, text: str, tag: int | None) -> Iterator[Sentence]:
         """A tag at the start of a line holds until the next one."""

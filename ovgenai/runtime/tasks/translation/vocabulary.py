@@ -28,7 +28,7 @@ class Vocabulary:
         self._pieces = {index: piece for piece, index in _checked(target, None).items()}
 
     def encode(self, text: str) -> list[int]:
-        """Never a special token or a tag, whatever was typed."""
+        """A text's token ids: never a special token or a tag, whatever was typed."""
         return [self._ids.get(piece, self._unknown) for piece in self._source.encode(text, out_type=str)]
 
     def decode(self, ids: Sequence[int], *, skip_special_tokens: bool = True) -> str:

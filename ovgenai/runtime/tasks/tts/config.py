@@ -22,7 +22,7 @@ class SpeechGenerationConfig(GenerationConfig):
     min_new_tokens: int = 2
 
     subtalker_dosample: bool = option(True, FLAG)
-    """This and the next three are for the predictor, which chooses all codes of a frame but the first."""
+    """Whether the predictor samples. It chooses all codes of a frame but the first, by the `subtalker_` options."""
     subtalker_temperature: float = option(0.9, number(0))
     subtalker_top_k: int = option(50, count(0))
     subtalker_top_p: float = option(1.0, number(0, 1, low_excluded=True))
@@ -33,7 +33,7 @@ class SpeechGenerationConfig(GenerationConfig):
     non_streaming_mode: bool | None = option(None, FLAG)
     """Whether the talker reads all of the text first. By default it does, unless the model clones voices."""
     chunk_frames: int | None = option(None, count(1, _MOST_CHUNK_FRAMES))
-    """In each chunk of audio. By default the first chunks are short and later ones longer."""
+    """The frames in each chunk of audio. By default the first chunks are short and later ones longer."""
 
     def _read(self, settings: Settings) -> None:
         super()._read(settings)

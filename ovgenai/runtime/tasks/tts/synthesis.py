@@ -46,7 +46,10 @@ _SHORT, _LONGEST_WHOLE, _LONGEST = 300, 2000, 1_000_000
 
 
 def pieces_of(text: object, *, is_whole: bool, language: str = "en") -> list[str]:
-    """With `is_whole` there is one. Otherwise a line break alone ends no piece, since text is often wrapped."""
+    """Splits a text into pieces, or with `is_whole` leaves it one.
+
+    A line break alone ends no piece, since text is often wrapped.
+    """
     if not isinstance(text, str):
         raise InputError(f"The text is a {type(text).__name__}; give a string, or a list of them.")
     text = text.removeprefix("\ufeff").strip()
@@ -130,7 +133,7 @@ class Text2SpeechDecodedResults:
     perf_metrics: PerfMetrics
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """All the speeches in turn, as one WAV file."""
+        """Writes all the speeches in turn, as one WAV file."""
         write_wav(Path(path), (speech.data[0] for speech in self.speeches), self.output_sample_rate)
 
     def _repr_html_(self) -> str:

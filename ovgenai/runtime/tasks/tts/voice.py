@@ -37,7 +37,7 @@ def encode_voice(model: SpeechModel, source: AudioSource, metrics: PerfMetrics) 
 
 
 def read_vector(model: SpeechModel, source: Any) -> np.ndarray:
-    """From an array, a tensor or the path of a .npy file."""
+    """Reads a speaker embedding from an array, a tensor or the path of a .npy file."""
     _check_clones(model)
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "speaker_embedding"
     try:

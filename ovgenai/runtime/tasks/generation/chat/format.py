@@ -30,7 +30,7 @@ _MOST_FORCED_CALLS = 32
 @dataclass(frozen=True)
 class Tools:
     offered: list[Mapping[str, Any]]
-    """As they were given, for the template."""
+    """The tools as they were given, for the template."""
     is_forced: bool
     is_parallel: bool
     """Whether a forced answer may have several calls. A tool that is named is called once."""
@@ -54,7 +54,7 @@ class Tools:
         return {each["name"]: dict(each.get("parameters") or {}) for each in map(function_of, self.offered)}
 
     def grammar(self) -> Grammar:
-        """Of one call in JSON, or a list of them. A tool's own `$ref`s move along with its schema."""
+        """The grammar of one call in JSON, or a list of them. A tool's own `$ref`s move along with its schema."""
         place = "#/items/anyOf" if self.is_parallel else "#/anyOf"
         calls = []
         for index, (name, schema) in enumerate(self.schemas.items()):
@@ -74,7 +74,7 @@ def _flat(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def function_of(entry: Any, where: str = "A tool call") -> Mapping[str, Any]:
-    """Of a tool or a call, which may or may not have OpenAI's wrapping."""
+    """The function of a tool or a call, which may or may not have OpenAI's wrapping."""
     function = entry.get("function", entry) if isinstance(entry, Mapping) else None
     if not (isinstance(function, Mapping) and isinstance(function.get("name"), str)):
         raise InputError(f'{where} has no name. Give {{"type": "function", "function": {{"name": ...}}}}.')
@@ -207,7 +207,9 @@ def _one_call_a_turn(messages: list[Message]) -> Iterator[Message]:
 
 
 def _results_from_the_user(messages: list[Message]) -> Iterator[Message]:
-    """In one turn with their neighbours, since many templates demand that the roles alternate."""
+    """Makes tool results the user's, in one turn with their neighbours, since many templates demand that the roles
+    alternate.
+    """
     for _, group in groupby(messages, lambda message: message.role in ("user", "tool")):
         run = list(group)
         if any(message.role == "tool" for message in run):
@@ -227,7 +229,7 @@ def _in_system_message(conversation: Conversation) -> Conversation:
 
 
 def _in_first_question(conversation: Conversation) -> Conversation:
-    """Not in a system message, which some templates refuse."""
+    """Lists the tools in the first user message, since some templates refuse a system message."""
     listed = (json.dumps(function_of(tool), ensure_ascii=False, separators=(",", ":")) for tool in conversation.tools)
     messages = list(conversation.messages)
     first = next((index for index, message in enumerate(messages) if message.role == "user"), 0)
@@ -237,7 +239,7 @@ def _in_first_question(conversation: Conversation) -> Conversation:
 
 
 def _joined(parts: list[Part]) -> list[Part]:
-    """Some templates read only a message's first text."""
+    """Joins neighbouring texts, since some templates read only a message's first text."""
     runs = ((is_text, list(run)) for is_text, run in groupby(parts, lambda part: isinstance(part, str)))
     return [part for is_text, run in runs for part in (["".join(map(str, run))] if is_text else run)]
 
@@ -261,7 +263,7 @@ class ChatFormat:
         return ToolSupport.probe(self._render)
 
     def prepared(self, conversation: Conversation, tools: Tools, config: GenerationConfig) -> Conversation:
-        """As the template is to get it."""
+        """The conversation as the template is to get it."""
         thinks = _thinks(config)
         variables = {} if thinks is None else dict.fromkeys(_SWITCHES, thinks)
         if effort := config.reasoning_effort:
@@ -290,7 +292,7 @@ class ChatFormat:
 
 
 def _thinks(config: GenerationConfig) -> bool | None:
-    """None leaves it to the template. Choices are scored as the reply's first tokens."""
+    """Whether the model is to reason. None leaves it to the template. Choices are scored as the reply's first tokens."""
     given = [(config.chat_template_kwargs or {}).get(name) for name in _SWITCHES]
     effort = None if config.reasoning_effort is None else config.reasoning_effort not in ("none", "minimal")
     asked = (*given, config.thinking, effort, False if config.choices else None)

@@ -17,7 +17,7 @@ _JSON_OPENINGS = tuple(
     for bracket in ("", "[")
     for key in ("name", "type", "arguments", "parameters")
 )
-"""Any model may fall back on JSON."""
+"""The openings of a call in JSON, on which any model may fall back."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class ReplyForm:
 
 @cache
 def _search(markers: tuple[str, ...]) -> re.Pattern[str]:
-    """For one of them, or the start of one at the text's end, whatever blanks stand in it. `cut` says which."""
+    """A pattern for a marker, or the start of one at the text's end, whatever blanks stand in it. `cut` says which."""
 
     def spelled(marker: str, end: str) -> str:
         first, *rest = map(re.escape, "".join(marker.split()))

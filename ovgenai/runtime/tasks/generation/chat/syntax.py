@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 from ovgenai.runtime.decoding.schema.parts import resolved
 
 Schemas: TypeAlias = Mapping[str, dict[str, Any]]
-"""Of each tool's parameters, by its name."""
+"""The schema of each tool's parameters, by its name."""
 Call: TypeAlias = tuple[str, Any]
 Parser: TypeAlias = Callable[[str, Schemas], Iterator[Call]]
 
@@ -128,20 +128,20 @@ class ReasoningSyntax:
     closing: str
     answer_openings: tuple[str, ...] = ()
     answer_closings: tuple[str, ...] = ()
-    """This and the last stand around the answer, and are no part of it."""
+    """The answer's closing markers. Like its openings they stand around the answer, and are no part of it."""
 
 
 @dataclass(frozen=True)
 class CallSyntax:
     sign: str
     openings: tuple[str, ...]
-    """Without any, a call is bare JSON."""
+    """The markers that open a call. Without any, a call is bare JSON."""
     parse: Parser = json_calls
     closing: str = ""
     inner: tuple[str, ...] = ()
     """Further special tokens that the parser needs."""
     write: Callable[[list[Call]], str] = as_json
-    """Between the first opening and the closing, for a template that leaves earlier calls out."""
+    """Writes calls between the first opening and the closing, for a template that leaves earlier calls out."""
 
 
 _TURN = "<|start|>assistant"
