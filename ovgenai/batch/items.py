@@ -23,7 +23,10 @@ KEYS = ("id", "meta", *_ASKING, *_MEDIA, *_OPTIONS)
 
 
 def read_request(row: Json, folder: Path, prompt: str | None) -> tuple[Any, dict[str, Any]]:
-    """A row's prompt or messages, and its keywords. Relative paths start at `folder`; `prompt` serves if it has none."""
+    """A row's prompt or messages, and its keywords.
+
+    Relative paths start at `folder`; `prompt` serves if it has none.
+    """
     given = {name: field for name, field in row.fields().items() if field.value is not None}
     options = with_implied_sampling({name: _whole(field.value) for name, field in given.items() if name in _OPTIONS})
     schema = options.get("schema")

@@ -27,7 +27,7 @@ _MODEL_SETTINGS = ("*.jinja", "*config.json", "chat_template.json")
 
 
 def job_settings(package: Package, options: Mapping[str, Any]) -> str:
-    """A text that stands for all that decides a job's results beside their inputs: the whole package and the options."""
+    """All that decides a job's results beside their inputs, as text: the whole package and the options."""
     given = {"device": "CPU"} | {name: value for name, value in options.items() if name not in _NOT_OF_RESULTS}
     if given.get("precision") == "auto":
         del given["precision"]

@@ -77,7 +77,10 @@ class Target:
 
 
 def download(folder: Path, target: Target, alone: set[str], whole: set[str]) -> None:
-    """Downloads wheels from pip's own index, within ovgenai's ranges. Only the `whole` ones bring their requirements."""
+    """Downloads wheels from pip's own index, within ovgenai's ranges.
+
+    Only the `whole` ones bring their requirements.
+    """
     declared = (requirement.partition(";")[0].strip() for requirement in distribution("ovgenai").requires or ())
     ranges = {re.split(r"[^\w-]", requirement)[0]: requirement for requirement in declared}
     command = [sys.executable, "-m", "pip", "download", "--only-binary=:all:", "--dest", str(folder)]

@@ -54,17 +54,17 @@ def _describe(model: CachedModel) -> tuple[Path | None, dict[str, Any]]:
         size = folder_size(package.folder)
         needs = {"download_bytes": 0, "package_bytes": size, "memory_bytes": machine.memory_to_run(size)}
         return package.folder, describe_package(package) | {"supported": True} | needs | room
-    offer = look_up(model.name)
-    forecast = forecast_of(offer, model.options)
+    checkpoint = look_up(model.name)
+    forecast = forecast_of(checkpoint, model.options)
     report: dict[str, Any] = {"package": None, "family": forecast.family, "source": model.name, "components": {}}
     if forecast.refusal:
         return None, report | {
             "supported": False,
             "reason": str(forecast.refusal).removeprefix(f"{offer.folder}{os.sep}"),
         }
-    report |= {"supported": forecast.family and True, "files": offer.files}
+    report |= {"supported": forecast.family and True, "files": checkpoint.files}
     needs = {"download_bytes": forecast.download, "package_bytes": forecast.package, "memory_bytes": forecast.memory}
-    return offer.folder if forecast.family else None, report | (needs if offer.files else {}) | room
+    return checkpoint.folder if forecast.family else None, report | (needs if checkpoint.files else {}) | room
 
 
 def _summary(report: dict[str, Any]) -> dict[str, Any]:

@@ -18,7 +18,8 @@ def print_answer(stream: Stream) -> DecodedResults:
             file = sys.stderr if kind == REASONING else sys.stdout
             has_begun = False
             for delta in deltas:
-                has_begun |= bool(text := delta.text if has_begun else delta.text.lstrip(" "))
+                text = delta.text if has_begun else delta.text.lstrip(" ")
+                has_begun |= bool(text)
                 print(
                     f"\x1b[2m{text}\x1b[0m" if is_dimmed and kind == REASONING else text, end="", file=file, flush=True
                 )

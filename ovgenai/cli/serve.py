@@ -92,7 +92,10 @@ def main(arguments: Namespace) -> None:
 
 
 def _loaders(arguments: Namespace, policy: Policy) -> Iterator[Callable[[Package], Any]]:
-    """A loader for each model. Each conversation that may run keeps its prefix. A draft model is for the first model."""
+    """A loader for each model.
+
+    Each conversation that may run keeps its prefix. A draft model is for the first model.
+    """
     if arguments.model is None and (given := flags.export_options(arguments) | flags.given(arguments, ["draft_model"])):
         raise InputError(
             f"--{next(iter(given)).replace('_', '-')} needs a MODEL. Name one, or pull it with its options."

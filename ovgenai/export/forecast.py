@@ -33,19 +33,23 @@ class ExportEstimate:
     is_exported: bool
 
     @classmethod
-    def of(cls, offer: CheckpointInfo, options: ExportOptions) -> Self:
-        config = Settings.read(offer.folder / "config.json", optional=True) if offer.folder else Settings({}, "")
-        size = sum(offer.files.values())
+    def of(cls, checkpoint: CheckpointInfo, options: ExportOptions) -> Self:
+        config = (
+            Settings.read(checkpoint.folder / "config.json", optional=True) if checkpoint.folder else Settings({}, "")
+        )
+        size = sum(checkpoint.files.values())
         family = family_name(config) if "model_type" in config else None
-        if any(name.startswith("openvino_") for name in offer.files) or (offer.folder and is_exported(offer.folder)):
-            return cls(family, None, offer.missing, size, True)
-        if any(name.endswith(".gguf") for name in offer.files) or "quantization_config" in config:
+        if any(name.startswith("openvino_") for name in checkpoint.files) or (
+            checkpoint.folder and is_exported(checkpoint.folder)
+        ):
+            return cls(family, None, checkpoint.missing, size, True)
+        if any(name.endswith(".gguf") for name in checkpoint.files) or "quantization_config" in config:
             package = size
         else:
-            package = round((offer.parameters or size / _stored_bytes(config)) * _BYTES[options.weights])
-        has_heads = any(Path(name).match(pattern) for name in offer.files for pattern in HEAD_FILES)
+            package = round((checkpoint.parameters or size / _stored_bytes(config)) * _BYTES[options.weights])
+        has_heads = any(Path(name).match(pattern) for name in checkpoint.files for pattern in HEAD_FILES)
         return cls(
-            family, _refusal(config, options) if family and not has_heads else None, offer.missing, package, False
+            family, _refusal(config, options) if family and not has_heads else None, checkpoint.missing, package, False
         )
 
     @property

@@ -54,7 +54,7 @@ class TextFamily(ABC):
     is_recurrent = False
     """Whether some layers keep a state of fixed size in place of a KV cache."""
     unused_tensors = ""
-    """As in `ModelSpec`."""
+    """A pattern for the tensors that the model never uses, as in `ModelSpec`."""
 
     @property
     def decoder_config(self) -> DecoderConfig:
@@ -112,7 +112,7 @@ class VisionFamily(ABC):
     """How its answers locate things."""
     columns = PLAIN
     unused_tensors = ""
-    """As in `ModelSpec`."""
+    """A pattern for the tensors that the model never uses, as in `ModelSpec`."""
 
     preprocessing: Preprocessing
     text_config: Settings

@@ -28,7 +28,8 @@ def cross_attention_scores(decoder: ov.Model, heads: Sequence[Sequence[int]]) ->
         if node.get_type_name() == "ReadValue":
             rewire(node.output(0), node.input_value(0).get_node())
     nodes = [node for node in decoder.get_ordered_ops() if node.get_type_name() == "ScaledDotProductAttention"]
-    layers, maps = nodes[1::2], []  # each layer attends to its own tokens first
+    layers = nodes[1::2]  # each layer attends to its own tokens first
+    maps = []
     for layer, head in heads:
         if not (0 <= layer < len(layers) and 0 <= head < layers[0].get_input_partial_shape(0)[1].get_max_length()):
             raise ModelError(f"alignment_heads has [{layer}, {head}], which the decoder lacks. Mend them.")

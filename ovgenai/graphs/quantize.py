@@ -176,7 +176,8 @@ def _decompressed(
     factors = op.constant(scales.reshape(form))
     offsets = None
     if zeros is not None and zeros.dtype == np.uint8 and levels.element_type == ov.Type.u4:
-        (packed := ov.Tensor(ov.Type.u4, form)).data[:] = _pack(zeros)
+        packed = ov.Tensor(ov.Type.u4, form)
+        packed.data[:] = _pack(zeros)
         offsets = ov.op.Constant(packed)
     elif zeros is not None:
         offsets = op.constant(zeros.reshape(form))

@@ -30,7 +30,7 @@ class RoundingError:
     kind: str
     squares: np.ndarray = field(default_factory=lambda: np.zeros(2))
     bulk_squares: np.ndarray = field(default_factory=lambda: np.zeros(2))
-    """The sums of `squares` without the largest weights.
+    """The same sums as `squares`, without the largest weights.
 
     Outliers are stored well and dominate `squares`, while they erase the others.
     """

@@ -9,8 +9,11 @@ import openvino.opset15 as op
 from ovgenai.graphs.ops import f32, i64, parameter, reshape
 
 FRAMES = "frames"
-RATE, FRAME, CONTEXT = 16_000, 512, 64
-"""It judges `FRAME` samples at a time, with the `CONTEXT` before them."""
+RATE = 16_000
+FRAME = 512
+"""The samples that the detector judges at a time."""
+CONTEXT = 64
+"""The samples before a frame that the detector sees with it."""
 _HOP = 128
 _STRIDES = (1, 2, 2, 1)
 _GATES = [1, 0, 2, 3]

@@ -122,7 +122,9 @@ def _stage(decoder: ov.Model, start: str | None, end: str | None) -> ov.Model:
         hidden = parameter("inputs_embeds", [-1, -1, size + (width(extra) if extra else 0)], "f32")
         rewire(known[start], take(hidden, 0, size, 2) if extra else hidden)
         if extra:
-            rewire(extra.output(0), extra := take(hidden, size, END, 2))
+            columns = take(hidden, size, END, 2)
+            rewire(extra.output(0), columns)
+            extra = columns
         # Masks and caches read the batch and the length from the tokens, which this stage does not get.
         for reader in [consumer.get_node() for consumer in tokens.get_target_inputs()]:
             if reader.get_type_name() == "ShapeOf":

@@ -24,7 +24,9 @@ _LOUDEST = 16.0
 _BLOCK = 1 << 13
 _RELATED = 0.3
 """The correlation beyond which two channels carry the same signal."""
-_LEVEL_RATE, _LEVEL_BLOCK, _LEVEL_BLOCKS = 8000, 800, 6000
+_LEVEL_RATE = 8000
+_LEVEL_BLOCK = 800
+_LEVEL_BLOCKS = 6000
 """Tracks are compared by their level in each 0.1 s of the first ten minutes."""
 
 

@@ -16,8 +16,10 @@ from ovgenai.errors import InputError
 from ovgenai.media.container import FileSource, check_readable, check_whole, decode, open_file, opened, packets, warn_of
 from ovgenai.media.tracks import Track
 
-_JITTER, _RESTART = 0.1, 1.0
-"""Seconds by which audio may be late before that is a gap, and early before its clock has started again."""
+_JITTER = 0.1
+"""Seconds by which audio may be late before that is a gap."""
+_RESTART = 1.0
+"""Seconds by which audio may be early before its clock has started again."""
 _MOST_SILENCE = 24 * 3600
 """The most seconds of silence in all gaps together. Beyond that the timestamps are wrong."""
 _UNTIMED = ("mp3", "aac", "loas", "ac3", "eac3", "dts")
@@ -25,7 +27,7 @@ _UNTIMED = ("mp3", "aac", "loas", "ac3", "eac3", "dts")
 _SKIPPING = ("ogg", "matroska,webm")
 """Formats in which FFmpeg passes over damage without an error."""
 _STRAY_BYTES = 2048
-"""A number of bytes that is more than a container's own structure takes between two packets."""
+"""A container's own structure takes fewer bytes than this between two packets."""
 _NOTICED = 3.0
 """Seconds after a gap within which the damage that caused it comes to light."""
 
@@ -55,8 +57,10 @@ class Timeline:
         self._gaps: list[tuple[float, float]] = []
         self._bytes = self._packets = 0
         """The bytes and the packets that were decoded."""
-        self._stray, self._undecoded = 0, 0.0
-        """The damage since the last frame: bytes in an untimed format, and seconds in the others."""
+        self._stray = 0
+        """The damaged bytes since the last frame, in an untimed format."""
+        self._undecoded = 0.0
+        """The damaged seconds since the last frame, in other formats."""
 
     def __iter__(self) -> Iterator[av.AudioFrame | float]:
         is_untimed = self._container.format.name in _UNTIMED
@@ -153,7 +157,8 @@ def _tag_end(data: bytes) -> int:
     """Where an ID3v2 or APE tag that begins in `data` ends, or 0."""
     for version in (b"ID3\2\0", b"ID3\3\0", b"ID3\4\0"):
         start = data.find(version)
-        if start >= 0 and max(size := data[start + 6 : start + 10], default=128) < 128:
+        size = data[start + 6 : start + 10]
+        if start >= 0 and max(size, default=128) < 128:
             return start + 10 + sum(byte << 7 * place for place, byte in enumerate(reversed(size)))
     start = data.find(b"APETAGEX")
     is_header = start >= 0 and int.from_bytes(data[start + 20 : start + 24], "little") >> 29 & 1

@@ -8,8 +8,9 @@ from PIL import Image
 _CELLS = 48
 _SCENE_CELLS = 96
 _SMALLEST_CELL = 6
-_MOST_GAIN, _MOST_SHIFT = 3, 80
-"""More than this is not taken for light: the lens may be covered."""
+_MOST_GAIN = 3
+_MOST_SHIFT = 80
+"""A larger gain or shift of the levels is not taken for a change of light: the lens may be covered."""
 _CURVE = 0.25
 """A sensor is not linear, so this share of what light is thought to add may be wrong."""
 _MOST_NOISE = 12

@@ -93,7 +93,9 @@ def _reconnecting(address: str, driver: str | None, stop: threading.Event) -> It
 
     from ovgenai.media.video_file import Tally, loader
 
-    name, wait, has_worked = re.sub(r"(?<=://)[^/]*@|\?.*", "", address), _FIRST_WAIT, False  # without secrets
+    name = re.sub(r"(?<=://)[^/]*@|\?.*", "", address)  # without secrets
+    wait = _FIRST_WAIT
+    has_worked = False
     while not stop.is_set():
         cause = "it has no more frames"
         is_working = False

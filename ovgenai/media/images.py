@@ -23,8 +23,9 @@ MAX_SIDE = 65_535
 ImageSource: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | ov.Tensor
 
 _SUBFILE_TYPE = ExifTags.Base.NewSubfileType
-_SQUARE, _MOST_OBLONG = 1.02, 8
-"""Pixels are stretched if their sides are in a ratio between these."""
+_SQUARE = 1.02
+_MOST_OBLONG = 8
+"""Pixels are stretched if the ratio of their sides lies between `_SQUARE` and this."""
 _JPEG_DIVISORS = (8, 4, 2)
 _LEAST_TO_DIVIDE = 64
 _SCAN_DPI = (75, 4800)

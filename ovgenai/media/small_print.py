@@ -10,10 +10,14 @@ from PIL import Image
 _BLOCK = 16
 """Pixels a side. Letters much taller than this have too few strokes in a block to count, and need no enlarging."""
 _LEAST_CONTRAST = 40
-_GROUND_SHARE, _GROUND_TOLERANCE = 0.4, 0.15
-"""So much of a block lies so near to its lightest or darkest level, as a share of its contrast."""
+_GROUND_SHARE = 0.4
+"""The least share of a block of print that is background."""
+_GROUND_TOLERANCE = 0.15
+"""How near background lies to the block's lightest or darkest level, as a share of its contrast."""
 _SAME_GROUND = 8
-_FEW_RUNS, _MANY_RUNS, _SHARE_OF_DETAIL = 3, 16, 0.04
+_FEW_RUNS = 3
+_MANY_RUNS = 16
+_SHARE_OF_DETAIL = 0.04
 """A few words count where the picture has little else. A time stamp or a caption leaves a photograph what it is."""
 
 

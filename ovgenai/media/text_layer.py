@@ -51,7 +51,10 @@ class Word(NamedTuple):
 
 
 def read_words(page: Any) -> list[Word]:
-    """The words of a PDFium page, in the order in which the file has them. Those outside the visible page are left out."""
+    """The words of a PDFium page, in the order in which the file has them.
+
+    Those outside the visible page are left out.
+    """
     from pypdfium2 import raw
 
     layer = page.get_textpage()

@@ -12,8 +12,10 @@ import numpy as np
 from ovgenai.errors import InputError
 
 _MOST_MIXED = 64
-_QUIET, _SILENT = 0.1, 1e-3
-"""A track sounds where its RMS level is above that share of its loud moments' level, and above that level."""
+_QUIET = 0.1
+"""A track is quiet below this share of its loud moments' RMS level."""
+_SILENT = 1e-3
+"""A track is silent below this RMS level."""
 _SHARED = 0.25
 """Tracks take turns if less than this share of their sound comes at the same time."""
 _CHOOSE = "To choose one, use track=N (--track N)."

@@ -110,9 +110,9 @@ def export_model(model: Model, output: Model, *, progress: bool = True, **option
     settled = ExportOptions(**options)
     check_target(target)
     data = _calibration_data(settled)
-    offer = look_up(name)
-    forecast_of(offer, settled).check(name, target)
-    source = offer.fetch()
+    checkpoint = look_up(name)
+    forecast_of(checkpoint, settled).check(name, target)
+    source = checkpoint.fetch()
     if is_exported(source.folder):
         kind = "a package" if is_package(source.folder) else "an optimum-cli folder"
         raise InputError(f"{model} is already exported: it is {kind}. Run it as it is, or export its checkpoint.")
@@ -155,12 +155,12 @@ class CachedModel:
         """A cached package of another `commit` is replaced."""
         data = _calibration_data(self.options)
         target = self.target
-        offer = look_up(self.name)
-        forecast_of(offer, self.options).check(self.name, target)
+        checkpoint = look_up(self.name)
+        forecast_of(checkpoint, self.options).check(self.name, target)
         with _exclusive(target, self.name, progress):
             package = _current(target)  # another process may have been quicker
             if not package or commit not in (None, cache.Entry.at(target).revision):
-                source = offer.fetch()
+                source = checkpoint.fetch()
                 if is_exported(source.folder):
                     package = _open_exported(self.name, source.folder, self.given)
                     cache.link(target, package, source.record)
@@ -196,10 +196,10 @@ def open_entry(entry: cache.Entry) -> Package:
     return cache.mark_in_use(entry.target, _open_exported(entry.id, entry.package.folder, {}))
 
 
-def forecast_of(offer: CheckpointInfo, options: ExportOptions) -> "ExportEstimate":
+def forecast_of(checkpoint: CheckpointInfo, options: ExportOptions) -> "ExportEstimate":
     from ovgenai.export.forecast import ExportEstimate  # a machine that only runs packages lacks its libraries
 
-    return ExportEstimate.of(offer, options)
+    return ExportEstimate.of(checkpoint, options)
 
 
 def _open_exported(name: str, folder: Path, options: dict[str, Any]) -> Package:

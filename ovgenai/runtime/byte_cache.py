@@ -67,7 +67,8 @@ class ByteCache(Generic[Values]):
                 rank = heapq.heappop(self._queue)
                 if self._entries.get(rank.key, (None, None))[1] is rank:
                     del self._entries[rank.key]
-                    self._age, self.size = rank.priority, self.size - rank.size
+                    self._age = rank.priority
+                    self.size -= rank.size
                     self._counts["evictions"] += 1
             self._enter(key, values, cost / size, size)
             self.size += size

@@ -32,7 +32,8 @@ class Guard:
 
         async def counted() -> Message:
             nonlocal size
-            size += len((message := await receive()).get("body", b""))
+            message = await receive()
+            size += len(message.get("body", b""))
             self._check_size(size, scope["path"])
             return message
 
@@ -86,7 +87,9 @@ class RequestLog:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        start, status, notes = time.perf_counter(), 500, scope.setdefault(NOTES, {})
+        start = time.perf_counter()
+        status = 500
+        notes = scope.setdefault(NOTES, {})
 
         async def noting(message: Message) -> None:
             nonlocal status

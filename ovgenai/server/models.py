@@ -171,7 +171,11 @@ class Models:
             raise HTTPException(404, f"The model {served.name!r} has been removed. Pull it again, or use another.")
 
     def _make_room(self, size: int) -> None:
-        self._unload(lambda _: (memory := machine.memory()).available < size + _SHORT * memory.total)
+        def is_short(_: ServedModel) -> bool:
+            memory = machine.memory()
+            return memory.available < size + _SHORT * memory.total
+
+        self._unload(is_short)
 
     def _unload(self, is_due: Callable[[ServedModel], bool]) -> None:
         """The one that was used longest ago goes first."""

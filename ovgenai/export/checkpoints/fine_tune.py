@@ -183,7 +183,10 @@ def _template_folder(folders: list[Path]) -> Path | None:
 
 
 def _choose_files(folders: list[Path]) -> dict[str, Path]:
-    """Takes each file from the first folder that has it. Files that can overrule one another come from the same folder."""
+    """Takes each file from the first folder that has it.
+
+    Files that can overrule one another come from the same folder.
+    """
     files = {name: folder / name for folder in reversed(folders) for name in _OTHERS if (folder / name).exists()}
     vocabulary = next((folder for folder in folders if _has_any(folder, VOCABULARIES)), None)
     for folder, names in ((vocabulary, _WITH_VOCABULARY), (_template_folder(folders), _TEMPLATES)):

@@ -95,7 +95,8 @@ class MergedCheckpoint:
                 settings = self._adapter.config
                 if settings and settings.get("ensure_weight_tying", bool, False) and len(pair & changed) == 1:
                     raise settings.error("ensure_weight_tying", "is set, but only one of the tied layers was saved")
-                self._names[_HEAD], self._sources[self._head] = [self._head], self._table
+                self._names[_HEAD] = [self._head]
+                self._sources[self._head] = self._table
                 for key in sorted(pair & saved.keys()):
                     saved = dict.fromkeys(pair, saved[key]) | saved
         return saved

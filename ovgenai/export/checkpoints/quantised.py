@@ -109,7 +109,8 @@ def _compressed(module: _Module) -> Integers:
 
 def _float8(module: _Module) -> np.ndarray:
     """A scale is for the tensor, a row or a block. safetensors cannot give NumPy this type, so the bytes are read."""
-    with module.files.path(name := f"{module.name}.weight").open("rb") as file:
+    name = f"{module.name}.weight"
+    with module.files.path(name).open("rb") as file:
         start, stop = json.loads(file.read(int.from_bytes(file.read(8), "little")))[name]["data_offsets"]
         values = np.fromfile(file, np.uint8, stop - start, offset=start).view(ml_dtypes.float8_e4m3fn)
     values = values.reshape(module.shape("weight")).astype(np.float32)

@@ -130,7 +130,8 @@ class Phi4Audio(AudioFamily):
         tokens = dim(x, 1)
         # The reference fills the last of several windows with zeros, and attends to them.
         x = op.pad(x, shape(0, 0, 0), shape(0, (i64(_WINDOW) - tokens) * overlap, 0), "constant", f32(0))
-        x, places = reshape(x, 1, -1, self._size), arange(dim(x, 1))
+        places = arange(dim(x, 1))
+        x = reshape(x, 1, -1, self._size)
         distances = unsqueeze(places, 0) - unsqueeze(places, 1) + i64(self._reach)
         table = weights.array("relative_attention_bias_layer.bias_values.weight", 2 * self._reach, self._heads)
         bias = pick(f32(table.T[None]), op.minimum(op.maximum(distances, i64(0)), i64(len(table) - 1)), axis=2)

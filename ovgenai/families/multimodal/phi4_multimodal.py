@@ -69,7 +69,8 @@ class Phi4Multimodal(VisionFamily):
         config.choice("lm_head_bias", False)
         self._tower = tower = config.section("vision_config").with_defaults(_TOWER)
         tower.choice("num_channels", 3)
-        self._side, self._patch = side, patch = tower.count("image_size"), tower.count("patch_size")
+        self._side = side = tower.count("image_size")
+        self._patch = patch = tower.count("patch_size")
         if side % (2 * patch):
             raise tower.error("image_size", f"is {side}, which is not an even number of patches")
         features = tower
@@ -149,7 +150,7 @@ class Phi4Multimodal(VisionFamily):
         return plan
 
     def _crops(self, size: Size, most: int) -> Size:
-        """The crops that cover the picture; or else the nearest in shape, and of those the largest that it half fills."""
+        """The crops that cover the picture; or else the largest that it half fills of those nearest in shape."""
         covering = Size(*(math.ceil(length / self._side) for length in size))
         if math.prod(covering) <= most:
             return covering
@@ -189,7 +190,8 @@ class Phi4Multimodal(VisionFamily):
             crop = tile(top // side * counts.width + left // side, top, left, part, Size(1, 1))
             crops.append(crop)
             cells = table[top // (2 * patch) :, left // (2 * patch) :][: crop.grid.height, : crop.grid.width]
-            cells[:] = np.arange(first, first := first + crop.tokens).reshape(crop.grid)
+            cells[:] = np.arange(first, first + crop.tokens).reshape(crop.grid)
+            first += crop.tokens
         overview = tile(math.prod(counts), 0, 0, Size(side, side), counts)
         return Plan((scaled, canvas), (*crops, overview), table_then_overview(table, overview.grid))
 

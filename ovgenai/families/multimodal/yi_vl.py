@@ -59,7 +59,8 @@ class YiVL(Llava):
         config.choice("mm_use_im_start_end", False)
         config.choice("mm_patch_merge_type", "flat")
         depth = ClipTower(config.section("vision_config"), CLIP).depth
-        if not -depth - 1 <= (layer := config.get("mm_vision_select_layer", int)) <= depth:
+        layer = config.get("mm_vision_select_layer", int)
+        if not -depth - 1 <= layer <= depth:
             raise config.error("mm_vision_select_layer", f"is {layer}, but the vision tower has {depth} layers")
         drops_first = config.choice("mm_vision_select_feature", "patch", "cls_patch") == "patch"
         pads = config.choice("image_aspect_ratio", "square", "pad") == "pad"

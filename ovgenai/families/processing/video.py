@@ -27,8 +27,9 @@ class VideoFormat:
     """Where set, a plan is a chain of resizes with this filter, and gives one tile."""
     list_rate = 1.0
     """The rate of given frames that state none."""
-    fps, max_frames = 1.0, 32
-    """How a file is sampled by default."""
+    fps = 1.0
+    """The rate at which a file is sampled by default."""
+    max_frames = 32
 
     def __init__(self, family: _Pictures) -> None:
         self._family = family

@@ -102,8 +102,11 @@ class Bert(ModelSpec):
 
 
 _NAMES = {"self": "attn", "query": "q", "key": "k", "value": "v"}
-_BUCKETS, _EXACT, _FARTHEST = 32, 8, 128
-"""Half of the buckets are for each direction. Past the exact distances they widen, as far as the last."""
+_BUCKETS = 32
+"""The buckets of MPNet's distances, half of them for each direction."""
+_EXACT = 8
+"""Distances below this have a bucket each. From here the buckets widen, as far as `_FARTHEST`."""
+_FARTHEST = 128
 
 
 class MPNet(Bert):

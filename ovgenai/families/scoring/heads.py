@@ -14,8 +14,9 @@ from ovgenai.package.manifest import BACKBONE, DECISION, HEADS, RANKING
 from ovgenai.settings import Settings
 
 HEAD_FILES = ("head.pt", "CLM*.pt")
-HEAD_SETTINGS, HEAD_TENSORS = "heads.json", "heads.safetensors"
-"""What an export makes of the makers' .pt file."""
+HEAD_SETTINGS = "heads.json"
+HEAD_TENSORS = "heads.safetensors"
+"""The two files that an export makes of the makers' .pt file."""
 HIDDEN = "hidden_states"
 _MOST_SCALE = 100.0
 

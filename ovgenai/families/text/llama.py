@@ -99,7 +99,8 @@ class Llama(TextFamily):
             raise config.error("num_key_value_heads", f"is {self._kv_heads}, which does not divide {self._heads} heads")
         self._head_size = config.count("head_dim", self.hidden_size // self._heads)
         self._scale: float | None = None
-        self._kinds, window = self._read_kinds(), self._read_window()
+        self._kinds = self._read_kinds()
+        window = self._read_window()
         self._ropes = [self._read_rope(kind) for kind in self._kinds]
         self.windows = [window if kind == SLIDING else None for kind in self._kinds]
         self.is_recurrent = not {FULL, SLIDING}.issuperset(self._kinds)

@@ -278,7 +278,8 @@ def _shrunk(media: list[PlannedVisual], budget: int) -> list[PlannedVisual]:
     def order(index: int) -> int:
         return 0 if isinstance(media[index].visual, EncodedImage) else media[index].plan.tokens  # those cannot shrink
 
-    media, waiting = list(media), sum(len(item.frame_groups) for item in media)
+    media = list(media)
+    waiting = sum(len(item.frame_groups) for item in media)
     for index in sorted(range(len(media)), key=order):
         item = media[index]
         share = budget // waiting

@@ -25,7 +25,7 @@ from ovgenai.runtime.request.metrics import PerfMetrics
 _FUSED_PIXELS = 2_500_000
 """Pillow resizes larger pictures. It is as quick there, and the graph's f32 copy takes about 25 bytes a pixel."""
 _MOST_GRAPH_PIXELS = 32_000_000
-"""The most pixels of any step, and for the fast resize, which Pillow does not have."""
+"""The most pixels in any step of the graph, and for the fast resize, which Pillow does not have."""
 _log = logging.getLogger(__name__)
 
 
@@ -109,7 +109,10 @@ class VisionEncoder:
         cache_keys = []
         tiles = None
         for place in range(len(plan.tiles)):
-            embeddings = None if known is None else self.cache.get(key := known[place].tobytes())
+            embeddings = None
+            if known is not None:
+                key = known[place].tobytes()
+                embeddings = self.cache.get(key)
             if embeddings is None:
                 with metrics.timing("preprocessing"):
                     tiles = self._tiler.tiles(frames, plan, is_video=is_video) if tiles is None else tiles

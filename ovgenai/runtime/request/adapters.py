@@ -51,7 +51,10 @@ class AdapterConfig:
     """Adapters, each with its alpha, the final multiplier. An adapter without one has its own scaling."""
 
     class Mode(enum.Enum):
-        """The modes that openvino.genai's scripts name. Each runs as MODE_DYNAMIC, which allows all that the others do."""
+        """The modes that openvino.genai's scripts name.
+
+        Each runs as MODE_DYNAMIC, which allows all that the others do.
+        """
 
         MODE_AUTO = 0
         MODE_DYNAMIC = 1

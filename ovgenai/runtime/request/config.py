@@ -281,7 +281,8 @@ Config = TypeVar("Config", bound=GenerationConfig)
 
 def resolve_config(defaults: Config, given: Config | None, options: dict[str, Any]) -> Config:
     """A given config replaces the pipeline's, but for end tokens that it leaves unset. Keywords override both."""
-    if given is not None and not isinstance(given, kind := type(defaults)):
+    kind = type(defaults)
+    if given is not None and not isinstance(given, kind):
         raise InputError(f"generation_config is a {type(given).__name__}; use an ovgenai.{kind.__name__}.")
     config = copy.copy(given or defaults)
     if config.eos_token_id == -1:

@@ -238,7 +238,8 @@ class DecodedResults:
             parts += [markup.table(header, ((key, markup.share(each[key])) for key in each)) for each in groups]
         metrics = self.perf_metrics
         notes = [f"First token {metrics.get_ttft().mean / 1000:.2f} s"]
-        notes += [f"{speed:.1f} tokens/s"] if (speed := metrics.get_throughput().mean) else []
+        speed = metrics.get_throughput().mean
+        notes += [f"{speed:.1f} tokens/s"] if speed else []
         notes.append("{} prompt tokens ({} visual, {} cached)".format(*astuple(self.usage)))
         notes += ["cut by the token limit"] * (GenerationFinishReason.LENGTH in self.finish_reasons)
         return "".join([*parts, markup.note(" · ".join(notes))])

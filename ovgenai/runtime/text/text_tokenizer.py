@@ -18,8 +18,10 @@ from tokenizers import AddedToken, Tokenizer
 from ovgenai.errors import InputError, ModelError
 
 MAX_CHARACTERS = 10_000_000
-_PIECE, _SEAM_TOKENS = 100_000, 32
-"""A long text is counted in pieces of so many characters, and a cut changes no token further from it than this."""
+_PIECE = 100_000
+"""A long text is counted in pieces of so many characters."""
+_SEAM_TOKENS = 32
+"""A cut changes no token further from it than this."""
 _CHARACTERS_A_TOKEN = (8, 32, 128)
 
 _SECRET = f"\ufdd0{secrets.randbits(96)}"  # a noncharacter, and digits, which no template filter alters

@@ -204,7 +204,8 @@ def _events(answer: Answer, response: dict[str, Any]) -> Iterator[_Event]:
     yield "in_progress", {"response": response}
     for index, each in enumerate(answer.events()):
         item = yield from _call(each, index) if isinstance(each, ToolCall) else _text(each, index)
-        response["output"].append(item := item | {"status": "completed"})
+        item = item | {"status": "completed"}
+        response["output"].append(item)
         yield "output_item.done", {"output_index": index, "item": item}
     usage = answer.result.usage
     response["usage"] = {

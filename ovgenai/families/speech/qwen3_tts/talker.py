@@ -39,7 +39,7 @@ class Talker(Llama):
         return embedding(ids, (weights / "model.codec_embedding").at_least("f16"), self.vocab_size, self.hidden_size)
 
     def embedder(self, weights: Weights) -> ov.Model:
-        """The graph from a text token and a code for each position, either of which may be -1 for none, to embeddings."""
+        """The graph that embeds a text token and a code for each position. Either may be -1 for none."""
         config = self._config
         (text, codes) = (parameter(name, [-1], "i64") for name in (TEXT_IDS, CODE_IDS))
         size = config.count("text_hidden_size", 2048)

@@ -139,7 +139,8 @@ def _demanded(schema: dict[str, Any]) -> set[str]:
     conditions = {key: schema[key] for key in ("then", "else", "dependentSchemas") if key in schema}
     parts = [schema, *(part for place, part in walk(conditions) if "properties" not in place)]
     lists = [part.get("required", []) for part in parts]
-    lists += dependent.values() if isinstance(dependent := schema.get("dependentRequired"), dict) else []
+    dependent = schema.get("dependentRequired")
+    lists += dependent.values() if isinstance(dependent, dict) else []
     return {str(key) for keys in lists for key in _listed(keys)}
 
 

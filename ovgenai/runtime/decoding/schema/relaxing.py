@@ -93,8 +93,10 @@ CHECKS: dict[str, Callable[[str], bool]] = {
 }
 
 
-_MOST_LISTS, _MOST_SPELLED_OUT = 65, 2000
-"""The lists that are spelled out for one set, which are slow to compile, and all the lists and keys of a schema."""
+_MOST_LISTS = 65
+"""The most lists that are spelled out for one set. They are slow to compile."""
+_MOST_SPELLED_OUT = 2000
+"""The most lists and keys that are spelled out for a whole schema."""
 _KIN = {"iri": "uri", "idn-email": "email", "idn-hostname": "hostname"}
 _REGEX_PIECE = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\(\?<?[=!]|.", re.DOTALL)
 _KNOWN_DRAFT = re.compile(r"https?://json-schema\.org/draft(-0[467]|/2019-09|/2020-12)/schema#?$")

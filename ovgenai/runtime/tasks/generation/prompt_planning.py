@@ -44,7 +44,7 @@ class PlannedPrompt:
     mode: str | None = None
     """The one of the family's `modes` that the prompt's media call for."""
     header: int = 1
-    """As in `Prompt`."""
+    """The number of tokens at the end that open the answer, as in `Prompt`."""
     reply: ReplyForm | None = None
     """The form that the reply will have, or None for a prompt that is taken as it is."""
     forced_call: Grammar | None = None

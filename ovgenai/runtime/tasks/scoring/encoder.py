@@ -24,8 +24,10 @@ from ovgenai.runtime.request.cancellation import check_cancelled
 
 States: TypeAlias = tuple[np.ndarray, ...]
 
-_BATCH_TOKENS, _MOST_PADDING = 1024, 0.1
-"""A batch's size, unless one row is longer, and the share of it that may be padding."""
+_BATCH_TOKENS = 1024
+"""A batch's size, unless one input is longer."""
+_MOST_PADDING = 0.1
+"""The share of a batch that may be padding."""
 
 
 @dataclass(frozen=True)

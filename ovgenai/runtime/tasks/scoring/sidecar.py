@@ -25,7 +25,8 @@ MAX_BYTES = 4 << 30
 def write_sidecar(path: Path, fingerprint: str, width: int, vectors: Mapping[str, np.ndarray]) -> None:
     parts = [_HEADER.pack(_MAGIC, bytes.fromhex(fingerprint), len(vectors), width)]
     for text, vector in vectors.items():
-        parts += [_LENGTH.pack(len(encoded := text.encode())), encoded, vector.astype("<f4").tobytes()]
+        encoded = text.encode()
+        parts += [_LENGTH.pack(len(encoded)), encoded, vector.astype("<f4").tobytes()]
     with replacing(path) as file:
         content = b"".join(parts)
         file.writelines([content, blake3(content).digest()])

@@ -113,8 +113,10 @@ def rejoined(parts: Sequence[Sentence], translations: Sequence[str]) -> str:
     return "".join(pieces)
 
 
-BATCH_ROWS, BATCH_TOKENS = 64, 4096
-"""The most beams that run at once, and the most source tokens of all those beams, padding included."""
+BATCH_ROWS = 64
+"""The most beams that run at once."""
+BATCH_TOKENS = 4096
+"""The most source tokens of all those beams, padding included."""
 
 _WORST_FIRST = (GenerationFinishReason.NONE, GenerationFinishReason.LENGTH, GenerationFinishReason.STOP)
 

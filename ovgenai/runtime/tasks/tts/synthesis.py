@@ -41,8 +41,12 @@ from ovgenai.runtime.tasks.tts.model import SpeechModel
 from ovgenai.runtime.tasks.tts.voice import SHORTEST, encode_voice
 from ovgenai.runtime.text.sentences import fitted, sentences
 
-_SHORT, _LONGEST_WHOLE, _LONGEST = 300, 2000, 1_000_000
-"""In characters: what is spoken in one piece, what can be, and what is taken at all."""
+_SHORT = 300
+"""The most characters that are spoken as one piece by default."""
+_LONGEST_WHOLE = 2000
+"""The most characters that can be spoken as one piece."""
+_LONGEST = 1_000_000
+"""The most characters that are taken at all."""
 
 
 def pieces_of(text: object, *, is_whole: bool, language: str = "en") -> list[str]:
@@ -55,7 +59,8 @@ def pieces_of(text: object, *, is_whole: bool, language: str = "en") -> list[str
     text = text.removeprefix("\ufeff").strip()
     if not text:
         raise InputError("The text is empty. Give some words to say.")
-    if len(text) > (most := _LONGEST_WHOLE if is_whole else _LONGEST):
+    most = _LONGEST_WHOLE if is_whole else _LONGEST
+    if len(text) > most:
         raise InputError(f"The text has {len(text)} characters, but this model takes {most}. Split it.")
     if is_whole or len(text) <= _SHORT:
         return [text]
@@ -159,8 +164,10 @@ def _encode(file: IO[bytes], chunks: Iterable[np.ndarray], rate: int) -> None:
             wav.writeframesraw(pcm16(chunk).tobytes())
 
 
-_LEAST_BOUND, _FRAMES_A_TOKEN = 50, 12
-"""Frames to allow for any piece, and for each of its tokens. Ordinary speech takes about four."""
+_LEAST_BOUND = 50
+"""The frames to allow for any piece."""
+_FRAMES_A_TOKEN = 12
+"""The frames to allow for each of a piece's tokens. Ordinary speech takes about four."""
 _FIRST_CHUNK = 2
 _LONGEST_CHUNK = 16
 _NO_SAMPLES = np.zeros(0, np.float32)

@@ -12,8 +12,9 @@ from ovgenai.media.audio import AudioSource, is_silent, open_audio
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.tasks.tts.model import SpeechModel
 
-SHORTEST, LONGEST = 0.25, 300.0
-"""Of a voice sample, in seconds."""
+SHORTEST = 0.25
+LONGEST = 300.0
+"""The bounds of a voice sample's length, in seconds."""
 
 
 def voice_sample(source: AudioSource) -> np.ndarray:

@@ -292,7 +292,10 @@ class ChatFormat:
 
 
 def _thinks(config: GenerationConfig) -> bool | None:
-    """Whether the model is to reason. None leaves it to the template. Choices are scored as the reply's first tokens."""
+    """Whether the model is to reason.
+
+    None leaves it to the template. Choices are scored as the reply's first tokens.
+    """
     given = [(config.chat_template_kwargs or {}).get(name) for name in _SWITCHES]
     effort = None if config.reasoning_effort is None else config.reasoning_effort not in ("none", "minimal")
     asked = (*given, config.thinking, effort, False if config.choices else None)
