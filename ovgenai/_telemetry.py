@@ -15,7 +15,7 @@ _TELEMETRY = "openvino_telemetry"
 
 
 def keep_off() -> None:
-    """Whoever imports OpenVINO from now on does so quietly."""
+    """Makes every later import of OpenVINO leave its usage statistics off."""
     sys.meta_path.insert(0, _QuietFinder())
 
 

@@ -43,6 +43,6 @@ def unknown_option(name: str, known: Collection[str]) -> InputError:
 
 
 def last_line(error: BaseException) -> str:
-    """OpenVINO puts the cause of an error under several lines of C++ locations."""
+    """An error's last line. OpenVINO puts the cause of an error under several lines of C++ locations."""
     lines = str(error).strip().splitlines()
     return lines[-1].strip() if lines else type(error).__name__

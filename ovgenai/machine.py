@@ -28,7 +28,7 @@ def memory() -> Memory:
 
 
 def memory_to_run(package_bytes: int) -> int:
-    """Measured with short prompts on packages of 0.3 to 3.5 GB."""
+    """The memory that running a package takes, as measured with short prompts on packages of 0.3 to 3.5 GB."""
     return round(1.15 * package_bytes) + 250_000_000
 
 

@@ -63,7 +63,10 @@ class Settings:
         return type(self)(self.get(key, dict, {}), self.origin, f"{self.prefix}{key}.")
 
     def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
-        """Released configs leave out the values that equal their class's defaults in transformers."""
+        """The settings with defaults filled in.
+
+        Released configs leave out the values that equal their class's defaults in transformers.
+        """
         return type(self)({**defaults, **self.values}, self.origin, self.prefix)
 
     def error(self, key: str, problem: str) -> ModelError:

@@ -59,7 +59,7 @@ def _paths(value: Any) -> Iterator[Path]:
 
 
 def _whole(value: Any) -> Any:
-    """Data frames write 4.0 for 4 in a column that has gaps."""
+    """The value, with a whole float as an int. Data frames write 4.0 for 4 in a column that has gaps."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 

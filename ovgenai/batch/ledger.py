@@ -130,7 +130,8 @@ _FIRST = ("id", "text", "finish_reason", "error")
 _SPREAD = ("parsed", "probabilities", "meta")
 """An object's fields get a column each."""
 _FORMULA = re.compile(r"^(?=[\t\r]|\s*[-=+@＝＋－＠])|(?<=[;\t])(?=\"*[-=+@＝＋－＠])")
-"""Where a formula would start: in a cell, or in a part of one if the spreadsheet splits at semicolons or tabs."""
+"""Matches where a formula would start: in a cell, or in a part of one if the spreadsheet splits at semicolons or tabs.
+"""
 _LOSSY_NUMBER = re.compile(r"0\d+|\d{16,}|\d+e\d+", re.IGNORECASE)
 """Text that would lose its zeros, its last digits or its E as a number."""
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"

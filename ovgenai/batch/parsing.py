@@ -34,7 +34,7 @@ class Document:
     """The numbers of the pages that the model has to read."""
     journal: Journal | None = None
     error: Error | None = None
-    """Why it has no result."""
+    """Why the document has no result."""
     page_errors: list[Error] = field(default_factory=list)
     """An error for each page that could not be read."""
     cut_pages: int = 0

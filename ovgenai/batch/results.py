@@ -96,7 +96,7 @@ class ResultFile:
         self._source_digest = ""
 
     def claim(self, source: Path, digest: str) -> None:
-        """Makes it the result of `source`. It is refused if it holds the result of another file."""
+        """Makes this file the result of `source`. That is refused if it holds the result of another file."""
         self._source_digest = digest
         self._source = os.fspath(source.resolve())
         with suppress(ValueError):  # no path leads to another drive
@@ -109,7 +109,7 @@ class ResultFile:
             )
 
     def is_done(self) -> bool:
-        """Corrections by hand leave it done."""
+        """Whether the result is done. Corrections by hand leave it so."""
         receipt = self._receipt()
         return bool(self.key and receipt and receipt.key == self.key)
 

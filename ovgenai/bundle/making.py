@@ -50,7 +50,7 @@ def check_target(out: Path) -> None:
 def make_bundle(
     packages: Mapping[str, Package], out: Path, target: wheels.Target, tell: Callable[[str], object]
 ) -> int:
-    """`packages` are by name. Returns its size in bytes."""
+    """Makes a bundle of `packages`, which are by name, and returns its size in bytes."""
     for package in packages.values():
         if not is_package(package.folder):
             raise InputError(f"{package.folder} is an optimum-cli folder. Bundle its checkpoint, or a package.")

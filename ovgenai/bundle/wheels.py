@@ -60,7 +60,7 @@ class Target:
 
     @classmethod
     def of(cls, platform: str | None, python: str | None) -> "Target":
-        """`platform` may also be one of pip's tags."""
+        """The target for a platform and a Python. `platform` may also be one of pip's tags."""
         python = python or "{}.{}".format(*sys.version_info)
         release = re.fullmatch(r"3\.?(\d\d)(\.\d+)?", python)
         if not release or int(release[1]) < 11:

@@ -38,7 +38,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> None:
-    """Caches and speculative decoding are off, since they would answer a repeat without doing its work."""
+    """Runs the benchmark.
+
+    Caches and speculative decoding are off, since they would answer a repeat without doing its work.
+    """
     options: dict[str, Any] = flags.media_options(arguments) | {"max_new_tokens": arguments.max_new_tokens}
     options["ignore_eos"] = True
     flags.attachments(arguments, GenerationConfig(**options))

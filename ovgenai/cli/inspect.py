@@ -60,7 +60,7 @@ def _describe(model: CachedModel) -> tuple[Path | None, dict[str, Any]]:
     if forecast.refusal:
         return None, report | {
             "supported": False,
-            "reason": str(forecast.refusal).removeprefix(f"{offer.folder}{os.sep}"),
+            "reason": str(forecast.refusal).removeprefix(f"{checkpoint.folder}{os.sep}"),
         }
     report |= {"supported": forecast.family and True, "files": checkpoint.files}
     needs = {"download_bytes": forecast.download, "package_bytes": forecast.package, "memory_bytes": forecast.memory}

@@ -137,7 +137,7 @@ _SIDE = 160
 
 
 def render(labels: list[str], sides: Sequence[Any], pair: Sequence[Any], rows: Sequence[Any], *, is_page: bool) -> str:
-    """Errors come first, then changed answers, each by falling divergence."""
+    """The report's HTML. Errors come first, then changed answers, each by falling divergence."""
     ordered = sorted(rows, key=lambda row: (not row.error, not row.is_changed, -row.divergence))[:_SHOWN]
     pictures = [_pictures(row.question) for row in ordered[:_WITH_PICTURES]]
     source = files(__package__).joinpath("report.html").read_text(encoding="utf-8")

@@ -64,7 +64,7 @@ def export(
     prompter: Prompter,
     progress: bool,
 ) -> None:
-    """`source` is in the Hugging Face layout; see `as_checkpoint`."""
+    """Exports a checkpoint to a package. `source` is in the Hugging Face layout; see `as_checkpoint`."""
     parts = Parts.find(source, options)
     read_quantisation(Settings.read(parts.weights.folder / "config.json"))  # an unknown kind is the first thing to say
     with parts.gathered() as files:
@@ -129,7 +129,7 @@ def _tell(reports: dict[str, Report], progress: bool) -> None:
 
 
 def _check_complete(files: Path, config: Settings) -> None:
-    """Training scripts often save the weights alone."""
+    """Refuses a checkpoint that lacks files, since training scripts often save the weights alone."""
     check_has_tokenizer(files)
     has_own_file = (files / "preprocessor_config.json").exists()
     has_processor = has_own_file or "image_processor" in Settings.read(files / "processor_config.json", optional=True)

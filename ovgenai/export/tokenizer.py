@@ -71,7 +71,9 @@ def converting_tokenizer(source: Path, target: Path) -> Iterator[None]:
 
 
 def _load(source: Path) -> Any:
-    """transformers 5's model classes rebuild a tokenizer by their own rules; its generic class keeps the file's.
+    """Loads a tokenizer with transformers.
+
+    transformers 5's model classes rebuild a tokenizer by their own rules; its generic class keeps the file's.
 
     That class also stands in for one from the checkpoint's own code, which is never run.
     """
@@ -88,7 +90,10 @@ def _load(source: Path) -> Any:
 
 
 def _for_fourth(config: Settings) -> dict[str, Any]:
-    """transformers 5 lists further special tokens under a key at which 4 expects named ones."""
+    """A tokenizer's settings as transformers 4 wants them.
+
+    transformers 5 lists further special tokens under a key at which 4 expects named ones.
+    """
     listed = config.values.get("extra_special_tokens")
     if not isinstance(listed, list):
         return {}

@@ -38,7 +38,7 @@ class ModelSpec(ABC):
 
     @abstractmethod
     def graph(self, component: str, weights: Weights) -> ov.Model:
-        """`weights` is the checkpoint's root."""
+        """Builds a component's graph. `weights` is the checkpoint's root."""
 
 
 class TextFamily(ABC):
@@ -93,7 +93,7 @@ class VisionFamily(ABC):
     placeholder: str
     """What the chat template writes for a picture, and what tags one in a prompt. `{}` is its number, from 1."""
     placeholder_repeats = 1
-    """How many times over the template writes it."""
+    """How many times over the template writes the placeholder."""
     template_takes_parts = True
     """Whether the chat template takes a list of parts. Otherwise a message's content is one string."""
     media_end_lines = True
@@ -109,7 +109,7 @@ class VisionFamily(ABC):
     modes: tuple[str, ...] = ()
     """The ways in which the model can run. A checkpoint may bring a LoRA for each."""
     boxes: BoxFormat | None = None
-    """How its answers locate things."""
+    """How the model's answers locate things."""
     columns = PLAIN
     unused_tensors = ""
     """A pattern for the tensors that the model never uses, as in `ModelSpec`."""
@@ -136,18 +136,21 @@ class VisionFamily(ABC):
     def layout(self, plan: Plan) -> Layout: ...
 
     def label(self, number: int) -> str:
-        """Goes before the layout of a conversation's picture, counted from 0."""
+        """The text that goes before the layout of a conversation's picture, counted from 0."""
         return ""
 
     def pan_and_scan(self, size: Size, budget: int | None) -> Plan:
         raise InputError("pan_and_scan is for Gemma 3, and this model has none. Leave it out.")
 
     def positions(self, tiles: list[Tile]) -> np.ndarray:
-        """`[axes, tokens]` for tiles with no text between them, from 0. What follows starts after the largest."""
+        """The positions `[axes, tokens]` for tiles with no text between them, from 0.
+
+        What follows starts after the largest.
+        """
         return np.arange(sum(tile.tokens for tile in tiles))[None]
 
     def video_format(self, processor: Settings) -> VideoFormat:
-        """`processor` holds the settings of the checkpoint's video processor."""
+        """How the model takes video. `processor` holds the settings of the checkpoint's video processor."""
         return VideoFormat(self)
 
     def audio(self, processor: Settings) -> AudioFamily | None:

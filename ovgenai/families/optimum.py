@@ -57,7 +57,10 @@ from ovgenai.settings import Settings
 _INPUTS = {"input_ids", "inputs_embeds", "attention_mask", "position_ids", "beam_idx"}
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "max_sequence_length")
 _UNSTATED_CONTEXT = 2048
-"""BLOOM has no table of positions and so states no length. This is the one that it was trained at."""
+"""The context of a model that states none.
+
+BLOOM has no table of positions and so states no length. This is the one that it was trained at.
+"""
 
 
 def read_decoder_config(folder: Path, text: Settings) -> DecoderConfig:
@@ -79,7 +82,7 @@ def adapt_embeddings(graph: ov.Model) -> None:
 
 
 def adapt_decoder(graph: ov.Model, subject: str) -> None:
-    """`subject` names the decoder in errors."""
+    """Gives a traced decoder the interface of a package's. `subject` names the decoder in errors."""
     _check(graph, subject)
     if not any("position_ids" in port.get_names() for port in graph.inputs):
         graph.add_parameters([parameter("position_ids", [-1, -1], "i64")])
@@ -265,7 +268,7 @@ class TracedModel:
             self.parts = {VISION: TOWERS[self.family].parts, EMBEDDINGS: (EMBEDDINGS,), DECODER: (DECODER,)}
 
     def graph(self, component: str, read: Callable[[str], ov.Model]) -> ov.Model:
-        """`read` gives one of optimum-intel's graphs by name."""
+        """A component's graph. `read` gives one of optimum-intel's graphs by name."""
         graphs = [read(part) for part in self.parts[component]]
         if self._vision and component == VISION:
             encoder = TOWERS[self.family].encoder(self._vision, graphs, str(self._folder))

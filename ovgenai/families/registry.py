@@ -215,7 +215,10 @@ def read_vision_family(folder: Path) -> VisionFamily | None:
 
 
 def _processor(folder: Path, kind: str) -> Settings:
-    """transformers 5 saves each kind inside the processor's file. Older checkpoints have one file for all."""
+    """A processor's settings.
+
+    transformers 5 saves each kind inside the processor's file. Older checkpoints have one file for all.
+    """
     joined = Settings.read(folder / "processor_config.json", optional=True)
     own = folder / f"{kind}_preprocessor_config.json"
     if f"{kind}_processor" in joined:

@@ -135,7 +135,7 @@ class Marian(ModelSpec):
         return x * f32(math.sqrt(self._size)) if self.config.get("scale_embedding", bool, False) else x
 
     def _places(self, weights: Weights) -> Node:
-        """Older checkpoints store the table."""
+        """The table of positions. Older checkpoints store it."""
         count = self.decoder_config.context_length
         size = self._size
         if "embed_positions.weight" in weights:

@@ -24,7 +24,7 @@ def gelu(x: Node) -> Node:
 
 
 def silu(x: Node) -> Node:
-    """`op.swish` adds an input for beta, with which the CPU plugin does not recognise a block of experts."""
+    """SiLU. `op.swish` adds an input for beta, with which the CPU plugin does not recognise a block of experts."""
     return NodeFactory("opset4").create("Swish", [x.output(0)])
 
 
@@ -51,7 +51,10 @@ def _along_last_axis(values: np.ndarray, x: Node) -> Node:
 def linear(
     x: Node, weights: Weights, out: int, *, bias: bool = True, part: range | None = None, transposed: bool = False
 ) -> Node:
-    """`part` takes some outputs of a joined projection. The MatMul has the module's name, for adapters to find."""
+    """A linear layer.
+
+    `part` takes some outputs of a joined projection. The MatMul has the module's name, for adapters to find.
+    """
     stored = weights.stored(out, width(x), part=part, transposed=transposed)
     if stored.order is not None:
         x = pick(x, stored.order, axis=-1)
@@ -126,7 +129,7 @@ def soft_cap(x: Node, cap: float) -> Node:
 
 
 def split_heads(x: Node, heads: int) -> Node:
-    """`[batch, tokens, heads * size]` to `[batch, heads, tokens, size]`."""
+    """Reshapes `[batch, tokens, heads * size]` to `[batch, heads, tokens, size]`."""
     return permute(reshape(x, 0, 0, heads, width(x) // heads), 0, 2, 1, 3)
 
 

@@ -27,7 +27,7 @@ class Experts:
 
     @classmethod
     def read(cls, config: Settings, keys: tuple[str, str, str], act: Activation, *, renormalises: bool = True) -> Self:
-        """`keys` are those of the first three fields."""
+        """Reads the experts' settings. `keys` are those of the first three fields."""
         count, chosen, inner = map(config.count, keys)
         if chosen > count:
             raise config.error(keys[1], f"is {chosen}, but there are {count} experts")
@@ -41,7 +41,10 @@ class Experts:
         return experts, shares / op.reduce_sum(shares, i64([1]), keep_dims=True) if self.renormalises else shares
 
     def mix(self, x: Node, experts: Node, shares: Node, weights: Weights) -> Node:
-        """`weights` has `gate_up_proj` and `down_proj` for all the experts, or a gated MLP for each."""
+        """Runs each token's experts and mixes their outputs.
+
+        `weights` has `gate_up_proj` and `down_proj` for all the experts, or a gated MLP for each.
+        """
         hidden = width(x)
         (gate, up, down) = self._matrices(weights, width(x))
         rows = reshape(x, -1, hidden)

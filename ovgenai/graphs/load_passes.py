@@ -23,7 +23,10 @@ _SCALE = 4
 
 
 def cross_attention_scores(decoder: ov.Model, heads: Sequence[Sequence[int]]) -> ov.Model:
-    """`[1, heads, tokens, source]` before the softmax, for the given (layer, head) pairs. It keeps no state."""
+    """A graph that gives cross-attention scores for the given (layer, head) pairs, and keeps no state.
+
+    They are `[1, heads, tokens, source]`, before the softmax.
+    """
     for node in decoder.get_ordered_ops():
         if node.get_type_name() == "ReadValue":
             rewire(node.output(0), node.input_value(0).get_node())

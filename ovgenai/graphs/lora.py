@@ -19,7 +19,10 @@ ADAPTER_ALPHAS = "adapter_alphas"
 
 _PACKED = ("lora_A", "lora_B", "scale")
 _NAME = re.compile(r"(?:__module\.)?(?P<module>[^/\[]+)(?:\[(?P<start>\d+):\d+\]|/.*)?")
-"""Ours are `module` and `module[start:stop]`; optimum-intel's are `__module.module/ov_ext::linear/MatMul`."""
+"""Matches a projection's name.
+
+Ours are `module` and `module[start:stop]`; optimum-intel's are `__module.module/ov_ext::linear/MatMul`.
+"""
 
 
 @dataclass(frozen=True)

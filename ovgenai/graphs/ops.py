@@ -53,7 +53,7 @@ def shape(*dims: Dim) -> Node:
 
 
 def reshape(x: Node, *dims: Dim) -> Node:
-    """0 keeps an axis's length and -1 takes the rest."""
+    """Reshapes `x`. 0 keeps an axis's length and -1 takes the rest."""
     return op.reshape(x, shape(*dims), special_zero=True)
 
 

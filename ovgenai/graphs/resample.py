@@ -46,7 +46,7 @@ KERNELS: dict[Resampling, tuple[int, Callable[[Node], Node]]] = {
 def resample(
     frames: Node, size: Node, kernel: Resampling, *, width_first: bool = False, as_landscape: bool = False
 ) -> Node:
-    """uint8 `[N, H, W, 3]` to `[N, size[0], size[1], 3]`. `width_first` is torchvision's order, used for video.
+    """Resizes uint8 `[N, H, W, 3]` to `[N, size[0], size[1], 3]`. `width_first` is torchvision's order, used for video.
 
     `as_landscape` gives a portrait picture the order of passes that it would have if it were transposed.
     """
@@ -96,7 +96,7 @@ def _to_levels(x: Node) -> Node:
 
 
 def _resample_lines(lines: Node, length: Node, kernel: Resampling) -> Node:
-    """uint8 `[N, lines, rest]` to `[N, length, rest]`."""
+    """Resizes uint8 `[N, lines, rest]` to `[N, length, rest]`."""
     taps, weights = _weights(op.convert(dim(lines, 1), "f32"), op.convert(length, "f32"), kernel)
     blocks = _to_levels(op.matmul(weights, op.convert(pick(lines, taps, axis=1), "f32"), False, False))
     return take(reshape(blocks, 0, -1, dim(lines, 2)), 0, length, 1)

@@ -83,7 +83,9 @@ def read_rope(
     layer_kind: str = "",
     own_keys: tuple[str, ...] = (),
 ) -> Rope:
-    """transformers 4 writes `rope_theta` and `rope_scaling`; 5 joins them in `rope_parameters`.
+    """Reads a config's RoPE.
+
+    transformers 4 writes `rope_theta` and `rope_scaling`; 5 joins them in `rope_parameters`.
 
     With `layer_kind`, the latter has a section for each kind of layer. `longrope_names` are older names of LongRoPE.
     `own_keys` are those that the family implements itself.

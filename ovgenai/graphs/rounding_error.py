@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 LARGE_BULK_ERROR = 0.25
-"""Normally distributed weights have about 0.01 in int8, and 0.1 to 0.16 in int4."""
+"""The error of the bulk that counts as large.
+
+Normally distributed weights have about 0.01 in int8, and 0.1 to 0.16 in int4.
+"""
 
 _ROWS = 16
 _BULK = 0.95
@@ -16,7 +19,7 @@ def sampled_rows(block: np.ndarray) -> slice:
 
 
 def relative_error(squares: np.ndarray) -> float:
-    """`squares` holds the sums of the squared errors and of the squared exact values."""
+    """The relative error. `squares` holds the sums of the squared errors and of the squared exact values."""
     return float(np.sqrt(squares[0] / squares[1])) if squares[1] else 0.0
 
 
@@ -44,7 +47,7 @@ class RoundingError:
         return relative_error(self.bulk_squares)
 
     def add(self, block: np.ndarray, stored: np.ndarray) -> None:
-        """`stored` is what the `sampled_rows` of `block` became."""
+        """Counts a block's error. `stored` is what the `sampled_rows` of `block` became."""
         exact = block[sampled_rows(block)].ravel()
         stored = stored.ravel()
         sizes = np.abs(exact)

@@ -19,7 +19,7 @@ def reflected(samples: Node, count: int) -> Node:
 
 
 def framed(samples: Node, length: int, hop: int) -> Node:
-    """`[batch, samples]` to `[batch, frames, length]`; only whole frames."""
+    """Cuts `[batch, samples]` to `[batch, frames, length]`; only whole frames."""
     starts = arange((dim(samples, 1) - i64(length - hop)) / i64(hop)) * i64(hop)
     return pick(samples, unsqueeze(starts, 1) + i64([range(length)]), axis=1)
 
@@ -30,7 +30,10 @@ def emphasised(frames: Node, length: int, factor: float) -> Node:
 
 
 def power_spectrum(frames: Node, window: np.ndarray, size: int) -> Node:
-    """`[batch, frames, size // 2 + 1]`. A MatMul, which every device has and which is quick at these sizes."""
+    """The power spectrum, `[batch, frames, size // 2 + 1]`.
+
+    A MatMul, which every device has and which is quick at these sizes.
+    """
     angles = 2 * np.pi / size * np.outer(range(size // 2 + 1), range(len(window)))
     parts = op.matmul(frames, f32(np.vstack([np.cos(angles), np.sin(angles)]) * window), False, True)
     squares = parts * parts
@@ -38,14 +41,14 @@ def power_spectrum(frames: Node, window: np.ndarray, size: int) -> Node:
 
 
 def kaldi_filters(rate: int, size: int, bands: int, lowest: float, highest: float) -> np.ndarray:
-    """`[bands, size // 2 + 1]`: triangles of height 1 on the mel scale itself."""
+    """Kaldi's mel filters, `[bands, size // 2 + 1]`: triangles of height 1 on the mel scale itself."""
     edges = np.linspace(np.log1p(lowest / 700), np.log1p(highest / 700), bands + 2)
     mels = np.log1p(np.fft.rfftfreq(size, 1 / rate) / 700)
     return np.array([np.interp(mels, edges[band : band + 3], [0, 1, 0]) for band in range(bands)])
 
 
 def slaney_filters(rate: int, size: int, bands: int, highest: float) -> np.ndarray:
-    """`[bands, size // 2 + 1]` from 0 to `highest` Hz, on Slaney's scale and of equal area."""
+    """Mel filters, `[bands, size // 2 + 1]` from 0 to `highest` Hz, on Slaney's scale and of equal area."""
     knee = 15.0
     step = np.log(6.4) / 27
     mels = np.linspace(0, knee + np.log(highest / 1000) / step, bands + 2)

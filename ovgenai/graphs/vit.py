@@ -99,7 +99,7 @@ class Windows:
         self._slots = reshape(in_blocks(op.slice(slots, i64([0, 0]), grid, i64([1, 1])), merge), 1, -1)
 
     def attend(self, q: Node, k: Node, v: Node) -> Node:
-        """`[1, heads, patches, size]` each, to `[1, patches, heads * size]`."""
+        """Attention from `[1, heads, patches, size]` each, to `[1, patches, heads * size]`."""
         q, k, v = (permute(pick(op.squeeze(x, i64([0])), self._members, axis=1), 1, 0, 2, 3) for x in (q, k, v))
         y = join_heads(op.scaled_dot_product_attention(q, k, v, self._mask))
         return pick(reshape(y, -1, width(y)), self._slots)
@@ -148,7 +148,7 @@ class ClipTower:
         return [states[index % (self.depth + 1)] for index in wanted]
 
     def last_hidden_state(self, pixels: Node, weights: Weights) -> Node:
-        """SigLIP's, which is normed."""
+        """SigLIP's last hidden state, which is normed."""
         return layer_norm(self.hidden_states(pixels, weights, [-1])[0], weights / "post_layernorm", self.eps)
 
     def unused_tensors(self, wanted: Sequence[int] = (-1,)) -> str:

@@ -86,7 +86,7 @@ class Weights:
         return self._stored[key]
 
     def experts(self, name: str, count: int, rows: int, columns: int) -> Node:
-        """`[count, rows, columns]`, from the module `name` of each of the experts 0, 1, 2 and so on."""
+        """The matrices of the module `name` of the experts 0, 1, 2 and so on, as `[count, rows, columns]`."""
         names = [(self / index / name)._checked("weight", (rows, columns), flatten=False) for index in range(count)]
         return self._experts(f"{self.path}.*.{name}", 0, [self._rows(each, range(rows), columns) for each in names])
 

@@ -20,7 +20,7 @@ AudioSource: TypeAlias = str | os.PathLike[str] | bytes | np.ndarray | ov.Tensor
 _RATES = range(1000, 768_001)
 _MOST_CHANNELS = 8
 _LOUDEST = 16.0
-"""Floats beyond this are on another scale than -1 to 1."""
+"""The loudest sample that is taken. Floats beyond this are on another scale than -1 to 1."""
 _BLOCK = 1 << 13
 _RELATED = 0.3
 """The correlation beyond which two channels carry the same signal."""
@@ -133,7 +133,7 @@ def _side_by_side(tracks: list[Iterator[np.ndarray]]) -> Iterator[np.ndarray]:
 
 
 def _by_time(source: Any, name: str) -> np.ndarray:
-    """`[samples, channels]`"""
+    """The samples as `[samples, channels]`."""
     expected = "Give a file, or samples as floats from -1 to 1 or as int16."
     try:
         samples = np.asarray(source.data if isinstance(source, ov.Tensor) else source)
@@ -182,7 +182,10 @@ def _frame(block: np.ndarray, rate: int) -> Any:
 
 
 def _resampled(frames: Iterator[Any], name: str, rate: int) -> Iterator[np.ndarray]:
-    """Channels are mixed here, since FFmpeg's mix is louder than its sources. A file may change its form midway."""
+    """Yields mono samples at `rate`.
+
+    Channels are mixed here, since FFmpeg's mix is louder than its sources. A file may change its form midway.
+    """
     for form, run in groupby(frames, _form):
         if form:
             yield from _mixed(_converted(run, name, rate))

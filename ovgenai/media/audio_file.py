@@ -131,7 +131,10 @@ class Timeline:
                 yield packet
 
     def _without_tags(self) -> Iterator[Any]:
-        """FFmpeg takes the tags between joined files for audio, and puts stray bytes into the next frame's packet."""
+        """The stream's packets without tags and stray bytes.
+
+        FFmpeg takes the tags between joined files for audio, and puts stray bytes into the next frame's packet.
+        """
         tag_end = end = 0
         for packet in packets(self._container, self._stream):
             if packet.size:
@@ -166,7 +169,7 @@ def _tag_end(data: bytes) -> int:
 
 
 _UNSTATED = 0x7F00_0000
-"""Programs that write a WAV to a pipe give it a size beyond this."""
+"""The WAV size that counts as unstated. Programs that write a WAV to a pipe give it a size beyond this."""
 _ESTIMATED = ("mp3", "aac", "loas", "ac3", "eac3", "dts", "amr", "mpeg", "mpegts")
 """Formats whose length FFmpeg may guess from the bit rate."""
 _LONG_PROBE = {"analyzeduration": str(3600 * av.time_base), "probesize": str(256 << 20)}

@@ -44,7 +44,10 @@ class Scene:
         return thumbnail(self._image.point(_CLIPPED), _SCENE_CELLS, _SMALLEST_CELL) > 12
 
     def differs(self, later: "Scene", levels: float) -> bool:
-        """Light either multiplies or adds. To fit both at once would explain away an object on a plain ground."""
+        """Whether a later scene differs by more than its light.
+
+        Light either multiplies or adds. To fit both at once would explain away an object on a plain ground.
+        """
         if later._image.size != self._image.size:
             return True
         if change(self._cells, later._cells) < levels:
@@ -73,7 +76,10 @@ def _smooth(values: np.ndarray, trust: np.ndarray) -> np.ndarray:
 
 
 def _unexplained(before: np.ndarray, after: np.ndarray, lit: np.ndarray, is_clipped: np.ndarray) -> float:
-    """Pixels at black or white follow the light only in part, so their cell may lie anywhere on the way to `lit`."""
+    """The change that the light does not explain.
+
+    Pixels at black or white follow the light only in part, so their cell may lie anywhere on the way to `lit`.
+    """
     shift = lit - before
     nearest = np.where(is_clipped, after.clip(np.minimum(before, lit), np.maximum(before, lit)), lit).clip(0, 255)
     error = np.abs(after - nearest)

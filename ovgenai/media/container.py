@@ -29,7 +29,7 @@ def warn_of(fault: str, times: Iterable[float], outcome: str) -> None:
 
 
 def check_readable(name: str, read: float, lost: float) -> None:
-    """`read` and `lost` are in any one unit."""
+    """Refuses a file of which too much was lost. `read` and `lost` are in any one unit."""
     if lost > read:
         raise InputError(f"{name} is damaged: most of it cannot be decoded. {AGAIN}")
 
@@ -58,7 +58,10 @@ def open_file(source: FileSource, name: str) -> IO[bytes]:
 
 @contextmanager
 def opened(source: FileSource, name: str, kind: str, examples: str, **options: str) -> Iterator[Any]:
-    """FFmpeg gets a file object and no protocols, so it can take neither the name nor the content for an address."""
+    """Opens a container.
+
+    FFmpeg gets a file object and no protocols, so it can take neither the name nor the content for an address.
+    """
     options |= {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
     with open_file(source, name) as file:
         try:

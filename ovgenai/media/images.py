@@ -52,7 +52,7 @@ class Picture:
     name: str
     size: Size
     load: Callable[[], np.ndarray]
-    """Returns uint8 `[height, width, 3]`."""
+    """Returns the pixels as uint8 `[height, width, 3]`."""
     jpeg: "_Jpeg | None" = field(default=None, kw_only=True)
     cut_from: "tuple[Picture, Callable[[float, float], tuple[float, float]]] | None" = field(default=None, kw_only=True)
     """The picture before it was turned or cropped, and where each of this one's points lies there."""
@@ -79,7 +79,10 @@ class _Jpeg(NamedTuple):
 
 
 def open_picture(source: ImageSource, name: str = "the picture", frame: int | None = None) -> Picture:
-    """`name` stands in messages for a source that is not a path, and for one `frame` of a file that has several."""
+    """Opens a picture.
+
+    `name` stands in messages for a source that is not a path, and for one `frame` of a file that has several.
+    """
     if isinstance(source, np.ndarray | ov.Tensor):
         array = _checked_array(source.data if isinstance(source, ov.Tensor) else source, name)
         if array.dtype == np.uint8 and array.shape[2:] == (3,):

@@ -24,7 +24,7 @@ _LONGEST_SIDE = 4096
 _MOST_STRAY_BYTES = 1 << 16
 """The most bytes before a PDF's header, as mail programs, printers and web servers leave them."""
 _PDFIUM = threading.RLock()
-"""PDFium is not thread-safe, even across documents."""
+"""The lock around PDFium, which is not thread-safe, even across documents."""
 
 Pages: TypeAlias = str | int | Sequence[int]
 """A choice of pages, counted from 1: `"1-3,7,10-"`, a number, or a list of numbers."""

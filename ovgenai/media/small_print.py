@@ -22,7 +22,7 @@ _SHARE_OF_DETAIL = 0.04
 
 
 def has_small_print(pixels: np.ndarray) -> bool:
-    """`pixels` is uint8 `[height, width, 3]`."""
+    """Whether a picture shows small print. `pixels` is uint8 `[height, width, 3]`."""
     grey = np.asarray(Image.fromarray(pixels).convert("L"))
     rows, columns = (side // _BLOCK for side in grey.shape)
     blocks = grey[: rows * _BLOCK, : columns * _BLOCK].reshape(rows, _BLOCK, columns, _BLOCK).swapaxes(1, 2)

@@ -46,7 +46,7 @@ class PageBox(NamedTuple):
 
 class Word(NamedTuple):
     text: str
-    """Ends in `SOFT_HYPHEN` where it goes on in the next line."""
+    """The word's text. It ends in `SOFT_HYPHEN` where it goes on in the next line."""
     box: PageBox
 
 

@@ -28,7 +28,7 @@ class Track:
     language: str | None
     is_default: bool
     is_extra: bool
-    """Marked as a commentary, a description, a dub or the like."""
+    """Whether the track is marked as a commentary, a description, a dub or the like."""
     is_decodable: bool
 
     def __str__(self) -> str:
@@ -38,7 +38,10 @@ class Track:
 def choose_tracks(
     name: str, tracks: Sequence[Track], wanted: int | None, levels: Callable[[Track], np.ndarray]
 ) -> list[Track]:
-    """Warns where it had to decide. `levels` gives a track's RMS level at even steps from the file's start."""
+    """Chooses the tracks to hear, and warns where it had to decide.
+
+    `levels` gives a track's RMS level at even steps from the file's start.
+    """
     if wanted is not None:
         check_track(name, wanted, len(tracks))
         tracks = [tracks[wanted - 1]]

@@ -86,7 +86,7 @@ class Entry:
 
     target: Path
     package: Package
-    """Unchecked. Its manifest is empty where that cannot be read."""
+    """The entry's package, unchecked. Its manifest is empty where that cannot be read."""
 
     @classmethod
     def all(cls) -> list[Self]:
@@ -145,7 +145,7 @@ class Entry:
 
     @property
     def size(self) -> int:
-        """What removing it frees."""
+        """The bytes that removing the entry frees."""
         return sum(map(folder_size, (self.target, compiled_folder(self.target))))
 
     @property

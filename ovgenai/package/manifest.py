@@ -15,10 +15,13 @@ from ovgenai.settings import Settings
 
 FORMAT_VERSION = 1
 GRAPH_REVISION = 3
-"""Raised whenever an export would save other graphs, which renews cached packages. tests/promises/graphs.py insists."""
+"""The revision of the saved graphs.
+
+It is raised whenever an export would save other graphs, which renews cached packages. tests/promises/graphs.py insists.
+"""
 MANIFEST = "ovgenai.json"
 UNFINISHED = "ovgenai.unfinished"
-"""Present in a package's folder from its first byte until its smoke run has passed."""
+"""A file that is present in a package's folder from its first byte until its smoke run has passed."""
 
 TEXT_DECODER = "model"
 DECODER = "language_model"
@@ -83,7 +86,7 @@ class DecoderConfig:
     skips_masked: bool = True
     """Whether a token that `attention_mask` hides is as good as gone, also to windows and positions."""
     can_truncate: bool = True
-    """False with recurrent layers, whose states cannot give a token back."""
+    """Whether the decoder can drop tokens. False with recurrent layers, whose states cannot give a token back."""
 
 
 @dataclass(frozen=True)
@@ -172,7 +175,10 @@ class Package:
             raise ModelError(f"Cannot read {path} or its .bin: {last_line(error)} {_REMEDY}") from error
 
     def check_not_replaced(self) -> None:
-        """Call it after reading the files, which may else have come from two exports."""
+        """Raises if the package was replaced.
+
+        Call it after reading the files, which may else have come from two exports.
+        """
         on_disk = Settings.read(self.folder / MANIFEST, optional=True).values.get("files")
         if on_disk not in (None, self.manifest.values.get("files")):
             raise ModelError(f"{self.folder} was exported again while it was being loaded. Load it again.")

@@ -23,7 +23,10 @@ _NOT_IMPLEMENTED = (
     *("monteclora_config", "target_parameters", "trainable_token_indices", "use_bdlora", "use_qalora"),
 )
 _PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")
-"""PiSSA, OLoRA, LoftQ and their like also change the base's weights, which the adapter does not hold."""
+"""The ways to start a LoRA that leave the base alone.
+
+PiSSA, OLoRA, LoftQ and their like also change the base's weights, which the adapter does not hold.
+"""
 _MERGE_IN_PEFT = "Merge it with PEFT's merge_and_unload, and export the result"
 _MERGE = "which cannot be switched at run time. Merge the adapter with `ovgenai export --adapter`"
 _NO_PICKLES = "Pickles can run code, so ovgenai does not read them: save it with safe_serialization=True."

@@ -44,7 +44,7 @@ class _Record:
 
     @cached_property
     def start(self) -> int:
-        """Where its bytes are. The first use reads them through, for the checksum."""
+        """Where the record's bytes start. The first use reads them through, for the checksum."""
         entry = self.entry
         checksum = 0
         with self.path.open("rb") as file:
@@ -60,7 +60,9 @@ class _Record:
         return start
 
     def mapped(self) -> np.ndarray:
-        """Anew each time: pages of a map that stays open would count as this process's memory."""
+        """The record's bytes, mapped anew each time: pages of a map that stays open would count as this process's
+        memory.
+        """
         size = self.entry.file_size
         return np.memmap(self.path, np.uint8, "r", self.start, size) if size else np.zeros(0, np.uint8)
 
@@ -191,7 +193,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def _plain(value: Any, seen: dict[int, Any]) -> Any:
-    """`seen` keeps a value that is shared many times from being copied as often."""
+    """An unpickled value in plain types. `seen` keeps a value that is shared many times from being copied as often."""
     if value is None or isinstance(value, str | bytes | int | float | LazyTensor):
         return value
     if id(value) not in seen:

@@ -89,7 +89,7 @@ def _state_dict(path: Path) -> dict[str, LazyTensor]:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
-    """Imports late: a machine that only runs packages need not have these libraries."""
+    """Opens a safetensors file. It imports late: a machine that only runs packages need not have these libraries."""
     import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
     from safetensors import SafetensorError, safe_open
 

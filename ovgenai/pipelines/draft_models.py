@@ -26,7 +26,7 @@ def draft_model(models_path: Model, device: str = "", **options: Any) -> DraftMo
 
 
 def open_draft_model(given: object, options: Mapping[str, Any]) -> GenerationModel:
-    """`options` are the pipeline's."""
+    """Loads the draft model. `options` are the pipeline's."""
     draft = draft_model(given) if isinstance(given, str | os.PathLike) else given
     if not isinstance(draft, DraftModel):
         raise InputError(f"draft_model is {given!r}; give a hub id, a folder or the result of ovgenai.draft_model().")

@@ -14,14 +14,17 @@ from ovgenai.runtime.packages.in_memory import package_in_memory
 
 
 def keywords(arguments: Sequence[Any], options: Mapping[str, Any]) -> dict[str, Any]:
-    """`arguments` may be the device and then a dict of options, which openvino.genai takes by position too."""
+    """A pipeline's arguments as keywords.
+
+    `arguments` may be the device and then a dict of options, which openvino.genai takes by position too.
+    """
     if len(arguments) > 2 or not all(map(isinstance, arguments, (str, Mapping))):
         raise InputError('After the model, give a device such as "CPU", and any options as keywords.')
     return {**dict(*arguments[1:]), **options, **({"device": arguments[0]} if arguments else {})}
 
 
 def package_for(model: Model | Package, options: dict[str, Any]) -> Package:
-    """`options` are a pipeline's keywords."""
+    """A model's package. `options` are a pipeline's keywords."""
     if isinstance(model, Package):
         return model
     exporting = {name: options[name] for name in EXPORT_OPTIONS if name in options}
@@ -33,7 +36,7 @@ def package_for(model: Model | Package, options: dict[str, Any]) -> Package:
 def open_model(
     model: Model | Package, task: str, options: Mapping[str, Any], graphs: InMemory | None = None
 ) -> tuple[Package, LoadOptions]:
-    """`options` are those of exporting and of loading, `device` and `progress`."""
+    """Opens a model for a task. `options` are those of exporting and of loading, `device` and `progress`."""
     options = dict(options)
     device = options.pop("device", "CPU")
     progress = options.pop("progress", True)

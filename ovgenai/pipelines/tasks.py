@@ -36,7 +36,10 @@ TASKS = {
 
 
 def tasks_of(package: manifest.Package) -> tuple[str, ...]:
-    """What it can be opened for, the likeliest first. Only its name says that a Qwen3 was trained to rerank."""
+    """The tasks that a package can be opened for, the likeliest first.
+
+    Only its name says that a Qwen3 was trained to rerank.
+    """
     if not judge.can_judge(package):
         return (package.task,)
     is_reranker = "rerank" in PurePath(package.manifest.section("source").get("model", str)).name.lower()

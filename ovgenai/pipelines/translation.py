@@ -18,7 +18,7 @@ from ovgenai.runtime.tasks.translation.request import TranslationRequest
 
 
 class TranslationPipeline(TaskPipeline[TranslationModel, TranslationGenerationConfig]):
-    """`TranslationPipeline(model, device)`. Safe to call from many threads."""
+    """Machine translation: `TranslationPipeline(model, device)`. Safe to call from many threads."""
 
     _task = TRANSLATION
 

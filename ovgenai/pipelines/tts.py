@@ -23,7 +23,7 @@ from ovgenai.runtime.tasks.tts.voice import encode_voice, is_saved_voice, read_v
 
 
 class Text2SpeechPipeline(TaskPipeline[SpeechModel, SpeechGenerationConfig]):
-    """`Text2SpeechPipeline(model, device)`. Safe to call from many threads."""
+    """Speech synthesis: `Text2SpeechPipeline(model, device)`. Safe to call from many threads."""
 
     _task = SPEECH
 
@@ -36,7 +36,7 @@ class Text2SpeechPipeline(TaskPipeline[SpeechModel, SpeechGenerationConfig]):
     def generate(
         self, texts: str | Sequence[str], speaker_embedding: Any = None, **options: Any
     ) -> Text2SpeechDecodedResults:
-        """`voice` is a recording to clone; `speaker_embedding` is what `encode_voice` made of one."""
+        """Speaks the texts. `voice` is a recording to clone; `speaker_embedding` is what `encode_voice` made of one."""
         listed = list(texts) if isinstance(texts, list | tuple) and texts else [texts]
         speeches = self._start(listed, speaker_embedding, options)
         codes = []

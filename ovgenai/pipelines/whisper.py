@@ -18,7 +18,7 @@ from ovgenai.runtime.text.tokenizer import Tokenizer
 
 
 class WhisperPipeline(TaskPipeline[WhisperModel, WhisperGenerationConfig]):
-    """`WhisperPipeline(model, device)`. Safe to call from many threads."""
+    """Speech recognition: `WhisperPipeline(model, device)`. Safe to call from many threads."""
 
     _task = TRANSCRIPTION
 

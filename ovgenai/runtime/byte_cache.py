@@ -53,7 +53,7 @@ class ByteCache(Generic[Values]):
             return values
 
     def put(self, key: bytes, values: Values, cost: float = 0.0) -> None:
-        """`values` becomes read-only, since every later hit shares it."""
+        """Stores an entry. `values` becomes read-only, since every later hit shares it."""
         arrays = values if isinstance(values, tuple) else (values,)
         size = sum(array.nbytes for array in arrays) + _ENTRY_OVERHEAD
         if size > self.capacity or self.max_entries == 0:

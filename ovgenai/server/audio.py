@@ -114,7 +114,7 @@ def transcriptions(call: Call, task: str | None = None) -> Reply:
 
 
 def _segment(chunk: WhisperDecodedResultChunk) -> dict[str, Any]:
-    """`seek` is where its window starts, in hundredths of a second."""
+    """A chunk as OpenAI's segment. `seek` is where its window starts, in hundredths of a second."""
     scores = asdict(chunk.window)
     place = {"seek": round(100 * scores.pop("start_ts")), "start": chunk.start_ts, "end": chunk.end_ts}
     return place | {"text": chunk.text, "tokens": chunk.token_ids, "language": chunk.language} | scores

@@ -13,7 +13,7 @@ from ovgenai.errors import InputError
 T = TypeVar("T")
 Form = TypeVar("Form", bound="Body")
 Items: TypeAlias = Annotated[list[T], Field(max_length=10_000, fail_fast=True)]
-"""Validating it costs no more for a million wrong items than for one."""
+"""A bounded list. Validating it costs no more for a million wrong items than for one."""
 
 _KINDS = {"string": "a string", "int": "a whole number", "float": "a number", "bool": "true or false"}
 _KINDS |= {"list": "a list", "dict": "an object", "model": "an object", "bytes": "an uploaded file"}
@@ -86,7 +86,7 @@ def _refusal(error: ValidationError, fields: dict[str, Any]) -> InputError:
 
 
 def _path(problem: Any, value: Any) -> list[str | int]:
-    """pydantic's own also has the names of a union's branches."""
+    """The path of the field at fault. pydantic's own also has the names of a union's branches."""
     path = []
     keys = problem["loc"]
     for index, key in enumerate(keys, 1):

@@ -171,7 +171,10 @@ class Generating(Constrained):
     repeat_penalty: float | None = None
 
     def options(self, most: int) -> dict[str, Any]:
-        """Clients such as Docling ask for a whole context's worth of tokens, and get at most the server's limit."""
+        """The request's options for `generate`.
+
+        Clients such as Docling ask for a whole context's worth of tokens, and get at most the server's limit.
+        """
         tokens = min(self.max_completion_tokens or max(self.n_predict, 0) or self.max_tokens or most, most)
         options = self.model_dump(include=_AS_THEY_ARE, exclude_none=True) | {"max_new_tokens": tokens}
         options["structured_output_config"] = self.structure()
@@ -192,7 +195,7 @@ class Generating(Constrained):
 
     @property
     def copies(self) -> int:
-        """Greedy decoding has one answer, which serves for all `n`."""
+        """The number of copies of each answer. Greedy decoding has one answer, which serves for all `n`."""
         return self.n if self.temperature == 0 else 1
 
 

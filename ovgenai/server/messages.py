@@ -24,7 +24,10 @@ class MessageReader:
         self._count = 0
 
     def read(self, given: list[forms.Message]) -> list[dict[str, Any]]:
-        """Many templates take one system message at most, so those at the start are joined."""
+        """Reads the messages.
+
+        Many templates take one system message at most, so those at the start are joined.
+        """
         messages = [self._message(message, f"messages[{index}]") for index, message in enumerate(given)]
         opening = list(takewhile(lambda message: message["role"] == "system", messages))
         parts = [part for message in opening for part in message["content"]]

@@ -101,7 +101,7 @@ class Models:
         self._lock = threading.Lock()
         self._loading = threading.Lock()
         self._last_listed = list(listed())
-        """Listing reads the disk, which an idle server should leave alone."""
+        """The models that were last listed. Listing reads the disk, which an idle server should leave alone."""
 
     def all(self) -> list[ServedModel]:
         with self._lock:

@@ -33,7 +33,7 @@ def embedding_error(exact: ov.Model, graph: ov.Model, feeds: Sequence[Feed]) -> 
 
 
 def logit_error(exact: ov.Model, graph: ov.Model, feeds: Sequence[Feed]) -> dict[str, float]:
-    """Means over the positions that each feed's `logit_rows` names."""
+    """The error of a graph's logits, as means over the positions that each feed's `logit_rows` names."""
     decoders = [exact.clone(), graph.clone()]
     for decoder in decoders:
         select_logit_rows(decoder)
@@ -82,14 +82,14 @@ class Calibrator:
         self._tiles = list(_encoder_feeds(vision, self.data)) if vision else []
 
     def graphs(self, exact: Package, announce: Callable[[str], None]) -> Iterator[Component]:
-        """`exact` is the f32 package, in a folder that is ours to write in."""
+        """Yields the calibrated components. `exact` is the f32 package, in a folder that is ours to write in."""
         self._exact = exact
         for name in exact.components:
             announce(f"calibrating {name}")
             yield self._choose(name)
 
     def _choose(self, name: str) -> Component:
-        """`auto` takes the narrowest form whose output stays close."""
+        """Quantises a component. `auto` takes the narrowest form whose output stays close."""
         form = self.options.format_of(name)
         is_auto = self.options.weights == "auto"
         plain = self.front.component(name, form)

@@ -78,9 +78,9 @@ class Sample:
     """A prompt as the decoder gets it."""
 
     ids: np.ndarray
-    """Negative for a picture's rows."""
+    """The token ids, which are negative for a picture's tokens."""
     positions: np.ndarray
-    """`[axes, tokens]`"""
+    """The positions, `[axes, tokens]`."""
     embeddings: np.ndarray | None
 
 

@@ -90,9 +90,9 @@ class Parts:
     weights: Source
     adapter: Source | None = None
     lender: Source | None = None
-    """Supplies small files only."""
+    """A source that supplies small files only."""
     heads: Heads | None = None
-    """CLM's or KEV's."""
+    """The heads of CLM or KEV."""
 
     @classmethod
     def find(cls, model: Source, options: ExportOptions) -> Self:

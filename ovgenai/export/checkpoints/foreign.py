@@ -41,13 +41,13 @@ def _refuse_loose_gguf(folder: Path) -> None:
 
 
 def foreign_downloads(folder: Path) -> list[str]:
-    """`folder` has the small files of a model on the hub."""
+    """The further files to download for a foreign layout. `folder` has the small files of a model on the hub."""
     return [pattern for layout in _candidates(folder) for pattern in (*layout.marks, *layout.further)]
 
 
 @contextmanager
 def as_checkpoint(folder: Path) -> Iterator[Path]:
-    """`folder` may be a GGUF file. Any other folder is given back as it is."""
+    """Gives a foreign folder or a GGUF file as a checkpoint's folder. Any other folder is given back as it is."""
     layout = next((each for each in _candidates(folder) if any(any(folder.glob(mark)) for mark in each.marks)), None)
     convert = _convert_gguf if folder.is_file() else layout and layout.convert
     if not convert:

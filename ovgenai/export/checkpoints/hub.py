@@ -86,7 +86,10 @@ def _status(error: BaseException | None) -> int | None:
 
 
 def _message(error: BaseException, model: str, ref: str | None) -> str:
-    """Where nothing was downloaded before, the client reports every refusal as a missing file. Its cause is true."""
+    """The message for a failed call to the hub.
+
+    Where nothing was downloaded before, the client reports every refusal as a missing file. Its cause is true.
+    """
     from huggingface_hub import errors
 
     cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__ else error

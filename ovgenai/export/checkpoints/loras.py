@@ -68,7 +68,7 @@ class MergedCheckpoint:
         return _merged(values.reshape(len(values), -1), lora, rows).reshape(values.shape)
 
     def integers(self, name: str, rows: slice) -> Integers | None:
-        """What the adapter changes has to be rounded again."""
+        """A matrix's integers, unless the adapter changes it: then it has to be rounded again."""
         return None if name in self._loras or name in self._saved else self._base.integers(self._sources[name], rows)
 
     def _unmerged(self, name: str, rows: slice) -> np.ndarray:
@@ -133,7 +133,7 @@ class MergedCheckpoint:
 
 
 def _merged(weight: np.ndarray, lora: Lora, rows: slice) -> np.ndarray:
-    """`weight` is the outputs `rows` of a module."""
+    """A module's weight with a LoRA merged in. `weight` is the outputs `rows` of a module."""
     weight = weight + (lora.scale * lora.b[rows]) @ lora.a
     if lora.magnitude is None:
         return weight

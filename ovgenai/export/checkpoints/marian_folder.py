@@ -14,7 +14,7 @@ BINARIES = ("*intgemm*.bin", "*intgemm*.bin.gz", "model.bin")
 _DECODER_FILES = ("decoder.yml", "*.decoder.yml", "config*.yml")
 _SIDES = ("src|source", "trg|tgt|target")
 _SUPPRESSED = ("<unk>", *(f"<0x{byte:02X}>" for byte in range(32)))
-"""Marian's decoder suppresses these."""
+"""The tokens that Marian's decoder suppresses."""
 
 
 def convert(folder: Path, target: Path) -> None:

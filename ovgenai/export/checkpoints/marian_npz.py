@@ -18,7 +18,7 @@ from ovgenai.settings import Settings
 
 _CONFIG = "special:model.yml"
 _POSITIONS = 512
-"""Sinusoids have no end, so this is the number that transformers' conversions use."""
+"""The number of positions. Sinusoids have no end, so this is the number that transformers' conversions use."""
 _DAMAGE = (OSError, ValueError, EOFError, BadZipFile, zlib.error)
 _FIXED: dict[str, tuple[Any, ...]] = {
     "type": ("transformer",),
@@ -139,7 +139,7 @@ class Archive:
         }
 
     def _tensor_names(self, stored: set[str]) -> Iterator[tuple[str, str]]:
-        """transformers' name and Marian's."""
+        """Each tensor's name in transformers and in Marian."""
         config = self.config
         if config["share_encoder_decoder_embeddings"]:
             yield "model.shared.weight", "Wemb"

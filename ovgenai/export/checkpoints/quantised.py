@@ -177,7 +177,7 @@ class QuantisedTensors:
         packed = [name for name, _, part in marked if part in ("qweight", "weight_scale", "weight_scale_inv")]
         self._modules = {f"{name}.weight": _Module(files, name, settings) for name in packed}
         self.optional = {f"{name}.bias" for name in packed}
-        """GPTQ saves a bias of zeros for a module that has none."""
+        """The tensors that need not be read. GPTQ saves a bias of zeros for a module that has none."""
 
     def __iter__(self) -> Iterator[str]:
         return iter(

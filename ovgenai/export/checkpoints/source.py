@@ -23,7 +23,10 @@ from ovgenai.settings import Settings
 _SMALL = ["*.json", "*.jinja", "*.txt", "*.model", "*.spm"]
 _PICKLED_WEIGHTS = ["pytorch_model.bin", "pytorch_model-*-of-*.bin"]
 _UNWANTED = ["*/*", "consolidated*", "tekken.json", "trainer_state.json"]
-"""Subfolders hold other runtimes' exports. The next two are Mistral's copies of the weights and the vocabulary."""
+"""The files that are not downloaded.
+
+Subfolders hold other runtimes' exports. The next two are Mistral's copies of the weights and the vocabulary.
+"""
 _NOT_WEIGHTS = ["*.optimizer.npz"]
 _NOT_TEXT = ["*mmproj*"]
 
@@ -98,7 +101,7 @@ def _files_to_read(folder: Path, listing: hub.Listing) -> dict[str, int]:
 
 
 def find_source(model: str, *, weights: bool = True, ref: str | None = None) -> Source:
-    """`model` may end in `@revision`, which overrules `ref`."""
+    """Finds a checkpoint in a folder or on the hub. `model` may end in `@revision`, which overrules `ref`."""
     if folder := local_folder(model):
         return Source(str(folder), folder, folder_stamp(folder))
     model, pinned = split_revision(model)
@@ -147,7 +150,7 @@ def _gguf_patterns(kind: str) -> list[str]:
 
 
 def _download_gguf(model: str, ref: str | None) -> Source:
-    """`owner/name:Q4_K_M`, in any case, or with a whole file name after the colon."""
+    """Downloads a GGUF model named as `owner/name:Q4_K_M`, in any case, or with a whole file name after the colon."""
     repository, _, kind = model.partition(":")
     wanted = _gguf_patterns(kind)
     folder = hub.download(repository, wanted, ref, _NOT_TEXT)

@@ -50,7 +50,7 @@ class NativeFrontEnd:
         self._checkpoint.on_read = lambda values: advance(values / total)
 
     def graphs(self, form: WeightFormat | None = None) -> Iterator[Component]:
-        """`form` overrules the options."""
+        """Yields the components. `form` overrules the options."""
         for name in self.spec.components:
             yield self.component(name, form or self._options.format_of(name))
         is_exact = (form.kind if form else self._options.weights) == "f32"

@@ -55,7 +55,10 @@ def convert(source: Path, target: Path, formats: Mapping[str, WeightFormat]) -> 
 
 
 def _loading_options(source: Path, settings: Settings) -> dict[str, Any]:
-    """transformers 4 ignores the `rope_parameters` that 5 saves, and would trace with its default positions."""
+    """The options for loading a checkpoint.
+
+    transformers 4 ignores the `rope_parameters` that 5 saves, and would trace with its default positions.
+    """
     import transformers
 
     text = settings.section("text_config") if "text_config" in settings else settings

@@ -25,7 +25,7 @@ _SIGLIP_PROCESSOR = {"image_mean": 0.5, "image_std": 0.5, "size": {"height": 224
 
 
 def projector(x: Node, weights: Weights, config: Settings, hidden_size: int) -> Node:
-    """`weights` is the checkpoint's root."""
+    """Projects a tower's states to the decoder's width. `weights` is the checkpoint's root."""
     layers = weights.find("multi_modal_projector", "model.multi_modal_projector", holding="linear_1.weight")
     act = activation(config, "projector_hidden_act", "gelu")
     bias = config.get("multimodal_projector_bias", bool, True)

@@ -84,6 +84,6 @@ def _fitted(size: Size, canvas: Size) -> Size:
 
 
 def _unpadded(tokens: int, shown: float) -> slice:
-    """Whole tokens of padding go, as many from each end."""
+    """The tokens along a side that show the picture. Whole tokens of padding go, as many from each end."""
     padding = (tokens - int(round(shown, 7))) // 2
     return slice(padding, tokens - padding)

@@ -60,7 +60,7 @@ class MergedPatches(Preprocessing):
         return Rope((*by_row, *by_column), sections=(len(by_row), len(by_column))).tables(places)
 
     def plan(self, size: Size, grid: Size, budget: int | None) -> Plan:
-        """`grid` cells, or as many as the budget has."""
+        """The plan for `grid` cells, or as many as the budget has."""
         if budget is not None and grid.height * grid.width > budget:
             budget = max(budget, 1)
             # A side that is raised to one cell would otherwise take a narrow picture past the budget.

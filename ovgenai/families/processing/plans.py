@@ -26,7 +26,7 @@ class Tile:
     time: int = 0
     """The tile's position in time within a video, for decoders whose positions have such an axis."""
     sizes: tuple[Size, ...] = ()
-    """Where given, preprocessing runs with these in place of the plan's."""
+    """The sizes with which preprocessing runs for this tile, if not the plan's."""
     is_pooled: bool = False
     """Whether each token sums up the whole tile, and has no place in it."""
 
@@ -55,7 +55,8 @@ class Plan:
     """The target of each resize in the family's preprocessing."""
     tiles: tuple[Tile, ...]
     order: tuple[int, ...] = field(default=(), repr=False)
-    """Where given, what each row in the prompt is: a `mark`, or a token counted through all the tiles."""
+    """What each of the picture's tokens in the prompt is, if given: a `mark`, or a token counted through all the tiles.
+    """
 
     @property
     def tokens(self) -> int:

@@ -133,7 +133,10 @@ class Gemma4(Gemma):
     def _attend(
         self, graph: DecoderGraph, index: int, x: Node, layer: Weights, tables: Tables, shared: dict[str, Tables]
     ) -> Node:
-        """`shared` has the last keys and values of each kind of layer. One that reuses them caches its own copy."""
+        """A layer's attention.
+
+        `shared` has the last keys and values of each kind of layer. One that reuses them caches its own copy.
+        """
         config = self._config
         kind = self._kinds[index]
         weights = layer / "self_attn"

@@ -148,7 +148,7 @@ class Llama(TextFamily):
         return graph, named(self._norm(x, body / "norm"), LAST_HIDDEN_STATE)
 
     def _first_state(self, embeddings: Node) -> Node:
-        """Unlike `embed`, this sees the rows of pictures too."""
+        """The first layer's input. Unlike `embed`, this sees the embeddings of pictures too."""
         return embeddings
 
     def _layer(self, graph: DecoderGraph, index: int, x: Node, layer: Weights, tables: Tables) -> Node:
@@ -156,7 +156,7 @@ class Llama(TextFamily):
         return x + self._feed_forward(index, self._norm(x, layer / "post_attention_layernorm"), layer)
 
     def _mixer(self, graph: DecoderGraph, index: int, x: Node, layer: Weights, tables: Tables) -> Node:
-        """What lets a token see the earlier ones."""
+        """The part of a layer that lets a token see the earlier ones."""
         return self._attention(graph, index, x, layer / "self_attn", tables)
 
     def _feed_forward(self, index: int, x: Node, layer: Weights) -> Node:

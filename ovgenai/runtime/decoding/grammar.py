@@ -15,7 +15,7 @@ from ovgenai.runtime.request.structured import KINDS, StructuredOutputConfig
 from ovgenai.runtime.text.text_tokenizer import TextTokenizer
 
 _JSON_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-"""Fixed, since a model that may write blanks can write them for ever."""
+"""The layout of JSON answers. It is fixed, since a model that may write blanks can write them for ever."""
 MAX_GRAMMAR_CHARACTERS = 1_000_000
 _MOST_PROBES = 100
 """The parts of a refused schema that are tried alone, to find the field at fault."""
@@ -29,7 +29,7 @@ class GrammarLogitsProcessor:
 
     @property
     def complete(self) -> bool:
-        """Nothing more may follow."""
+        """Whether the answer is complete, so that nothing more may follow."""
         return self._matcher.is_stopped()
 
     def apply(self, scores: np.ndarray, end_tokens: list[int]) -> None:
@@ -84,7 +84,10 @@ class Grammar:
 
     @classmethod
     def of(cls, config: StructuredOutputConfig, stated: dict[str, Any] | None = None) -> Self:
-        """`stated` is the caller's own schema, where that of `config` was narrowed from it."""
+        """The grammar for a config.
+
+        `stated` is the caller's own schema, where that of `config` was narrowed from it.
+        """
         from llguidance import grammar_from
 
         [kind] = [kind for kind in KINDS if getattr(config, kind) is not None]
@@ -116,7 +119,7 @@ def _json_grammar(source: str, *, lenient: bool = False) -> str:
 
 
 def _problem(grammar: str) -> str:
-    """Why llguidance refuses it, if it does."""
+    """Why llguidance refuses a grammar, if it does."""
     from llguidance import LLMatcher
 
     is_error, messages = LLMatcher.validate_grammar_with_warnings(grammar)
@@ -142,5 +145,8 @@ def _relaxed_grammar(schema: dict[str, Any]) -> str:
 
 
 def _same_cause(part: str, whole: str) -> bool:
-    """What nothing can satisfy is reported in other words for a part than for what requires it."""
+    """Whether two refusals have one cause.
+
+    What nothing can satisfy is reported in other words for a part than for what requires it.
+    """
     return part.partition(":")[0] == whole.partition(":")[0]

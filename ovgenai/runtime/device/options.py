@@ -25,7 +25,10 @@ class Override:
 
 
 def read_overlay(source: OverlaySource, components: Collection[str]) -> dict[str, Override]:
-    """`source` maps some of `components` to a device, or to an object with the fields of `Override`."""
+    """Reads an overlay.
+
+    `source` maps some of `components` to a device, or to an object with the fields of `Override`.
+    """
     if source is None:
         return {}
     if isinstance(source, Mapping):
@@ -69,7 +72,10 @@ class LoadOptions:
     preprocess: str = field(default_factory=_default_preprocessing)
     resize: str = "reference"
     prefill_chunk: int = 2048
-    """Large, since the CPU plugin's attention is slower for tokens that follow a filled KV cache."""
+    """The most tokens in a prefill step.
+
+    It is large, since the CPU plugin's attention is slower for tokens that follow a filled KV cache.
+    """
     prefix_cache: int = 4
     """Prefix caching: how many finished requests leave their KV cache for later ones."""
     prefix_cache_dir: str | os.PathLike[str] | None = None

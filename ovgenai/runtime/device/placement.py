@@ -37,7 +37,7 @@ _OVERFLOW_F16 = {
 }
 """By family, the components that OpenVINO or optimum-intel guard. Scaling the others would only slow them down."""
 _COARSE_ACTIVATIONS = ("idefics3", "smolvlm")
-"""Where the CPU quantises activations, their encoders do so in groups of 128, not 32. Only they were measured."""
+"""Families whose encoders' activations the CPU quantises in groups of 128, not 32. Only they were measured."""
 _DELTA_RULE = ("qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text")
 """Families with the delta rule.
 
@@ -89,7 +89,7 @@ class Placement:
 @dataclass(frozen=True)
 class Machine:
     devices: Callable[[], Sequence[str]]
-    """Asked only when the CPU will not do, since looking loads every driver."""
+    """Lists the devices. It is asked only when the CPU will not do, since looking loads every driver."""
     properties: Callable[[str], Collection[str]]
     """The names of those that can be set on a device."""
     has_amx: bool = False

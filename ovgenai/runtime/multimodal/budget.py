@@ -27,7 +27,7 @@ from ovgenai.runtime.request.config import MediaOptions
 AUTO_BUDGET = 4096
 """The visual tokens of a request at the details `auto` and `native`, unless `max_visual_tokens` is set."""
 _LEAST_FOR_A_FRAME_GROUP = 64
-"""Rather than give its frame groups fewer tokens, a video file is sampled more thinly."""
+"""The fewest tokens for a frame group. Rather than give fewer, a video file is sampled more thinly."""
 _NEARLY = 0.95
 """Half of a 12 MP photo is just short of the 2,048 pixels that many models take."""
 _SET = 'Set max_visual_tokens (--max-visual-tokens) or detail="reference"'
@@ -52,23 +52,23 @@ class PlannedVisual:
 
     @property
     def tokens(self) -> int:
-        """What the encoder makes."""
+        """The number of tokens that the encoder makes."""
         return self.plan.tokens * len(self.frame_groups)
 
     @property
     def marks(self) -> int:
-        """Learned rows such as newlines, which are never pruned."""
+        """The number of learned tokens such as newlines, which are never pruned."""
         return int(self.plan.is_mark.sum()) * len(self.frame_groups)
 
     @property
     def moving_tokens(self) -> int:
-        """What is left of the others once static tokens are pruned."""
+        """The number of tokens other than marks that are left once static tokens are pruned."""
         prunable = self.tokens - self.marks
         return max(prunable // len(self.frame_groups), kept_count(prunable, self.options.static_pruning_ratio))
 
     @property
     def kept_tokens(self) -> int:
-        """What reaches the language model."""
+        """The number of tokens that reach the language model."""
         return kept_count(self.moving_tokens, self.options.pruning_ratio) + self.marks
 
     @property
@@ -241,7 +241,10 @@ def _thinned(video: Video, count: int) -> Video:
 
 
 def _with_fewer_frames(media: list[PlannedVisual], budget: int) -> list[PlannedVisual]:
-    """Files share what the other media leave when those, too, are down to a frame group's least."""
+    """Samples video files more thinly.
+
+    Files share what the other media leave when those, too, are down to a frame group's least.
+    """
 
     def least(item: PlannedVisual) -> int:
         return max(item.plan_within(_LEAST_FOR_A_FRAME_GROUP).tokens, min(item.plan.tokens, _LEAST_FOR_A_FRAME_GROUP))
@@ -303,7 +306,7 @@ class MediaCost:
     encoded_tokens: int
     """The tokens that the encoder makes, which count towards the budget."""
     visual_tokens: int
-    """What is left after pruning."""
+    """The tokens that are left after pruning."""
     tile_boxes: list[tuple[float, ...]] = field(default_factory=list, kw_only=True, repr=False)
     """The left, top, right and bottom of each tile of a picture or frame, as shares of its sides."""
     detail: str = field(default="", kw_only=True)
@@ -322,7 +325,7 @@ class AudioCost(MediaCost):
 def media_costs(
     modalities: Modalities | None, attachments: Sequence[Attachment], limit: int | None, room: int | None = None
 ) -> list[MediaCost]:
-    """Recordings come last."""
+    """The cost of each picture, video and recording. Recordings come last."""
     audio_costs = [_audio_cost(plan_audio(modalities, audio)) for audio in audio_inputs(attachments)]
     if modalities is None:
         raise InputError("This is a text model, so it takes no pictures. Use a vision-language model.")

@@ -13,7 +13,7 @@ _EXHAUSTED = 1e-4
 
 
 def kept_count(tokens: int, percent_removed: float) -> int:
-    """Halves round up, and one token always stays."""
+    """The number of tokens that pruning keeps. Halves round up, and one token always stays."""
     return max(1, math.floor(tokens * (100 - percent_removed) / 100 + 0.5))
 
 

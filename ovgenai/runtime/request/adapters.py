@@ -169,7 +169,7 @@ class InstalledAdapters:
         graph.validate_nodes_and_infer_types()
 
     def check_installed(self) -> None:
-        """Called once every graph has been through `install`."""
+        """Checks that the adapters found their layers, once every graph has been through `install`."""
         for adapter, loras in self._waiting.items():
             for lora in loras.values():
                 raise adapter._peft.unmatched(lora.tensor)

@@ -104,7 +104,7 @@ def _biases(name: str, value: Any) -> None:
 
 @dataclass(init=False)
 class GenerationConfig(MediaOptions):
-    """Built from keywords, or from the path of a generation_config.json."""
+    """A request's options, built from keywords, or from the path of a generation_config.json."""
 
     _task = GENERATION
 

@@ -28,7 +28,10 @@ class Box(NamedTuple):
 
 
 def placed(label: str, shares: Sequence[float], size: Size, picture: Picture | None) -> Box:
-    """`shares` are of the sides of what the model saw, which is `picture` unless it came encoded."""
+    """A box in the original picture's pixels.
+
+    `shares` are of the sides of what the model saw, which is `picture` unless it came encoded.
+    """
     corners = [(x * size.width, y * size.height) for x, y in (shares[:2], shares[2:])]
     if picture and picture.cut_from:
         corners = [picture.cut_from[1](*corner) for corner in corners]
@@ -91,7 +94,7 @@ class KeptRegions:
         return Image.fromarray(np.rint(pixels * brightness[..., None]).astype(np.uint8))
 
     def _repr_html_(self) -> str:
-        """Nothing is drawn if the pixels are no longer there."""
+        """The regions, drawn for Jupyter. Nothing is drawn if the pixels are no longer there."""
         drawn = []
         with suppress(InputError):
             count = min(len(self.kept), _SHOWN_FRAMES)

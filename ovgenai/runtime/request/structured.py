@@ -12,7 +12,10 @@ _MAX_CHARACTERS = 1000
 
 @dataclass(init=False)
 class StructuredOutputConfig:
-    """Exactly one of the three. `grammar` is EBNF with a rule `root ::= ...`, or Lark."""
+    """A grammar for the answer, given in exactly one of three ways.
+
+    `grammar` is EBNF with a rule `root ::= ...`, or Lark.
+    """
 
     json_schema: str | dict[str, Any] | None = None
     regex: str | None = None

@@ -35,11 +35,11 @@ class TaskModel(ABC):
         return self._package.read_graph(self.compiler.core, component)
 
     def _pool(self, component: str, role: str, stage: str = "") -> InferRequestPool:
-        """`stage` names it in errors, where its role does not."""
+        """Compiles a component, and pools its infer requests. `stage` names it in errors, where its role does not."""
         return InferRequestPool(self.compiler.compile(self._read(component), role), stage or role)
 
     @property
     def _generation_config(self) -> Path:
-        """Older checkpoints have their generation settings in config.json."""
+        """The file of generation settings. Older checkpoints have them in config.json."""
         path = self._package.folder / "generation_config.json"
         return path if path.exists() else path.with_name("config.json")

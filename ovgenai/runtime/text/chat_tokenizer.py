@@ -91,7 +91,7 @@ class ChatTokenizer:
         self.special_tokens = read_special_tokens(folder)
 
     def special_id(self, name: str) -> int:
-        """-1 where the model has no such token."""
+        """A special token's id, or -1 where the model has no such token."""
         index = self.text.token_id(self.special_tokens[name]) if name in self.special_tokens else None
         return -1 if index is None else index
 

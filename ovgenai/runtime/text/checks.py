@@ -6,7 +6,7 @@ from ovgenai.errors import InputError, check_count
 
 
 def check_texts(texts: Any, name: str = "") -> list[str]:
-    """`name` is that of the only one."""
+    """Checks a list of texts. `name` is that of the only one."""
     if isinstance(texts, str | bytes) or not hasattr(texts, "__iter__"):
         raise InputError(f"texts is a {type(texts).__name__}; give a list of strings.")
     texts = list(texts)

@@ -92,7 +92,7 @@ class TextTokenizer:
         )
 
     def encode(self, text: str, *, add_special_tokens: bool, limit: int | None = None) -> np.ndarray:
-        """`limit` cuts the end of the text, and spares the tokens that the tokenizer adds."""
+        """A text's token ids. `limit` cuts the end of the text, and spares the tokens that the tokenizer adds."""
         text = unmarked(self._control.sub(lambda match: self._aliases[match[0]], text))
         _check_text(text)
         encoding = self._tokenizer.encode(self._cut(text, limit), add_special_tokens=False)
@@ -116,7 +116,7 @@ class TextTokenizer:
         return ids
 
     def _cut(self, text: str, needed: int | None, last: bool = False) -> str:
-        """Encoding takes hundreds of bytes a character, so a text is cut first."""
+        """As much of a text as the `needed` tokens take. Encoding takes hundreds of bytes a character."""
         if needed is None:
             return text
         for length in ((needed + _SEAM_TOKENS) * each for each in _CHARACTERS_A_TOKEN):
@@ -138,7 +138,7 @@ class TextTokenizer:
         ]
 
     def decode(self, ids: Sequence[int], *, skip_special_tokens: bool = True) -> str:
-        """Ids that the vocabulary lacks give no text: a model's table is often padded past it."""
+        """The text of some ids. Those that the vocabulary lacks give none: a model's table is often padded past it."""
         known = [index for index in ids if index >= 0 and index not in self._real_ids]
         return self._tokenizer.decode(known, skip_special_tokens=skip_special_tokens)
 

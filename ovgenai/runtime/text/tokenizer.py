@@ -43,7 +43,10 @@ class Tokenizer:
         padding_side: str | None = None,
         truncation: bool = False,
     ) -> TokenizedInputs:
-        """Rows are padded to the longest, or to `max_length`. Special tokens in the text count as such."""
+        """Encodes prompts.
+
+        Rows are padded to the longest, or to `max_length`. Special tokens in the text count as such.
+        """
         texts = [prompts] if isinstance(prompts, str) else list(prompts)
         if not texts or not all(isinstance(text, str) for text in texts) or not isinstance(add_special_tokens, bool):
             raise InputError("encode takes a string or a list of strings; pairs of texts are not implemented.")

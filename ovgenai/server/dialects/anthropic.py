@@ -80,7 +80,10 @@ class _Message(BaseModel):
     content: Items[Annotated[_Text | _Media | _ToolUse | _ToolResult | _Thought, Field(discriminator="type")]] | str
 
     def translated(self) -> Iterator[dict[str, Any]]:
-        """Tool results are blocks of the user's turn there, and messages of their own here."""
+        """The message in OpenAI's form.
+
+        Tool results are blocks of the user's turn in Anthropic's, and messages of their own in OpenAI's.
+        """
         blocks = [] if isinstance(self.content, str) else self.content
         results = [each.translated() for each in blocks if isinstance(each, _ToolResult)]
         yield from results

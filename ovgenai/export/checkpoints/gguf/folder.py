@@ -46,7 +46,10 @@ def _stated(header: Header, keys: dict[str, str]) -> _Config:
 
 
 def _llama(header: Header, config: _Config) -> _Config:
-    """Llama 3.1's scaling is saved only as what it divides each frequency by. Its other values never vary."""
+    """Llama's own keys.
+
+    Llama 3.1's scaling is saved only as what it divides each frequency by. Its other values never vary.
+    """
     header.settings.choice("expert_count", 0)
     if "rope_freqs.weight" not in header.tensors:
         return {}

@@ -39,7 +39,7 @@ class Tensor(NamedTuple):
 @dataclass(frozen=True)
 class Header:
     settings: Settings
-    """Keys of the architecture are without its name."""
+    """The file's settings. Keys of the architecture are without its name."""
     tensors: dict[str, Tensor]
 
     @classmethod

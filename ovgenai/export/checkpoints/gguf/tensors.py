@@ -53,7 +53,7 @@ Any other has no even grid or no scales that are read here, and is rounded again
 
 
 def integers(data: np.ndarray, kind: int) -> Integers | None:
-    """`data` is the bytes of some rows."""
+    """The integers of a block format, from the bytes of some rows."""
     form = GGMLQuantizationType(kind)
     if form.name not in _FORMATS:
         return None

@@ -107,7 +107,10 @@ def _byte_level(settings: Settings, vocabulary: dict[str, int]) -> Tokenizer:
 
 
 def _sentencepiece(settings: Settings, vocabulary: dict[str, int]) -> Tokenizer:
-    """Where the file has only scores, any two pieces that make a third are merged, the best such piece first."""
+    """A SentencePiece vocabulary as a tokenizer.
+
+    Where the file has only scores, any two pieces that make a third are merged, the best such piece first.
+    """
     if f"{_KEY}merges" in settings:
         merges = _merges(settings)
     else:

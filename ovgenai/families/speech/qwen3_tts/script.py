@@ -75,7 +75,10 @@ class Script:
         has_vector: bool,
         all_at_once: bool,
     ) -> Tracks:
-        """`opening` is any instruction, and the role. Unless `all_at_once`, the text comes one token a frame."""
+        """Lays out the talker's prompt.
+
+        `opening` is any instruction, and the role. Unless `all_at_once`, the text comes one token a frame.
+        """
         code = self._code
         thought = [code["think"], code["think_bos"], language] if language else [code["nothink"], code["think_bos"]]
         thought.append(code["think_eos"])

@@ -119,7 +119,7 @@ def _convnext(graph: DecoderGraph, x: Node, weights: Weights) -> Node:
 
 
 def _snake(x: Node, weights: Weights) -> Node:
-    """`x + sin(alpha x)^2 / beta`. Both are stored as logarithms."""
+    """The Snake activation, `x + sin(alpha x)^2 / beta`. Both are stored as logarithms."""
     alpha, beta = (np.exp(weights.array(name, _channels(x))).reshape(1, -1, 1) for name in ("alpha", "beta"))
     half_turns = x * f32(alpha / np.pi)
     rest = half_turns - op.round(half_turns, "half_to_even")

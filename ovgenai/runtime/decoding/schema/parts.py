@@ -37,7 +37,7 @@ def reference(place: Place) -> str:
 
 
 def resolved(part: Any, root: dict[str, Any]) -> dict[str, Any]:
-    """What its `$ref` points to within `root`, or else the part itself."""
+    """What a part's `$ref` points to within `root`, or else the part itself."""
     if not isinstance(part, dict):
         return {}
     pointer = part.get("$ref")

@@ -120,7 +120,10 @@ def _listed(value: Any) -> list[Any]:
 
 
 def closed(schema: Any) -> Any:
-    """Objects get only the properties that they list. Left open, a small model invents keys until it is cut."""
+    """The schema with each object held to the properties that it lists.
+
+    Left open, a small model invents keys until it is cut.
+    """
     if not isinstance(schema, dict):
         return [closed(part) for part in schema] if isinstance(schema, list) else schema
     is_shared = "properties" in schema and schema.keys() & {"anyOf", "oneOf"}

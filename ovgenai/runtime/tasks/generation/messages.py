@@ -132,7 +132,10 @@ class _Gap(NamedTuple):
 
 
 def read_history(history: ChatHistory, given: Sequence[Attachment], config: GenerationConfig) -> Conversation:
-    """`given` fill the parts that name no source. Without such parts they go in front of the last user message."""
+    """Reads a chat history.
+
+    `given` fill the parts that name no source. Without such parts they go in front of the last user message.
+    """
     if not history:
         raise InputError("There are no messages. Give at least one.")
     contents = [list(_content(message, f"messages[{index}]", config)) for index, message in enumerate(history)]

@@ -40,7 +40,7 @@ class PlannedPrompt:
     media: _Media = field(default_factory=list)
     """The media, each with the text of its own message, which is what pruning keeps it relevant to."""
     echo: str = ""
-    """Goes in front of each answer's text."""
+    """The text that goes in front of each answer's text."""
     mode: str | None = None
     """The one of the family's `modes` that the prompt's media call for."""
     header: int = 1
@@ -56,7 +56,7 @@ class PlannedPrompt:
 def plan_prompt(
     model: GenerationModel, conversation: Conversation, config: GenerationConfig, metrics: PerfMetrics
 ) -> PlannedPrompt:
-    """Pictures on an automatic budget give way to the text around them."""
+    """Plans a conversation's prompt. Pictures on an automatic budget give way to the text around them."""
     tools = Tools.of(conversation.tools if config.tools is None else config.tools, config)
     if not conversation.is_raw:
         if config.continue_final_message:
@@ -86,7 +86,7 @@ def _left_open(conversation: Conversation) -> Conversation:
 
 
 def _chat_format(model: GenerationModel) -> ChatFormat:
-    """Made anew when the caller has set another template."""
+    """The model's chat format, made anew when the caller has set another template."""
     source = "".join(model.tokenizer.templates.values())
     if source not in model.chat_formats:
         render = partial(_whole_text, weakref.proxy(model))  # a cycle would keep the weights mapped
@@ -162,7 +162,7 @@ def _in_order(messages: list[Message], visuals: list[PlannedVisual], audios: lis
 
 
 def _planned_audio(model: GenerationModel, audios: list[AudioInput]) -> list[PlannedAudio]:
-    """Stops once they pass the context, since each is decoded to be counted."""
+    """Plans recordings, and stops once they pass the context, since each is decoded to be counted."""
     planned = []
     tokens = 0
     for audio in audios:

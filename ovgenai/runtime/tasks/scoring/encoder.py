@@ -67,7 +67,7 @@ class Encoder:
     def encode(
         self, rows: Sequence[EncoderInput], prefix: Prefix | None = None, most_rows: int | None = None
     ) -> list[np.ndarray]:
-        """What each row reads. With a `prefix`, every row goes on from its own copy of that."""
+        """What each input reads of its outputs. With a `prefix`, every input goes on from its own copy of that."""
         results: dict[int, np.ndarray] = {}
         for batch in batches([len(row.ids) for row in rows], prefix.length if prefix else 0, most_rows):
             check_cancelled()
@@ -88,7 +88,7 @@ class Encoder:
             return Prefix(len(ids), states)
 
     def _inputs(self, rows: list[EncoderInput], prefix: Prefix | None) -> dict[str, np.ndarray]:
-        """Padding comes last, so that no real token is after it."""
+        """The graph's inputs for a batch. Padding comes last, so that no real token is after it."""
         ids, types, attention_mask = np.zeros((3, len(rows), max(len(row.ids) for row in rows)), np.int64)
         for index, row in enumerate(rows):
             ids[index, : len(row.ids)] = row.ids
@@ -130,7 +130,10 @@ IDLE_SECONDS = 300.0
 
 
 class GuardedEncoder:
-    """Sessions of one model share the f32 copy for as long as any of them holds it."""
+    """An encoder with the f32 fallback.
+
+    Sessions of one model share the f32 copy for as long as any of them holds it.
+    """
 
     _shared: ClassVar[WeakValueDictionary[tuple[str, str], Encoder]] = WeakValueDictionary()
     _loading = threading.Lock()

@@ -87,7 +87,7 @@ class HeadedModel:
         self.width = self._heads.compiled.output(0).get_partial_shape()[2].get_length()
 
     def project(self, hidden: Sequence[np.ndarray]) -> np.ndarray:
-        """`[2, rows, width]`: as `ASKING`, and as an `OPTION`."""
+        """The heads' projections, `[2, rows, width]`: as `ASKING`, and as an `OPTION`."""
         return finite(self._heads.run({HIDDEN: np.vstack(hidden)}), HEADS)
 
 

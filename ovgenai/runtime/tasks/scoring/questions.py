@@ -121,7 +121,7 @@ def ranked(question: Question, shares: np.ndarray, scores: np.ndarray | None = N
 def response(
     request: ScoringRequest, shares: list[np.ndarray], render: Callable[[Any], str], model: str
 ) -> dict[str, Any]:
-    """`shares` are the probabilities for each of its questions."""
+    """The response to a request. `shares` are the probabilities for each of its questions."""
     questions = request.questions.values()
     if request.is_ranking:
         return {"model": model, "ranked": ranked(next(iter(questions)), shares[0])}

@@ -25,7 +25,7 @@ class Encoded(NamedTuple):
     truncated: list[bool]
     """For each text, whether it was too long for the model."""
     tokens: int
-    """How many were run in all."""
+    """How many tokens were run in all."""
 
 
 def usual_length(package: Package) -> int:

@@ -24,7 +24,7 @@ class TranslationGenerationConfig(GenerationConfig):
     language: str | None = option(None, _CODE)
     """The target of a model that has several, where the text has no `>>tag<<`."""
     source_language: str | None = option(None, _CODE)
-    """Whose abbreviations end no sentence. By default the checkpoint's, or English."""
+    """The language whose abbreviations end no sentence. By default the checkpoint's, or English."""
     split_sentences: bool = option(True, FLAG)
     """Whether lines are split into sentences. If False, a line is split only where it is too long for the model."""
     bad_words_ids: list[list[int]] | None = field(default_factory=list)

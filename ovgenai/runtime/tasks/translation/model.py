@@ -42,7 +42,7 @@ class TranslationModel(TaskModel):
             raise holder.error(key, f"is {self.start}, but the model has {self.decoder_config.vocab_size} tokens")
 
     def begin(self, sources: list[list[int]], metrics: PerfMetrics) -> list[Sequence]:
-        """Encodes them in one call. The sequences must be stepped together."""
+        """Encodes the sources in one call. The sequences must be stepped together."""
         lengths = np.array([len(source) for source in sources])
         attention_mask = (np.arange(lengths.max()) < lengths[:, None]).astype(np.int64)
         ids = np.zeros_like(attention_mask)

@@ -87,7 +87,7 @@ class Splitter:
             yield Sentence([], line[len(indent) + len(body) :])
 
     def divided(self, part: Sentence) -> Iterator[Sentence]:
-        """Two or more shorter parts in its place."""
+        """Two or more shorter parts in a sentence's place."""
         return self._fitted(part.text, part.tag, len(part.ids) - 1)
 
     def _fitted(self, sentence: str, tag: int | None, positions: int) -> Iterator[Sentence]:
@@ -97,7 +97,10 @@ class Splitter:
 
 
 def rejoined(parts: Sequence[Sentence], translations: Sequence[str]) -> str:
-    """Chinese and Japanese put no space between sentences, so the translation decides on that."""
+    """Joins the sentences' translations.
+
+    Chinese and Japanese put no space between sentences, so the translation decides on that.
+    """
     pieces: list[str] = []
     gap: str | None = None  # after the last words of this line
     for part, text in zip(parts, translations, strict=True):

@@ -132,7 +132,7 @@ class Text2SpeechDecodedResults:
     speeches: list[ov.Tensor]
     """float32 `[1, samples]`, from -1 to 1."""
     codes: list[np.ndarray]
-    """`[frames, groups]`"""
+    """The codes of each speech, `[frames, groups]`."""
     finish_reasons: list[GenerationFinishReason]
     output_sample_rate: int
     perf_metrics: PerfMetrics
@@ -148,7 +148,7 @@ class Text2SpeechDecodedResults:
 
 
 def write_wav(target: Path, chunks: Iterable[np.ndarray], rate: int) -> None:
-    """16-bit mono. The file appears only once it is whole."""
+    """Writes a WAV file, in 16-bit mono. It appears only once it is whole."""
     with replacing(target) as file, tempfile.TemporaryFile() as whole:  # a header is mended last, which no pipe allows
         _encode(whole, chunks, rate)
         whole.seek(0)

@@ -24,7 +24,10 @@ class _State(Enum):
 
 
 class AnswerConstraint:
-    """Where the answer may start, the model may take a detour: the tokens of a marker, which lead to a state."""
+    """A logits processor that holds the answer to a grammar.
+
+    Where the answer may start, the model may take a detour: the tokens of a marker, which lead to a state.
+    """
 
     start: int
     """How many tokens came before the answer."""

@@ -37,7 +37,7 @@ class Tools:
 
     @classmethod
     def of(cls, tools: Sequence[Mapping[str, Any]], config: GenerationConfig) -> Self:
-        """`tool_choice` is a mode or a tool's name."""
+        """Reads a request's tools. `tool_choice` is a mode or a tool's name."""
         names = [function_of(tool, f"tools[{index}]")["name"] for index, tool in enumerate(tools)]
         choice = config.tool_choice
         if choice in _MODES:
@@ -98,7 +98,7 @@ _RETURNED = "The function returned: "
 
 @dataclass(frozen=True)
 class ToolSupport:
-    """What a template shows. Its source does not tell, so it is asked."""
+    """What a chat template shows of tools. Its source does not tell, so it is asked."""
 
     tools: bool
     tools_in_system_message: bool
@@ -139,7 +139,10 @@ class ToolSupport:
 def fitted(
     conversation: Conversation, support: ToolSupport, syntax: CallSyntax, special: Callable[[str], str]
 ) -> Conversation:
-    """What the template has no place for is written into the messages' text. `special` makes a marker count."""
+    """Fits a conversation to its template.
+
+    What the template has no place for is written into the messages' text. `special` makes a marker count.
+    """
     is_trained = support.tools or support.tools_in_system_message
     messages = [_normalised(message, support) for message in conversation.messages]
     if not (is_trained and support.calls):
@@ -160,7 +163,7 @@ def _call(given: Any) -> dict[str, Any]:
 
 
 def _normalised(message: Message, support: ToolSupport) -> Message:
-    """Templates want arguments as objects, and Mistral's wants ids of nine characters."""
+    """A message as templates want it: with arguments as objects, and for Mistral's with ids of nine characters."""
 
     def short(key: object) -> str:
         return key if isinstance(key, str) and len(key) == 9 else hashlib.sha256(ascii(key).encode()).hexdigest()[:9]
@@ -207,8 +210,9 @@ def _one_call_a_turn(messages: list[Message]) -> Iterator[Message]:
 
 
 def _results_from_the_user(messages: list[Message]) -> Iterator[Message]:
-    """Makes tool results the user's, in one turn with their neighbours, since many templates demand that the roles
-    alternate.
+    """Makes tool results the user's, in one turn with their neighbours.
+
+    Many templates demand that the roles alternate.
     """
     for _, group in groupby(messages, lambda message: message.role in ("user", "tool")):
         run = list(group)
@@ -219,7 +223,7 @@ def _results_from_the_user(messages: list[Message]) -> Iterator[Message]:
 
 
 def _in_system_message(conversation: Conversation) -> Conversation:
-    """Phi-4's template reads them there, as JSON text."""
+    """Puts the tools in the system message, where Phi-4's template reads them as JSON text."""
     first, *rest = messages = conversation.messages
     if first.role != "system":
         first = Message("system", ["You are a helpful assistant with some tools."])
@@ -247,7 +251,7 @@ def _joined(parts: list[Part]) -> list[Part]:
 _SWITCHES = ("enable_thinking", "thinking")
 _SWITCH = re.compile(r"enable_thinking|if thinking\b")
 _EFFORTS = {"minimal": "low", "xhigh": "high", "max": "high"}
-"""Templates know only low, medium and high."""
+"""Other names for efforts, since templates know only low, medium and high."""
 
 
 class ChatFormat:

@@ -27,7 +27,7 @@ _json_at = json.JSONDecoder(strict=False).raw_decode
 
 
 def json_calls(text: str, schemas: Schemas) -> Iterator[Call]:
-    """`{"name": ..., "arguments": {...}}`, however it is wrapped."""
+    """Parses `{"name": ..., "arguments": {...}}`, however it is wrapped."""
     place = 0
     while opening := _OBJECT.search(text, place):
         place = opening.end()
@@ -56,7 +56,7 @@ def named_json_calls(head: str) -> Parser:
 
 
 def xml_calls(text: str, schemas: Schemas) -> Iterator[Call]:
-    """`<function=NAME><parameter=KEY>VALUE</parameter></function>`. Only the schema tells "1" from 1."""
+    """Parses `<function=NAME><parameter=KEY>VALUE</parameter></function>`. Only the schema tells "1" from 1."""
     for name, body in re.findall(r"<function=([^>\n]+)>(.*?)</function>", text, re.DOTALL):
         schema = schemas.get(name, {})
         pairs = re.findall(r"<parameter=([^>\n]+)>\n?(.*?)\n?</parameter>", body, re.DOTALL)
@@ -88,7 +88,7 @@ class _JsonNames(ast.NodeTransformer):
 
 
 def python_calls(text: str, schemas: Schemas) -> Iterator[Call]:
-    """`[name(key=value), ...]`. It is parsed, never run."""
+    """Parses `[name(key=value), ...]`, which is never run."""
     for source in re.findall(r"<\|tool_call_start\|>(.*?)(?:<\|tool_call_end\|>|\Z)", text, re.DOTALL):
         with suppress(*_MALFORMED):
             tree = _JsonNames().visit(ast.parse(source.strip(), mode="eval")).body
@@ -99,7 +99,7 @@ def python_calls(text: str, schemas: Schemas) -> Iterator[Call]:
 
 
 def gemma_calls(text: str, schemas: Schemas) -> Iterator[Call]:
-    """`call:NAME{key:value}`: JSON but for its bare keys and its own quotation mark."""
+    """Parses `call:NAME{key:value}`: JSON but for its bare keys and its own quotation mark."""
     for name, body in re.findall(r"<\|tool_call>call:([^{\s]+)(\{.*?\})\s*(?:<tool_call\|>|\Z)", text, re.DOTALL):
         with suppress(*_MALFORMED):
             yield name, json.loads(_GEMMA_LEXEME.sub(lambda match: json.dumps(match[2] or match[1]), body))
@@ -123,7 +123,7 @@ def as_python(calls: list[Call]) -> str:
 @dataclass(frozen=True)
 class ReasoningSyntax:
     sign: str
-    """What only such a template has."""
+    """A text that only a template with this syntax has."""
     opening: str
     closing: str
     answer_openings: tuple[str, ...] = ()
