@@ -36,7 +36,7 @@ from .runtime.tasks.transcription.config import WhisperGenerationConfig as Whisp
 from .runtime.tasks.transcription.results import WhisperDecodedResults as WhisperDecodedResults
 from .runtime.tasks.translation.config import TranslationGenerationConfig as TranslationGenerationConfig
 from .runtime.tasks.tts.config import SpeechGenerationConfig as SpeechGenerationConfig
-from .runtime.tasks.tts.results import Text2SpeechDecodedResults as Text2SpeechDecodedResults
+from .runtime.tasks.tts.synthesis import Text2SpeechDecodedResults as Text2SpeechDecodedResults
 from .runtime.text.history import ChatHistory as ChatHistory
 from .runtime.text.tokenizer import TokenizedInputs as TokenizedInputs
 from .runtime.text.tokenizer import Tokenizer as Tokenizer
