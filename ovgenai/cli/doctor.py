@@ -32,7 +32,7 @@ def main(arguments: Namespace) -> None:
     report = {
         "versions": versions,
         "devices": {device: _describe(core, device) for device in core.available_devices},
-        "cpu": diagnosis.cpu_support(),
+        "cpu": diagnosis.cpu_support(diagnosis.cpu_features()),
         "system": {
             "platform": platform.platform(),
             "memory": f"{machine.amount(memory.total)}, of which {machine.amount(memory.available)} is available",

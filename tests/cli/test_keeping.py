@@ -236,7 +236,8 @@ def test_doctor_says_what_an_accelerator_lacks(cli, tmp_path):
     assert diagnosis.advice(["CPU", "GPU.0", "NPU"], tmp_path) == {}
     shutil.rmtree(tmp_path / "sys/bus/pci/devices/0")
     assert "not Intel's" in diagnosis.advice(["CPU"], tmp_path)["GPU"]
-    (tmp_path / "proc").mkdir()
-    (tmp_path / "proc/cpuinfo").write_text("flags : avx2 avx_vnni", "ascii")
-    assert diagnosis.cpu_support(tmp_path) == {"int8": "yes (avx_vnni)", "bf16": "no fast instructions"}
+    features = {"avx2": True, "avxvnni": True, "amx-int8": False, "amx-bf16": False}
+    assert diagnosis.cpu_support(features) == {"int8": "yes (avxvnni)", "bf16": "no fast instructions"}
+    assert diagnosis.cpu_support({"neon": True}) == {}
+    assert {"amx-int8", "amx-bf16", "avx512vnni", "avxvnni", "avx512bf16"} < diagnosis.cpu_features().keys()
     assert {"memory", "disk"} < json.loads(cli("doctor", "--json")[1])["system"].keys()

@@ -20,7 +20,7 @@ from ovgenai.graphs.load_passes import keep_angles_in_f32, unfuse_for_one_thread
 from ovgenai.package.files import make_folder
 from ovgenai.package.manifest import MANIFEST
 from ovgenai.runtime.device import npu
-from ovgenai.runtime.device.diagnosis import cpu_flags
+from ovgenai.runtime.device.diagnosis import has_amx
 from ovgenai.runtime.device.mapped_weights import NOT_MAPPED, MappedWeights
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.device.placement import DECODER, NO_TRAITS, Machine, Traits, place
@@ -117,7 +117,7 @@ class Compiler:
         def settable(device: str) -> list[str]:
             return [name for name, mode in core.get_property(device, "SUPPORTED_PROPERTIES").items() if mode != "RO"]
 
-        machine = Machine(lambda: core.available_devices, settable, has_amx="amx_bf16" in cpu_flags())
+        machine = Machine(lambda: core.available_devices, settable, has_amx)
         self.placements = place(options, stages, has_vision, machine, others, traits)
         for placement in self.placements.values():
             if "CACHE_DIR" in placement.properties:

@@ -1,14 +1,14 @@
-"""What Linux tells of the CPU's instructions, and of accelerators that OpenVINO cannot use."""
+"""The CPU's instructions, and what Linux tells of accelerators that OpenVINO cannot use."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 _INSTRUCTIONS = {
-    "int8": ("amx_int8", "avx512_vnni", "avx_vnni", "i8mm", "asimddp"),
-    "bf16": ("amx_bf16", "avx512_bf16", "bf16"),
+    "int8": ("amx-int8", "avx512vnni", "avxvnni", "i8mm", "dotprod"),
+    "bf16": ("amx-bf16", "avx512bf16", "bf16"),
 }
 _INTEL, _OTHER_MAKERS = "0x8086", ("0x10de", "0x1002")
 _ACCELERATORS = {  # the start of its PCI class, its device files, and its driver
@@ -22,18 +22,26 @@ _ACCELERATORS = {  # the start of its PCI class, its device files, and its drive
 
 
 @cache
-def cpu_flags(root: Path = Path("/")) -> frozenset[str]:
-    """Among other words. Empty on other systems."""
-    with suppress(OSError):
-        return frozenset((root / "proc/cpuinfo").read_text("utf-8").split())
-    return frozenset()
+def cpu_features() -> Mapping[str, bool]:
+    """Whether this CPU has each instruction set that LLVM can ask it about, by LLVM's names."""
+    from llvmlite import binding  # it takes 37 MB, which most loads need not spend
+
+    return dict(binding.get_host_cpu_features())
 
 
-def cpu_support(root: Path = Path("/")) -> dict[str, str]:
-    if not (flags := cpu_flags(root)):
-        return {}
-    found = {kind: ", ".join(name for name in names if name in flags) for kind, names in _INSTRUCTIONS.items()}
-    return {kind: f"yes ({names})" if names else "no fast instructions" for kind, names in found.items()}
+def has_amx() -> bool:
+    return cpu_features().get("amx-bf16", False)
+
+
+def cpu_support(features: Mapping[str, bool]) -> dict[str, str]:
+    """The CPU's fast instructions for each number format. A format that `features` says nothing of is left out."""
+    support = {}
+    for kind, names in _INSTRUCTIONS.items():
+        if found := ", ".join(name for name in names if features.get(name)):
+            support[kind] = f"yes ({found})"
+        elif features.keys() & names:
+            support[kind] = "no fast instructions"
+    return support
 
 
 def advice(available: Sequence[str], root: Path = Path("/")) -> dict[str, str]:

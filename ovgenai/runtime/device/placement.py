@@ -92,7 +92,8 @@ class Machine:
     """Lists the devices. It is asked only when the CPU will not do, since looking loads every driver."""
     properties: Callable[[str], Collection[str]]
     """The names of those that can be set on a device."""
-    has_amx: bool = False
+    has_amx: Callable[[], bool] = lambda: False
+    """Asked only where the answer decides something, since asking loads LLVM."""
 
     def known(self, device: str) -> list[str]:
         return [*self.properties(device), *_FOR_ALL_DEVICES, *(npu.SHORT_NAMES if _kind(device) == "NPU" else ())]
@@ -131,7 +132,7 @@ def default_properties(role: str, device: str, precision: str, traits: Traits, m
         properties["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = 128
     elif _kind(device) == "CPU" and _kind(role) == DECODER and traits.family in _DELTA_RULE:
         properties["INFERENCE_PRECISION_HINT"] = "f32"
-    elif device == "CPU" and machine.has_amx and traits.has_small_quantised_decoder and _kind(role) in _DECODING:
+    elif device == "CPU" and traits.has_small_quantised_decoder and _kind(role) in _DECODING and machine.has_amx():
         properties["INFERENCE_PRECISION_HINT"] = "f32"  # with int8 activations: for a few rows, VNNI beats AMX
     if role.startswith((DECODER, VOCODER, BACKBONE)) and _kind(device) != "NPU":
         properties["KV_CACHE_PRECISION"] = "f32" if precision == "f32" else "f16"

@@ -252,7 +252,7 @@ def test_with_amx_only_a_small_quantised_decoder_leaves_bf16(
     package, monkeypatch, has_amx, weights, limit, options, expected
 ):
     monkeypatch.setattr("ovgenai.runtime.device.placement._SMALL_DECODER", limit)
-    machine = Machine(list, SETTABLE.get, has_amx)
+    machine = Machine(list, SETTABLE.get, lambda: has_amx)
     traits = Traits.of(Package.describe(package("idefics3", weights)))
     placements = place(LoadOptions.from_keywords("CPU", options), 1, True, machine, (), traits)
     encoder, decoder = (placements[role].properties for role in ("encoder", "decoder"))
