@@ -90,7 +90,7 @@ class Pipeline(TaskPipeline[GenerationModel, GenerationConfig]):
         return await planned.run_async()
 
     def get_tokenizer(self) -> Tokenizer:
-        return Tokenizer._around(self._model.tokenizer)
+        return Tokenizer(self._model.tokenizer)
 
     def set_chat_template(self, chat_template: str) -> None:
         self.get_tokenizer().set_chat_template(chat_template)

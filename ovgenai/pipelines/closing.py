@@ -21,6 +21,7 @@ class Closable:
     if not TYPE_CHECKING:  # or no misspelt attribute would be found
 
         def __getattr__(self, name: str) -> Any:
+            """`close` drops every member, so whichever one a later call needs first gives this error."""
             if "_is_closed" in self.__dict__ and name.startswith("_") and not name.endswith("_"):
                 raise InputError(f"This {type(self).__name__} is closed. Make a new one.")
             return object.__getattribute__(self, name)

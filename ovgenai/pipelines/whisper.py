@@ -59,7 +59,7 @@ class WhisperPipeline(TaskPipeline[WhisperModel, WhisperGenerationConfig]):
         return Transcription(self._model, recording, config, cancel)
 
     def get_tokenizer(self) -> Tokenizer:
-        return Tokenizer._around(self._model.tokenizer)
+        return Tokenizer(self._model.tokenizer)
 
     def _resolved(self, given: WhisperGenerationConfig | None, options: dict[str, Any]) -> WhisperGenerationConfig:
         """A config that was not made from the checkpoint's still gets what that says of the model itself."""

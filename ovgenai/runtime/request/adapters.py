@@ -37,12 +37,6 @@ class Adapter:
         peft.check_switchable()
         self._peft: Loras = peft
 
-    @classmethod
-    def _around(cls, loras: Loras) -> Self:
-        adapter = cls.__new__(cls)
-        adapter._peft = loras
-        return adapter
-
     def __repr__(self) -> str:
         return f"Adapter({self._peft.origin!r})"
 
@@ -142,12 +136,12 @@ class InstalledAdapters:
         if not isinstance(loaded, AdapterConfig | None):
             raise InputError(f"adapters is a {type(loaded).__name__}; use an ovgenai.AdapterConfig.")
         loaded = loaded or AdapterConfig()
-        self._own = {mode: Adapter._around(loras) for mode, loras in (own or {}).items()}
-        self._adapters = [*loaded.get_adapters(), *self._own.values()]
-        self._waiting = {adapter: dict(adapter._peft.loras) for adapter in self._adapters}
+        self._own = dict(own or {})
+        self._adapters = [*(adapter._peft for adapter in loaded.get_adapters()), *self._own.values()]
+        self._waiting = {adapter: dict(adapter.loras) for adapter in self._adapters}
         # An adapter's patterns can give its modules different scales. Each scale has a place in the input.
         self._places = list(
-            dict.fromkeys((adapter, lora.scale) for adapter in self._adapters for lora in adapter._peft.loras.values())
+            dict.fromkeys((adapter, lora.scale) for adapter in self._adapters for lora in adapter.loras.values())
         )
         self._as_loaded = dict(loaded._alphas)
 
@@ -159,8 +153,8 @@ class InstalledAdapters:
         for module, parts in projections(graph).items():
             loras = []
             for adapter in self._adapters:
-                if lora := adapter._peft.loras.get(module):
-                    adapter._peft.check_fits(lora, max(part.stop for part in parts), parts[0].inputs)
+                if lora := adapter.loras.get(module):
+                    adapter.check_fits(lora, max(part.stop for part in parts), parts[0].inputs)
                     self._waiting[adapter].pop(module, None)
                     loras.append((lora, self._places.index((adapter, lora.scale))))
             if loras:
@@ -172,25 +166,26 @@ class InstalledAdapters:
         """Checks that the adapters found their layers, once every graph has been through `install`."""
         for adapter, loras in self._waiting.items():
             for lora in loras.values():
-                raise adapter._peft.unmatched(lora.tensor)
+                raise adapter.unmatched(lora.tensor)
 
     def fingerprint(self) -> str:
         """A hash that is equal where the same graph inputs select the same weights."""
         hasher = blake3()
         for adapter in self._adapters:
-            for module, lora in adapter._peft.loras.items():
+            for module, lora in adapter.loras.items():
                 hasher.update(ascii((module, lora.a.shape, self._places.index((adapter, lora.scale)))).encode())
                 hasher.update(lora.a.tobytes()).update(lora.b.tobytes())
         return hasher.hexdigest()
 
     def select(self, chosen: AdapterConfig | None, mode: str | None = None) -> dict[str, np.ndarray]:
         """The graph inputs that switch on `chosen`, or with None the adapters as they were loaded."""
-        given = dict(self._as_loaded if chosen is None else chosen._alphas)
-        given |= {adapter: None for name, adapter in self._own.items() if name == mode}
-        for adapter in given.keys() - self._adapters:
-            raise InputError(
-                f"{adapter} was not loaded with this pipeline. "
-                "Give the same Adapter object to its constructor, in adapters=AdapterConfig([...])."
-            )
+        given: dict[Loras, float | None] = {own: None for name, own in self._own.items() if name == mode}
+        for adapter, alpha in (self._as_loaded if chosen is None else chosen._alphas).items():
+            if adapter._peft not in self._adapters:
+                raise InputError(
+                    f"{adapter} was not loaded with this pipeline. "
+                    "Give the same Adapter object to its constructor, in adapters=AdapterConfig([...])."
+                )
+            given[adapter._peft] = alpha
         alphas = [scale if (alpha := given.get(adapter, 0.0)) is None else alpha for adapter, scale in self._places]
         return {ADAPTER_ALPHAS: np.array(alphas, np.float32)} if alphas else {}

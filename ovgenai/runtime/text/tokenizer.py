@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import openvino as ov
@@ -22,17 +22,16 @@ class TokenizedInputs:
 
 
 class Tokenizer:
-    def __init__(self, tokenizer_path: str | os.PathLike[str], *graphs: object) -> None:
-        """`tokenizer_path` is a folder with a tokenizer.json: a package, a checkpoint or an optimum-intel export."""
+    def __init__(self, tokenizer_path: str | os.PathLike[str] | ChatTokenizer, *graphs: object) -> None:
+        """`tokenizer_path` is a folder with a tokenizer.json: a package, a checkpoint or an optimum-intel export.
+
+        A pipeline passes the tokenizer that it has loaded, so that both share one chat template.
+        """
         if graphs:
             raise InputError("ovgenai does not run tokenizer IR from memory. Give the folder that has tokenizer.json.")
-        self._chat = ChatTokenizer(Path(tokenizer_path))
-
-    @classmethod
-    def _around(cls, chat: ChatTokenizer) -> Self:
-        tokenizer = cls.__new__(cls)
-        tokenizer._chat = chat
-        return tokenizer
+        if not isinstance(tokenizer_path, ChatTokenizer):
+            tokenizer_path = ChatTokenizer(Path(tokenizer_path))
+        self._chat = tokenizer_path
 
     def encode(
         self,
