@@ -25,9 +25,7 @@ from .runtime.request.config import GenerationConfig as GenerationConfig
 from .runtime.request.config import StopCriteria as StopCriteria
 from .runtime.request.metrics import PerfMetrics as PerfMetrics
 from .runtime.request.results import DecodedResults as DecodedResults
-from .runtime.request.results import EncodedResults as EncodedResults
 from .runtime.request.results import GenerationFinishReason as GenerationFinishReason
-from .runtime.request.results import VLMDecodedResults as VLMDecodedResults
 from .runtime.request.structured import StructuredOutputConfig as StructuredOutputConfig
 from .runtime.tasks.generation.streaming import StreamerBase as StreamerBase
 from .runtime.tasks.generation.streaming import StreamingStatus as StreamingStatus

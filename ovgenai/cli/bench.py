@@ -33,8 +33,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--repeats", type=flags.positive, default=3, metavar="N", help="after one to warm up (default: 3)"
     )
-    for add in (flags.add_media, flags.add_loading, flags.add_json):
-        add(parser)
+    flags.add_media(parser)
+    flags.add_graph_options(flags.add_device(parser))
+    flags.add_json(parser)
 
 
 def main(arguments: Namespace) -> None:

@@ -12,10 +12,14 @@ from ovgenai.runtime.tasks.scoring.questions import ScoringRequest, read_request
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    add_request(parser)
+    flags.add_device(parser)
+
+
+def add_request(parser: ArgumentParser) -> None:
     flags.add_model(parser)
     parser.add_argument("file", metavar="FILE", help="the request, or - for standard input")
     flags.add_json(parser)
-    flags.add_loading(parser)
 
 
 def request_of(arguments: Namespace) -> ScoringRequest:
@@ -31,5 +35,5 @@ def request_of(arguments: Namespace) -> ScoringRequest:
 def main(arguments: Namespace) -> None:
     request = request_of(arguments)
     session = DecisionSession(arguments.model, arguments.device, **flags.load_options(arguments))
-    print(json.dumps(internal.respond(session, request), ensure_ascii=False))
+    print(json.dumps(internal.scorer(session).respond(request), ensure_ascii=False))
     flags.print_profile(arguments, session)

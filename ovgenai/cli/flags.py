@@ -31,6 +31,10 @@ from ovgenai.runtime.request.config import (
 )
 
 _PROFILED_NODES = 25
+_LOAD_OPTIONS = (
+    *("precision", "preprocess", "resize", "overlay", "threads", "cache_dir", "extensions"),
+    *("speculation", "draft_model", "profile", "dump", "extra_outputs"),
+)
 
 
 class _Profiled(Protocol):
@@ -109,15 +113,18 @@ def export_options(arguments: Namespace) -> dict[str, Any]:
 
 
 def add_loading(parser: ArgumentParser) -> None:
+    """All the flags for loading a language model."""
+    add = add_device(parser)
+    add_graph_options(add)
+    add_caches(add)
+    add("--no-speculation", action="store_false", dest="speculation", default=None, help="one decoder pass a token")
+
+
+def add_device(parser: ArgumentParser) -> Callable[..., object]:
+    """The flags for loading any kind of model. Returns the function that adds another to their group."""
     add = parser.add_argument_group("loading").add_argument
     add("--device", default="CPU", help="CPU (default), GPU, NPU or AUTO")
     add("--precision", choices=PRECISIONS, help="f32 also turns off cache and activation quantisation")
-    add("--preprocess", choices=PREPROCESSING, help="in the graph (default), or with Pillow")
-    add("--resize", choices=RESIZES, help="the model's own filter (default), or a plain cubic")
-    add("--no-cache", action="store_true", help="reuse neither encoded tiles nor prompt prefixes")
-    add("--prefix-cache-dir", metavar="DIR", help="keeps prompt prefixes for later processes")
-    add("--prefix-cache-mb", type=_megabytes, dest="prefix_cache_bytes", metavar="N", help="of those (default: 4096)")
-    add("--no-speculation", action="store_false", dest="speculation", default=None, help="one decoder pass a token")
     add("--overlay", metavar="FILE", help="JSON with a device and properties for single components")
     add("--property", type=_property, action="append", default=[], metavar="NAME=VALUE", help="an OpenVINO property")
     add("--threads", type=positive, metavar="N", help="for inference on the CPU")
@@ -125,17 +132,27 @@ def add_loading(parser: ArgumentParser) -> None:
     add("--extension", action="append", dest="extensions", metavar="FILE", help="an OpenVINO extension")
     add("--profile", action="store_true", default=None, help="list the slowest graph nodes at the end")
     add("--dump", metavar="DIR", help="save the inputs and outputs of every graph call")
+    return add
+
+
+def add_graph_options(add: Callable[..., object]) -> None:
     add("--extra-output", action="append", dest="extra_outputs", metavar="NAME", help="a decoder tensor for --dump")
+    add("--preprocess", choices=PREPROCESSING, help="in the graph (default), or with Pillow")
+    add("--resize", choices=RESIZES, help="the model's own filter (default), or a plain cubic")
+
+
+def add_caches(add: Callable[..., object]) -> None:
+    add("--no-cache", action="store_true", help="reuse neither encoded tiles nor prompt prefixes")
+    add("--prefix-cache-dir", metavar="DIR", help="keeps prompt prefixes for later processes")
+    add("--prefix-cache-mb", type=_megabytes, dest="prefix_cache_bytes", metavar="N", help="of those (default: 4096)")
 
 
 def load_options(arguments: Namespace) -> dict[str, Any]:
-    names = ("precision", "preprocess", "resize", "overlay", "threads", "cache_dir", "extensions")
-    drafting, recording = ("speculation", "draft_model"), ("profile", "dump", "extra_outputs")
-    caches = given(arguments, ("prefix_cache_dir", "prefix_cache_bytes"))
-    caches = {"encoder_cache": False, "prefix_cache": False} if arguments.no_cache else caches
-    return (
-        export_options(arguments) | given(arguments, names + drafting + recording) | caches | dict(arguments.property)
-    )
+    """A pipeline's keywords, from those of the exporting and loading flags that the command has."""
+    options = export_options(arguments) | given(arguments, _LOAD_OPTIONS) | dict(arguments.property)
+    if getattr(arguments, "no_cache", False):
+        return options | {"encoder_cache": False, "prefix_cache": False}
+    return options | given(arguments, ("prefix_cache_dir", "prefix_cache_bytes"))
 
 
 def print_profile(arguments: Namespace, pipeline: _Profiled) -> None:

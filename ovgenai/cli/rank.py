@@ -13,7 +13,8 @@ from ovgenai.pipelines.sessions import RankingSession
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    decide.add_arguments(parser)
+    decide.add_request(parser)
+    flags.add_caches(flags.add_device(parser))  # Qwen3-Reranker has a prefix cache
     parser.add_argument("--options", type=Path, metavar="FILE", help="CLM: option vectors that were computed ahead")
     parser.add_argument("--save-options", type=Path, metavar="FILE", help="CLM: write those of this request")
 
@@ -30,8 +31,8 @@ def main(arguments: Namespace) -> None:
         raise InputError("--options and --save-options are for CLM. Leave them out.")
     if arguments.options:
         ranker.load_options(arguments.options)
-    response = internal.respond(ranker, request)
+    response = internal.scorer(ranker).respond(request)
     if arguments.save_options:
-        internal.save_options(ranker, arguments.save_options, request)
+        internal.scorer(ranker).save_options(arguments.save_options, request)
     print(json.dumps(response, ensure_ascii=False))
     flags.print_profile(arguments, ranker)

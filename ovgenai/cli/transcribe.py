@@ -50,7 +50,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--format", choices=_FORMATS, help="(default: by the ending of --output, or text)")
     add("--json", action="store_const", const="json", dest="format", help="the same as --format json")
     add("-o", "--output", type=Path, metavar="OUT", help=f"(default: standard output; for several, {_FOLDER}/)")
-    flags.add_loading(parser)
+    flags.add_device(parser)
 
 
 def main(arguments: Namespace) -> None:

@@ -23,7 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--max-new-tokens", type=flags.positive, metavar="N", help="for each sentence (default: the model's)")
     flags.add_json(parser)
     flags.add_output(parser)
-    flags.add_loading(parser)
+    flags.add_device(parser)
 
 
 def main(arguments: Namespace) -> None:

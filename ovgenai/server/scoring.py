@@ -11,8 +11,8 @@ from pydantic import BaseModel, Field
 from ovgenai.errors import InputError
 from ovgenai.package.manifest import DECISION, EMBEDDING, RANKING, RERANKING
 from ovgenai.pipelines import internal
-from ovgenai.pipelines.retrieval import sigmoid
 from ovgenai.runtime.tasks.scoring.questions import read_request
+from ovgenai.runtime.tasks.scoring.retrieval import Embedder, Reranker, sigmoid
 from ovgenai.server.bodies import Body, refused
 from ovgenai.server.service import Call
 from ovgenai.server.work import Reply
@@ -79,9 +79,9 @@ def embeddings(call: Call) -> Reply:
     if isinstance(given, list) and given and isinstance(given[0], int | list):
         raise InputError(_TOKEN_IDS)
     form = call.read(_Embedding)
-    pipeline = call.pipeline(form.model, EMBEDDING)
+    embedder: Embedder = internal.scorer(call.pipeline(form.model, EMBEDDING))
     texts = [form.input] if isinstance(form.input, str) else form.input
-    encoded = internal.embed(pipeline, texts, form.chosen_prompt())
+    encoded = embedder.embed(texts, embedder.prompt(form.chosen_prompt()))
     form.check_cut("input", encoded.truncated)
     vectors: list[Any] = [vector.tolist() for vector in encoded.values]
     if form.dimensions not in (None, len(vectors[0])):
@@ -100,9 +100,9 @@ def embeddings(call: Call) -> Reply:
 
 def rerank(call: Call) -> Reply:
     form = call.read(_Reranking)
-    pipeline = call.pipeline(form.model, RERANKING)
+    reranker: Reranker = internal.scorer(call.pipeline(form.model, RERANKING))
     texts = [each if isinstance(each, str) else each.text for each in form.documents]
-    logits, truncated = internal.rerank_logits(pipeline, form.query, texts, form.max_tokens_per_doc)
+    logits, truncated = reranker.logits(form.query, texts, form.max_tokens_per_doc)
     form.check_cut("documents", truncated)
     results = [
         {"index": index, "relevance_score": float(sigmoid(logits[index])), "truncated": truncated[index]}
@@ -123,4 +123,4 @@ def systemone(call: Call) -> Reply:
 def _respond(call: Call, *tasks: str) -> Reply:
     request = read_request(call.json)
     pipeline = call.pipeline(call.json["model"].expect(str | None, "a model's name"), *tasks)
-    return JSONResponse(internal.respond(pipeline, request))
+    return JSONResponse(internal.scorer(pipeline).respond(request))

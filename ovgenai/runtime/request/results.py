@@ -260,9 +260,6 @@ def joined(results: list[DecodedResults]) -> DecodedResults:
     return first
 
 
-EncodedResults = VLMDecodedResults = DecodedResults  # openvino.genai has three classes where one serves
-
-
 def timing(metrics: PerfMetrics, **more: float) -> dict[str, float]:
     times = {"load_ms": metrics.load_time, "ttft_ms": metrics.get_ttft().mean, "tpot_ms": metrics.get_tpot().mean}
     return {name: round(value, 2) for name, value in (times | more).items()}

@@ -35,16 +35,16 @@ class Judge:
 
     def __init__(self, package: Package, options: LoadOptions, max_length: int | None, instruction: str | None) -> None:
         self._model = GenerationModel(package, options)
-        self.compiler, self._tokenizer = self._model.compiler, self._model.tokenizer.text
+        self.compiler, self.tokenizer = self._model.compiler, self._model.tokenizer.text
         [self._instruction] = check_texts([INSTRUCTION if instruction is None else instruction], "instruction")
-        self._frame = [self._tokenizer.encode(text, add_special_tokens=False) for text in (_OPENING, _CLOSING)]
+        self._frame = [self.tokenizer.encode(text, add_special_tokens=False) for text in (_OPENING, _CLOSING)]
         framing = sum(map(len, self._frame))
         check_length(max_length, self._model.max_prompt, least=framing + 8)
-        self._limit = max_length or min(_USUAL_LENGTH, self._model.max_prompt)
-        self._room = self._limit - framing
-        self._answers = [self._tokenizer.token_id(word) for word in ("no", "yes")]
+        self.max_length = max_length or min(_USUAL_LENGTH, self._model.max_prompt)
+        self._room = self.max_length - framing
+        self._answers = [self.tokenizer.token_id(word) for word in ("no", "yes")]
         if None in self._answers:
-            raise ModelError(f"{self._tokenizer.path} has no tokens for yes and no, so this model is no reranker.")
+            raise ModelError(f"{self.tokenizer.path} has no tokens for yes and no, so this model is no reranker.")
 
     def logits(self, query: str, texts: Any, most_rows: int | None = None) -> tuple[np.ndarray, list[bool]]:
         """Each text's logit, and whether the text was cut."""
@@ -53,13 +53,14 @@ class Judge:
 
         def judging(text: str) -> Work[float]:
             asked = f"<Instruct>: {self._instruction}\n<Query>: {query}\n<Document>: {text}"
-            [ids] = self._tokenizer.encode_plain([asked], self._room)
+            [ids] = self.tokenizer.encode_plain([asked], self._room)
             cut.append(len(ids) > self._room)
             return self._logit([self._frame[0], ids[: self._room], self._frame[1]])
 
         logits = np.array([*self._model.scheduler.map(map(judging, texts), on_wait=check_cancelled)], np.float64)
         if count := sum(cut):
-            warnings.warn(f"{count} of {len(texts)} texts were cut to the model's {self._limit} tokens.", stacklevel=3)
+            message = f"{count} of {len(texts)} texts were cut to the model's {self.max_length} tokens."
+            warnings.warn(message, stacklevel=3)
         return logits, cut
 
     def _logit(self, parts: Sequence[np.ndarray]) -> Work[float]:

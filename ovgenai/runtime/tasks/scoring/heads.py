@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 from itertools import islice
 from operator import itemgetter
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,7 @@ from ovgenai.runtime.tasks.scoring.questions import (
     probabilities,
     response,
 )
+from ovgenai.runtime.tasks.scoring.sidecar import read_sidecar, write_sidecar
 from ovgenai.runtime.text.text_tokenizer import TextTokenizer
 
 
@@ -144,6 +146,17 @@ class Clm:
         ]
         cut = {"truncated": True} if any(self._is_too_long(text) for _, text in texts) else {}
         return response(request, shares, clm_text, "clm") | cut
+
+    def save_options(self, path: Path, request: ScoringRequest) -> None:
+        """Write the vectors of the request's options to a sidecar."""
+        texts = [text for question in request.questions.values() for text in clm_option_texts(question)]
+        vectors = dict(zip(texts, self.vectors([(OPTION, text) for text in texts]), strict=True))
+        write_sidecar(path, self.model.encoder.fingerprint, self.model.width, vectors)
+
+    def load_options(self, path: Path) -> None:
+        self.cache.pin({})  # a refused file leaves nothing pinned
+        vectors = read_sidecar(path, self.model.encoder.fingerprint, self.model.width)
+        self.cache.pin({cache_key(OPTION, text): vector for text, vector in vectors.items()})
 
     def _is_too_long(self, text: str) -> bool:
         """A token has at least a byte, so short texts need no counting."""

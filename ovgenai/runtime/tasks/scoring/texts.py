@@ -40,9 +40,9 @@ class TextModel:
         self, package: Package, options: LoadOptions, max_length: int | None = None, idle_seconds: float = IDLE_SECONDS
     ) -> None:
         self.pooling = Pooling.read(package.folder)
-        self._tokenizer = TextTokenizer(package.folder / "tokenizer.json")
+        self.tokenizer = TextTokenizer(package.folder / "tokenizer.json")
         check_length(max_length, package.decoder.context_length)
-        self._limit = max_length or usual_length(package)
+        self.max_length = max_length or usual_length(package)
         role = BACKBONE if manifest.BACKBONE in package.components else ENCODER
         self.encoder = GuardedEncoder(package, options, role, idle_seconds)
         self.compiler = self.encoder.compiler
@@ -59,13 +59,13 @@ class TextModel:
     ) -> Encoded:
         """Encodes each text by itself, or as the second of a pair after `query`."""
         texts = [self._cleaned(prompt + text) for text in check_texts(texts)]
-        encode = partial(self._tokenizer.encode_plain, needed=self._limit)
+        encode = partial(self.tokenizer.encode_plain, needed=self.max_length)
         first = [] if query is None else encode([self._cleaned(*check_texts([query], "query"))])
-        frame = self._tokenizer.frame(len(first) + 1)
+        frame = self.tokenizer.frame(len(first) + 1)
         results: list[np.ndarray] = []
         cut: list[bool] = []
         tokens = 0
-        room = self._limit - sum(part is None for part, _, _ in frame)
+        room = self.max_length - sum(part is None for part, _, _ in frame)
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             groups = [[*first, ids] for ids in encode(texts[start : start + _TEXTS_AT_ONCE])]
             cut += [sum(map(len, group)) > room for group in groups]
@@ -73,7 +73,8 @@ class TextModel:
             tokens += sum(len(row.ids) for row in rows)
             results += self.encoder.run(lambda encoder, rows=rows: encoder.encode(rows, most_rows=most_rows))  # type: ignore[misc]
         if count := sum(cut):
-            warnings.warn(f"{count} of {len(texts)} texts were cut to the model's {self._limit} tokens.", stacklevel=3)
+            message = f"{count} of {len(texts)} texts were cut to the model's {self.max_length} tokens."
+            warnings.warn(message, stacklevel=3)
         return Encoded(results, cut, tokens)
 
     def logits(self, query: str, texts: Any, most_rows: int | None = None) -> tuple[np.ndarray, list[bool]]:

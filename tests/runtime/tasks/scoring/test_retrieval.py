@@ -42,7 +42,7 @@ def test_scores_equal_the_references_alone_and_in_a_ragged_batch():
     model = st.CrossEncoder(RERANKER, activation_fn=torch.nn.Identity())
     for query in (QUERY, "Who lives in Berlin? " * 70):
         logits = model.predict([(query, text) for text in TEXTS])
-        np.testing.assert_allclose(reranker()._logits(query, TEXTS)[0], logits, atol=1e-3)
+        np.testing.assert_allclose(reranker()._scorer.logits(query, TEXTS)[0], logits, atol=1e-3)
     expected = torch.tensor(model.predict([(QUERY, text) for text in TEXTS])).sigmoid()
     ranking = reranker().rerank(QUERY, TEXTS)
     assert [index for index, _ in ranking] == expected.argsort(descending=True).tolist()
@@ -66,9 +66,8 @@ def test_the_config_of_openvino_genai():
     config = kind.Config(pooling_type=kind.PoolingType.CLS, normalize=False, query_instruction="query: ")
     pipe, tokenizer = kind(MINILM, "CPU", config, precision="f32"), tf.AutoTokenizer.from_pretrained(MINILM)
     inputs = tokenizer(f"query: {QUERY} [SEP]", split_special_tokens=True, return_tensors="pt")
-    pipe.start_embed_query_async(f"{QUERY} [SEP]")
     expected = tf.AutoModel.from_pretrained(MINILM)(**inputs).last_hidden_state[0, 0].detach()
-    np.testing.assert_allclose(pipe.wait_embed_query(), expected, atol=1e-3)
+    np.testing.assert_allclose(pipe.embed_query(f"{QUERY} [SEP]"), expected, atol=1e-3)
     assert pipe.embed_documents([]) == []
     for texts, message in (
         ("text", "give a list"),
