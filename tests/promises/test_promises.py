@@ -8,10 +8,23 @@ from tests.promises import graphs, plans, stored, surface
 from tests.support import catalogue
 
 
-def test_no_name_signature_flag_or_route_is_lost_or_added_unnoticed():
-    now, recorded = surface.surface(), surface.recorded()
-    assert sorted(recorded - now) == [], "Programs rely on these. Keep them working."
-    assert sorted(now - recorded) == [], "If these are meant to be public, run `python -m tests.promises.surface`."
+def test_no_promised_name_signature_flag_or_route_is_lost():
+    assert sorted(surface.recorded() - surface.offered()) == [], "Programs rely on these. Keep them working."
+
+
+def test_what_the_docs_name_is_recorded():
+    promised = surface.promised(surface.documented_names())
+    assert sorted(promised - surface.recorded()) == [], "Run `python -m tests.promises.surface`."
+
+
+def test_a_new_member_is_a_promise_only_once_it_is_documented(monkeypatch, tmp_path):
+    monkeypatch.setattr("ovgenai.LLMPipeline.warm_up", lambda self: None, raising=False)
+    (tmp_path / "README.md").write_text("The word warm_up, and `other` code.", "utf-8")
+    promised = surface.promised(surface.documented_names(tmp_path))
+    assert "LLMPipeline.warm_up()" not in promised
+    assert "PerfMetrics.get_ipot()" in promised, "openvino.genai's names are promised in bulk."
+    (tmp_path / "README.md").write_text("Call `pipe.warm_up()`.", "utf-8")
+    assert "LLMPipeline.warm_up()" in surface.promised(surface.documented_names(tmp_path))
 
 
 @pytest.mark.parametrize("archive", sorted(stored.HERE.glob("format-*.tar.xz")), ids=lambda path: path.name)
