@@ -30,8 +30,8 @@ from .runtime.request.structured import StructuredOutputConfig as StructuredOutp
 from .runtime.tasks.generation.streaming import StreamerBase as StreamerBase
 from .runtime.tasks.generation.streaming import StreamingStatus as StreamingStatus
 from .runtime.tasks.generation.streaming import TextStreamer as TextStreamer
-from .runtime.tasks.transcription.config import WhisperGenerationConfig as WhisperGenerationConfig
-from .runtime.tasks.transcription.results import WhisperDecodedResults as WhisperDecodedResults
+from .runtime.tasks.transcription.interface import WhisperDecodedResults as WhisperDecodedResults
+from .runtime.tasks.transcription.interface import WhisperGenerationConfig as WhisperGenerationConfig
 from .runtime.tasks.translation.config import TranslationGenerationConfig as TranslationGenerationConfig
 from .runtime.tasks.tts.config import SpeechGenerationConfig as SpeechGenerationConfig
 from .runtime.tasks.tts.synthesis import Text2SpeechDecodedResults as Text2SpeechDecodedResults

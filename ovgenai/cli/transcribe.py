@@ -24,12 +24,22 @@ from ovgenai.package.manifest import Package
 from ovgenai.pipelines.loading import package_for
 from ovgenai.pipelines.whisper import WhisperPipeline
 from ovgenai.runtime.request.results import GenerationFinishReason
-from ovgenai.runtime.tasks.transcription.results import WhisperDecodedResultChunk, subtitles
+from ovgenai.runtime.tasks.transcription.interface import WhisperDecodedResultChunk, subtitles
 from ovgenai.runtime.tasks.transcription.transcription import Transcription
 
 _FOLDER = "transcripts"
 _FORMATS = ("text", "srt", "vtt", "json")
-_OPTIONS = ("language", "task", "initial_prompt", "hotwords", "word_timestamps", "num_beams", "max_new_tokens", "track")
+_OPTIONS = (
+    "language",
+    "task",
+    "initial_prompt",
+    "hotwords",
+    "word_timestamps",
+    "num_beams",
+    "max_new_tokens",
+    "track",
+    "batch_size",
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -45,6 +55,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--word-timestamps", action="store_true", help="time each word of --json or of subtitles")
     add("--no-vad", action="store_true", help="decode all sound, also where no voice is detected")
     add("--beams", type=flags.positive, dest="num_beams", metavar="N", help="(default: 1)")
+    add("--batch-size", type=flags.positive, metavar="N", help="windows decoded together; 1 is sequential (default: 8)")
     add("--no-fallback", action="store_true", help="never decode a window again at a higher temperature")
     add("--max-new-tokens", type=flags.positive, metavar="N", help="for each window")
     add("--format", choices=_FORMATS, help="(default: by the ending of --output, or text)")

@@ -16,6 +16,7 @@ import openvino.opset15 as op
 
 from ovgenai.errors import ModelError
 from ovgenai.graphs.ops import Node, build_model, f32, parameter, pick
+from ovgenai.graphs.seq2seq import cross_attentions
 from ovgenai.graphs.surgery import parameters_of, rewire, upstream
 
 _SCALE = 4
@@ -30,8 +31,7 @@ def cross_attention_scores(decoder: ov.Model, heads: Sequence[Sequence[int]]) ->
     for node in decoder.get_ordered_ops():
         if node.get_type_name() == "ReadValue":
             rewire(node.output(0), node.input_value(0).get_node())
-    nodes = [node for node in decoder.get_ordered_ops() if node.get_type_name() == "ScaledDotProductAttention"]
-    layers = nodes[1::2]  # each layer attends to its own tokens first
+    layers = cross_attentions(decoder)
     maps = []
     for layer, head in heads:
         if not (0 <= layer < len(layers) and 0 <= head < layers[0].get_input_partial_shape(0)[1].get_max_length()):

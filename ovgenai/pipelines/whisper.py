@@ -10,9 +10,8 @@ from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.loading import keywords, open_model
 from ovgenai.runtime.request.config import pop_cancel, resolve_config
 from ovgenai.runtime.tasks.generation.streaming import StreamingStatus, TextCallback, status_of
-from ovgenai.runtime.tasks.transcription.config import WhisperGenerationConfig
+from ovgenai.runtime.tasks.transcription.interface import WhisperDecodedResults, WhisperGenerationConfig
 from ovgenai.runtime.tasks.transcription.model import WhisperModel
-from ovgenai.runtime.tasks.transcription.results import WhisperDecodedResults
 from ovgenai.runtime.tasks.transcription.transcription import Transcription
 from ovgenai.runtime.text.tokenizer import Tokenizer
 
@@ -43,7 +42,7 @@ class WhisperPipeline(TaskPipeline[WhisperModel, WhisperGenerationConfig]):
         transcription = self.stream(raw_speech_input, generation_config, **options)
         for chunk in transcription:
             if streamer and status_of(streamer(chunk.text)) is not StreamingStatus.RUNNING:
-                transcription.cancel()
+                transcription.close()
         assert transcription.result is not None
         return transcription.result
 
@@ -52,7 +51,7 @@ class WhisperPipeline(TaskPipeline[WhisperModel, WhisperGenerationConfig]):
     def stream(
         self, audio: AudioSource | Recording, generation_config: WhisperGenerationConfig | None = None, **options: Any
     ) -> Transcription:
-        """The chunks of the transcript, as each window is done."""
+        """The chunks of the transcript, in order, as each batch of windows is done."""
         cancel = pop_cancel(options)
         config = self._resolved(generation_config, options)
         recording = open_audio(audio, self._model.family.rate, track=config.track)

@@ -12,7 +12,7 @@ from pydantic import Field
 from ovgenai.errors import InputError
 from ovgenai.media.audio import pcm16
 from ovgenai.package.manifest import SPEECH, TRANSCRIPTION
-from ovgenai.runtime.tasks.transcription.results import WhisperDecodedResultChunk, subtitles
+from ovgenai.runtime.tasks.transcription.interface import WhisperDecodedResultChunk, subtitles
 from ovgenai.server.bodies import Body, refused
 from ovgenai.server.service import Call
 from ovgenai.server.sources import Sources

@@ -30,7 +30,7 @@ from ovgenai.runtime.multimodal.budget import MediaCost
 from ovgenai.runtime.multimodal.vision import EncodedImage
 from ovgenai.runtime.request.results import Box, Delta, KeptRegions, TokenLogprob, ToolCall, Usage
 from ovgenai.runtime.tasks.generation.streaming import Stream
-from ovgenai.runtime.tasks.transcription.results import WhisperDecodedResultChunk, WhisperWordTiming
+from ovgenai.runtime.tasks.transcription.interface import WhisperDecodedResultChunk, WhisperWordTiming
 from ovgenai.server.app import create_app
 from ovgenai.server.bodies import Body
 from ovgenai.server.forms import Chat

@@ -40,14 +40,18 @@ class Whisper(ModelSpec):
             processor = joined.section("feature_extractor")
         else:
             processor = Settings.read(folder / "preprocessor_config.json")
-        self._mels, self._positions = config.count("num_mel_bins"), config.count("max_source_positions")
+        self._mels = config.count("num_mel_bins")
+        self._positions = config.count("max_source_positions")
         processor.choice("feature_size", self._mels)
         processor.choice("dither", 0)
-        self.rate, self._hop = processor.count("sampling_rate", 16000), processor.count("hop_length", 160)
+        self.rate = processor.count("sampling_rate", 16000)
+        self._hop = processor.count("hop_length", 160)
         self._fft = processor.count("n_fft", 400)
         self.step = 2 * self._hop
         """The samples in one position of the encoder, and in one step of the timestamps."""
         self.window = self._positions * self.step
+        self.source_cache_bytes = 2 * 4 * config.count("decoder_layers") * self._positions * config.count("d_model")
+        """The size of one window's cross-attention keys and values, in f32."""
         if (seconds := processor.count("chunk_length", 30)) * self.rate != self.window:
             raise processor.error("chunk_length", f"is {seconds} s, but the encoder takes {self.window / self.rate:g}")
 
@@ -57,7 +61,7 @@ class Whisper(ModelSpec):
         return self._decoder(weights, weights.find("model.decoder", "decoder", holding="embed_tokens.weight"))
 
     def with_front_end(self, encoder: ov.Model) -> ov.Model:
-        """From one window of `samples`. `input_features` stays as a cut point."""
+        """The encoder, taking one window of `samples`. `input_features` stays as a cut point."""
         samples = parameter(SAMPLES, [1, self.window], "f32")
         padded = take(spectra.reflected(samples, self._fft // 2), 0, -self._hop, 1)  # the last frame is dropped
         power = spectra.power_spectrum(spectra.framed(padded, self._fft, self._hop), spectra.hann(self._fft), self._fft)
@@ -67,11 +71,13 @@ class Whisper(ModelSpec):
         return prepend(encoder, {FEATURES: permute(levels * f32(0.25) + f32(1), 0, 2, 1)})
 
     def _layers(self, side: str) -> Layers:
-        act, count = blocks.activation(self.config, "activation_function", "gelu"), self.config.count
+        act = blocks.activation(self.config, "activation_function", "gelu")
+        count = self.config.count
         return Layers(count(f"{side}_attention_heads"), count(f"{side}_ffn_dim"), act, norm_first=True, key_bias=False)
 
     def _encoder(self, weights: Weights) -> ov.Model:
-        size, layers = self.config.count("d_model"), self._layers("encoder")
+        size = self.config.count("d_model")
+        layers = self._layers("encoder")
         features = parameter(FEATURES, [1, self._mels, 2 * self._positions], "f32")
         x = blocks.gelu(blocks.conv1d(features, weights / "conv1", size, 3, pads=(1, 1)))
         x = blocks.gelu(blocks.conv1d(x, weights / "conv2", size, 3, stride=2, pads=(1, 1)))
@@ -82,8 +88,11 @@ class Whisper(ModelSpec):
         return build_model("encoder", {LAST_HIDDEN_STATE: x}, [features])
 
     def _decoder(self, root: Weights, weights: Weights) -> ov.Model:
-        size, layers, decoder_config = self.config.count("d_model"), self._layers("decoder"), self.decoder_config
-        graph, table = CrossDecoderGraph(size, is_batched=False), weights / "embed_tokens"
+        size = self.config.count("d_model")
+        layers = self._layers("decoder")
+        decoder_config = self.decoder_config
+        graph = CrossDecoderGraph(size, is_batched=False)  # `batch_sources` batches it at load
+        table = weights / "embed_tokens"
         places = (weights / "embed_positions").at_least("f16")
         x = blocks.embedding(graph.tokens, table, decoder_config.vocab_size, size)
         x = x + blocks.embedding(graph.positions, places, decoder_config.context_length, size)

@@ -12,9 +12,9 @@ import numpy as np
 from ovgenai.graphs.silero import RATE
 from ovgenai.runtime.decoding.sampling import log_softmax
 from ovgenai.runtime.request.metrics import PerfMetrics
-from ovgenai.runtime.tasks.transcription.clips import Window
 from ovgenai.runtime.tasks.transcription.model import WhisperModel
-from ovgenai.runtime.tasks.transcription.voice_activity import Span
+from ovgenai.runtime.tasks.transcription.voice_activity import Interval
+from ovgenai.runtime.tasks.transcription.windows import AudioWindow
 
 _SHORTEST = 1.5 * RATE
 """Fewer samples of speech do not tell their language."""
@@ -22,14 +22,16 @@ _CLEAR = 0.5
 """A window is searched for a change only if one of its phrases has a language of this probability."""
 _CLOSE = 0.2
 """A new language's rivals have at least this share of its probability."""
-_SURE, _ODDS = 0.3, 6
-"""A new language needs that probability, and must be so many times as likely as the one before it."""
+_SURE = 0.3
+"""The probability that a new language needs."""
+_ODDS = 6
+"""A new language must be so many times as likely as the one before it."""
 
 
 class Passage(NamedTuple):
     """The start of a window, as far as it is in one language."""
 
-    window: Window
+    window: AudioWindow
     encoded: np.ndarray
     languages: list[str]
     """The likeliest first. There are several where it is unclear which one the speakers changed to."""
@@ -62,12 +64,12 @@ class LanguageDetector:
     model: WhisperModel
     metrics: PerfMetrics
 
-    def first_passage(self, window: Window, before: str | None) -> Passage:
+    def first_passage(self, window: AudioWindow, before: str | None) -> Passage:
         """`before` is the language of the window before, which stays unless this one is clearly in another."""
         return self._first_passage(window, self.model.encode(window.samples, self.metrics), before)
 
-    def _first_passage(self, window: Window, encoded: np.ndarray, before: str | None) -> Passage:
-        if before and window.spoken(Span(0, len(window.samples))) < _SHORTEST:
+    def _first_passage(self, window: AudioWindow, encoded: np.ndarray, before: str | None) -> Passage:
+        if before and window.spoken(Interval(0, len(window.samples))) < _SHORTEST:
             return Passage(window, encoded, [before])
         for change, end in pairwise(self._run_ends(window, encoded)):
             following = self._guess(self.model.encode(window.samples[change:end], self.metrics))
@@ -78,7 +80,7 @@ class LanguageDetector:
                 return self._first_passage(window.until(change), opening, before)
         return Passage(window, encoded, self._guess(encoded).after(before))
 
-    def _run_ends(self, window: Window, encoded: np.ndarray) -> list[int]:
+    def _run_ends(self, window: AudioWindow, encoded: np.ndarray) -> list[int]:
         """Where each run of phrases ends that seem to be in the window's clearest language, or that seem not to.
 
         A phrase is judged by its own rows of `encoded`, which is rough but takes no further pass of the encoder.
@@ -95,10 +97,10 @@ class LanguageDetector:
         return [max(phrase.end for phrase in run) for _, run in runs]
 
     def _guess(self, encoded: np.ndarray) -> _Guess:
-        """With no prompt, which would sway it."""
+        """The language probabilities of an encoded window. A prompt would sway them, so it gets none."""
         vocabulary = self.model.vocabulary
         with self.metrics.timing("language_detection"):
-            sequence = self.model.begin(encoded, [vocabulary.start])
+            [sequence] = self.model.begin([encoded], [vocabulary.start])
         assert sequence.logits is not None
         chances = np.exp(log_softmax(sequence.logits[list(vocabulary.languages.values())]))
         self.model.engine.release(sequence)

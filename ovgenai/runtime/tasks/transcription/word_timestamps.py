@@ -32,9 +32,11 @@ def first_columns(costs: np.ndarray) -> np.ndarray:
     totals = np.full((len(costs) + 1, costs.shape[1] + 1), np.inf)
     totals[0, 0] = 0
     for row, cost in enumerate(costs, 1):
-        entering, along = np.minimum(totals[row - 1, :-1], totals[row - 1, 1:]) + cost, cost.cumsum()
+        entering = np.minimum(totals[row - 1, :-1], totals[row - 1, 1:]) + cost
+        along = cost.cumsum()
         totals[row, 1:] = along + np.minimum.accumulate(entering - along)
-    firsts, (row, column) = np.zeros(len(costs), np.int64), costs.shape
+    firsts = np.zeros(len(costs), np.int64)
+    row, column = costs.shape
     while row:
         firsts[row - 1] = column - 1
         neighbours = (row - 1, column - 1), (row - 1, column), (row, column - 1)
@@ -44,7 +46,9 @@ def first_columns(costs: np.ndarray) -> np.ndarray:
 
 def group_words(tokens: list[int], tokenizer: Detokenizer, language: str) -> list[tuple[str, int, int, int]]:
     """Each word's text, its first token, and the token after its last letter and after its punctuation."""
-    decoder, pieces, start, word = IncrementalDetokenizer(tokenizer), [], 0, 0
+    decoder = IncrementalDetokenizer(tokenizer)
+    pieces = []
+    start = word = 0
     for stop, token in enumerate(tokens, 1):
         if text := decoder.add(token) + (decoder.end() if stop == len(tokens) else ""):
             is_spoken = any(map(str.isalnum, text))

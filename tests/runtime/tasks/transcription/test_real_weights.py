@@ -135,6 +135,17 @@ def test_long_form_transcription_reaches_the_last_word(tmp_path):
     assert times[-1] == pytest.approx(len(samples) / RATE, abs=1.5)
 
 
+def test_batched_windows_lose_no_sentence_and_keep_their_languages():
+    pause = np.zeros(RATE)
+    english = [spoken(SHORT), pause] * 11
+    samples = np.concatenate([*english, spoken(SPANISH, "es"), pause, *english[:8], spoken(sounds.LAST_WORDS)])
+    result = pipeline(BASE).generate(samples, return_timestamps=True, compression_ratio_threshold=None)
+    assert (words_of(result.texts[0]).count("coffee"), words_of(result.texts[0])[-1]) == (15, "elephant")
+    assert languages_of(result) == ["en", "es", "en"]
+    times = [time for chunk in result.chunks for time in (chunk.start_ts, chunk.end_ts)]
+    assert times == sorted(times)
+
+
 @pytest.mark.parametrize("seconds", [0, 0.05, 5, 30.01, 3600])
 def test_digital_silence_gives_no_words(seconds):
     result = pipeline().generate(np.zeros(int(seconds * RATE), np.int16), return_timestamps=True)
