@@ -5,12 +5,12 @@ import warnings
 from collections.abc import Generator, Iterable
 from copy import copy
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 from ovgenai.documents.markups import MARKUPS
 from ovgenai.documents.reading import PageReading
 from ovgenai.documents.results import ParsedDocument, ParsedPage
-from ovgenai.errors import Error, ModelError, check_count
+from ovgenai.errors import Error, InputError, ModelError, check_count
 from ovgenai.families.processing.page_readers import PageReader
 from ovgenai.families.registry import read_modalities
 from ovgenai.media.images import ImageSource
@@ -46,25 +46,22 @@ class DocumentPipeline(Closable):
     `pages_at_once` pages are decoded in one batch, and `max_new_tokens` limits each.
     """
 
-    def __init__(self, models_path: Model | Package, *arguments: Any, **options: Any) -> None:
-        options = {"encoder_cache": _ENCODER_CACHE} | keywords(arguments, options)
-        count, most = options.pop("pages_at_once", PAGES_AT_ONCE), options.pop("max_new_tokens", None)
-        check_count("pages_at_once", count)
-        package = package_for(models_path, options)
-        self._reader = page_reader(package)
-        self._use(VLMPipeline(package, **options), count, most)
-
-    @classmethod
-    def _around(cls, vlm: VLMPipeline) -> Self:
-        """With a model that is loaded already."""
-        pipeline = cls.__new__(cls)
-        pipeline._reader = page_reader(vlm._package)
-        pipeline._use(vlm, PAGES_AT_ONCE, None)
-        return pipeline
-
-    def _use(self, vlm: VLMPipeline, count: int, most: int | None) -> None:
-        self._vlm, model = vlm, vlm._model
-        self._pages_at_once = count
+    def __init__(self, models_path: Model | Package | VLMPipeline, *arguments: Any, **options: Any) -> None:
+        """A VLMPipeline in place of the model shares what it has loaded."""
+        options = keywords(arguments, options)
+        self._pages_at_once = options.pop("pages_at_once", PAGES_AT_ONCE)
+        check_count("pages_at_once", self._pages_at_once)
+        most = options.pop("max_new_tokens", None)
+        if isinstance(models_path, VLMPipeline):
+            if options:
+                raise InputError(f"A pipeline that is loaded already takes no {', '.join(options)}. Leave that out.")
+            self._reader = page_reader(models_path._package)
+            self._vlm = models_path
+        else:
+            package = package_for(models_path, options)
+            self._reader = page_reader(package)
+            self._vlm = VLMPipeline(package, **{"encoder_cache": _ENCODER_CACHE} | options)
+        model = self._vlm._model
         ends = {*model.defaults.stop_token_ids, model.tokenizer.text.token_id(self._reader.end)} - {None}
         self._options = {
             "do_sample": False,

@@ -35,7 +35,7 @@ def package_of(pipeline: object) -> Package | None:
 
 
 def new_request(pipeline: Pipeline, prompt: str | Messages | PlannedPrompt, options: dict[str, Any]) -> Request:
-    """Checked and planned, but not begun."""
+    """A request that is checked and planned, but not begun."""
     return pipeline._request(prompt, None, options)
 
 
@@ -54,7 +54,7 @@ def scorer(pipeline: _Scoring[Scorer]) -> Scorer:
 
 def document_parser(pipeline: VLMPipeline) -> tuple[DocumentPipeline, int]:
     """A DocumentPipeline that shares this model, and its rendering DPI."""
-    parser = DocumentPipeline._around(pipeline)
+    parser = DocumentPipeline(pipeline)
     return parser, parser._reader.dpi
 
 

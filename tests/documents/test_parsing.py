@@ -140,6 +140,14 @@ def test_closing_lets_a_running_parse_end(package, says):
         parser.parse(pdf())
 
 
+def test_a_loaded_model_can_be_shared(package, says):
+    says(DOCTAGS)
+    vlm = ovgenai.VLMPipeline(package("docling"))
+    assert ovgenai.DocumentPipeline(vlm, pages_at_once=1).parse(pdf()).pages[0].doctags == DOCTAGS
+    with pytest.raises(ovgenai.InputError, match="takes no device"):
+        ovgenai.DocumentPipeline(vlm, "GPU")
+
+
 def test_another_model_is_refused(package):
     with pytest.raises(ovgenai.ModelError, match=r"not trained to transcribe pages.*granite-docling"):
         ovgenai.DocumentPipeline(package("idefics3"))
