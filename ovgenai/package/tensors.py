@@ -71,6 +71,8 @@ class TensorFiles:
     def read_as_saved(self, name: str, rows: slice = slice(None)) -> np.ndarray:
         if pickled := self._pickled.get(name):
             return pickled.read(rows)
+        if self._kinds[name] == "BF16":
+            import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16, which takes half a second)
         # Mapped anew for each slice: pages of a map that stays open would count as this process's memory.
         with _opened(self._places[name]) as file:
             return file.get_slice(name)[rows] if self._shapes[name] else file.get_tensor(name)
@@ -89,8 +91,7 @@ def _state_dict(path: Path) -> dict[str, LazyTensor]:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
-    """Opens a safetensors file. It imports late: a machine that only runs packages need not have these libraries."""
-    import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
+    """Opens a safetensors file. It imports late: a machine that only runs packages need not have the library."""
     from safetensors import SafetensorError, safe_open
 
     try:

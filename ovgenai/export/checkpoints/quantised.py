@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from ovgenai.errors import ModelError
@@ -109,6 +108,8 @@ def _compressed(module: _Module) -> Integers:
 
 def _float8(module: _Module) -> np.ndarray:
     """A scale is for the tensor, a row or a block. safetensors cannot give NumPy this type, so the bytes are read."""
+    import ml_dtypes  # late: it takes half a second
+
     name = f"{module.name}.weight"
     with module.files.path(name).open("rb") as file:
         start, stop = json.loads(file.read(int.from_bytes(file.read(8), "little")))[name]["data_offsets"]
