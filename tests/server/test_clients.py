@@ -20,7 +20,6 @@ from ovgenai.server.dialects import completions
 from ovgenai.server.dialects.anthropic import Messages
 from ovgenai.server.dialects.responses import Responding
 from tests.server.chatting import PHOTO, asking, data_url
-from tests.support.families import scorers
 from tests.support.paths import ROOT
 from tests.support.scripts import CALL, CITY, THOUGHT, TOOLS
 
@@ -32,8 +31,8 @@ class Place(pydantic.BaseModel):
 
 
 @pytest.fixture(scope="module")
-def server(serving_here, thinker, vlm, tmp_path_factory):
-    embedder = ovgenai.TextEmbeddingPipeline(scorers.roberta(tmp_path_factory.mktemp("embedder")), progress=False)
+def server(serving_here, thinker, vlm, package):
+    embedder = ovgenai.TextEmbeddingPipeline(package("bert-embedder", "auto"))
     pipelines = {"m": ovgenai.VLMPipeline(thinker, precision="f32"), "eyes": vlm("idefics3"), "embedder": embedder}
     with serving_here(pipelines, api_key="none", max_tokens=200) as running:
         yield running

@@ -20,7 +20,6 @@ import ovgenai
 from ovgenai.runtime.tasks.scoring.encoder import Encoder
 from tests.server.chatting import PHOTO, asking, data_url, png
 from tests.support.awkward import picture
-from tests.support.families import scorers
 from tests.support.waiting import is_soon
 
 ENDLESS = {"model": "eyes", "max_tokens": 4000, "ignore_eos": True, "messages": [{"role": "user", "content": "Go on."}]}
@@ -56,9 +55,9 @@ def test_an_allowed_origin_can_call_from_a_browser(serving_here):
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a memory cap")
 @pytest.mark.slow
-def test_no_body_within_the_limit_takes_much_memory(serving, package, tmp_path):
+def test_no_body_within_the_limit_takes_much_memory(serving, package):
     models = {"text": package("llama"), "reranker": package("bert"), "clm": package("clm"), "kev": package("kev")}
-    models["embedder"] = ovgenai.export_model(scorers.roberta(tmp_path), tmp_path / "package", progress=False)
+    models["embedder"] = package("bert-embedder", "auto")
 
     def bodies(text, count):
         yield "embeddings", {"input": text}, 200

@@ -20,7 +20,6 @@ from ovgenai.package import cache
 from ovgenai.package.manifest import GENERATION, Package
 from ovgenai.pipelines.exporting import CachedModel
 from ovgenai.server.models import Models, ServedModel
-from tests.support.families import scorers
 from tests.support.waiting import is_soon
 
 HELLO = {"messages": [{"role": "user", "content": "A secret."}], "max_tokens": 2}
@@ -29,8 +28,8 @@ HELLO = {"messages": [{"role": "user", "content": "A secret."}], "max_tokens": 2
 @pytest.mark.slow
 def test_whatever_is_pulled_is_served(serving, cli, checkpoint, tmp_path, monkeypatch):
     monkeypatch.setenv("OVGENAI_CACHE", str(tmp_path / "cache"))
-    eyes, embedder = shutil.copytree(checkpoint("idefics3"), tmp_path / "eyes"), tmp_path / "embedder"
-    embedder.mkdir()
+    eyes = shutil.copytree(checkpoint("idefics3"), tmp_path / "eyes")
+    embedder = shutil.copytree(checkpoint("bert-embedder"), tmp_path / "embedder")
     with serving("--keep-alive", "1s") as server:
         client = server.client()
 
@@ -38,7 +37,7 @@ def test_whatever_is_pulled_is_served(serving, cli, checkpoint, tmp_path, monkey
             return [model.loaded for model in client.models.list()]
 
         assert loaded() == []
-        assert cli("pull", eyes, scorers.roberta(embedder))[0] == 0
+        assert cli("pull", eyes, embedder)[0] == 0
         shutil.rmtree(eyes)
         first, second = client.models.list()
         assert (first.task, second.input_modalities, second.context_length) == (

@@ -12,7 +12,7 @@ import ovgenai
 from ovgenai.media.audio import open_audio
 from tests.server.chatting import PHOTO, asking, data_url
 from tests.support import sounds
-from tests.support.families import scorers, whisper
+from tests.support.families import whisper
 
 MODELS = {"eyes": "idefics3", "text": "llama", "ears": "whisper", "reranker": "bert", "clm": "clm", "kev": "kev"}
 WEATHER = {"type": "object", "properties": {"city": {"$ref": "#/$defs/city"}}, "required": ["city"]}
@@ -21,10 +21,8 @@ TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": WEAT
 
 
 @pytest.fixture(scope="module")
-def server(serving, package, tmp_path_factory):
-    embedder = ovgenai.export_model(
-        scorers.roberta(tmp_path_factory.mktemp("embedder")), tmp_path_factory.mktemp("e"), progress=False
-    )
+def server(serving, package):
+    embedder = package("bert-embedder", "auto")
     with serving(*(f"{name}={package(kind)}" for name, kind in MODELS.items()), f"embedder={embedder}") as running:
         yield running
 

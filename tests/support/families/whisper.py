@@ -1,10 +1,6 @@
-"""A tiny Whisper with 128 mels and a window of two seconds."""
+"""A tiny Whisper with 128 mels and a window of two seconds. Tests that only want its sound import no torch."""
 
 import numpy as np
-import torch
-import transformers as tf
-
-from tests.support import tiny, vocabularies
 
 _CONTROLS = "endoftext startoftranscript en de translate transcribe startoflm startofprev nospeech notimestamps"
 CHIRP = (0.3 * np.sin(np.arange(25000) ** 1.7 / 1500) + np.random.default_rng(0).normal(0, 0.01, 25000)).astype("f")
@@ -12,12 +8,19 @@ PLAIN = {"fallback_temperatures": (), "max_new_tokens": 16, "vad_filter": False}
 
 
 def expected_tokens(folder, **options):
+    import transformers as tf
+
     features = tf.AutoFeatureExtractor.from_pretrained(folder)(CHIRP, sampling_rate=16000, return_tensors="pt")
     model = tf.WhisperForConditionalGeneration.from_pretrained(folder)
     return model.generate(features.input_features, max_new_tokens=16, **options)[0].tolist()
 
 
 def build(folder):
+    import torch
+    import transformers as tf
+
+    from tests.support import tiny, vocabularies
+
     backend = vocabularies.train([f"<|{name}|>" for name in _CONTROLS.split()])
     backend.add_tokens([f"<|{step / 50:.2f}|>" for step in range(101)])
     tokenizer, index = (
