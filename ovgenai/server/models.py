@@ -114,12 +114,12 @@ class Models:
         exact = [each for each, names in models if name in names]
         return exact or [each for each, names in models if name in (PurePath(one).name for one in names)]
 
-    def find(self, name: str | None, tasks: Collection[str]) -> ServedModel:
+    def find(self, name: str | None, tasks: Collection[str], cancel: threading.Event | None = None) -> ServedModel:
         """The model of this name, or without a name the first that suits the route."""
         named = self.named(name) if name else self.all()
         for served in named:
             while not served.is_known.wait(0.2):
-                check_cancelled()
+                check_cancelled(cancel)
             if served.task in tasks:
                 return served
         suited = [each.name for each in self.all() if each.task in tasks or not each.is_known.is_set()]
@@ -127,13 +127,13 @@ class Models:
         raise HTTPException(400 if name and named else 404, f"No model {name or ''!r} serves this route. {others}")
 
     @contextmanager
-    def lent(self, served: ServedModel) -> Iterator[Any]:
+    def lent(self, served: ServedModel, cancel: threading.Event | None = None) -> Iterator[Any]:
         """Lends a model's pipeline, which stays loaded meanwhile."""
         with self._lock:
             served.users += 1
         try:
             if served.pipeline is None:
-                self._load(served)
+                self._load(served, cancel)
             yield served.pipeline
         finally:
             with self._lock:
@@ -145,11 +145,11 @@ class Models:
         self._unload(lambda served: time.monotonic() - served.last_use >= served.keep_alive)
         self._make_room(0)
 
-    def _load(self, served: ServedModel) -> None:
+    def _load(self, served: ServedModel, cancel: threading.Event | None) -> None:
         """Loads a model. Models load one at a time, so that each sees the memory that the last one left."""
         with self._loading:
             if served.pipeline is None and served.package:
-                check_cancelled()
+                check_cancelled(cancel)
                 served.is_loading = True
                 try:
                     self._make_room(machine.memory_to_run(folder_size(served.package.folder)))

@@ -81,7 +81,7 @@ def embeddings(call: Call) -> Reply:
     form = call.read(_Embedding)
     embedder: Embedder = internal.scorer(call.pipeline(form.model, EMBEDDING))
     texts = [form.input] if isinstance(form.input, str) else form.input
-    encoded = embedder.embed(texts, embedder.prompt(form.chosen_prompt()))
+    encoded = embedder.embed(texts, embedder.prompt(form.chosen_prompt()), call.cancel)
     form.check_cut("input", encoded.truncated)
     vectors: list[Any] = [vector.tolist() for vector in encoded.values]
     if form.dimensions not in (None, len(vectors[0])):
@@ -102,7 +102,7 @@ def rerank(call: Call) -> Reply:
     form = call.read(_Reranking)
     reranker: Reranker = internal.scorer(call.pipeline(form.model, RERANKING))
     texts = [each if isinstance(each, str) else each.text for each in form.documents]
-    logits, truncated = reranker.logits(form.query, texts, form.max_tokens_per_doc)
+    logits, truncated = reranker.logits(form.query, texts, form.max_tokens_per_doc, call.cancel)
     form.check_cut("documents", truncated)
     results = [
         {"index": index, "relevance_score": float(sigmoid(logits[index])), "truncated": truncated[index]}
@@ -123,4 +123,4 @@ def systemone(call: Call) -> Reply:
 def _respond(call: Call, *tasks: str) -> Reply:
     request = read_request(call.json)
     pipeline = call.pipeline(call.json["model"].expect(str | None, "a model's name"), *tasks)
-    return JSONResponse(internal.scorer(pipeline).respond(request))
+    return JSONResponse(internal.scorer(pipeline).respond(request, call.cancel))

@@ -10,7 +10,6 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 
 from ovgenai.json_input import Json
-from ovgenai.runtime.request.cancellation import cancelled_by
 from ovgenai.runtime.request.results import DecodedResults, GenerationFinishReason
 from ovgenai.server import bodies
 from ovgenai.server.bodies import Form
@@ -69,9 +68,9 @@ class Call:
 
     def pipeline(self, name: str | None, *tasks: str) -> Any:
         """A model's pipeline, which stays loaded until the request ends."""
-        served = self.service.models.find(name, tasks)
+        served = self.service.models.find(name, tasks, self.cancel)
         self.notes["model"] = served.name
-        return self._loans.enter_context(self.service.models.lent(served))
+        return self._loans.enter_context(self.service.models.lent(served, self.cancel))
 
     @property
     def model_name(self) -> str:
@@ -83,5 +82,5 @@ class Call:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        with cancelled_by(self.cancel), self._loans:
+        with self._loans:
             yield

@@ -3,8 +3,7 @@
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextlib import suppress
 from typing import Any, Generic, Self, TypeVar
 
 from ovgenai.errors import InputError
@@ -75,19 +74,6 @@ class AsyncIterable(Generic[T]):
             yield piece
 
 
-_event: ContextVar[threading.Event | None] = ContextVar("cancel", default=None)
-
-
-@contextmanager
-def cancelled_by(event: threading.Event) -> Iterator[None]:
-    """Within the block, `check_cancelled` raises once the event is set."""
-    token = _event.set(event)
-    try:
-        yield
-    finally:
-        _event.reset(token)
-
-
-def check_cancelled() -> None:
-    if (event := _event.get()) and event.is_set():
+def check_cancelled(cancel: threading.Event | None) -> None:
+    if cancel is not None and cancel.is_set():
         raise Cancelled

@@ -1,5 +1,6 @@
 """Qwen3-Reranker: a language model that is asked whether a document meets a query, and scored by its yes or no."""
 
+import threading
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +12,6 @@ from ovgenai.package.manifest import GENERATION, Package
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.engine.prompt import Prompt, TextChunk
 from ovgenai.runtime.engine.scheduler import Admit, Compute, Work
-from ovgenai.runtime.request.cancellation import check_cancelled
 from ovgenai.runtime.tasks.generation.model import GenerationModel
 from ovgenai.runtime.text.checks import check_length, check_texts
 
@@ -46,7 +46,9 @@ class Judge:
         if None in self._answers:
             raise ModelError(f"{self.tokenizer.path} has no tokens for yes and no, so this model is no reranker.")
 
-    def logits(self, query: str, texts: Any, most_rows: int | None = None) -> tuple[np.ndarray, list[bool]]:
+    def logits(
+        self, query: str, texts: Any, most_rows: int | None = None, cancel: threading.Event | None = None
+    ) -> tuple[np.ndarray, list[bool]]:
         """Each text's logit, and whether the text was cut."""
         [query], texts = check_texts([query], "query"), check_texts(texts)
         cut: list[bool] = []
@@ -57,7 +59,7 @@ class Judge:
             cut.append(len(ids) > self._room)
             return self._logit([self._frame[0], ids[: self._room], self._frame[1]])
 
-        logits = np.array([*self._model.scheduler.map(map(judging, texts), on_wait=check_cancelled)], np.float64)
+        logits = np.array([*self._model.scheduler.map(map(judging, texts), cancel)], np.float64)
         if count := sum(cut):
             message = f"{count} of {len(texts)} texts were cut to the model's {self.max_length} tokens."
             warnings.warn(message, stacklevel=3)

@@ -65,12 +65,16 @@ class Encoder:
         """The precision of the encoder's states."""
 
     def encode(
-        self, rows: Sequence[EncoderInput], prefix: Prefix | None = None, most_rows: int | None = None
+        self,
+        rows: Sequence[EncoderInput],
+        prefix: Prefix | None = None,
+        most_rows: int | None = None,
+        cancel: threading.Event | None = None,
     ) -> list[np.ndarray]:
         """What each input reads of its outputs. With a `prefix`, every input goes on from its own copy of that."""
         results: dict[int, np.ndarray] = {}
         for batch in batches([len(row.ids) for row in rows], prefix.length if prefix else 0, most_rows):
-            check_cancelled()
+            check_cancelled(cancel)
             with self._pool.lent() as request:
                 if prefix:
                     for state, values in zip(_states(request), prefix.states, strict=True):

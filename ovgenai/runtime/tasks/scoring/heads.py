@@ -5,6 +5,7 @@ goes on from it as `Q instructions (OPEN option CLOSE)... DECIDE`.
 """
 
 import re
+import threading
 from collections.abc import Sequence
 from itertools import islice
 from operator import itemgetter
@@ -134,11 +135,11 @@ class Clm:
         self.cache = cache
         self._most_tokens = min(TRAINED_TOKENS, model.context)
 
-    def respond(self, request: ScoringRequest) -> dict[str, Any]:
+    def respond(self, request: ScoringRequest, cancel: threading.Event | None = None) -> dict[str, Any]:
         questions = request.questions.values()
         states = [(ASKING, state_text(request.state, question.instructions)) for question in questions]
         texts = [*states, *((OPTION, text) for each in questions for text in clm_option_texts(each))]
-        vectors = iter(self.vectors(texts))
+        vectors = iter(self.vectors(texts, cancel))
         asking = list(islice(vectors, len(states)))
         shares = [
             probabilities(np.array(list(islice(vectors, len(question.options)))) @ state, request.temperature)
@@ -163,22 +164,24 @@ class Clm:
         most = self._most_tokens
         return len(text.encode()) >= most and len(self.model.tokenizer.encode_plain([text], most)[0]) > most
 
-    def vectors(self, texts: Sequence[tuple[int, str]]) -> list[np.ndarray]:
+    def vectors(self, texts: Sequence[tuple[int, str]], cancel: threading.Event | None = None) -> list[np.ndarray]:
         """The vector of each text on its side. A text that repeats is encoded once."""
         known = {pair: self.cache.get(cache_key(*pair)) for pair in dict.fromkeys(texts)}
         found = {pair: vector for pair, vector in known.items() if vector is not None}
         missing = [pair for pair in known if pair not in found]
         for start in range(0, len(missing), _TEXTS_AT_ONCE):
-            found |= self._encode(missing[start : start + _TEXTS_AT_ONCE])
+            found |= self._encode(missing[start : start + _TEXTS_AT_ONCE], cancel)
         return [found[pair] for pair in texts]
 
-    def _encode(self, texts: list[tuple[int, str]]) -> dict[tuple[int, str], np.ndarray]:
+    def _encode(
+        self, texts: list[tuple[int, str]], cancel: threading.Event | None
+    ) -> dict[tuple[int, str], np.ndarray]:
         model = self.model
         vectors = {}
         most = self._most_tokens
         ids = model.tokenizer.encode_plain([text or " " for _, text in texts], most, last=True)
         rows = [EncoderInput(each[-most:], lambda states: states[-1]) for each in ids]
-        projections = model.encoder.run(lambda encoder: model.project(encoder.encode(rows)))
+        projections = model.encoder.run(lambda encoder: model.project(encoder.encode(rows, cancel=cancel)))
         for index, (pair, row) in enumerate(zip(texts, rows, strict=True)):
             vectors[pair] = projections[pair[0], index].copy()
             self.cache.put(cache_key(*pair), vectors[pair], cost=len(row.ids))
@@ -216,10 +219,11 @@ class Kev:
             )
         self._state, self._ask, self._open, self._close, self._decide = (np.array([index], np.int64) for index in ids)
 
-    def respond(self, request: ScoringRequest) -> dict[str, Any]:
-        return response(request, [probabilities(logits) for logits in self.logits(request)], kev_text, "kev")
+    def respond(self, request: ScoringRequest, cancel: threading.Event | None = None) -> dict[str, Any]:
+        shares = [probabilities(logits) for logits in self.logits(request, cancel)]
+        return response(request, shares, kev_text, "kev")
 
-    def logits(self, request: ScoringRequest) -> list[np.ndarray]:
+    def logits(self, request: ScoringRequest, cancel: threading.Event | None = None) -> list[np.ndarray]:
         questions = request.questions.values()
         asked = [text for each in questions for text in (kev_text(each.instructions), *kev_option_texts(each))]
         texts = [escaped(text) for text in (kev_text(request.state), *asked)]
@@ -234,18 +238,21 @@ class Kev:
                 raise Json(None, "$.state").error(
                     f"and {subject} take at least {length} tokens; the limit is {most}. Shorten them"
                 )
-        return self.model.encoder.run(lambda encoder: self._score(encoder, state, rows))
+        return self.model.encoder.run(lambda encoder: self._score(encoder, state, rows, cancel))
 
     def _branch(self, instructions: np.ndarray, options: list[np.ndarray]) -> EncoderInput:
         enclosed = [np.concatenate([self._open, each, self._close]) for each in options]
         parts = [np.concatenate([self._ask, instructions]), *enclosed, self._decide]
         return EncoderInput(np.concatenate(parts), itemgetter(np.cumsum([len(part) for part in parts])[1:] - 1))
 
-    def _score(self, encoder: Encoder, state: np.ndarray, rows: list[EncoderInput]) -> list[np.ndarray]:
+    def _score(
+        self, encoder: Encoder, state: np.ndarray, rows: list[EncoderInput], cancel: threading.Event | None
+    ) -> list[np.ndarray]:
         key = blake3(encoder.precision.encode() + state.tobytes()).digest()
         states = self.cache.get(key)
         if states is None:
             states = encoder.prefix(state).states
             self.cache.put(key, states, cost=len(state))
-        projections = (self.model.project([hidden]) for hidden in encoder.encode(rows, Prefix(len(state), states)))
+        encoded = encoder.encode(rows, Prefix(len(state), states), cancel=cancel)
+        projections = (self.model.project([hidden]) for hidden in encoded)
         return [each[OPTION, :-1] @ each[ASKING, -1] for each in projections]

@@ -1,5 +1,6 @@
 """Reranking and embedding with a loaded model. Either can also answer a ranking request, as CLM does."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -26,7 +27,9 @@ class PairModel(Protocol):
     tokenizer: TextTokenizer
     max_length: int
 
-    def logits(self, query: str, texts: Any, most_rows: int | None = None) -> tuple[np.ndarray, list[bool]]: ...
+    def logits(
+        self, query: str, texts: Any, most_rows: int | None = None, cancel: threading.Event | None = None
+    ) -> tuple[np.ndarray, list[bool]]: ...
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,9 @@ class Reranker:
     model: PairModel
     batch_size: int | None
 
-    def logits(self, query: str, texts: Sequence[str], max_tokens: int | None = None) -> tuple[np.ndarray, list[bool]]:
+    def logits(
+        self, query: str, texts: Sequence[str], max_tokens: int | None = None, cancel: threading.Event | None = None
+    ) -> tuple[np.ndarray, list[bool]]:
         """The logit of each text's first `max_tokens` tokens, and whether they were too many for the model."""
         if query is None:
             raise InputError("query is None; use a string.")
@@ -44,11 +49,12 @@ class Reranker:
                 tokenizer.decode(ids[:max_tokens].tolist()) if len(ids) > max_tokens else text
                 for text, ids in zip(texts, tokenizer.encode_plain(texts, max_tokens), strict=True)
             ]
-        return self.model.logits(query, texts, self.batch_size)
+        return self.model.logits(query, texts, self.batch_size, cancel)
 
-    def respond(self, request: ScoringRequest) -> dict[str, Any]:
+    def respond(self, request: ScoringRequest, cancel: threading.Event | None = None) -> dict[str, Any]:
         question = _ranking_question(request)
-        logits, truncated = self.logits(state_text(request.state, question.instructions), clm_option_texts(question))
+        query = state_text(request.state, question.instructions)
+        logits, truncated = self.logits(query, clm_option_texts(question), cancel=cancel)
         ranking = ranked(question, probabilities(logits, request.temperature), sigmoid(logits))
         return _response("reranker", ranking, truncated)
 
@@ -60,11 +66,11 @@ class Embedder:
     """The checkpoint's pooling and prompts, with the caller's changes."""
     batch_size: int | None
 
-    def embed(self, texts: Sequence[str], prompt: str) -> Encoded:
+    def embed(self, texts: Sequence[str], prompt: str, cancel: threading.Event | None = None) -> Encoded:
         """The vector of each text, with `prompt` in front of it."""
         if not isinstance(prompt, str):
             raise InputError(f"The prompt or instruction is a {type(prompt).__name__}; use a string.")
-        encoded = self.model.encode(texts, self._pooled, prompt=prompt, most_rows=self.batch_size)
+        encoded = self.model.encode(texts, self._pooled, prompt=prompt, most_rows=self.batch_size, cancel=cancel)
         if self.pooling.normalises:
             return encoded._replace(values=[vector / max(np.linalg.norm(vector), 1e-12) for vector in encoded.values])
         return encoded
@@ -75,10 +81,10 @@ class Embedder:
         check_choice("prompt_name", name, prompts)
         return prompts[name]
 
-    def respond(self, request: ScoringRequest) -> dict[str, Any]:
+    def respond(self, request: ScoringRequest, cancel: threading.Event | None = None) -> dict[str, Any]:
         question = _ranking_question(request)
         query = self.embed([state_text(request.state, question.instructions)], self.prompt("query"))
-        documents = self.embed(clm_option_texts(question), self.prompt("document"))
+        documents = self.embed(clm_option_texts(question), self.prompt("document"), cancel)
         vectors = np.array(query.values + documents.values, np.float64)
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
         cosines = vectors[1:] @ vectors[0]

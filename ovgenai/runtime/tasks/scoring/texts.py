@@ -1,5 +1,6 @@
 """An embedder or a cross-encoder, compiled: vectors of texts, or scores of pairs."""
 
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -12,7 +13,7 @@ from ovgenai.package import manifest
 from ovgenai.package.manifest import Package
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.device.placement import BACKBONE, ENCODER
-from ovgenai.runtime.tasks.scoring.encoder import IDLE_SECONDS, EncoderInput, GuardedEncoder
+from ovgenai.runtime.tasks.scoring.encoder import IDLE_SECONDS, Encoder, EncoderInput, GuardedEncoder
 from ovgenai.runtime.text.checks import check_length, check_texts
 from ovgenai.runtime.text.text_tokenizer import TextTokenizer
 from ovgenai.settings import Settings
@@ -56,6 +57,7 @@ class TextModel:
         query: str | None = None,
         prompt: str = "",
         most_rows: int | None = None,
+        cancel: threading.Event | None = None,
     ) -> Encoded:
         """Encodes each text by itself, or as the second of a pair after `query`."""
         texts = [self._cleaned(prompt + text) for text in check_texts(texts)]
@@ -71,15 +73,17 @@ class TextModel:
             cut += [sum(map(len, group)) > room for group in groups]
             rows = [_framed(frame, truncated(group, room), read) for group in groups]
             tokens += sum(len(row.ids) for row in rows)
-            results += self.encoder.run(lambda encoder, rows=rows: encoder.encode(rows, most_rows=most_rows))  # type: ignore[misc]
+            results += self.encoder.run(partial(Encoder.encode, rows=rows, most_rows=most_rows, cancel=cancel))
         if count := sum(cut):
             message = f"{count} of {len(texts)} texts were cut to the model's {self.max_length} tokens."
             warnings.warn(message, stacklevel=3)
         return Encoded(results, cut, tokens)
 
-    def logits(self, query: str, texts: Any, most_rows: int | None = None) -> tuple[np.ndarray, list[bool]]:
+    def logits(
+        self, query: str, texts: Any, most_rows: int | None = None, cancel: threading.Event | None = None
+    ) -> tuple[np.ndarray, list[bool]]:
         """A cross-encoder's logits, and which pairs were cut. Of two labels, the second is "relevant"."""
-        encoded = self.encode(texts, lambda states: states[0], query=query, most_rows=most_rows)
+        encoded = self.encode(texts, lambda states: states[0], query=query, most_rows=most_rows, cancel=cancel)
         return np.array([row[-1] - row[:-1].sum() for row in encoded.values], np.float64), encoded.truncated
 
     def _cleaned(self, text: str) -> str:
