@@ -1,4 +1,4 @@
-"""Runs each request's job on a thread, a bounded number at once, and cancels it when its client leaves."""
+"""Runs each request on a thread, a bounded number at once, and cancels it when its client leaves."""
 
 import asyncio
 import json
@@ -37,7 +37,7 @@ def event(value: dict[str, Any]) -> bytes:
     return f"{name}data: {json.dumps(value)}\n\n".encode()
 
 
-class _Job:
+class _Answering:
     """What a thread sends to the event loop: a reply, then any pieces, then None."""
 
     def __init__(self, call: Call) -> None:
@@ -72,15 +72,15 @@ class _Job:
 
 
 class _Stream(StreamingResponse):
-    def __init__(self, job: _Job, media_type: str) -> None:
-        super().__init__(job.pieces(), media_type=media_type, headers={"Cache-Control": "no-cache"})
-        self._job = job
+    def __init__(self, answering: _Answering, media_type: str) -> None:
+        super().__init__(answering.pieces(), media_type=media_type, headers={"Cache-Control": "no-cache"})
+        self._answering = answering
 
     async def __call__(self, *arguments: Any) -> None:
         try:
             await super().__call__(*arguments)
         finally:
-            self._job.cancel.set()
+            self._answering.cancel.set()
 
 
 class Workers:
@@ -103,19 +103,19 @@ class Workers:
             if isinstance(error, TimeoutError | ClientDisconnect):
                 raise HTTPException(408, f"The body did not arrive within {_UPLOAD_SECONDS} s.") from None
             raise
-        job = _Job(call)
-        running = self._threads.submit(job.run, work)
+        answering = _Answering(call)
+        running = self._threads.submit(answering.run, work)
         asyncio.wrap_future(running).add_done_callback(self._leave)
-        waits = reply, _ = asyncio.ensure_future(job.sent.get()), asyncio.ensure_future(request.receive())
+        waits = reply, _ = asyncio.ensure_future(answering.sent.get()), asyncio.ensure_future(request.receive())
         try:
             await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)  # all that can still come is a disconnect
         finally:
             if not reply.done():
-                job.cancel.set()
+                answering.cancel.set()
             result = reply.result() if reply.done() else Response(status_code=_LEFT)
             for wait in waits:
                 wait.cancel()
-        return _Stream(job, result.media_type) if isinstance(result, Streamed) else result
+        return _Stream(answering, result.media_type) if isinstance(result, Streamed) else result
 
     def _leave(self, *_: object) -> None:
         self.admitted -= 1
