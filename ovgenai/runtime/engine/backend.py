@@ -10,6 +10,8 @@ Slot = Any
 """One sequence's KV cache. Only the backend that made it looks inside."""
 CHUNK_TOKENS = 64
 """The unit in which a KV cache is saved."""
+SNAPSHOTS = 3
+"""How many earlier copies of its recurrent states a slot keeps. One takes 50 MB in Qwen3.5-4B."""
 
 
 class Preempted(Exception):
@@ -39,7 +41,7 @@ class Span:
     """`[axes, tokens]`"""
     logit_rows: int = 1
     """How many of the last tokens need logits."""
-    is_checkpoint: bool = False
+    is_snapshot: bool = False
     """Whether the slot must be able to go back to the end of this span."""
 
 
@@ -55,7 +57,7 @@ class Backend(Protocol):
     can_speculate: bool
     """Speculative decoding: whether computing a few draft tokens, and dropping them again, is cheap."""
     can_truncate: bool
-    """Whether a slot can go back to any length. With recurrent layers it goes back only to its last few checkpoints."""
+    """Whether a slot can go back to any length. With recurrent layers it goes back only to its last few snapshots."""
 
     def create(self, extra_inputs: Mapping[str, np.ndarray]) -> Slot:
         """`extra_inputs` are further inputs, the same for all of the slot's life."""
@@ -65,6 +67,9 @@ class Backend(Protocol):
 
     def has_room(self, ranges: Sequence[range]) -> bool:
         """Whether the tokens at these places fit now. Raises if they never could."""
+
+    def reach(self, slot: Slot, length: int) -> int:
+        """The greatest length, up to `length`, that the slot can go back to."""
 
     def truncate(self, slot: Slot, length: int) -> int:
         """Returns the length that the slot then has, which is less where it cannot go back to just that."""

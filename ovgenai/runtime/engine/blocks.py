@@ -14,23 +14,29 @@ _FIRST_BLOCKS = 16
 _SPARE_BYTES = 64 << 20
 """Storage of up to this size is never shrunk."""
 _CACHE_INPUTS = ("key_cache.", "value_cache.")
+_STATE_INPUTS = ("conv_state_table.", "gated_delta_state_table.")
 
 
 class BlockStorage:
     """A tensor for each cache input of a decoder, with a row for each block, in the host's memory."""
 
-    def __init__(self, ports: Sequence[ov.ConstOutput], on_resize: Callable[[], None]) -> None:
+    def __init__(
+        self, ports: Sequence[ov.ConstOutput], on_resize: Callable[[], None], prefixes: tuple[str, ...] = _CACHE_INPUTS
+    ) -> None:
         """`on_resize` must make others let go of the tensors, so that the old ones are freed as they are replaced."""
         self._forms = {
             port.any_name: (port.get_element_type(), [size.get_length() for size in list(port.get_partial_shape())[1:]])
             for port in ports
-            if port.any_name.startswith(_CACHE_INPUTS)
+            if port.any_name.startswith(prefixes)
         }
         self._on_resize = on_resize
         self.block_bytes = sum(kind.size * math.prod(shape) for kind, shape in self._forms.values())
         self.tensors: dict[str, ov.Tensor] = {}
         self._bytes: dict[str, np.ndarray] = {}
         """Each tensor as `[blocks, bytes]`."""
+
+    def graph_inputs(self) -> dict[str, ov.Tensor]:
+        return self.tensors
 
     def resize(self, count: int, kept: int) -> None:
         """Hold `count` blocks, of which the first `kept` stay as they are.
@@ -68,6 +74,17 @@ class BlockStorage:
             stop = start + rows.shape[1]
             rows[blocks] = table[:, start:stop]
             start = stop
+
+
+class HybridStorage(BlockStorage):
+    """The KV blocks of a decoder with recurrent layers, and `states`, in which a block has all those layers' states."""
+
+    def __init__(self, ports: Sequence[ov.ConstOutput], on_resize: Callable[[], None]) -> None:
+        super().__init__(ports, on_resize)
+        self.states = BlockStorage(ports, on_resize, _STATE_INPUTS)
+
+    def graph_inputs(self) -> dict[str, ov.Tensor]:
+        return self.tensors | self.states.tensors
 
 
 class BlockAllocator:

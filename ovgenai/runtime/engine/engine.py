@@ -55,7 +55,7 @@ class Sequence:
     """The length that it cannot pass, so that nothing is drafted beyond it."""
     draft_tokens: list[DraftToken] = field(default_factory=list)
     """The tokens that the slot holds beyond `num_computed_tokens`."""
-    checkpoints: frozenset[int] = frozenset()
+    snapshots: frozenset[int] = frozenset()
     """The lengths at which prefill pauses to save the recurrent states."""
     passes: int = 0
     """Decoder passes that produced logits."""
@@ -97,8 +97,11 @@ class Engine:
         """A new sequence. On a prefix cache hit, it starts with `num_computed_tokens` above 0."""
         sequence = Sequence(prompt, extra_inputs)
         context = self._context(sequence, len(prompt))
+        if not self.backend.can_truncate:  # what two prompts share, such as a system prompt, a third may share too
+            parting = self.prefix_cache.longest_match(context, prompt.keys[:-1])
+            sequence.snapshots = frozenset({parting, *prompt.branch_points})
         if self.backend.shares_prefixes:
-            match = self.prefix_cache.find(context, prompt.keys[:-1])
+            match = self.prefix_cache.find(context, prompt.keys[:-1], self.backend.reach)
             match = match and (self.backend.fork(match[0]), match[1])
         else:
             match = self.prefix_cache.take(context, prompt.keys[:-1])
@@ -110,8 +113,6 @@ class Engine:
         except Exception:
             self.backend.release(sequence.slot)
             raise
-        if not self.backend.can_truncate:  # what two prompts share, such as a system prompt, a third may share too
-            sequence.checkpoints = frozenset({shared, *prompt.branch_points})
         return sequence
 
     def _load(self, sequence: Sequence, store: PrefixStore, context: Hashable) -> None:
@@ -183,23 +184,33 @@ class Engine:
                 sequence.num_computed_tokens = self.backend.truncate(sequence.slot, 0)
                 sequence.draft_tokens = []
                 sequence.is_preempted = True
+                if not self.backend.can_truncate:  # for its forks to start from
+                    sequence.snapshots |= {len(sequence.prompt)}
 
     def has_room(self, sequences: list[Sequence]) -> bool:
         """Whether one request's preempted sequences fit into the KV cache now. Raises if they never could."""
         ranges = []
         for index, sequence in enumerate(sequences):
-            shared, _ = _longest_start(sequence, sequences[:index])
+            shared, _ = self._longest_start(sequence, sequences[:index])
             ranges.append(range(shared, len(sequence)))
         return self.backend.has_room(ranges)
 
     def _share_start(self, sequence: Sequence, earlier: list[Sequence]) -> None:
         sequence.is_preempted = False
-        shared, source = _longest_start(sequence, earlier)
+        shared, source = self._longest_start(sequence, earlier)
         if source is not None:
             empty = sequence.slot
             sequence.slot = self.backend.fork(source.slot)
             self.backend.release(empty)
             sequence.num_computed_tokens = self.backend.truncate(sequence.slot, shared)
+
+    def _longest_start(self, sequence: Sequence, others: list[Sequence]) -> tuple[int, Sequence | None]:
+        """How many tokens, short of its last, the sequence can share with the most similar of `others`; and which."""
+        keys = sequence.keys(0, len(sequence) - 1)
+        if not self.backend.can_truncate:  # no snapshot lies within an answer
+            keys = keys[: len(sequence.prompt)]
+        matches = ((common_length(keys, other.keys(0, len(other))), other) for other in others)
+        return max(matches, key=lambda match: match[0], default=(0, None))
 
     def rewind(self, sequence: Sequence, tokens: list[int]) -> None:
         """Put `tokens` in place of those generated. The KV cache keeps what both have in common."""
@@ -287,7 +298,7 @@ class Engine:
             if draft:
                 ids = np.append(ids, draft)
             positions = sequence.positions(start, stop + len(draft))
-            spans.append(Span(sequence.slot, ids, positions, 1 + len(draft), stop in sequence.checkpoints))
+            spans.append(Span(sequence.slot, ids, positions, 1 + len(draft), stop in sequence.snapshots))
         if self.embed:
             rows = self.embed(np.maximum(np.concatenate([span.inputs for span in spans]), 0))
             for sequence, span in zip(sequences, spans, strict=True):
@@ -304,12 +315,5 @@ class Engine:
             return length
         crosses = self.rope_switch is not None and start <= self.rope_switch < length
         stop = max(start + chunk, (self.rope_switch or 0) + 1 if crosses else 0)
-        pauses = (pause for pause in sequence.checkpoints if pause > start)
+        pauses = (pause for pause in sequence.snapshots if pause > start)
         return sequence.prompt.next_break(min(length, stop, *pauses))
-
-
-def _longest_start(sequence: Sequence, others: list[Sequence]) -> tuple[int, Sequence | None]:
-    """How many tokens, short of its last, the sequence has in common with the most similar of `others`; and which."""
-    keys = sequence.keys(0, len(sequence) - 1)
-    matches = ((common_length(keys, other.keys(0, len(other))), other) for other in others)
-    return max(matches, key=lambda match: match[0], default=(0, None))

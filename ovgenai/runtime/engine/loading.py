@@ -8,17 +8,18 @@ from concurrent.futures import ThreadPoolExecutor
 import openvino as ov
 
 from ovgenai.graphs.columns import Columns
+from ovgenai.graphs.decoder import RECURRENT
 from ovgenai.graphs.load_passes import select_logit_rows
 from ovgenai.graphs.lora import ADAPTER_ALPHAS
 from ovgenai.graphs.paging import page
-from ovgenai.package.manifest import Package
+from ovgenai.package.manifest import DecoderConfig, Package
 from ovgenai.runtime.device.compiler import Compiler, writable_folder
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.device.placement import Placement, stage_roles
 from ovgenai.runtime.device.pool import InferRequestPool
 from ovgenai.runtime.engine.backend import Backend, DeviceLimits
-from ovgenai.runtime.engine.blocks import BlockStorage
-from ovgenai.runtime.engine.paged import PagedBackend
+from ovgenai.runtime.engine.blocks import BlockStorage, HybridStorage
+from ovgenai.runtime.engine.paged import HybridBackend, PagedBackend
 from ovgenai.runtime.engine.prefix_cache import PrefixCache
 from ovgenai.runtime.engine.prefix_store import PrefixStore
 from ovgenai.runtime.engine.runner import OpenVINORunner
@@ -32,7 +33,13 @@ _log = logging.getLogger(__name__)
 
 
 def can_page(
-    package: Package, placements: Sequence[Placement], options: LoadOptions, columns: Columns, *, is_adapted: bool
+    package: Package,
+    placements: Sequence[Placement],
+    options: LoadOptions,
+    columns: Columns,
+    *,
+    is_adapted: bool,
+    has_attention: bool = True,
 ) -> bool:
     """Paged attention discards the mask and joins all callers' tokens in one batch, so little may depend on either."""
     if (asked := options.properties.get("ATTENTION_BACKEND")) == "SDPA":
@@ -41,7 +48,7 @@ def can_page(
         "a split decoder": len(placements) > 1,
         **{f"the device {placement.device}": placement.device != "CPU" for placement in placements},
         "a graph from optimum-intel": package.manifest.values.get("frontend") != "native",
-        "recurrent layers": not package.decoder.can_truncate,
+        "only recurrent layers": not has_attention,
         "LongRoPE": package.decoder.rope_switch is not None,
         "a window shorter than a picture": any(size and size < columns.longest_run for size in package.decoder.windows),
         "run-time adapters": is_adapted or options.adapters,
@@ -70,25 +77,37 @@ def load_decoder(
     placements = [compiler.placements[role] for role in roles]
     axes = _position_axes(graphs[0])
     is_adapted = any(ADAPTER_ALPHAS in port.get_names() for port in graphs[0].inputs)
-    if can_page(package, placements, options, columns, is_adapted=is_adapted):
+    states = [sink.get_variable_id() for graph in graphs for sink in graph.get_sinks()]
+    has_attention = any(not name.startswith(RECURRENT) for name in states)
+    if not config.can_truncate:
+        _log.info("Speculative decoding is off, since recurrent layers cannot take a wrong draft back.")
+    if can_page(package, placements, options, columns, is_adapted=is_adapted, has_attention=has_attention):
         [graph], [role] = graphs, roles
         page(graph, config.windows, columns)
         select_logit_rows(graph, axis=0)
         pool = InferRequestPool(compiler.compile(graph, role), role)
-        limits = DeviceLimits()
-        runner = OpenVINORunner(pool)
-        storage = BlockStorage(pool.compiled.inputs, runner.detach)
-        one_context = -(-config.context_length // limits.block_tokens) + 1
-        capacity = max(options.kv_cache // storage.block_bytes, one_context)
-        return PagedBackend(runner, storage, limits, axes, capacity, prefix_cache), [pool]
+        return _paged_backend(pool, config, axes, options.kv_cache, prefix_cache), [pool]
     extra = prepare_stages(graphs, placements, options.extra_outputs)
     with ThreadPoolExecutor() as threads:
         stages = [InferRequestPool(stage, stage.role) for stage in threads.map(compiler.compile, graphs, roles)]
     uses_npu = any(placement.is_npu for placement in placements)
-    if not config.can_truncate:
-        _log.info("Speculative decoding is off, since recurrent layers cannot take a wrong draft back.")
     traits = {"skips_masked": config.skips_masked, "uses_npu": uses_npu, "can_truncate": config.can_truncate}
     return StatefulBackend(stages, axes, extra, **traits), stages
+
+
+def _paged_backend(
+    pool: InferRequestPool, config: DecoderConfig, axes: int, cache_bytes: int, prefix_cache: PrefixCache
+) -> PagedBackend:
+    """The KV blocks may take `cache_bytes`, and the recurrent states half as much again."""
+    limits = DeviceLimits()
+    runner = OpenVINORunner(pool)
+    storage = (BlockStorage if config.can_truncate else HybridStorage)(pool.compiled.inputs, runner.detach)
+    one_context = -(-config.context_length // limits.block_tokens) + 1
+    capacity = max(cache_bytes // storage.block_bytes, one_context)
+    if isinstance(storage, HybridStorage):
+        state_capacity = cache_bytes // 2 // storage.states.block_bytes
+        return HybridBackend(runner, storage, limits, axes, capacity, prefix_cache, state_capacity)
+    return PagedBackend(runner, storage, limits, axes, capacity, prefix_cache)
 
 
 def open_prefix_store(

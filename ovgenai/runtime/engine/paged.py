@@ -1,5 +1,9 @@
-"""The paged attention backend: all sequences share one KV cache of blocks, and step in one batch."""
+"""The paged attention backend: all sequences share one KV cache of blocks, and step in one batch.
 
+With recurrent layers, a sequence also has blocks for their states.
+"""
+
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -7,8 +11,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ovgenai.errors import InferenceError
-from ovgenai.runtime.engine.backend import CHUNK_TOKENS, DeviceLimits, Span
-from ovgenai.runtime.engine.blocks import BlockAllocator, BlockStorage
+from ovgenai.runtime.engine.backend import CHUNK_TOKENS, SNAPSHOTS, DeviceLimits, Span
+from ovgenai.runtime.engine.blocks import BlockAllocator, BlockStorage, HybridStorage
 from ovgenai.runtime.engine.prefix_cache import PrefixCache
 from ovgenai.runtime.engine.runner import Batch, Runner
 
@@ -17,6 +21,11 @@ from ovgenai.runtime.engine.runner import Batch, Runner
 class _Slot:
     blocks: list[int] = field(default_factory=list)
     length: int = 0
+    states: list[int] = field(default_factory=list)
+    """The block with its recurrent states at `length`, and then the block that its next step writes."""
+    snapshots: list[int] = field(default_factory=list)
+    """The blocks with its recurrent states at `snapshot_lengths`, which ascend."""
+    snapshot_lengths: list[int] = field(default_factory=list)
 
 
 class PagedBackend:
@@ -65,8 +74,11 @@ class PagedBackend:
                 f"The key-value cache is full at {self.blocks.capacity * size} tokens with this request alone. "
                 "Ask for fewer sequences at once, or load the model with a larger kv_cache."
             )
-        self._evict_prefixes(needed)
+        self._evict_prefixes(self.blocks, needed)
         return self.blocks.available >= needed
+
+    def reach(self, slot: _Slot, length: int) -> int:
+        return length
 
     def truncate(self, slot: _Slot, length: int) -> int:
         kept = self._blocks_for(length)
@@ -89,7 +101,7 @@ class PagedBackend:
     def load(self, slot: _Slot, chunks: Iterable[np.ndarray]) -> int:
         count = self._chunk_blocks
         for chunk in chunks:
-            self._evict_prefixes(count)
+            self._evict_prefixes(self.blocks, count)
             if self.blocks.available < count:
                 break
             self._reserve(slot, CHUNK_TOKENS)
@@ -117,17 +129,107 @@ class PagedBackend:
         """Give the slot blocks of its own for `count` more tokens."""
         last, filled = divmod(slot.length, self.limits.block_tokens)
         if filled and self.blocks.is_shared(slot.blocks[last]):
-            own = self._take()
+            own = self._take(self.blocks)
             self.storage.copy(slot.blocks[last], own)
             self.blocks.drop([slot.blocks[last]])
             slot.blocks[last] = own
         while len(slot.blocks) * self.limits.block_tokens < slot.length + count:
-            slot.blocks.append(self._take())
+            slot.blocks.append(self._take(self.blocks))
 
-    def _take(self) -> int:
-        self._evict_prefixes(1)
-        return self.blocks.take()
+    def _take(self, allocator: BlockAllocator) -> int:
+        self._evict_prefixes(allocator, 1)
+        return allocator.take()
 
-    def _evict_prefixes(self, count: int) -> None:
-        while self.blocks.available < count and (slot := self._prefix_cache.evict()):
+    def _evict_prefixes(self, allocator: BlockAllocator, count: int) -> None:
+        while allocator.available < count and (slot := self._prefix_cache.evict()):
             self._free(slot)
+
+
+class HybridBackend(PagedBackend):
+    """The paged backend of a decoder with recurrent layers.
+
+    A step reads one block of states and writes another. So forks and snapshots share a block without a copy, and a step
+    that fails leaves the states as they were.
+    """
+
+    can_speculate = can_truncate = False
+
+    def __init__(
+        self,
+        runner: Runner,
+        storage: HybridStorage,
+        limits: DeviceLimits,
+        position_axes: int,
+        capacity: int,
+        prefix_cache: PrefixCache,
+        state_capacity: int,
+    ) -> None:
+        """`state_capacity` is in blocks of states. It rises to what one request needs alone."""
+        super().__init__(runner, storage, limits, position_axes, capacity, prefix_cache)
+        self.states = BlockAllocator(storage.states, max(state_capacity, _states_for(1)))
+
+    def extend(self, spans: Sequence[Span]) -> np.ndarray:
+        logits = super().extend(spans)
+        for span in spans:
+            slot = span.slot
+            slot.states.reverse()
+            if self.states.is_shared(slot.states[1]):
+                self.states.drop([slot.states.pop()])
+            if span.is_snapshot:
+                self._take_snapshot(slot)
+        return logits
+
+    def has_room(self, ranges: Sequence[range]) -> bool:
+        if not super().has_room(ranges):
+            return False
+        needed = _states_for(len(ranges))
+        self.states.capacity = max(self.states.capacity, needed)
+        self._evict_prefixes(self.states, needed)
+        return self.states.available >= needed
+
+    def reach(self, slot: _Slot, length: int) -> int:
+        return max((saved for saved in (*slot.snapshot_lengths, slot.length) if saved <= length), default=0)
+
+    def truncate(self, slot: _Slot, length: int) -> int:
+        length = self.reach(slot, length)
+        if length < slot.length or not length:
+            kept = bisect_right(slot.snapshot_lengths, length)
+            self.states.drop(slot.states + slot.snapshots[kept:])
+            del slot.snapshots[kept:]
+            del slot.snapshot_lengths[kept:]
+            slot.states = slot.snapshots[-1:]
+            self.states.share(slot.states)
+        return super().truncate(slot, length)
+
+    def fork(self, slot: _Slot, row: int | None = None) -> _Slot:
+        twin = super().fork(slot)
+        twin.states = slot.states[:1]
+        twin.snapshots = list(slot.snapshots)
+        twin.snapshot_lengths = list(slot.snapshot_lengths)
+        self.states.share(twin.states + twin.snapshots)
+        return twin
+
+    def release(self, slot: _Slot) -> None:
+        super().release(slot)
+        if self.states.is_sparse:
+            with suppress(InferenceError):
+                self.states.compact([table for each in self._slots for table in (each.states, each.snapshots)])
+
+    def _reserve(self, slot: _Slot, count: int) -> None:
+        """Also give it a block of states to write. An empty slot reads a new block, which has zeros."""
+        super()._reserve(slot, count)
+        while len(slot.states) < 2:
+            slot.states.append(self._take(self.states))
+
+    def _take_snapshot(self, slot: _Slot) -> None:
+        self.states.share(slot.states[:1])
+        slot.snapshots.append(slot.states[0])
+        slot.snapshot_lengths.append(slot.length)
+        self.states.drop(slot.snapshots[:-SNAPSHOTS])
+        del slot.snapshots[:-SNAPSHOTS]
+        del slot.snapshot_lengths[:-SNAPSHOTS]
+
+
+def _states_for(sequences: int) -> int:
+    """The most blocks of states that one request holds. Its sequences share their snapshots."""
+    return 2 * sequences + SNAPSHOTS

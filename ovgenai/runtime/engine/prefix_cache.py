@@ -1,6 +1,6 @@
 """Prefix caching: finds the longest reusable KV cache for a prompt."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,13 +41,18 @@ class PrefixCache:
                 return entry.slot, length
         return None
 
-    def find(self, context: Hashable, keys: np.ndarray) -> tuple[Slot, int] | None:
-        """Like `take`, but the slot stays, as the most recently used."""
-        for length, entry in self._matches(context, keys):
+    def find(
+        self, context: Hashable, keys: np.ndarray, reach: Callable[[Slot, int], int] = lambda slot, length: length
+    ) -> tuple[Slot, int] | None:
+        """Like `take`, but the slot stays, as the most recently used. `reach` says how much of a match is of use."""
+        for length, entry in sorted(self._matches(context, keys), key=lambda match: -reach(match[1].slot, match[0])):
             self._entries.remove(entry)
             self._entries.append(entry)
             return entry.slot, length
         return None
+
+    def longest_match(self, context: Hashable, keys: np.ndarray) -> int:
+        return max((length for length, _ in self._matches(context, keys)), default=0)
 
     def put(self, context: Hashable, keys: np.ndarray, slot: Slot) -> list[Slot]:
         """Returns the slots that it outdates or that had to make room, for the caller to release."""

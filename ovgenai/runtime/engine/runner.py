@@ -31,10 +31,12 @@ class Batch:
     """Where each sequence's part of `blocks` begins, and where the last one's ends."""
     logit_rows: np.ndarray
     """The tokens that need logits."""
+    state_blocks: np.ndarray
+    """For each sequence, the block that has its recurrent states and the block that gets the next. Else empty."""
 
     @classmethod
     def of(cls, spans: Sequence[Span]) -> Self:
-        """Each span's slot has `length` and `blocks`, which have room for the span."""
+        """Each span's slot has `length`, `states` and `blocks`, which have room for the span."""
         ends = list(accumulate(len(span.inputs) for span in spans))
         tables = [span.slot.blocks for span in spans]
         rows = [row for span, end in zip(spans, ends, strict=True) for row in range(end - span.logit_rows, end)]
@@ -46,12 +48,13 @@ class Batch:
             blocks=np.fromiter(chain.from_iterable(tables), np.int32),
             block_begins=np.array([0, *accumulate(map(len, tables))], np.int32),
             logit_rows=np.array(rows, np.int64),
+            state_blocks=np.array([span.slot.states for span in spans], np.int32),
         )
 
 
 class Runner(Protocol):
     def run(self, batch: Batch, storage: BlockStorage) -> np.ndarray:
-        """Write the batch's keys and values to its blocks. Returns new logits, `[logit rows, vocabulary]`."""
+        """Write the batch's keys, values and states to its blocks. Returns new logits, `[logit rows, vocabulary]`."""
 
     def detach(self) -> None:
         """Let go of the storage's tensors, which have been replaced."""
@@ -77,6 +80,8 @@ class OpenVINORunner:
             "max_context_len": np.array(lengths.max(), np.int32),
             LOGIT_ROWS: batch.logit_rows,
         }
+        if batch.state_blocks.size:
+            inputs |= _state_inputs(batch)
         try:
             return self._pool.infer(self._attached(storage), inputs)[:, 0].copy()
         except Exception:
@@ -89,7 +94,17 @@ class OpenVINORunner:
     def _attached(self, storage: BlockStorage) -> ov.InferRequest:
         if self._request is None:
             request = self._pool.create()
-            for name, tensor in storage.tensors.items():
+            for name, tensor in storage.graph_inputs().items():
                 request.set_tensor(name, tensor)
             self._request = request
         return self._request
+
+
+def _state_inputs(batch: Batch) -> dict[str, np.ndarray]:
+    """The inputs of the paged recurrent nodes. With an interval of 0 they write only the last token's state."""
+    return {
+        "la.block_indices": batch.state_blocks.ravel(),
+        "la.block_indices_begins": np.arange(0, batch.state_blocks.size + 1, 2, dtype=np.int32),
+        "la.past_lens": batch.past_lengths,
+        "la.cache_interval": np.zeros_like(batch.past_lengths),
+    }

@@ -12,10 +12,7 @@ from ovgenai.errors import InputError
 from ovgenai.graphs.decoder import RECURRENT
 from ovgenai.graphs.load_passes import LOGIT_ROWS
 from ovgenai.runtime.device.pool import InferRequestPool
-from ovgenai.runtime.engine.backend import CHUNK_TOKENS, DeviceLimits, Span
-
-_CHECKPOINTS = 3
-"""For each sequence. One takes 50 MB in Qwen3.5-4B."""
+from ovgenai.runtime.engine.backend import CHUNK_TOKENS, SNAPSHOTS, DeviceLimits, Span
 
 
 @dataclass(eq=False)
@@ -27,7 +24,7 @@ class _Lane:
     attention_mask: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     """The attention mask over its KV cache: 0 where a token was dropped."""
     slots: int = 1
-    checkpoints: dict[int, list[np.ndarray]] = field(default_factory=dict)
+    snapshots: dict[int, list[np.ndarray]] = field(default_factory=dict)
     """The recurrent states as they were at some lengths."""
 
     def states(self, *, is_recurrent: bool) -> list[Any]:
@@ -91,10 +88,10 @@ class StatefulBackend:
         }
         for stage, request in zip(self._stages, lane.requests, strict=True):
             inputs["inputs_embeds"] = output = stage.infer(request, inputs)[:, -count:]  # the NPU pads on the left
-        if batch[0].is_checkpoint:
+        if batch[0].is_snapshot:
             saved = [state.state.data.copy() for state in lane.states(is_recurrent=True)]
-            latest = list(lane.checkpoints.items())[1 - _CHECKPOINTS :]
-            lane.checkpoints = dict(latest) | {int(lane.attention_mask.sum()): saved}
+            latest = list(lane.snapshots.items())[1 - SNAPSHOTS :]
+            lane.snapshots = dict(latest) | {int(lane.attention_mask.sum()): saved}
         extra = {name: lane.requests[stage].get_tensor(name).data for name, stage in self._extra.items()}
         for row, span in enumerate(batch):
             span.slot.row = row
@@ -105,6 +102,11 @@ class StatefulBackend:
     def has_room(self, ranges: Sequence[range]) -> bool:
         """Each slot has a KV cache of its own, so none is ever preempted."""
         return True
+
+    def reach(self, slot: _Slot, length: int) -> int:
+        if self.can_truncate or length >= slot.lane.attention_mask.sum():
+            return length
+        return max((saved for saved in slot.lane.snapshots if saved <= length), default=0)
 
     def truncate(self, slot: _Slot, length: int) -> int:
         """Dropped tokens are masked, which is free, until they outnumber the live ones. Then the state is rewritten."""
@@ -130,10 +132,10 @@ class StatefulBackend:
         return length
 
     def _restore(self, lane: _Lane, most: int) -> int:
-        """Put back the recurrent states of the last checkpoint within `most` tokens, and return its length."""
-        lane.checkpoints = {length: saved for length, saved in lane.checkpoints.items() if length <= most}
-        if length := max(lane.checkpoints, default=0):
-            for state, values in zip(lane.states(is_recurrent=True), lane.checkpoints[length], strict=True):
+        """Put back the recurrent states of the last snapshot within `most` tokens, and return its length."""
+        lane.snapshots = {length: saved for length, saved in lane.snapshots.items() if length <= most}
+        if length := max(lane.snapshots, default=0):
+            for state, values in zip(lane.states(is_recurrent=True), lane.snapshots[length], strict=True):
                 state.state = ov.Tensor(values)
         return length
 

@@ -14,7 +14,8 @@ from ovgenai.package.manifest import Package
 
 _PRODUCTS = ("FullyConnected", "GatherMatmul")
 _WITH_AMX = ("LLMMLP", "QKVProjection")
-_FUSED = ("ScaledDotProductAttention", "PagedAttention", "RoPE", "RMS", "MVN", "GatedDeltaNet", *_PRODUCTS, *_WITH_AMX)
+_RECURRENT = ("GatedDeltaNet", "PagedGatedDeltaNet", "PagedCausalConv1D")
+_FUSED = ("ScaledDotProductAttention", "PagedAttention", "RoPE", "RMS", "MVN", *_RECURRENT, *_PRODUCTS, *_WITH_AMX)
 _COMPRESSED = (ov.Type.i8, ov.Type.u8, ov.Type.i4, ov.Type.u4, ov.Type.f16)
 
 
