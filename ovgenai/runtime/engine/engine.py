@@ -38,6 +38,8 @@ class Sequence:
     slot: Slot = None
     num_computed_tokens: int = 0
     """How many of its tokens the slot holds."""
+    num_cached_tokens: int = 0
+    """How many of its tokens came from a prefix cache."""
     tokens: list[int] = field(default_factory=list)
     """The generated tokens."""
     logits: np.ndarray | None = None
@@ -113,6 +115,7 @@ class Engine:
         except Exception:
             self.backend.release(sequence.slot)
             raise
+        sequence.num_cached_tokens = sequence.num_computed_tokens
         return sequence
 
     def _load(self, sequence: Sequence, store: PrefixStore, context: Hashable) -> None:

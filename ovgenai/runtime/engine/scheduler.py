@@ -337,13 +337,13 @@ class Scheduler:
         return any(job.unread_since and (not job.is_unread or job.unread_since > recently) for job in self._jobs)
 
     def _gains_by_waiting(self, prompt: Prompt) -> bool:
-        """Whether most of what another prompt has yet to compute will then be a cached prefix of this one."""
+        """Whether the prefix that another prompt will leave in the cache saves more than half of the wait for it."""
         if not (self._can_batch and self._engine.prefix_cache.capacity):
             return False
         for job in self._jobs:
             if job.behind and not job.is_preempted and not job.behind[0].tokens:
                 other = job.behind[0]
-                gain = common_length(prompt.keys, other.prompt.keys) - other.num_computed_tokens
+                gain = common_length(prompt.keys, other.prompt.keys) - other.num_cached_tokens
                 if gain >= _WORTH_SHARING and 2 * gain >= len(other) - other.num_computed_tokens:
                     return True
         return False
