@@ -78,6 +78,12 @@ def use_real_weights_with_one_tile(name):
         processor["size"] = processor["max_image_size"]
 
 
+def end_answers_early(name):
+    """Make every fourth ordinary token an end token, so that random weights finish."""
+    with layouts.edited_json(Path(name, "generation_config.json")) as settings:
+        settings["eos_token_id"] = [settings["eos_token_id"], *range(0, 400, 4)]
+
+
 def lay_out(text, checkpoint):
     """The files that the examples name, in the working folder."""
     stand_in(text, Path(), checkpoint)
@@ -111,6 +117,8 @@ def test_examples(page, checkpoint, cli, tmp_path, monkeypatch):
     lay_out(code, checkpoint)
     if page.stem == "extracting":  # random weights write no usable number
         use_real_weights_with_one_tile("HuggingFaceTB/SmolVLM-256M-Instruct")
+    if page.stem == "documents":  # a scan that is cut short fails the command
+        end_answers_early("ibm-granite/granite-docling-258M")
     names = {"ovgenai": ovgenai}
     for language, block in re.findall(r"```(\w*)\n(.*?)```", code, re.DOTALL):
         if language == "python":
