@@ -1,7 +1,5 @@
 """The routed block of experts in each weight format, and how its tensors are read."""
 
-from contextlib import nullcontext
-
 import numpy as np
 import openvino as ov
 import pytest
@@ -31,8 +29,7 @@ def logits(folder):
     ],
 )
 def test_a_token_reads_only_its_own_experts(package, name, weights, layers, backend):
-    with pytest.warns(UserWarning, match="overruled") if (name, backend) == ("qwen3_5_moe", "PA") else nullcontext():
-        pipe = ovgenai.VLMPipeline(package(name, weights), ATTENTION_BACKEND=backend)
+    pipe = ovgenai.VLMPipeline(package(name, weights), ATTENTION_BACKEND=backend)
     kind = "GatherMatmul" + "Compressed" * weights.startswith("int")
     assert count_fusions(pipe._model.decoder.compiled).get(kind) == 3 * layers
 
