@@ -19,7 +19,7 @@ from ovgenai.graphs.ops import parameter
 from ovgenai.graphs.quantize import WeightFormat, store
 from ovgenai.runtime.packages.inspection import count_fusions
 from tests.families.text.test_parity import IDS, PROMPT, assert_continues_as_reference, load
-from tests.support import ggufs, reference, tiny
+from tests.support import ggufs, kept, reference, tiny
 
 _LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "original_max_position_embeddings": 8192}
 MODELS = {name: (name, {}) for name in ("llama", "qwen2", "qwen3", "qwen3_moe", "granite", "granitemoe", "smollm3")}
@@ -40,10 +40,15 @@ SCALES_AT = {"Q2_K": [80, 82], "Q6_K": [208], "Q4_0": [0], "Q5_0": [0], "Q8_0": 
 
 @pytest.fixture(scope="module")
 def converted(checkpoint, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("gguf")
-    pairs = {key: (checkpoint(name, **changes), folder / f"{key}.gguf") for key, (name, changes) in MODELS.items()}
-    ggufs.convert(*pairs.values())
-    return pairs
+    def pairs(folder):
+        return {key: (checkpoint(name, **changes), folder / f"{key}.gguf") for key, (name, changes) in MODELS.items()}
+
+    def fill(folder):
+        ggufs.convert(*pairs(folder).values())
+        return folder
+
+    label = f"gguf-{kept.digest(repr(MODELS), ggufs.llama_cpp())}"
+    return pairs(kept.copy(label, fill, tmp_path_factory.mktemp("gguf")))
 
 
 def rewritten(file, target, quantise=None, split=0, **changes):

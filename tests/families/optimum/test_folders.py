@@ -1,8 +1,10 @@
 """Folders that optimum-intel wrote, opened as they are."""
 
+import inspect
 import json
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import openvino as ov
@@ -16,7 +18,7 @@ from ovgenai.graphs.surgery import tensors
 from ovgenai.runtime.packages.in_memory import package_in_memory
 from ovgenai.runtime.packages.optimum_folder import OptimumFolder
 from ovgenai.settings import Settings
-from tests.support import fourth, layouts, reference, tiny
+from tests.support import fourth, kept, layouts, reference, tiny
 from tests.support.awkward import picture
 from tests.support.families import whisper
 from tests.support.layouts import edited_json
@@ -37,11 +39,7 @@ EXPORTED = ("mistral", "qwen2", "bloom", "idefics3", "smolvlm", "qwen2_vl", "qwe
 FOR_GENAI = ("qwen2", "qwen2_vl")
 
 
-@pytest.fixture(scope="module")
-def theirs(checkpoint, tmp_path_factory):
-    """The f32 folders that optimum-intel makes under transformers 4, by name, and `stateless`."""
-    root = tmp_path_factory.mktemp("optimum")
-
+def export_all(checkpoint, tmp_path_factory, root):
     def job(name, output, **options):
         task = "image-text-to-text" if name in tiny.VISION else "text-generation-with-past"
         if name == "whisper":
@@ -56,6 +54,14 @@ def theirs(checkpoint, tmp_path_factory):
     command = [sys.executable, "-P", "-c", EXPORT, json.dumps(jobs)]
     run = subprocess.run(command, env=fourth.environment(), capture_output=True, check=False)
     assert run.returncode == 0, run.stderr.decode(errors="replace")
+    return root
+
+
+@pytest.fixture(scope="module")
+def theirs(checkpoint, tmp_path_factory):
+    """The f32 folders that optimum-intel makes under transformers 4, by name, and `stateless`."""
+    label = f"optimum-{kept.digest(EXPORT, EXPORTED, FOR_GENAI, inspect.getsource(export_all))}"
+    root = kept.copy(label, partial(export_all, checkpoint, tmp_path_factory), tmp_path_factory.mktemp("optimum"))
     return {folder.name: folder for folder in root.iterdir()}
 
 
