@@ -1,6 +1,7 @@
 """Qwen3.5's recurrent state over a long prompt, at the default precision."""
 
 import numpy as np
+import openvino as ov
 import pytest
 
 import ovgenai
@@ -9,7 +10,8 @@ from ovgenai.runtime.device.placement import DECODER, Machine, Traits, default_p
 from tests.support import layouts
 
 
-def test_a_slowly_decaying_state_does_not_drift(checkpoint, copied):
+@pytest.mark.parametrize("backend", ["PA", "SDPA"])
+def test_a_slowly_decaying_state_does_not_drift(checkpoint, copied, backend):
     source = copied(checkpoint("qwen3_5_text"))
     tensors = layouts.read_tensors(source)
     for name, tensor in tensors.items():
@@ -19,7 +21,14 @@ def test_a_slowly_decaying_state_does_not_drift(checkpoint, copied):
     ids = np.random.default_rng(0).integers(10, 400, (1, 2048))
 
     def states(precision):
-        request = ovgenai.LLMPipeline(source, weights="f32", precision=precision)._model.decoder.acquire()
+        pipe = ovgenai.LLMPipeline(source, weights="f32", precision=precision, ATTENTION_BACKEND=backend)
+        if backend == "PA":
+            pipe.generate(ov.Tensor(ids), max_new_tokens=1)
+            engine = pipe._model.engine
+            block = engine.prefix_cache.evict().states[0]
+            tables = engine.backend.storage.states.tensors
+            return np.stack([table.data[block].copy() for name, table in tables.items() if "delta" in name])
+        request = pipe._model.decoder.acquire()
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "position_ids": np.arange(ids.size)[None]}
         request.infer(inputs | {"beam_idx": np.zeros(1, np.int32), LOGIT_ROWS: np.array([ids.size - 1])})
         found = sorted(request.query_state(), key=lambda state: state.name)
