@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
+from ovgenai.runtime.engine.backend import Preempted
 from ovgenai.runtime.engine.engine import Engine, Proposer, Sequence
 from ovgenai.runtime.engine.prompt import Prompt, TextChunk
 
@@ -201,7 +202,10 @@ class DraftModelProposer:
         sequence, draft, confidence = self._sequence, list[int](), 1.0
         known = ids[len(sequence.prompt) :].tolist()
         while len(draft) < limit and confidence >= self.least_confidence:
-            logits = engine.logits_after(sequence, known + draft)[: self.drafter.vocabulary]
+            try:
+                logits = engine.logits_after(sequence, known + draft)[: self.drafter.vocabulary]
+            except Preempted:  # paused streams fill the draft model's KV cache, and the answer needs no drafts
+                break
             draft.append(int(logits.argmax()))
             confidence = 1 / np.exp(logits - logits.max()).sum()
         return draft

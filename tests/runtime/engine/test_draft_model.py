@@ -32,6 +32,12 @@ def test_wrong_drafts_change_no_token(vlm, package, search):
     assert len(engine.backend._slots) == len(engine.prefix_cache._entries)
 
 
+def test_a_draft_model_whose_kv_cache_is_full_changes_no_token(llm, package):
+    pipe = ovgenai.LLMPipeline(package("llama"), draft_model=package("llama"), **OPTIONS)
+    pipe._model.drafter.engine.backend.blocks.capacity = 1
+    assert pipe.generate(["One"], **REQUEST).token_ids == llm("llama").generate(["One"], **REQUEST).token_ids
+
+
 def test_the_command_line_takes_a_draft_model(cli, package):
     command = "run", package("llama"), "Hi", "--max-new-tokens", 12, "--precision", "f32"
     assert cli(*command, "--draft-model", package("llama"))[:2] == cli(*command)[:2]
