@@ -67,16 +67,17 @@ def test_bad_files_get_a_line_and_the_others_go_on(parse):
 
 def test_a_job_resumes_and_redoes_what_has_changed(parse, monkeypatch):
     Path("b.pdf").write_bytes(pdf())
-    finish, seen = PageReading.finish, []
+    work = PageReading.work
+    seen = []
 
-    def counting(self, start):
+    def counting(self, *arguments):
         seen.append(self._page.name)
         if seen == ["a.pdf, page 1", "a.pdf, page 2", "a.pdf, page 3"]:
             assert Path("parsed/a.md.partial").read_text("utf-8").count("## Garden") == 2
             raise KeyboardInterrupt
-        return finish(self, start)
+        return (yield from work(self, *arguments))
 
-    monkeypatch.setattr(PageReading, "finish", counting)
+    monkeypatch.setattr(PageReading, "work", counting)
     job = ("a.pdf", "b.pdf", "--pages-at-once", 1)
     assert (parse(*job)[0], Path("parsed/a.md").exists()) == (130, False)
     with Path("parsed/.a.pages.jsonl").open("ab") as journal:
@@ -167,15 +168,16 @@ def test_a_page_that_is_cut_short_fails_the_job_each_time(parse):
 
 
 def test_a_page_that_cannot_be_read_fails_the_job_after_the_rest(parse, monkeypatch):
-    finish, seen = PageReading.finish, []
+    work = PageReading.work
+    seen = []
 
-    def failing_once(self, start):
+    def failing_once(self, *arguments):
         seen.append(self._page.number)
         if seen == [1, 2]:
             raise InferenceError("The device is lost.")
-        return finish(self, start)
+        return (yield from work(self, *arguments))
 
-    monkeypatch.setattr(PageReading, "finish", failing_once)
+    monkeypatch.setattr(PageReading, "work", failing_once)
     code, _, error = parse("a.pdf", "-o", "out", "--pages-at-once", 1)
     text = Path("out/a.md").read_text("utf-8")
     assert (code, "page 2: The device" in error, text.count("## Garden")) == (1, True, 2)
