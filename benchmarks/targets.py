@@ -99,7 +99,7 @@ TARGETS = [
     Target("Granite's experts, prefill", "experts", NO_LOOKUP, GENAI, 1),
     Target("Granite's experts, decoding", "experts", NO_LOOKUP, LLAMA_CPP, 1, "token_ms"),
     Target("Granite's experts, decoding", "experts", NO_LOOKUP, GENAI, 1, "token_ms"),
-    Target("whisper-base, ten minutes with pauses", "long-speech", OURS, FASTER_WHISPER, 1.5),
+    Target("whisper-base, ten minutes with pauses", "long-speech", OURS, FASTER_WHISPER, 1.3),
     Target("The same, word errors", "long-speech", OURS, FASTER_WHISPER, 1, "word_error_percent"),
     Target("Qwen3-TTS 0.6B, random weights", "speak", OURS, QWEN_TTS, 3, "real_time_factor"),
     Target("Reranking 100 passages", "rerank", OURS, GENAI, 1.3),

@@ -10,7 +10,7 @@ import numpy as np
 
 from ovgenai.graphs.silero import RATE
 from ovgenai.media.audio import Recording, is_silent
-from ovgenai.runtime.request.cancellation import AsyncIterable
+from ovgenai.runtime.request.cancellation import AsyncIterable, CancelEvent
 from ovgenai.runtime.request.config import UNLIMITED
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.request.results import GenerationFinishReason
@@ -82,7 +82,7 @@ class Transcription(AsyncIterable[WhisperDecodedResultChunk]):
         self._model = model
         self._config = config
         self._metrics = PerfMetrics(model.load_time)
-        self._cancel = cancel or threading.Event()
+        self._cancel = CancelEvent(cancel)
         self.seconds = recording.seconds
         self.language = model.vocabulary.language(config)
         """The language that was given, or else the first that was spoken."""
@@ -117,7 +117,7 @@ class Transcription(AsyncIterable[WhisperDecodedResultChunk]):
         return next(self._chunks)
 
     def cancel(self) -> None:
-        """Set the request's `cancel` event, which ends it after the current step. Any thread may call this."""
+        """End the request after the current step. Any thread may call this."""
         self._cancel.set()
 
     def close(self) -> None:
