@@ -172,7 +172,7 @@ def test_a_failure_midway_keeps_the_old_file(speak, base, tmp_path, monkeypatch)
     (tmp_path / "out.wav").write_bytes(b"old")
     extend = base._model.vocoder.extend
     monkeypatch.setattr(
-        base._model.vocoder, "extend", lambda spans: [extend(spans)[0] * (np.nan if spans[0].positions[0, 0] else 1)]
+        base._model.vocoder, "extend", lambda spans: extend(spans) * (np.nan if spans[0].positions[0, 0] else 1)
     )
     code, _, error = speak("base", TEXT)
     assert (code, "vocoder gave values that are not finite" in error) == (1, True)
