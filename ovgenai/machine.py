@@ -27,6 +27,22 @@ def memory() -> Memory:
     return Memory(system.total, system.available)
 
 
+def usable_cores(*, counts_siblings: bool = False) -> int:
+    """The cores that this process may use, within its affinity and its container's quota.
+
+    A core's second hardware thread counts only with `counts_siblings`.
+    """
+    allowed = len(psutil.Process().cpu_affinity())
+    if not counts_siblings:
+        allowed = min(allowed, psutil.cpu_count(logical=False) or allowed)
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):
+            quota, period = (int(word) for name in names for word in (_CGROUP / name).read_text("ascii").split())
+            if quota > 0:
+                allowed = min(allowed, max(1, round(quota / period)))
+    return allowed
+
+
 def memory_to_run(package_bytes: int) -> int:
     """The memory that running a package takes, as measured with short prompts on packages of 0.3 to 3.5 GB."""
     return round(1.15 * package_bytes) + 250_000_000

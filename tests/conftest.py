@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -127,6 +127,18 @@ def export_cache(shared):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OVGENAI_CACHE", str(folder))
         yield folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def kernels_compiled_once():
+    """So that no test sees the fused step take over at some moment, or leaves a compiler running."""
+    from ovgenai.runtime.engine.fused import library
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OVGENAI_KERNELS", str(kept.home() / "kernels"))
+        with suppress(library.Declined):
+            library.compiled(library.best_target())
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

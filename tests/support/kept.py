@@ -31,15 +31,18 @@ def contents(folder, pattern="*"):
     return digest([(path.relative_to(folder).as_posix(), blake3(path.read_bytes()).digest()) for path in files])
 
 
+def home():
+    return Path(os.environ.get("OVGENAI_TESTS_KEPT") or user_cache_path("ovgenai-tests") / "kept")
+
+
 @cache
 def _root():
     """The folder for these sources and versions. Those of others are removed once they have lain unused."""
-    home = Path(os.environ.get("OVGENAI_TESTS_KEPT") or user_cache_path("ovgenai-tests") / "kept")
-    root = home / f"made-{digest(contents(Path(__file__).parent, '*.py'), [version(name) for name in LIBRARIES])}"
+    root = home() / f"made-{digest(contents(Path(__file__).parent, '*.py'), [version(name) for name in LIBRARIES])}"
     root.mkdir(parents=True, exist_ok=True)
-    with FileLock(home / "cleaning.lock"):
+    with FileLock(home() / "cleaning.lock"):
         os.utime(root)
-        for other in home.glob("made-*"):
+        for other in home().glob("made-*"):
             if time.time() - other.stat().st_mtime > UNUSED_SECONDS:
                 shutil.rmtree(other, ignore_errors=True)
     return root

@@ -3,6 +3,7 @@
 import heapq
 import math
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import openvino as ov
@@ -16,21 +17,27 @@ _SPARE_BYTES = 64 << 20
 _CACHE_INPUTS = ("key_cache.", "value_cache.")
 _STATE_INPUTS = ("conv_state_table.", "gated_delta_state_table.")
 
+Forms: TypeAlias = dict[str, tuple[ov.Type, list[int]]]
+"""The element type and the shape of one block, by the tensor's name."""
+
+
+def block_forms(ports: Sequence[ov.ConstOutput], prefixes: tuple[str, ...] = _CACHE_INPUTS) -> Forms:
+    """The forms that a compiled decoder has chosen."""
+    return {
+        port.any_name: (port.get_element_type(), [size.get_length() for size in list(port.get_partial_shape())[1:]])
+        for port in ports
+        if port.any_name.startswith(prefixes)
+    }
+
 
 class BlockStorage:
     """A tensor for each cache input of a decoder, with a row for each block, in the host's memory."""
 
-    def __init__(
-        self, ports: Sequence[ov.ConstOutput], on_resize: Callable[[], None], prefixes: tuple[str, ...] = _CACHE_INPUTS
-    ) -> None:
+    def __init__(self, forms: Forms, on_resize: Callable[[], None]) -> None:
         """`on_resize` must make others let go of the tensors, so that the old ones are freed as they are replaced."""
-        self._forms = {
-            port.any_name: (port.get_element_type(), [size.get_length() for size in list(port.get_partial_shape())[1:]])
-            for port in ports
-            if port.any_name.startswith(prefixes)
-        }
+        self.forms = forms
         self._on_resize = on_resize
-        self.block_bytes = sum(kind.size * math.prod(shape) for kind, shape in self._forms.values())
+        self.block_bytes = sum(kind.size * math.prod(shape) for kind, shape in self.forms.values())
         self.tensors: dict[str, ov.Tensor] = {}
         self._bytes: dict[str, np.ndarray] = {}
         """Each tensor as `[blocks, bytes]`."""
@@ -44,7 +51,7 @@ class BlockStorage:
         One tensor is replaced at a time, so that the old and the new cache are never both whole.
         """
         self._on_resize()
-        for name, (kind, shape) in self._forms.items():
+        for name, (kind, shape) in self.forms.items():
             try:
                 tensor = ov.Tensor(kind, [count, *shape])
             except (RuntimeError, MemoryError) as error:
@@ -80,8 +87,8 @@ class HybridStorage(BlockStorage):
     """The KV blocks of a decoder with recurrent layers, and `states`, in which a block has all those layers' states."""
 
     def __init__(self, ports: Sequence[ov.ConstOutput], on_resize: Callable[[], None]) -> None:
-        super().__init__(ports, on_resize)
-        self.states = BlockStorage(ports, on_resize, _STATE_INPUTS)
+        super().__init__(block_forms(ports), on_resize)
+        self.states = BlockStorage(block_forms(ports, _STATE_INPUTS), on_resize)
 
     def graph_inputs(self) -> dict[str, ov.Tensor]:
         return self.tensors | self.states.tensors
