@@ -20,7 +20,7 @@ from ovgenai.runtime.request.adapters import AdapterConfig, InstalledAdapters
 _NOT_OF_RESULTS = (
     *("threads", "pages_at_once", "speculation", "prompt_lookup", "draft_model", "progress", "profile", "dump"),
     *("cache_dir", "encoder_cache", "kv_cache", "prefix_cache", "prefix_cache_dir", "prefix_cache_bytes"),
-    *("extra_outputs", "extensions"),
+    *("extra_outputs", "extensions", "fused_decode"),
 )
 """Options of speed and of diagnosis. A job may resume with other values of these."""
 _MODEL_SETTINGS = ("*.jinja", "*config.json", "chat_template.json")

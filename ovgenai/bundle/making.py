@@ -13,6 +13,7 @@ from ovgenai.bundle.wheels import libraries
 from ovgenai.errors import Error, InputError
 from ovgenai.export.checkpoints.source import is_package
 from ovgenai.package.manifest import MANIFEST, Package
+from ovgenai.pipelines.tasks import may_fuse
 from ovgenai.settings import Settings
 
 _CONTENTS = "bundle.json"
@@ -63,7 +64,11 @@ def make_bundle(
             bundle.mkdir()
             tell("Fetching wheels")
             wheels.download(bundle / "wheels", target, *libraries(packages.values(), is_windows=target.is_windows))
-            wheels.write_own(bundle / "wheels")
+            kernels = []
+            if any(map(may_fuse, packages.values())):
+                tell("Compiling kernels")
+                kernels = wheels.kernels(target)
+            wheels.write_own(bundle / "wheels", kernels)
             for name, folder in write_contents(bundle, packages).items():
                 tell(f"Copying {name}")
                 folder.mkdir()

@@ -3,8 +3,11 @@
 import re
 import subprocess
 import sys
+import sysconfig
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import distribution
 from importlib.resources import as_file, files
 from pathlib import Path
@@ -12,6 +15,7 @@ from pathlib import Path
 from ovgenai.errors import Error, InputError, last_line
 from ovgenai.families.registry import read_modalities
 from ovgenai.package.manifest import GENERATION, SPEECH, TRANSCRIPTION, TRANSLATION, Package
+from ovgenai.runtime.engine.fused import library
 
 _ALWAYS = {"blake3", "filelock", "jinja2", "lazy-loader", "markupsafe", "numpy", "openvino", "pillow", "platformdirs"}
 _ALWAYS |= {"psutil", "tokenizers", "tqdm"}
@@ -50,6 +54,7 @@ PLATFORMS = {
 }
 """pip's tags. OpenVINO needs glibc 2.28 on x86-64 and 2.35 on Arm."""
 _SHORT_NAMES = {"linux": "linux-x86_64", "windows": "windows-x86_64", "macos": "macos-arm64"}
+_KERNEL_SYSTEMS = {"linux-x86_64": "linux", "windows-x86_64": "win32", "win-amd64": "win32"}
 
 
 @dataclass(frozen=True)
@@ -96,7 +101,14 @@ def download(folder: Path, target: Target, alone: set[str], whole: set[str]) -> 
             raise Error(f"pip cannot fetch the wheels: {cause}. Check the network, --platform and --python.")
 
 
-def write_own(folder: Path) -> None:
+def kernels(target: Target) -> list[Path]:
+    """The fused step's kernels for each kind of CPU that the target may have. Those that are missing are compiled."""
+    system = _KERNEL_SYSTEMS.get(target.platform or sysconfig.get_platform())
+    with ThreadPoolExecutor() as threads:
+        return list(threads.map(partial(library.compiled, platform=system), library.TARGETS)) if system else []
+
+
+def write_own(folder: Path, kernel_files: Iterable[Path] = ()) -> None:
     """Writes a wheel of the ovgenai that is running, so that the bundle has the very code that made its package."""
     from wheel.wheelfile import WheelFile
 
@@ -104,7 +116,9 @@ def write_own(folder: Path) -> None:
     name = f"ovgenai-{own.version}"
     with as_file(files("ovgenai")) as root, WheelFile(folder / f"{name}-py3-none-any.whl", "w") as wheel:
         for path in sorted(root.rglob("*")):
-            if path.is_file() and "__pycache__" not in path.parts:
+            if path.is_file() and "__pycache__" not in path.parts and path.parent != library.BUNDLED:
                 wheel.write(path, path.relative_to(root.parent).as_posix())
+        for path in kernel_files:
+            wheel.write(path, (library.BUNDLED / path.name).relative_to(root.parent).as_posix())
         for record in ("METADATA", "WHEEL", "entry_points.txt", "licenses/LICENSE"):
             wheel.writestr(f"{name}.dist-info/{record}", own.read_text(record) or "")

@@ -34,7 +34,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--repeats", type=flags.positive, default=3, metavar="N", help="after one to warm up (default: 3)"
     )
     flags.add_media(parser)
-    flags.add_graph_options(flags.add_device(parser))
+    add = flags.add_device(parser)
+    flags.add_graph_options(add)
+    flags.add_fused_decode(add)
     flags.add_json(parser)
 
 
@@ -67,6 +69,7 @@ def _report(results: list[DecodedResults]) -> dict[str, Any]:
         "prompt_tokens": usage.prompt_tokens,
         "visual_tokens": usage.visual_tokens,
         "completion_tokens": usage.completion_tokens,
+        "runner": metrics[-1].runner,
         "load_ms": round(metrics[0].get_load_time(), 1),
         "ttft_ms": round(statistics.median(run.get_ttft().mean for run in metrics), 2),
         "tpot_ms": round(statistics.median(run.get_tpot().mean for run in metrics), 2),

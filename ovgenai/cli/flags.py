@@ -33,7 +33,7 @@ from ovgenai.runtime.request.config import (
 _PROFILED_NODES = 25
 _LOAD_OPTIONS = (
     *("precision", "preprocess", "resize", "overlay", "threads", "cache_dir", "extensions"),
-    *("speculation", "draft_model", "profile", "dump", "extra_outputs"),
+    *("speculation", "fused_decode", "draft_model", "profile", "dump", "extra_outputs"),
 )
 
 
@@ -118,6 +118,11 @@ def add_loading(parser: ArgumentParser) -> None:
     add_graph_options(add)
     add_caches(add)
     add("--no-speculation", action="store_false", dest="speculation", default=None, help="one decoder pass a token")
+    add_fused_decode(add)
+
+
+def add_fused_decode(add: Callable[..., object]) -> None:
+    add("--no-fused-decode", action="store_false", dest="fused_decode", default=None, help="OpenVINO runs the decoder")
 
 
 def add_device(parser: ArgumentParser) -> Callable[..., object]:

@@ -14,7 +14,9 @@ from ovgenai.export.checkpoints.source import look_up
 from ovgenai.families.registry import read_modalities
 from ovgenai.machine import amount
 from ovgenai.package.cache import folder_size
+from ovgenai.package.manifest import Package
 from ovgenai.pipelines.exporting import CachedModel, forecast_of
+from ovgenai.pipelines.tasks import runner_of
 from ovgenai.runtime.multimodal.budget import AudioCost, media_costs
 from ovgenai.runtime.packages.inspection import describe_package
 from ovgenai.runtime.request.config import GenerationConfig
@@ -53,7 +55,7 @@ def _describe(model: CachedModel) -> tuple[Path | None, dict[str, Any]]:
     if package := model.current() or (model.folder and model.fetch(True)):
         size = folder_size(package.folder)
         needs = {"download_bytes": 0, "package_bytes": size, "memory_bytes": machine.memory_to_run(size)}
-        return package.folder, describe_package(package) | {"supported": True} | needs | room
+        return package.folder, describe_package(package) | _runner(package) | {"supported": True} | needs | room
     checkpoint = look_up(model.name)
     forecast = forecast_of(checkpoint, model.options)
     report: dict[str, Any] = {"package": None, "family": forecast.family, "source": model.name, "components": {}}
@@ -67,10 +69,17 @@ def _describe(model: CachedModel) -> tuple[Path | None, dict[str, Any]]:
     return checkpoint.folder if forecast.family else None, report | (needs if checkpoint.files else {}) | room
 
 
+def _runner(package: Package) -> dict[str, str]:
+    choice = runner_of(package)
+    return {"runner": choice.name, "runner_reason": choice.reason} if choice else {}
+
+
 def _summary(report: dict[str, Any]) -> dict[str, Any]:
     verdicts = {True: "yes", False: f"no: {report.get('reason')}", None: "only its weights can tell"}
     rows = {key: report.get(key) for key in ("package", "family", "source", "context_length")}
     rows["supported"] = verdicts[report["supported"]]
+    if "runner" in report:
+        rows["runner"] = "{runner}, since {runner_reason}".format(**report)
     if "package_bytes" not in report:
         return rows
     download, size, memory = (report[f"{key}_bytes"] for key in ("download", "package", "memory"))

@@ -14,7 +14,9 @@ from ovgenai.pipelines.sessions import RankingSession
 
 def add_arguments(parser: ArgumentParser) -> None:
     decide.add_request(parser)
-    flags.add_caches(flags.add_device(parser))  # Qwen3-Reranker has a prefix cache
+    add = flags.add_device(parser)
+    flags.add_caches(add)  # these two are for Qwen3-Reranker, which is a decoder
+    flags.add_fused_decode(add)
     parser.add_argument("--options", type=Path, metavar="FILE", help="CLM: option vectors that were computed ahead")
     parser.add_argument("--save-options", type=Path, metavar="FILE", help="CLM: write those of this request")
 

@@ -28,7 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--instruct", metavar="TEXT", help="how to speak, for checkpoints that follow instructions")
     add("--max-new-tokens", type=flags.positive, metavar="N", help="for each sentence (default: by its length)")
     flags.add_sampling(add)
-    flags.add_device(parser)
+    flags.add_fused_decode(flags.add_device(parser))
 
 
 def main(arguments: Namespace) -> None:

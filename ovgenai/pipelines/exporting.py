@@ -35,8 +35,9 @@ from ovgenai.package import cache
 from ovgenai.package.manifest import GRAPH_REVISION, Package
 from ovgenai.package.staging import check_target
 from ovgenai.pipelines.repairing import repaired
-from ovgenai.pipelines.tasks import smoke_run
+from ovgenai.pipelines.tasks import may_fuse, smoke_run
 from ovgenai.runtime.device.options import LoadOptions
+from ovgenai.runtime.engine.fused import library
 from ovgenai.runtime.multimodal.attachments import Attachment
 from ovgenai.runtime.packages.optimum_folder import OptimumFolder
 from ovgenai.runtime.request.cancellation import CancelEvent
@@ -230,6 +231,8 @@ def _export(source: Source, target: Path, options: ExportOptions, data: Calibrat
 
     with unwinding_on_sigterm(), as_checkpoint(source.folder) as folder:
         export(replace(source, folder=folder), target, options, data, smoke_run, calibration_prompts, progress)
+    if may_fuse(Package.describe(target)):
+        library.prepare()
 
 
 def _cache_entry(model: str, options: ExportOptions) -> Path:

@@ -21,7 +21,7 @@ def test_export_then_run(cli, checkpoint, vlm, tmp_path):
     assert (answer["text"], answer["token_ids"]) == (expected.texts[0], expected.token_ids[0])
     assert answer["finish_reason"] == "length"
     assert answer["usage"].keys() == {"prompt_tokens", "visual_tokens", "cached_tokens", "completion_tokens"}
-    assert answer["timing"].keys() == {"load_ms", "ttft_ms", "tpot_ms"}
+    assert answer["timing"].keys() == {"load_ms", "ttft_ms", "tpot_ms", "runner"}
     _, out, err = cli(*request)
     assert out == expected.texts[0].lstrip(" ") + "\n"
     assert "cut at 6 tokens" in err

@@ -29,7 +29,7 @@ def logits(folder):
     ],
 )
 def test_a_token_reads_only_its_own_experts(package, name, weights, layers, backend):
-    pipe = ovgenai.VLMPipeline(package(name, weights), ATTENTION_BACKEND=backend)
+    pipe = ovgenai.VLMPipeline(package(name, weights), ATTENTION_BACKEND=backend, fused_decode=False)
     kind = "GatherMatmul" + "Compressed" * weights.startswith("int")
     assert count_fusions(pipe._model.decoder.compiled).get(kind) == 3 * layers
 

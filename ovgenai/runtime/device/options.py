@@ -89,6 +89,8 @@ class LoadOptions:
     speculation: bool = True
     """False turns off all speculative decoding; `prompt_lookup` turns off that kind alone."""
     prompt_lookup: bool = True
+    fused_decode: bool = True
+    """Whether a quantised decoder on the CPU runs as one fused step, where the kernels cover it."""
     adapters: AdapterConfig | None = None
     overlay: OverlaySource = None
     """Devices and properties for single components."""
@@ -114,7 +116,7 @@ class LoadOptions:
             check_count(name, getattr(self, name), least=0)
         for name in ("kv_cache", "prefix_cache_bytes"):
             check_count(name, getattr(self, name))
-        for name in ("speculation", "prompt_lookup", "profile"):
+        for name in ("speculation", "prompt_lookup", "fused_decode", "profile"):
             check_choice(name, getattr(self, name), (True, False))
         if self.threads is not None:
             check_count("threads", self.threads)

@@ -59,6 +59,10 @@ class Backend(Protocol):
     can_truncate: bool
     """Whether a slot can go back to any length. With recurrent layers it goes back only to its last few snapshots."""
 
+    @property
+    def runner_name(self) -> str:
+        """What computes a decoding step now: "fused" or "openvino"."""
+
     def create(self, extra_inputs: Mapping[str, np.ndarray]) -> Slot:
         """`extra_inputs` are further inputs, the same for all of the slot's life."""
 

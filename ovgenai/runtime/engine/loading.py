@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import openvino as ov
 
@@ -15,14 +16,16 @@ from ovgenai.graphs.paging import page
 from ovgenai.package.manifest import DecoderConfig, Package
 from ovgenai.runtime.device.compiler import Compiler, writable_folder
 from ovgenai.runtime.device.options import LoadOptions
-from ovgenai.runtime.device.placement import Placement, stage_roles
+from ovgenai.runtime.device.placement import DECODER, Placement, stage_roles
 from ovgenai.runtime.device.pool import InferRequestPool
 from ovgenai.runtime.engine.backend import Backend, DeviceLimits
-from ovgenai.runtime.engine.blocks import BlockStorage, HybridStorage
+from ovgenai.runtime.engine.blocks import BlockStorage, HybridStorage, block_forms
+from ovgenai.runtime.engine.fused.handover import PRECISION_HINT, FusedPlan, HandoverRunner, RunnerChoice, fused_plan
+from ovgenai.runtime.engine.fused.runner import cache_forms
 from ovgenai.runtime.engine.paged import HybridBackend, PagedBackend
 from ovgenai.runtime.engine.prefix_cache import PrefixCache
 from ovgenai.runtime.engine.prefix_store import PrefixStore
-from ovgenai.runtime.engine.runner import OpenVINORunner
+from ovgenai.runtime.engine.runner import OpenVINORunner, Runner
 from ovgenai.runtime.engine.stages import prepare_stages
 from ovgenai.runtime.engine.stateful import StatefulBackend
 from ovgenai.runtime.request.adapters import InstalledAdapters
@@ -32,7 +35,7 @@ _SHAPING_PROPERTIES = ("PRECISION", "GROUP_SIZE", "QUANT", "SCALE_FACTOR", "EXEC
 _log = logging.getLogger(__name__)
 
 
-def can_page(
+def paging_obstacles(
     package: Package,
     placements: Sequence[Placement],
     options: LoadOptions,
@@ -40,10 +43,8 @@ def can_page(
     *,
     is_adapted: bool,
     has_attention: bool = True,
-) -> bool:
+) -> str:
     """Paged attention discards the mask and joins all callers' tokens in one batch, so little may depend on either."""
-    if (asked := options.properties.get("ATTENTION_BACKEND")) == "SDPA":
-        return False
     obstacles = {
         "a split decoder": len(placements) > 1,
         **{f"the device {placement.device}": placement.device != "CPU" for placement in placements},
@@ -55,13 +56,38 @@ def can_page(
         "extra_outputs": options.extra_outputs,
         "dump": options.dump,
     }
-    if found := " or ".join(name for name, applies in obstacles.items() if applies):
-        reason = f"Paged attention does not work with {found}, so the cache is stateful and callers take turns."
-        if asked:
-            warnings.warn(f'ATTENTION_BACKEND="PA" is overruled. {reason}', stacklevel=1)
-        else:
-            _log.info(reason)
-    return not found
+    return " or ".join(name for name, applies in obstacles.items() if applies)
+
+
+def _obstacles(
+    package: Package, graphs: Sequence[ov.Model], compiler: Compiler, options: LoadOptions, columns: Columns
+) -> str:
+    placements = [compiler.placements[role] for role in stage_roles(len(graphs))]
+    is_adapted = any(ADAPTER_ALPHAS in port.get_names() for port in graphs[0].inputs)
+    states = [sink.get_variable_id() for graph in graphs for sink in graph.get_sinks()]
+    has_attention = any(not name.startswith(RECURRENT) for name in states)
+    return paging_obstacles(package, placements, options, columns, is_adapted=is_adapted, has_attention=has_attention)
+
+
+def _can_page(obstacles: str, options: LoadOptions) -> bool:
+    if (asked := options.properties.get("ATTENTION_BACKEND")) == "SDPA":
+        return False
+    reason = f"Paged attention does not work with {obstacles}, so the cache is stateful and callers take turns."
+    if obstacles and asked:
+        warnings.warn(f'ATTENTION_BACKEND="PA" is overruled. {reason}', stacklevel=1)
+    elif obstacles:
+        _log.info(reason)
+    return not obstacles
+
+
+def choose_runner(
+    package: Package, graphs: Sequence[ov.Model], compiler: Compiler, options: LoadOptions, columns: Columns
+) -> RunnerChoice:
+    """The runner that `load_decoder` would give these graphs. Nothing is compiled."""
+    if obstacles := _obstacles(package, graphs, compiler, options, columns):
+        return RunnerChoice(OpenVINORunner.name, f"paged attention does not work with {obstacles}")
+    windows = package.decoder.windows
+    return RunnerChoice.of(partial(FusedPlan.of, graphs[0], windows, columns, compiler.placements[DECODER], options))
 
 
 def load_decoder(
@@ -72,21 +98,14 @@ def load_decoder(
     prefix_cache: PrefixCache,
     columns: Columns,
 ) -> tuple[Backend, list[InferRequestPool]]:
-    """The backend, and the pool of each stage."""
+    """The backend, and the pool of each stage that OpenVINO alone runs."""
     roles, config = stage_roles(len(graphs)), package.decoder
     placements = [compiler.placements[role] for role in roles]
     axes = _position_axes(graphs[0])
-    is_adapted = any(ADAPTER_ALPHAS in port.get_names() for port in graphs[0].inputs)
-    states = [sink.get_variable_id() for graph in graphs for sink in graph.get_sinks()]
-    has_attention = any(not name.startswith(RECURRENT) for name in states)
     if not config.can_truncate:
         _log.info("Speculative decoding is off, since recurrent layers cannot take a wrong draft back.")
-    if can_page(package, placements, options, columns, is_adapted=is_adapted, has_attention=has_attention):
-        [graph], [role] = graphs, roles
-        page(graph, config.windows, columns)
-        select_logit_rows(graph, axis=0)
-        pool = InferRequestPool(compiler.compile(graph, role), role)
-        return _paged_backend(pool, config, axes, options.kv_cache, prefix_cache), [pool]
+    if _can_page(_obstacles(package, graphs, compiler, options, columns), options):
+        return _load_paged(config, graphs[0], compiler, options, prefix_cache, columns)
     extra = prepare_stages(graphs, placements, options.extra_outputs)
     with ThreadPoolExecutor() as threads:
         stages = [InferRequestPool(stage, stage.role) for stage in threads.map(compiler.compile, graphs, roles)]
@@ -95,13 +114,44 @@ def load_decoder(
     return StatefulBackend(stages, axes, extra, **traits), stages
 
 
-def _paged_backend(
-    pool: InferRequestPool, config: DecoderConfig, axes: int, cache_bytes: int, prefix_cache: PrefixCache
+def _load_paged(
+    config: DecoderConfig,
+    graph: ov.Model,
+    compiler: Compiler,
+    options: LoadOptions,
+    prefix_cache: PrefixCache,
+    columns: Columns,
+) -> tuple[Backend, list[InferRequestPool]]:
+    """Where the fused step is ready, OpenVINO compiles nothing."""
+    axes = _position_axes(graph)
+    placement = compiler.placements[DECODER]
+    plan = fused_plan(graph, config.windows, columns, placement, options)
+    runner: Runner
+    stages = []
+    if plan and plan.is_compiled:
+        runner = plan.runner()
+        storage = BlockStorage(cache_forms(plan.program), runner.detach)
+    else:
+        if plan:
+            placement.properties[PRECISION_HINT] = "f32"  # or the KV cache that it hands over might be bf16
+        page(graph, config.windows, columns)
+        select_logit_rows(graph, axis=0)
+        pool = InferRequestPool(compiler.compile(graph, DECODER), DECODER)
+        runner = HandoverRunner(OpenVINORunner(pool), plan) if plan else OpenVINORunner(pool)
+        ports = pool.compiled.inputs
+        if config.can_truncate:
+            storage = BlockStorage(block_forms(ports), runner.detach)
+        else:
+            storage = HybridStorage(ports, runner.detach)
+        stages = [] if plan else [pool]
+    return paged_backend(runner, storage, config, axes, options.kv_cache, prefix_cache), stages
+
+
+def paged_backend(
+    runner: Runner, storage: BlockStorage, config: DecoderConfig, axes: int, cache_bytes: int, prefix_cache: PrefixCache
 ) -> PagedBackend:
     """The KV blocks may take `cache_bytes`, and the recurrent states half as much again."""
     limits = DeviceLimits()
-    runner = OpenVINORunner(pool)
-    storage = (BlockStorage if config.can_truncate else HybridStorage)(pool.compiled.inputs, runner.detach)
     one_context = -(-config.context_length // limits.block_tokens) + 1
     capacity = max(cache_bytes // storage.block_bytes, one_context)
     if isinstance(storage, HybridStorage):
@@ -134,6 +184,8 @@ def open_prefix_store(
         for name in sorted(stage.compiled.get_property("SUPPORTED_PROPERTIES"))
         if any(word in name for word in _SHAPING_PROPERTIES)
     ]
+    if isinstance(backend, PagedBackend):
+        computing += [(name, f"{kind} {shape}") for name, (kind, shape) in sorted(backend.storage.forms.items())]
     identity = ascii((package.fingerprint, adapters.fingerprint(), ov.get_version(), type(backend).__name__, computing))
     folder = writable_folder("prefix_cache_dir", options.prefix_cache_dir)
     return PrefixStore(folder, options.prefix_cache_bytes, identity)

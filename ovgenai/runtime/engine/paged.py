@@ -52,6 +52,10 @@ class PagedBackend:
         self._slots: set[_Slot] = set()
         self._chunk_blocks = CHUNK_TOKENS // limits.block_tokens
 
+    @property
+    def runner_name(self) -> str:
+        return self.runner.name
+
     def create(self, extra_inputs: Mapping[str, np.ndarray]) -> _Slot:
         slot = _Slot()
         self._slots.add(slot)

@@ -53,6 +53,10 @@ class Batch:
 
 
 class Runner(Protocol):
+    @property
+    def name(self) -> str:
+        """What computes a decoding step now: "fused" or "openvino"."""
+
     def run(self, batch: Batch, storage: BlockStorage) -> np.ndarray:
         """Write the batch's keys, values and states to its blocks. Returns new logits, `[logit rows, vocabulary]`."""
 
@@ -62,6 +66,8 @@ class Runner(Protocol):
 
 class OpenVINORunner:
     """Runs a graph that `graphs.paging` made, on one infer request."""
+
+    name = "openvino"
 
     def __init__(self, pool: InferRequestPool) -> None:
         self._pool = pool

@@ -43,6 +43,7 @@ class _Slot:
 class StatefulBackend:
     can_batch = shares_prefixes = False
     limits = DeviceLimits(requests_at_once=1)
+    runner_name = "openvino"
 
     def __init__(
         self,

@@ -36,6 +36,8 @@ class PerfMetrics:
     encoded_tiles: int = 0
     decoder_passes: int = field(default=0, kw_only=True)
     """The decoder passes that gave the first answer's tokens: one for each, or fewer with speculative decoding."""
+    runner: str = field(default="openvino", kw_only=True)
+    """What computed the last decoding step: "fused" or "openvino"."""
     called: float = field(default_factory=time.perf_counter, repr=False, compare=False)
 
     def __add__(self, other: Self) -> Self:

@@ -272,7 +272,7 @@ def as_json(result: DecodedResults) -> dict[str, Any]:
         "token_ids": result.token_ids[0],
         "finish_reason": result.finish_reasons[0].name.lower(),
         "usage": asdict(result.usage),
-        "timing": timing(metrics),
+        "timing": timing(metrics) | {"runner": metrics.runner},
     }
     if result.reasoning_contents[0] or result.tool_calls[0]:
         report |= {key: value for key, value in result.message().items() if key != "role"}

@@ -29,7 +29,8 @@ def test_paged_attention_is_the_default_and_a_fallback_gives_its_reason(package,
 
     folder = package("llama")
     reason = "Paged attention does not work with extra_outputs, so the cache is stateful and callers take turns."
-    assert load() == load(ATTENTION_BACKEND="PA") == (PagedBackend, [], [])
+    not_fused = "OpenVINO runs the decoder, since its weights are not int8 or int4."
+    assert load() == load(ATTENTION_BACKEND="PA") == (PagedBackend, [], [not_fused])
     assert load(**STATEFUL) == (StatefulBackend, [], [])
     assert load(extra_outputs=["logits"]) == (StatefulBackend, [], [reason])
     warning = f'ATTENTION_BACKEND="PA" is overruled. {reason}'

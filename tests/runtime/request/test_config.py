@@ -36,7 +36,8 @@ def test_every_shared_field_has_a_spec():
 def test_a_task_warns_of_each_option_that_it_ignores(task, kind):
     for name in (*(each.name for each in fields(MediaOptions)), "max_ngram_size"):
         option = {name: MEDIA.get(name, 3)}
-        assert said(kind, **option) == said(kind, given=kind(**option)) == [f"{task} ignores {name}. Leave it out."]
+        expected = [] if (task, name) == ("Whisper", "track") else [f"{task} ignores {name}. Leave it out."]
+        assert said(kind, **option) == said(kind, given=kind(**option)) == expected
     assert said(kind, temperature=0.5, max_new_tokens=9, pruning_ratio=0.0, detail="auto") == []
     assert said(ovgenai.GenerationConfig, **MEDIA) == []
 

@@ -22,8 +22,10 @@ from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.device.placement import AUDIO_ENCODER, EMBEDDER, Traits, stage_roles
 from ovgenai.runtime.device.pool import InferRequestPool
 from ovgenai.runtime.engine.engine import Engine
-from ovgenai.runtime.engine.loading import load_decoder, open_prefix_store
+from ovgenai.runtime.engine.fused.handover import RunnerChoice
+from ovgenai.runtime.engine.loading import choose_runner, load_decoder, open_prefix_store
 from ovgenai.runtime.engine.prefix_cache import PrefixCache
+from ovgenai.runtime.engine.runner import OpenVINORunner
 from ovgenai.runtime.engine.scheduler import Scheduler
 from ovgenai.runtime.engine.speculative import Drafter
 from ovgenai.runtime.engine.stages import token_limits
@@ -99,7 +101,6 @@ class GenerationModel(TaskModel):
                     self.audio = AudioEncoder(audio, modes, self.compiler, self._vision.cache)
                 embed = partial(_embed, self._pool(manifest.EMBEDDINGS, EMBEDDER, "token embedding"), columns)
             backend, self.stages = decoder.result()
-        self.decoder = self.stages[-1]
         store = open_prefix_store(package, backend, self.stages, options, self.adapters)
         rope_switch = self._decoder_config.rope_switch
         self.engine = Engine(backend, embed, prefix_cache, options.prefill_chunk, rope_switch, store)
@@ -118,6 +119,11 @@ class GenerationModel(TaskModel):
             return
         sizes = (self._decoder_config.vocab_size, draft._decoder_config.vocab_size, max(ours.values()) + 1)
         self.drafter = Drafter(draft.engine, draft.capacity, min(sizes))
+
+    @property
+    def decoder(self) -> InferRequestPool:
+        """The last stage, of a decoder that OpenVINO runs."""
+        return self.stages[-1]
 
     @property
     def vision(self) -> VisionEncoder:
@@ -165,6 +171,20 @@ class GenerationModel(TaskModel):
                 f"Load it with a larger MAX_PROMPT_LEN, shorten {remedy}"
             )
         self.check_tokens([ids.max()], "The prompt")
+
+
+def describe_runner(package: Package) -> RunnerChoice:
+    """The runner that the package's decoder gets on the CPU, with the default options."""
+    modalities = read_modalities(package.folder)
+    columns = modalities.pictures.columns if modalities else PLAIN
+    options = LoadOptions()
+    compiler = Compiler(
+        options, stages=len(package.decoder_stages), has_vision=False, traits=Traits.of(package, columns)
+    )
+    if modalities and any(manifest.lora_component(mode) in package.components for mode in modalities.pictures.modes):
+        return RunnerChoice(OpenVINORunner.name, "it switches a LoRA for each request")
+    graphs = [package.read_graph(compiler.core, component) for component in package.decoder_stages]
+    return choose_runner(package, graphs, compiler, options, columns)
 
 
 def _embed(pool: InferRequestPool, columns: Columns, ids: np.ndarray) -> np.ndarray:

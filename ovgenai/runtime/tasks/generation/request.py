@@ -248,6 +248,7 @@ class Request:
         metrics = self.metrics
         metrics.input_tokens, metrics.generated_tokens = usage.prompt_tokens, usage.completion_tokens
         metrics.record("generate", metrics.called)
+        metrics.runner = self.model.engine.backend.runner_name
         replies = [self._reply(completion) for completion in completions] or [ReplyReader(None)]
         fields = [*map(self._fields, completions, replies)] or [(None, {}, None)] if self.schema else []
         for completion, reply in zip(completions, replies, strict=False):

@@ -20,7 +20,6 @@ import openvino as ov
 from ovgenai.errors import InputError
 from ovgenai.families.speech.languages import CODES
 from ovgenai.families.speech.qwen3_tts.script import NONE, RATE, Tracks
-from ovgenai.graphs.decoder import LAST_HIDDEN_STATE
 from ovgenai.media import markup
 from ovgenai.media.audio import is_silent, pcm16
 from ovgenai.package.files import replacing
@@ -108,12 +107,14 @@ def generate_frames(
     processor = _CodeLogitsProcessor(model.script.suppressed_codes)
     next_input = later[:1].copy()
     rng = np.random.default_rng([config.rng_seed, 1])
-    engine = Engine(model.talker, lambda ids: next_input.repeat(len(ids), 0), PrefixCache(0), len(prompt))
+    talker = model.decoders.talker()
+    metrics.runner = talker.runner_name
+    engine = Engine(talker, lambda ids: next_input.repeat(len(ids), 0), PrefixCache(0), len(prompt))
     with DecodeLoop(engine, config, processor, metrics) as loop:
         sequence = engine.open(Prompt([MediaChunk(prompt, np.arange(len(prompt))[None], len(prompt))]), {})
         completion = loop.add(sequence, limit, processor)
         while loop.step() and not completion.finished:
-            hidden = model.talker.take_extra_outputs(sequence.slot)[LAST_HIDDEN_STATE][-1]
+            hidden = model.decoders.last_hidden(talker, sequence.slot)
             with metrics.timing("code_prediction"):
                 codes, embedding = model.complete_frame(hidden, sequence.tokens[-1], config, rng)
             next_input[:] = embedding + later[min(len(sequence.tokens), len(later)) - 1]

@@ -1,7 +1,9 @@
 """Qwen3-TTS against the makers' package, on tiny random checkpoints."""
 
+import json
 import threading
 import wave
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import openvino as ov
@@ -12,6 +14,7 @@ import transformers as tf
 import ovgenai
 from ovgenai.families.speech.qwen3_tts.talker import drawn
 from ovgenai.graphs.ops import build_model, f32, i64, parameter
+from ovgenai.runtime.tasks.tts.frames import Drawing
 from ovgenai.runtime.tasks.tts.synthesis import pieces_of
 from tests.support import fourth, sounds
 from tests.support.families.qwen3_tts import RATE, VOICE, greedy, speaker_embedding
@@ -84,6 +87,30 @@ def test_the_graphs_sampling_has_the_references_distribution():
     expected = tf.TopPLogitsWarper(0.8)(None, tf.TopKLogitsWarper(6)(None, torch.tensor(scores))).softmax(-1)[0].numpy()
     assert set(tokens) == set(np.flatnonzero(expected))
     np.testing.assert_allclose(np.bincount(tokens, minlength=12) / 3000, expected, atol=0.03)
+
+
+@pytest.mark.parametrize(("top_k", "top_p"), [(1, 2), (6, 0.8), (12, 0.3), (12, 2)])
+def test_the_fused_predictor_draws_as_the_graph_does(top_k, top_p):
+    scores, noise = (parameter(name, [12], "f32") for name in ("scores", "noise"))
+    graph = build_model("draw", {"token": drawn(scores / f32(0.7), noise, i64([top_k]), f32([top_p]))}, [scores, noise])
+    draw = ov.compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    for logits, row in np.random.default_rng(0).gumbel(size=(100, 2, 12)).astype("f"):
+        assert Drawing(row[None], top_k, top_p, 0.7).draw(0, logits) == draw([logits, row])[0][0]
+
+
+@pytest.mark.parametrize("name", ["qwen3_tts", "qwen3_tts-custom"])
+def test_the_fused_decoders_give_openvinos_codes_and_threads_take_turns(package, cli, name):
+    folder = package(name, "int8")
+    options = {"max_new_tokens": 9, "do_sample": False} | ({"speaker": "ryan"} if "custom" in name else {})
+    with ovgenai.Text2SpeechPipeline(folder, precision="f32") as pipe:
+        exact = pipe.generate(TEXT, **options)
+    with ovgenai.Text2SpeechPipeline(folder) as pipe, ThreadPoolExecutor(3) as threads:
+        results = list(threads.map(lambda _: pipe.generate(TEXT, **options), range(3)))
+    assert exact.perf_metrics.runner == "openvino"
+    for result in results:
+        assert result.perf_metrics.runner == "fused"
+        np.testing.assert_array_equal(result.codes[0], exact.codes[0])
+    assert json.loads(cli("inspect", folder, "--json")[1])["runner"] == "fused"
 
 
 def test_the_end_token_stops_synthesis(base):
