@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks import (
     accuracy,
+    decoder_error,
     document_cases,
     export_cases,
     invoices,
@@ -30,6 +31,7 @@ from benchmarks.question_sets import LABELLED
 
 USUAL = picture_cases.CASES | text_cases.CASES | {"machine": machine.machine} | export_cases.CASES | media_cases.CASES
 USUAL |= speech_cases.CASES | ranking_cases.CASES | {"invoices": invoices.invoices}
+USUAL |= {"decoder-error": decoder_error.decoder_error}
 CASES = USUAL | {"accuracy": accuracy.accuracy, "long-speech": speech_cases.long_speech}
 CASES |= document_cases.CASES | large_model_cases.CASES
 

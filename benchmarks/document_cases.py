@@ -12,10 +12,10 @@ from docling_core.types.doc.document import DoclingDocument, DocTagsDocument
 from PIL import Image
 
 from benchmarks import facts, models, question_sets
-from benchmarks.harness import Settings, interleave
+from benchmarks.harness import Settings, interleave, race, started
 from benchmarks.models import DOCLING
-from benchmarks.names import DOCLING_VLM, NO_SPECULATION, OPTIMUM, OURS
-from benchmarks.processes import ChildError, Sample, measure
+from benchmarks.names import DOCLING_VLM, NO_SPECULATION, NOT_FUSED, OPTIMUM, OURS
+from benchmarks.processes import ChildError, Sample, Worker, measure
 from benchmarks.report import Record, Result, Results
 from ovgenai.families.processing.page_readers import PAGE_READERS
 from ovgenai.media.pages import open_pages
@@ -139,6 +139,21 @@ def document_time(settings: Settings) -> Results:
     yield "document-time", Result("granite-docling, one born-digital page with a table", samples, DOCLING_VLM)
 
 
+def document_decoding(settings: Settings) -> Results:
+    def trial(worker: Worker, _: int) -> Sample:
+        [page] = worker.call("parse", path=_folder(settings) / _TIMED)["pages"]
+        return {"seconds": page["timing"]["decode"] / 1000}
+
+    starters = {
+        NOT_FUSED: models.ours(settings, DOCLING, load={"fused_decode": False}),
+        OURS: models.ours(settings, DOCLING),
+    }
+    with started(starters) as workers:
+        samples = race(workers, trial, settings.repeats)
+    description = "granite-docling, the decoding of one born-digital page with a table, with its drafts"
+    yield "document-decoding", Result(description, samples, NOT_FUSED)
+
+
 def document_memory(settings: Settings) -> Results:
     """On a tiny model with random weights: what could grow is ours, and the real one takes an hour for 100 pages."""
     package, samples = models.package(settings, models.TINY_DOCLING, "auto"), {}
@@ -151,3 +166,4 @@ def document_memory(settings: Settings) -> Results:
 
 
 CASES = {"document-facts": document_facts, "document-time": document_time, "document-memory": document_memory}
+CASES |= {"document-decoding": document_decoding}

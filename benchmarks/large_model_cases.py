@@ -8,7 +8,7 @@ from benchmarks.models import EXPERTS, QWEN3_5, SMOLLM2, SMOLLM2_LARGE
 from benchmarks.names import DRAFTED, GENAI, LLAMA_CPP, NO_LOOKUP, OURS
 from benchmarks.processes import ROOT, Sample, Worker
 from benchmarks.report import Result, Results
-from benchmarks.text_cases import PASSAGE, Prompts
+from benchmarks.text_cases import PASSAGE, PLAIN, Prompts
 
 _ANSWER_TOKENS, _VISUAL_TOKENS = 48, 256
 _TASKS = ["Explain how tides work.", "Write a Python function that merges two sorted lists.", "How do I bake bread?"]
@@ -35,12 +35,27 @@ def _story(repeat: int) -> str:
 def experts(settings: Settings) -> Results:
     starters = {
         LLAMA_CPP: models.llama_cpp(settings, EXPERTS),
-        GENAI: models.genai(settings, EXPERTS),
-        NO_LOOKUP: models.ours(settings, EXPERTS, "int8", load={"prompt_lookup": False}),
+        GENAI: models.genai_on_our_graphs(settings, EXPERTS, "int8"),
+        NO_LOOKUP: models.ours(settings, EXPERTS, "int8", load=PLAIN),
     }
     samples = _completions(starters, _story, settings.repeats)
     description = f"granite-3.1-1b-a400m, first token on an unseen prompt, and {_ANSWER_TOKENS} tokens of new text"
     yield "experts", Result(description, samples, LLAMA_CPP)
+
+
+def large_text(settings: Settings) -> Results:
+    for weights, gguf_type in (("int8", "q8_0"), ("int4", "q4_0")):
+        starters = {
+            LLAMA_CPP: models.llama_cpp(settings, SMOLLM2_LARGE, gguf_type=gguf_type),
+            GENAI: models.genai_on_our_graphs(settings, SMOLLM2_LARGE, weights),
+            NO_LOOKUP: models.ours(settings, SMOLLM2_LARGE, weights, load=PLAIN),
+        }
+        samples = _completions(starters, _story, settings.repeats)
+        work = f"first token on an unseen prompt, and {_ANSWER_TOKENS} tokens of new text"
+        yield (
+            f"text-1.7b-{weights}",
+            Result(f"SmolLM2-1.7B in {weights} and {gguf_type.upper()}, {work}", samples, GENAI),
+        )
 
 
 def draft_model(settings: Settings) -> Results:
@@ -68,4 +83,4 @@ def large_model(settings: Settings) -> Results:
     yield "large-model", Result(description, {OURS: [sample]})
 
 
-CASES = {"experts": experts, "draft-model": draft_model, "large-model": large_model}
+CASES = {"experts": experts, "text-1.7b": large_text, "draft-model": draft_model, "large-model": large_model}

@@ -3,6 +3,7 @@
 import shutil
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from benchmarks import peers
 from benchmarks.harness import Settings, kept
 from benchmarks.processes import Sample, Worker, measure
 from ovgenai.export.checkpoints.source import find_source
+from ovgenai.runtime.engine.fused import library
 from tests.support import questions
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -45,6 +47,12 @@ _TASKS = {
     TTS: ("", "Text2SpeechPipeline"),
 }
 _SEEING = ("image-text-to-text", "VLMPipeline")
+_REQUANTISE = """
+import sys, llama_cpp
+settings = llama_cpp.llama_model_quantize_default_params()
+settings.ftype, settings.allow_requantize = llama_cpp.LLAMA_FTYPE_MOSTLY_Q4_0, True
+sys.exit(llama_cpp.llama_model_quantize(*map(str.encode, sys.argv[1:]), settings))
+"""
 
 Starter = Callable[[], Worker]
 
@@ -128,6 +136,8 @@ def _pipeline(model: str) -> str:
 def ours(settings: Settings, model: str, weights: str = "auto", **options: Any) -> Starter:
     """`options` go to each request, but for the dict `load`."""
     folder = package(settings, model, weights)
+    with suppress(library.Declined):
+        library.compiled(library.best_target())  # as after any first use, and so that no compiler runs meanwhile
     return partial(Worker, settings.python, "ours", folder=folder, pipeline=_pipeline(model), **options)
 
 
@@ -148,9 +158,22 @@ def genai(settings: Settings, model: str) -> Starter:
     return partial(Worker, sys.executable, "genai", folder=_optimum_folder(settings, model), pipeline=_pipeline(model))
 
 
-def llama_cpp(settings: Settings, model: str, context: int = 2048) -> Starter:
+def genai_on_our_graphs(settings: Settings, model: str, weights: str) -> Starter:
+    """For a large text model, which optimum-cli takes long to export. Both sides then have the very same weights."""
+    return partial(Worker, sys.executable, "genai", folder=package(settings, model, weights), pipeline=_pipeline(model))
+
+
+def llama_cpp(settings: Settings, model: str, context: int = 2048, gguf_type: str = "q8_0") -> Starter:
+    """`gguf_type` is "q8_0" or "q4_0"."""
     imports, folder = peers.llama_cpp(settings.work), _gguf_folder(settings, model)
+    if gguf_type == "q4_0":
+        folder = kept(_folder(settings, model, "q4_0-gguf"), partial(_as_q4_0, imports, folder))
     return partial(Worker, sys.executable, "llama", imports, folder=folder, threads=CORES, context=context)
+
+
+def _as_q4_0(imports: Path, source: Path, target: Path) -> None:
+    target.mkdir()
+    measure([sys.executable, "-c", _REQUANTISE, source / "model.gguf", target / "model.gguf"], imports)
 
 
 def faster_whisper(settings: Settings, model: str) -> Starter:

@@ -12,6 +12,7 @@ PARTS = {
     "results": lambda cases: tables.targets(cases, report.load(report.AMX_RESULTS)),
     "limits": tables.limits,
     "accuracy": tables.accuracy,
+    "decoder-error": partial(tables.own_table, case="decoder-error"),
     "pruning": partial(tables.own_table, case="pruning"),
     "documents": partial(tables.own_table, case="document-facts"),
     "invoices": partial(tables.own_table, case="invoices"),

@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks import models, question_sets
 from benchmarks.harness import Settings, race, started
 from benchmarks.models import TTS, WHISPER
-from benchmarks.names import FASTER_WHISPER, GENAI, OURS, QWEN_TTS, THEIR_GRAPHS
+from benchmarks.names import FASTER_WHISPER, GENAI, NOT_FUSED, OURS, QWEN_TTS, THEIR_GRAPHS
 from benchmarks.processes import ROOT, ChildError, Sample, Worker
 from benchmarks.report import Result, Results
 from ovgenai.media.audio import open_audio
@@ -87,12 +87,21 @@ def long_speech(settings: Settings) -> Results:
 
 
 def speak(settings: Settings) -> Results:
-    starters = {QWEN_TTS: models.qwen_tts(settings, TTS), OURS: models.ours(settings, TTS)}
+    starters = {
+        QWEN_TTS: models.qwen_tts(settings, TTS),
+        NOT_FUSED: models.ours(settings, TTS, load={"fused_decode": False}),
+        OURS: models.ours(settings, TTS),
+    }
     request = {"text": "The quick brown fox jumps over the lazy dog.", "voice": ROOT / "samples" / "question.wav"}
     with started(starters) as workers:
         for worker in workers.values():
             worker.call("speak", frames=3, **request)
-        samples = race(workers, lambda worker, _: worker.call("speak", frames=_FRAMES, **request), settings.repeats)
+        samples = race(
+            workers,
+            lambda worker, _: worker.call("speak", frames=_FRAMES, **request),
+            settings.repeats,
+            once=[QWEN_TTS],
+        )
     description = f"Qwen3-TTS-0.6B's shapes with random weights: time to the first sound of {_FRAMES} cloned frames"
     yield "speak", Result(description, samples, QWEN_TTS)
 

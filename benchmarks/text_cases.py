@@ -1,5 +1,7 @@
 """The cases about prefill, decoding and batching, mostly on SmolLM2."""
 
+import subprocess
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -9,14 +11,12 @@ from tokenizers import Tokenizer
 from benchmarks import models
 from benchmarks.harness import Settings, interleave, race, started
 from benchmarks.models import LFM2, SMOLLM2, SMOLLM2_MEDIUM
-from benchmarks.names import GENAI, LLAMA_CPP, NO_CACHE, NO_LOOKUP, ON_DISK, OURS, STATEFUL
+from benchmarks.names import GENAI, LLAMA_CPP, NO_CACHE, NO_LOOKUP, NOT_FUSED, ON_DISK, OURS, STATEFUL
 from benchmarks.processes import Sample, Worker
 from benchmarks.report import Result, Results
 
 PROMPT_TOKENS, _ANSWER_TOKENS, _LONG_PROMPT = 253, 64, 500
-_NO_LOOKUP = {"prompt_lookup": False}
-_WARM_UP_ANSWERS = 7
-"""Enough for ovgenai to have made its fixed-shape copy of the decoder."""
+PLAIN = {"prompt_lookup": False}
 PASSAGE = (
     "The harbor at Kestrel Point was built for fishing boats, but today it serves ferries, tugs and a small fleet of "
     "research vessels. Every morning the pilot checks the tide tables, walks along the eastern wall and notes which "
@@ -70,7 +70,7 @@ def _complete(worker: Worker, rounds: list[list[str]], repeat: int) -> Sample:
 
 def _warm_up(workers: dict[str, Worker], prompts: Prompts) -> None:
     for worker in workers.values():
-        for prompt in (prompts.long(_WRITE), *(prompts.essay() for _ in range(_WARM_UP_ANSWERS))):
+        for prompt in (prompts.long(_WRITE), prompts.essay()):
             worker.call("complete", prompts=[prompt], tokens=_ANSWER_TOKENS)
 
 
@@ -79,8 +79,8 @@ def text(settings: Settings) -> Results:
     starters = {
         LLAMA_CPP: models.llama_cpp(settings, SMOLLM2),
         GENAI: models.genai(settings, SMOLLM2),
-        NO_LOOKUP: models.ours(settings, SMOLLM2, "int8", load=_NO_LOOKUP),
-        OURS: models.ours(settings, SMOLLM2),
+        NO_LOOKUP: models.ours(settings, SMOLLM2, "int8", load=PLAIN),
+        OURS: models.ours(settings, SMOLLM2, "int8"),
     }
     with started(starters) as workers:
         _warm_up(workers, prompts)
@@ -99,8 +99,9 @@ def text(settings: Settings) -> Results:
 def medium(settings: Settings) -> Results:
     prompts = Prompts(models.checkpoint(settings, SMOLLM2))
     starters = {
+        LLAMA_CPP: models.llama_cpp(settings, SMOLLM2_MEDIUM),
         GENAI: models.genai(settings, SMOLLM2_MEDIUM),
-        NO_LOOKUP: models.ours(settings, SMOLLM2_MEDIUM, "int8", load=_NO_LOOKUP),
+        NO_LOOKUP: models.ours(settings, SMOLLM2_MEDIUM, "int8", load=PLAIN),
     }
     with started(starters) as workers:
         _warm_up(workers, prompts)
@@ -114,7 +115,7 @@ def long_context(settings: Settings) -> Results:
     starters = {
         LLAMA_CPP: models.llama_cpp(settings, SMOLLM2, context=8192),
         GENAI: models.genai(settings, SMOLLM2),
-        NO_LOOKUP: models.ours(settings, SMOLLM2, "int8", load=_NO_LOOKUP),
+        NO_LOOKUP: models.ours(settings, SMOLLM2, "int8", load=PLAIN),
     }
     with started(starters) as workers:
         _warm_up(workers, prompts)
@@ -126,8 +127,12 @@ def long_context(settings: Settings) -> Results:
 
 def callers(settings: Settings) -> Results:
     prompts = Prompts(models.checkpoint(settings, SMOLLM2))
-
-    with started({GENAI: models.genai(settings, SMOLLM2), OURS: models.ours(settings, SMOLLM2)}) as workers:
+    starters = {
+        GENAI: models.genai(settings, SMOLLM2),
+        NOT_FUSED: models.ours(settings, SMOLLM2, "int8", load=PLAIN | {"fused_decode": False}),
+        NO_LOOKUP: models.ours(settings, SMOLLM2, "int8", load=PLAIN),
+    }
+    with started(starters) as workers:
         for worker in workers.values():
             worker.call("complete", prompts=prompts.mixed(8), tokens=16)
         for count in (8, 32):
@@ -135,6 +140,20 @@ def callers(settings: Settings) -> Results:
             trials = {side: partial(_complete, worker, rounds) for side, worker in workers.items()}
             work = f"{count} prompts at once, every fourth of {_LONG_PROMPT} tokens; {_ANSWER_TOKENS} tokens for each"
             yield f"callers-{count}", Result(f"SmolLM2-135M, {work}", interleave(trials, settings.repeats), GENAI)
+
+
+def busy_core(settings: Settings) -> Results:
+    prompts = Prompts(models.checkpoint(settings, SMOLLM2))
+    starters = {GENAI: models.genai(settings, SMOLLM2), NO_LOOKUP: models.ours(settings, SMOLLM2, "int8", load=PLAIN)}
+    rounds = [[prompts.essay()] for _ in range(settings.repeats)]
+    with started(starters) as workers, subprocess.Popen([sys.executable, "-c", "while True: pass"]) as spinner:
+        try:
+            _warm_up(workers, prompts)
+            samples = race(workers, lambda worker, repeat: _complete(worker, rounds, repeat), settings.repeats)
+        finally:
+            spinner.kill()
+    description = f"SmolLM2-135M, {_ANSWER_TOKENS} tokens of new text while another process keeps a core busy"
+    yield "busy-core", Result(description, samples, GENAI)
 
 
 def recurrent_callers(settings: Settings) -> Results:
@@ -170,4 +189,4 @@ def restart(settings: Settings) -> Results:
 
 
 CASES = {"text": text, "text-360m": medium, "long-context": long_context, "callers": callers, "restart": restart}
-CASES |= {"recurrent-callers": recurrent_callers}
+CASES |= {"busy-core": busy_core, "recurrent-callers": recurrent_callers}
