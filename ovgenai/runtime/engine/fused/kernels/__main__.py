@@ -42,7 +42,7 @@ def machine_code(target: library.Target, triple: str) -> bytes:
 
 def main(name: str, platform: str, path: Path) -> None:
     if sys.platform != "win32":
-        os.nice(19)
+        os.nice(10)
     with FileLock(f"{path}.lock"):
         if library.read(path) is not None:
             return
