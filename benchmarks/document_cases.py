@@ -142,7 +142,7 @@ def document_time(settings: Settings) -> Results:
 def document_decoding(settings: Settings) -> Results:
     def trial(worker: Worker, _: int) -> Sample:
         [page] = worker.call("parse", path=_folder(settings) / _TIMED)["pages"]
-        return {"seconds": page["timing"]["decode"] / 1000}
+        return {"seconds": page["timing"]["decode_ms"] / 1000}
 
     starters = {
         NOT_FUSED: models.ours(settings, DOCLING, load={"fused_decode": False}),

@@ -37,6 +37,8 @@ APART = {
     ],
 }
 """Peers whose own requirements would change the harness's environment."""
+_TILE_CONFIG = "_tile_loadconfig(&tc);", 'asm volatile("ldtilecfg %0" :: "m"(tc));'
+"""GCC 12's intrinsic lets it drop most of the settings that the instruction reads, and llama.cpp then dies on AMX."""
 _PIP = [sys.executable, "-m", "pip"]
 
 
@@ -86,6 +88,8 @@ def llama_cpp(work: Path) -> Path:
             raise ChildError("llama.cpp is compiled here, but cmake was not found. Install it and a C++ compiler.")
         source = llama_cpp_source(work)
         objects = source / "build"
+        amx = source / "vendor/llama.cpp/ggml/src/ggml-cpu/amx/mmq.cpp"
+        amx.write_text(amx.read_text("utf-8").replace(*_TILE_CONFIG), "utf-8")
         measure([*_PIP, "install", "--no-deps", "--target", folder, *_LLAMA_CPP_NEEDS])
         measure(["cmake", "-S", source, "-B", objects, "-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON"])
         nice, jobs = ["nice"] if shutil.which("nice") else [], str(psutil.cpu_count())
