@@ -12,6 +12,7 @@ from ovgenai.graphs.blocks import REORDERED
 from ovgenai.graphs.load_passes import output_head
 from ovgenai.graphs.ops import Node, build_model, f32, pick
 from ovgenai.graphs.quantize import widen
+from ovgenai.graphs.rotation import Factors
 from ovgenai.graphs.surgery import model_outputs
 from ovgenai.package.peft import Lora, Loras, plain_name
 
@@ -55,12 +56,12 @@ def projections(graph: ov.Model) -> dict[str, list[Projection]]:
     return found
 
 
-def add_branch(parts: Sequence[Projection], loras: Sequence[tuple[Lora, int]], alphas: Node) -> None:
+def add_branch(graph: ov.Model, parts: Sequence[Projection], loras: Sequence[tuple[Lora, int]], alphas: Node) -> None:
     """Adds one module's LoRA branch.
 
     Each update comes with the place of its scale in `alphas`. All of them share two MatMuls.
     """
-    a = _factor(np.concatenate([lora.a for lora, _ in loras]))
+    a = np.concatenate([lora.a for lora, _ in loras])
     scales = pick(alphas, [place for lora, place in loras for _ in lora.a])
     lows: dict[tuple[int, int], Node] = {}
     for part in parts:
@@ -69,12 +70,14 @@ def add_branch(parts: Sequence[Projection], loras: Sequence[tuple[Lora, int]], a
         if source.get_node().get_friendly_name().endswith(REORDERED):
             source = source.get_node().input_value(0)
         key = (source.get_node().get_instance_id(), source.get_index())
+        b = np.concatenate([lora.b[part.start : part.stop] for lora, _ in loras], 1)
+        factors = Factors(a, b).fitted(graph, part.node.get_friendly_name())
         if key not in lows:
-            lows[key] = op.matmul(source, a, False, True) * scales
-        b = _factor(np.concatenate([lora.b[part.start : part.stop] for lora, _ in loras], 1))
+            low = op.matmul(source, _factor(factors.a), False, True)
+            lows[key] = (low if factors.offset is None else low + f32(factors.offset)) * scales
         consumers = port.get_target_inputs()
         names = port.get_names()
-        total = op.add(port, op.matmul(lows[key], b, False, True)).output(0)
+        total = op.add(port, op.matmul(lows[key], _factor(factors.b), False, True)).output(0)
         for consumer in consumers:
             consumer.replace_source_output(total)
         port.get_tensor().set_names(set())

@@ -47,7 +47,7 @@ def cut(model: ov.Model, *, inputs: Sequence[str] = (), outputs: Sequence[str] =
         port.get_tensor().set_names(set())
         rewire(port, parameter(name, port.get_partial_shape(), port.get_element_type().get_type_name()))
     ends = {name: known[name].get_node() for name in outputs} or model_outputs(model)
-    return build_model(model.friendly_name, ends, parameters_of(ends.values()))
+    return _rebuilt(model, ends)
 
 
 def prepend(model: ov.Model, sources: Mapping[str, Node]) -> ov.Model:
@@ -56,10 +56,17 @@ def prepend(model: ov.Model, sources: Mapping[str, Node]) -> ov.Model:
         port = model.input(name)
         rewire(port, source)
         source.output(0).get_tensor().set_names({name})
-    ends = model_outputs(model)
-    joined = build_model(model.friendly_name, ends, parameters_of(ends.values()))
+    joined = _rebuilt(model, model_outputs(model))
     joined.validate_nodes_and_infer_types()
     return joined
+
+
+def _rebuilt(model: ov.Model, ends: Mapping[str, Node]) -> ov.Model:
+    """A graph with the model's name and `rt_info`, and with those inputs that `ends` need."""
+    rebuilt = build_model(model.friendly_name, ends, parameters_of(ends.values()))
+    for key, value in model.get_rt_info().items():
+        rebuilt.set_rt_info(value, key)
+    return rebuilt
 
 
 def model_outputs(model: ov.Model) -> dict[str, Node]:

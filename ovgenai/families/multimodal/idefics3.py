@@ -15,6 +15,7 @@ from ovgenai.graphs.blocks import layer_norm, linear
 from ovgenai.graphs.fusion import PIXEL_VALUES, Preprocessing
 from ovgenai.graphs.ops import build_model, f32, parameter, permute, reshape
 from ovgenai.graphs.pixels import Frames, PixelOps
+from ovgenai.graphs.rotation import record_norms, rotate_back, rotated
 from ovgenai.graphs.vit import clip_layer, embed_patches
 from ovgenai.graphs.weights import Weights
 from ovgenai.media.images import Size
@@ -66,18 +67,25 @@ class Idefics3(VisionFamily):
         hidden = vision.count("hidden_size")
         patch = vision.count("patch_size")
         pixels = parameter(PIXEL_VALUES, [-1, 3, self._side, self._side], "f32")
-        x = embed_patches(pixels, tower / "embeddings.patch_embedding", self._side, patch, hidden)
+        is_rotated = weights.form.kind == "int8"
+        stream = rotated(tower) if is_rotated else tower
+        x = embed_patches(pixels, stream / "embeddings.patch_embedding", self._side, patch, hidden)
         trained = vision.count("image_size") // patch
-        table = (tower / "embeddings.position_embedding").array("weight", trained * trained, hidden)
+        table = (stream / "embeddings.position_embedding").array("weight", trained * trained, hidden)
         x = x + f32(table[position_ids(self._patches, trained)][None])
         for index in range(vision.count("num_hidden_layers")):
-            x = clip_layer(x, tower / "encoder.layers" / index, vision)
+            x = clip_layer(x, stream / "encoder.layers" / index, vision)
+        if is_rotated:
+            x = rotate_back(x)
         x = layer_norm(x, tower / "post_layernorm", vision.get("layer_norm_eps", float))
         shuffle = self._shuffle
         x = permute(reshape(x, -1, shuffle, self._patches // shuffle, shuffle * hidden), 0, 2, 1, 3)
         x = reshape(x, -1, shuffle * shuffle * hidden)
         x = linear(x, weights / "model.connector.modality_projection.proj", hidden_size, bias=False)
-        return build_model("encoder", {"embeddings": x}, [pixels])
+        graph = build_model("encoder", {"embeddings": x}, [pixels])
+        if is_rotated:
+            record_norms(graph, tower)
+        return graph
 
     def plan(self, size: Size, detail: str, budget: int | None = None) -> Plan:
         side = self._side

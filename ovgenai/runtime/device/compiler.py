@@ -17,13 +17,14 @@ import openvino.opset15 as op
 
 from ovgenai.errors import Error, InferenceError, InputError, last_line
 from ovgenai.graphs.load_passes import keep_angles_in_f32, unfuse_for_one_thread
+from ovgenai.graphs.rotation import fix_input_ranges
 from ovgenai.package.files import make_folder
 from ovgenai.package.manifest import MANIFEST
 from ovgenai.runtime.device import npu
-from ovgenai.runtime.device.diagnosis import has_amx
+from ovgenai.runtime.device.diagnosis import cpu_features, has_amx
 from ovgenai.runtime.device.mapped_weights import NOT_MAPPED, MappedWeights
 from ovgenai.runtime.device.options import LoadOptions
-from ovgenai.runtime.device.placement import DECODER, NO_TRAITS, Machine, Traits, place
+from ovgenai.runtime.device.placement import DECODER, ENCODER, NO_TRAITS, Machine, Placement, Traits, place
 
 Recorder: TypeAlias = Callable[[str, ov.InferRequest, Mapping[str, np.ndarray]], None]
 """Takes the component, the request that has just run, and its inputs."""
@@ -133,6 +134,8 @@ class Compiler:
             keep_angles_in_f32(model, self.core)
         elif not role.startswith(DECODER):
             npu.make_static(model, role)
+        if role == ENCODER and _quantises_activations(placement):
+            fix_input_ranges(model)
         weights = MappedWeights(model.get_ops())
         return Compiled(partial(self._compile, model, role, weights), role, self._recorders, weights)
 
@@ -157,6 +160,12 @@ class Compiler:
         if not self._profile:
             raise InputError("Nothing was profiled. Load the model with profile=True.")
         return self._profile.rows()
+
+
+def _quantises_activations(placement: Placement) -> bool:
+    """Without VNNI, a product of int8 values may saturate."""
+    is_allowed = str(placement.properties.get("DYNAMIC_QUANTIZATION_GROUP_SIZE")) != "0"
+    return placement.device == "CPU" and is_allowed and any(map(cpu_features().get, ("avx512vnni", "avxvnni")))
 
 
 @cache

@@ -158,7 +158,7 @@ class InstalledAdapters:
                     self._waiting[adapter].pop(module, None)
                     loras.append((lora, self._places.index((adapter, lora.scale))))
             if loras:
-                add_branch(parts, loras, alphas)
+                add_branch(graph, parts, loras, alphas)
         graph.add_parameters([alphas])
         graph.validate_nodes_and_infer_types()
 
