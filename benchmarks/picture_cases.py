@@ -74,6 +74,20 @@ def first_token(settings: Settings) -> Results:
     yield "first-token", Result(description, samples, OPTIMUM)
 
 
+def reference_detail(settings: Settings) -> Results:
+    """The one comparison of `first_token` that the encoder's speed decides, without the slow contenders."""
+    pictures = [noisy_copy(PHOTO, settings.work, seed) for seed in range(settings.repeats)]
+    starters = {
+        OPTIMUM: models.optimum_intel(settings, SMOLVLM),
+        REFERENCE: models.ours(settings, SMOLVLM, detail="reference"),
+    }
+    with started(starters) as workers:
+        for name, worker in workers.items():
+            warm_up(name, worker)
+        samples = race(workers, lambda worker, repeat: worker.ask(QUESTION, [pictures[repeat]]), settings.repeats)
+    yield "reference-detail", Result("SmolVLM-256M, an unseen photo's first token from 13 tiles", samples, OPTIMUM)
+
+
 def page(settings: Settings) -> Results:
     image, question, number = questions.page(random.Random(0))
     image.save(clean := settings.work / "page.png")
@@ -177,6 +191,7 @@ def help_text(settings: Settings) -> Results:
 
 CASES = {
     "first-token": first_token,
+    "reference-detail": reference_detail,
     "page": page,
     "qwen": qwen,
     "cold-start": cold_start,

@@ -72,7 +72,7 @@ _PHOTO, _REFERENCE, _PAGE = "SmolVLM, a photo's first token", "The same, referen
 _DECODING = "SmolLM2-135M, decoding"
 TARGETS = [
     Target(_PHOTO, "first-token", OURS, OPTIMUM, 12),
-    Target(_REFERENCE, "first-token", REFERENCE, OPTIMUM, 1.5),
+    Target(_REFERENCE, "reference-detail", REFERENCE, OPTIMUM, 1.5),
     Target(_REFERENCE, "first-token", REFERENCE, LLAMA_CPP, None),
     Target("SmolVLM, an A4 page's first token", "page", OURS, OPTIMUM, 2.5),
     Target("SmolVLM, new process to first token", "cold-start", OURS, OPTIMUM, 9),
