@@ -10,7 +10,7 @@ SAMPLES = Path(__file__).parents[1] / "samples"
 
 def main(out: str, model: str = "PaddlePaddle/PaddleOCR-VL") -> None:
     package = ovgenai.export_model(model, out)
-    print(ovgenai.DocumentPipeline(package, max_new_tokens=64).parse(SAMPLES / "report.pdf"))
+    print(ovgenai.DocumentPipeline(package, mode="model", max_new_tokens=64).parse(SAMPLES / "report.pdf"))
 
 
 if __name__ == "__main__":

@@ -55,6 +55,7 @@ NOT_IN_THE_TREE = {
     "speech-lora/",
     "parsed/",
     "report_figures/",
+    "report_tables/",
 }
 """The docs name these as parts of a bundle, of a checkpoint or of a result."""
 SKIP_TOKENIZER_GRAPHS = """
@@ -69,6 +70,9 @@ def stand_in(text, folder, checkpoint):
         settings = folder / name / "generation_config.json"
         if STAND_INS[name].startswith(NEVER_STOP):
             settings.write_text(json.dumps(json.loads(settings.read_bytes()) | {"max_new_tokens": 64}), "utf-8")
+    if "all-MiniLM" in text:
+        (embedder := folder / "sentence-transformers/all-MiniLM-L6-v2").mkdir(parents=True)
+        scorers.roberta(embedder)
 
 
 def use_real_weights_with_one_tile(name):
@@ -102,9 +106,6 @@ def lay_out(text, checkpoint):
     for name in re.findall(r"\b(?:my|legal|terse)-lora", text):
         if not Path(name).exists():
             lora.tune(checkpoint("llama"), Path(name))
-    if "all-MiniLM" in text:
-        (folder := Path("sentence-transformers/all-MiniLM-L6-v2")).mkdir(parents=True)
-        scorers.roberta(folder)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if "```" in page.read_text("utf-8")], ids=lambda p: p.stem)

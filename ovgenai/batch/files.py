@@ -7,10 +7,12 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from ovgenai.batch.results import receipt_path
+from ovgenai.documents import office
 from ovgenai.errors import InputError
 from ovgenai.media.images import picture_endings
 
-DOCUMENTS = "PDFs or pictures"
+PICTURES = "PDFs or pictures"
+DOCUMENTS = "documents or pictures"
 RECORDINGS = "audio or video files"
 _RECORDING_ENDINGS = (
     *(".wav", ".wave", ".bwf", ".w64", ".rf64", ".aif", ".aiff", ".aifc", ".au", ".snd", ".caf", ".voc", ".sph"),
@@ -19,7 +21,6 @@ _RECORDING_ENDINGS = (
     *(".mka", ".weba", ".ra", ".dss", ".mp4", ".m4v", ".mov", ".qt", ".mkv", ".webm", ".ogv", ".avi", ".wmv", ".asf"),
     *(".mpg", ".mpeg", ".vob", ".ts", ".mts", ".m2ts", ".3gp", ".3gpp", ".3g2", ".flv", ".f4v", ".mxf", ".dv", ".rm"),
 )
-_LISTED_FILES = 100
 
 
 def find_files(sources: Sequence[Path], output: Path | None, kind: str) -> dict[Path, Path]:
@@ -33,9 +34,8 @@ def find_files(sources: Sequence[Path], output: Path | None, kind: str) -> dict[
         if not taken:
             raise InputError(f"{source} has no {kind}.")
         if skipped:
-            more = f" and {len(skipped) - _LISTED_FILES} more" if skipped[_LISTED_FILES:] else ""
-            names = ", ".join(path.as_posix() for path in skipped[:_LISTED_FILES])
-            warnings.warn(f"Skipping what is not {kind} in {source}: {names}{more}.", stacklevel=1)
+            names = ", ".join(path.as_posix() for path in skipped)
+            warnings.warn(f"Skipping what is not {kind} in {source}: {names}.", stacklevel=1)
         for path in taken:
             found.setdefault((source / path).resolve(), (source / path, path))
     return dict(found.values())
@@ -43,7 +43,11 @@ def find_files(sources: Sequence[Path], output: Path | None, kind: str) -> dict[
 
 def list_folder(folder: Path, kind: str, output: Path | None = None) -> tuple[list[Path], list[Path]]:
     """The paths below `folder` that a job takes, and those that it skips. Hidden files and its own are in neither."""
-    endings = (".pdf", *picture_endings()) if kind == DOCUMENTS else _RECORDING_ENDINGS
+    endings = (
+        _RECORDING_ENDINGS
+        if kind == RECORDINGS
+        else (".pdf", *picture_endings(), *(office.KINDS if kind == DOCUMENTS else ()))
+    )
     taken: list[Path] = []
     skipped: list[Path] = []
     # A folder that cannot be listed is taken, so that it fails as a file that cannot be read does.
@@ -51,20 +55,26 @@ def list_folder(folder: Path, kind: str, output: Path | None = None) -> tuple[li
         folders[:] = [name for name in folders if not _is_left_out(Path(parent, name), output)]
         skipped += [Path(parent, name) for name in folders if Path(parent, name).is_symlink()]
         for path in (Path(parent, name) for name in files if not name.startswith(".")):
-            if path.suffix.lower() in endings and (path.is_file() or not path.exists()):
-                taken.append(path)
-            elif not receipt_path(path).exists() and not _is_same(path, output):
-                skipped.append(path)
+            if _is_result(path, output, endings):
+                continue
+            is_readable = path.suffix.lower() in endings and (path.is_file() or not path.exists())
+            (taken if is_readable and not path.name.startswith("~$") else skipped).append(path)
     return sorted(path.relative_to(folder) for path in taken), sorted(path.relative_to(folder) for path in skipped)
 
 
 def _is_left_out(folder: Path, output: Path | None) -> bool:
-    has_figures = folder.name.endswith("_figures") and output and folder.resolve().is_relative_to(output.resolve())
+    has_figures = (
+        folder.name.endswith(("_figures", "_tables")) and output and folder.resolve().is_relative_to(output.resolve())
+    )
     return bool(has_figures) or folder.name.startswith(".") or folder.name == "__MACOSX"
 
 
-def _is_same(path: Path, output: Path | None) -> bool:
-    return output is not None and path.name == output.name and path.resolve() == output.resolve()
+def _is_result(path: Path, output: Path | None, endings: Collection[str]) -> bool:
+    """Whether a file is a job's own. A result that a job can read is a document too, unless it is in the output."""
+    if output is not None and path.name == output.name and path.resolve() == output.resolve():
+        return True
+    is_in_output = output is not None and path.resolve().is_relative_to(output.resolve())
+    return (is_in_output or path.suffix.lower() not in endings) and receipt_path(path).exists()
 
 
 def result_names(found: Mapping[Path, Path], ending: str) -> dict[Path, Path]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ovgenai.batch.files import DOCUMENTS, find_files, list_folder
+from ovgenai.batch.files import PICTURES, find_files, list_folder
 from ovgenai.batch.results import result_key
 from ovgenai.errors import InputError
 from ovgenai.json_input import MAX_BYTES, Json
@@ -98,7 +98,7 @@ class Item:
 def check_source(source: Path, output: Path | None = None) -> None:
     """Refuses a source that has no requests, with one message. For a folder, a warning lists what is skipped."""
     if source.is_dir():
-        find_files([source], output, DOCUMENTS)
+        find_files([source], output, PICTURES)
     elif not any(read_requests(source)):
         raise InputError(f"{source} has no requests.")
     elif source.suffix.lower() in _TABLE_ENDINGS or not any(text.startswith("{") for _, text in read_requests(source)):
@@ -136,7 +136,7 @@ def read_requests(source: Path) -> Iterator[tuple[int, str]]:
 
 
 def _pictures(folder: Path) -> Iterator[str]:
-    taken, _ = list_folder(folder, DOCUMENTS)
+    taken, _ = list_folder(folder, PICTURES)
     for name in sorted(path.as_posix() for path in taken):
         yield json.dumps({"id": name, "images": [name]})
 

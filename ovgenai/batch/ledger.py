@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from ovgenai.batch.results import ResultFile
 from ovgenai.errors import InputError
 from ovgenai.package.files import keep_as_private, replacing, write_error
+from ovgenai.spreadsheets import LOSSY_NUMBER, kept_as_text
 
 _START = '{"id": '
 _AFTER_ID = ', "line": 0, "key": "'
@@ -129,11 +130,6 @@ def _rewrite(path: Path, rows: list[_Row], lines: Mapping[str, int]) -> None:
 _FIRST = ("id", "text", "finish_reason", "error")
 _SPREAD = ("parsed", "probabilities", "meta")
 """An object's fields get a column each."""
-_FORMULA = re.compile(r"^(?=[\t\r]|\s*[-=+@＝＋－＠])|(?<=[;\t])(?=\"*[-=+@＝＋－＠])")
-"""Matches where a formula would start: in a cell, or in a part of one if the spreadsheet splits at semicolons or tabs.
-"""
-_LOSSY_NUMBER = re.compile(r"0\d+|\d{16,}|\d+e\d+", re.IGNORECASE)
-"""Text that would lose its zeros, its last digits or its E as a number."""
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 _RETYPED_ID = re.compile(
     rf"(?![1-9]\d*$|0$)[$(.]?\d[-+\d.,:/ e]*[%)]?|true|false|{_MONTH}[-/ ]?\d+|\d+[-/ ]?{_MONTH}([-/ ]\d+)?",
@@ -200,8 +196,8 @@ def _cell(column: str, value: Any) -> Any:
     """An apostrophe keeps as text what a spreadsheet would run as a formula, or change by giving it a type."""
     if isinstance(value, list | dict):
         value = json.dumps(value, ensure_ascii=False)
-    if isinstance(value, int | str) and _LOSSY_NUMBER.fullmatch(str(value)):
+    if isinstance(value, int) and LOSSY_NUMBER.fullmatch(str(value)):
         return f"'{value}"
     if not isinstance(value, str):
         return value
-    return f"'{value}" if column == "id" and _RETYPED_ID.fullmatch(value) else _FORMULA.sub("'", value)
+    return f"'{value}" if column == "id" and _RETYPED_ID.fullmatch(value) else kept_as_text(value)

@@ -8,20 +8,25 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from tqdm import tqdm
 
 from ovgenai.batch.journal import Journal
 from ovgenai.batch.results import ResultFile, input_digest, job_settings, result_key
-from ovgenai.documents import doctags, writing
-from ovgenai.documents.results import ParsedPage
+from ovgenai.documents import office
+from ovgenai.documents.blocks import Sheet
+from ovgenai.documents.chunks import Chunking
+from ovgenai.documents.results import ParsedPage, note
+from ovgenai.documents.writing import Output
 from ovgenai.errors import DiskError, Error, InputError
 from ovgenai.media.pages import Page, Pages, open_pages
 from ovgenai.package.files import make_folder
 from ovgenai.pipelines import internal
-from ovgenai.pipelines.documents import DocumentPipeline, page_reader
+from ovgenai.pipelines.documents import DocumentPipeline, office_pages, token_counter
 from ovgenai.pipelines.exporting import Model
 from ovgenai.pipelines.loading import package_for
+
+_REVISION = 1
+"""Raise it when the text layer's reading changes, so that journals of the modes `auto` and `text` are made again."""
 
 
 @dataclass
@@ -29,9 +34,11 @@ class Document:
     file: Path
     result: ResultFile | None
     """The document's result file. Without one, its text goes to `ParseJob.write`."""
+    digest: str = ""
     pages: list[Page] = field(default_factory=list)
+    """An office file has none, and is read when its turn comes."""
     left: set[int] = field(default_factory=set)
-    """The numbers of the pages that the model has to read."""
+    """The numbers of the pages that are yet to be read."""
     journal: Journal | None = None
     error: Error | None = None
     """Why the document has no result."""
@@ -40,19 +47,27 @@ class Document:
     cut_pages: int = 0
     """The number of pages whose end is missing from the result."""
 
-    def open(self, pages: Pages | None, dpi: int, settings: str) -> None:
-        chosen = open_pages(self.file, "", pages, dpi, defers_damage=True)
-        self.pages = list({page.number: page for page in chosen}.values())
+    @property
+    def office_kind(self) -> str | None:
+        return office.kind_of(self.file.name)
+
+    def open(self, pages: Pages | None, dpi: int, settings: str, form: str) -> None:
+        """`settings` has all that decides a page's blocks, and `form` the rest that decides the result."""
+        if not self.office_kind:
+            chosen = open_pages(self.file, "", pages, dpi, defers_damage=True)
+            self.pages = list({page.number: page for page in chosen}.values())
         numbers = [page.number for page in self.pages]
         self.left = set(numbers)
+        self.digest = input_digest(self.file)
         if self.result is None or (self.result.path.exists() and not self.result.path.is_file()):
             return
-        digest = input_digest(self.file)
-        self.result.key = result_key(settings, digest, str(numbers))
-        self.result.claim(self.file, digest)
+        if self.result.path.exists() and self.file.exists() and self.result.path.samefile(self.file):
+            raise InputError(f"The result of {self.file} would replace it. Choose another output.")
+        self.result.key = result_key(settings + form, self.digest, str(pages if self.office_kind else numbers))
+        self.result.claim(self.file, self.digest)
         make_folder(self.result.path.parent)
-        if digest:
-            self.journal = Journal(self.result.path, result_key(settings, digest))
+        if self.digest and self.pages:
+            self.journal = Journal(self.result.path, result_key(settings, self.digest))
             with self.journal.opened():
                 self.left = {number for number in numbers if number not in self.journal}
 
@@ -71,27 +86,44 @@ class Document:
 @dataclass
 class ParseJob:
     documents: list[Document]
-    form: str
+    output: Output
+    """How each document is written, but for its own name and hash."""
     write: Callable[[str], object]
     on_page: Callable[[ParsedPage], object]
     keeps_journals: bool
     """Whether they outlive a finished document, so that it is skipped when the job is run again."""
     pipeline: DocumentPipeline | None = field(default=None, init=False)
 
-    def run(self, model: Model, options: dict[str, Any], pages: Pages | None) -> None:
-        """Afterwards each document tells what failed, which has also had its line on standard error."""
+    def run(self, model: Model, options: dict[str, Any], pages: Pages | None, embedder: Model | None = None) -> None:
+        """Afterwards each document tells what failed, which has also had its line on standard error.
+
+        Chunks are measured with the tokenizer of `embedder`, or else with the model's.
+        """
+        self._pages = pages
         for document in self.documents:  # first, so that a slip does not cost a download
             with document.report_errors():
-                open_pages(document.file, "", pages, defers_damage=True)
+                if not document.office_kind:
+                    open_pages(document.file, "", pages, defers_damage=True)
+                elif not document.file.is_file():
+                    office.read_file(document.file)
         if not self._not_failed():
             return
-        package = package_for(model, options)
-        dpi = page_reader(package).dpi
-        self.pipeline = DocumentPipeline(package, **options)
-        settings = job_settings(package, options)
+        mode = options.get("mode", "auto")
+        package = None if mode == "text" else package_for(model, options)
+        self.pipeline = DocumentPipeline(package or model, **options)
+        named = {name: value for name, value in options.items() if name != "mode"}
+        settings = (job_settings(package, named) if package else "") + (
+            "" if mode == "model" else f" {mode} {_REVISION}"
+        )
+        form = " page marks" if self.output.page_marks else ""
+        if self.output.form == "chunks":
+            counting = package_for(embedder, {}) if embedder else package or package_for(model, options)
+            chunking = Chunking(self.output.chunking.max_tokens, token_counter(lambda: counting))
+            self.output = replace(self.output, chunking=chunking)
+            form = f" {chunking.max_tokens} tokens of {counting.fingerprint}"
         for document in self._not_failed():
             with document.report_errors():
-                document.open(pages, dpi, settings)
+                document.open(pages, internal.drawing_dpi(self.pipeline), settings, form)
         self._parse(self.pipeline, self._not_failed())
 
     def _not_failed(self) -> list[Document]:
@@ -113,17 +145,22 @@ class ParseJob:
             bar.update()
             return outcome
 
-        total = sum(len(document.pages) for document in documents)
-        done = total - sum(len(document.left) for document in documents)
+        total = sum(len(document.pages) or 1 for document in documents)
+        done = sum(len(document.pages) - len(document.left) for document in documents)
         outcomes = internal.parse_pages(pipeline, pages_to_read())
         with closing(outcomes), tqdm(total=total, initial=done, unit="page", smoothing=0) as bar:
             for document in documents:
                 with document.report_errors(), document.journal.opened() if document.journal else nullcontext():
                     self._save(document, self._sheets(document, next_outcome))
+                bar.update(not document.pages)
                 while started and started[0] is document:
                     next_outcome()
 
-    def _sheets(self, document: Document, next_outcome: Callable[[], ParsedPage | Error]) -> Iterator[writing.Sheet]:
+    def _sheets(self, document: Document, next_outcome: Callable[[], ParsedPage | Error]) -> Iterator[Sheet]:
+        if kind := document.office_kind:
+            for part in office_pages(office.read_file(document.file), str(document.file), kind, self._pages):
+                self.on_page(part)
+                yield part._sheet
         for source in document.pages:
             page = _page(document, source, next_outcome)
             if isinstance(page, Error):
@@ -132,7 +169,7 @@ class ParseJob:
                 if len(document.page_errors) == len(document.pages):
                     raise error
                 tqdm.write(f"ovgenai: {error}", sys.stderr)
-                yield _note_for_unread(source)
+                yield Sheet(source.number, source.points, (note(f"[Page {source.number} could not be read.]"),))
                 continue
             document.cut_pages += bool(page.problem) and page.recovery is None
             with tqdm.external_write_mode():
@@ -141,17 +178,18 @@ class ParseJob:
                 self.on_page(page)
             yield page._sheet
 
-    def _save(self, document: Document, sheets: Iterator[writing.Sheet]) -> None:
+    def _save(self, document: Document, sheets: Iterator[Sheet]) -> None:
         result = document.result
+        output = replace(self.output, file=str(document.file), digest=document.digest)
         if result is None:
-            for piece in writing.pieces(sheets, self.form, str(document.file)):
+            for piece in output.pieces(sheets):
                 with tqdm.external_write_mode():
                     self.write(piece)
         elif self.keeps_journals and not document.left and result.is_done():
-            deque(sheets, maxlen=0)  # its pages are still reported
+            deque(sheets if document.pages else (), maxlen=0)  # its pages are still reported
         else:
-            with result.writing(in_view=True) as output:
-                writing.write(output, sheets, result.path, self.form, str(document.file))
+            with result.writing(in_view=True) as file:
+                output.write(file, sheets, result.path)
                 if document.page_errors:
                     result.key = ""
             if document.journal and not self.keeps_journals and not document.page_errors:
@@ -164,15 +202,8 @@ def _page(document: Document, source: Page, next_outcome: Callable[[], ParsedPag
     if source.number in document.left:
         outcome = next_outcome()
         if journal and isinstance(outcome, ParsedPage):
-            journal.add(outcome.as_json())
+            journal.add(outcome._stored())
         return outcome
     if journal is None or source.number not in journal:
         raise InputError(f"Another job has changed the journal of {document.file}. Run this one again.")
-    return replace(ParsedPage(**journal.read(source.number), _source=source), file=source.file)
-
-
-def _note_for_unread(source: Page) -> writing.Sheet:
-    """A blank page that says why it is blank."""
-    white = np.full((*source.size, 3), 255, np.uint8)
-    blank = Page(source.name, source.size, lambda: white, source.file, source.number, source.points)
-    return writing.Sheet(doctags.element(doctags.TEXT, None, f"[Page {source.number} could not be read.]"), blank)
+    return ParsedPage._restored(journal.read(source.number), source)

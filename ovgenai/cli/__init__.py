@@ -16,7 +16,7 @@ from ovgenai.errors import Error, InputError
 _COMMANDS = {
     "run": "Answer one prompt, with any text that is piped in.",
     "chat": "Hold a conversation, with `/image`, `/video`, `/audio`, `/result`, `/undo`, `/clear` and `/quit`.",
-    "parse": "Turn PDFs, scans and pictures of pages into Markdown. Run it again to resume.",
+    "parse": "Turn PDFs, scans and office files into Markdown, or into chunks for retrieval. Run it again to resume.",
     "batch": "Answer many requests into a JSONL or CSV file. Run it again to go on where it stopped.",
     "watch": "Watch a camera, a stream or a video, and print a line of JSON when the answer to a question changes.",
     "transcribe": "Write down, or translate into English, the speech in audio or video files.",

@@ -9,8 +9,10 @@ from ovgenai.batch.files import DOCUMENTS, find_files, result_names
 from ovgenai.batch.parsing import Document, ParseJob
 from ovgenai.batch.results import ResultFile
 from ovgenai.cli import flags
+from ovgenai.documents.chunks import CHUNK_TOKENS, Chunking
+from ovgenai.documents.reading import MODES
 from ovgenai.documents.results import ParsedPage
-from ovgenai.documents.writing import FORMS, form_of
+from ovgenai.documents.writing import ENDINGS, Output, form_of
 from ovgenai.errors import Error, InputError
 from ovgenai.pipelines.documents import PAGES_AT_ONCE
 
@@ -19,10 +21,16 @@ _FOLDER = "parsed"
 
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_model(parser)
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="a PDF, a picture, a TIFF or a folder")
+    parser.add_argument(
+        "files", nargs="+", type=Path, metavar="FILE", help="a PDF, a picture, an office file or a folder"
+    )
     add = parser.add_argument_group("parsing").add_argument
     add("-o", "--output", metavar="OUT", help=f"a file or a folder (default: standard output; for several, {_FOLDER}/)")
-    add("--to", choices=FORMS, help="the format (default: by OUT's ending, or md)")
+    add("--mode", choices=MODES, help="what reads a page: its text layer, the model, or each where it is best (auto)")
+    add("--to", choices=list(ENDINGS), help="the format (default: by OUT's ending, or md)")
+    add("--page-marks", action="store_true", help="put each page's number in Markdown, as a comment")
+    add("--chunk-tokens", type=flags.positive, metavar="N", help=f"the limit of a chunk (default: {CHUNK_TOKENS})")
+    add("--chunk-for", metavar="EMBEDDER", help="the model whose tokenizer measures chunks (default: MODEL)")
     add("--pages", metavar="LIST", help="of each PDF and TIFF, such as 1-3,7 (default: all)")
     add("--json", action="store_true", help="print a JSON object for each page, in place of the result")
     add("--max-new-tokens", type=flags.positive, metavar="N", help="of a page (default: the model's context)")
@@ -44,6 +52,11 @@ def main(arguments: Namespace) -> None:
         form = arguments.to or named_form
         documents = [Document(files[0], ResultFile(output, is_named=True) if output else None)]
 
+    if arguments.page_marks and form != "md":
+        raise InputError("--page-marks is for Markdown. Leave it out: JSON and chunks have their pages.")
+    if (arguments.chunk_tokens or arguments.chunk_for) and form != "chunks":
+        raise InputError("--chunk-tokens and --chunk-for are for chunks. Add --to chunks.")
+
     def write(text: str) -> None:
         print(end="" if arguments.json else text, flush=True)
 
@@ -51,9 +64,12 @@ def main(arguments: Namespace) -> None:
         if arguments.json:
             print(json.dumps(page.as_json(), ensure_ascii=False), flush=True)
 
-    options = flags.load_options(arguments) | flags.given(arguments, ("device", "max_new_tokens", "pages_at_once"))
-    job = ParseJob(documents, form, write, report, to_folder)
-    job.run(arguments.model, options, arguments.pages)
+    options = flags.load_options(arguments) | flags.given(
+        arguments, ("device", "mode", "max_new_tokens", "pages_at_once")
+    )
+    chunking = Chunking(arguments.chunk_tokens or CHUNK_TOKENS)
+    job = ParseJob(documents, Output(form, "", "", arguments.page_marks, chunking), write, report, to_folder)
+    job.run(arguments.model, options, arguments.pages, arguments.chunk_for)
     if job.pipeline:
         flags.print_profile(arguments, job.pipeline)
     _fail_if_incomplete(documents, output)
@@ -65,7 +81,7 @@ def _fail_if_incomplete(documents: list[Document], output: Path | None) -> None:
     written = [document for document in documents if not document.error]
     page_errors = [error for document in written for error in document.page_errors]
     cut = sum(document.cut_pages for document in written)
-    pages = sum(len(document.pages) for document in written)
+    pages = sum(len(document.pages) or 1 for document in written)
     is_bad_input = bool(errors or page_errors) and all(isinstance(each, InputError) for each in errors + page_errors)
     if errors and len(documents) == 1:
         raise SystemExit(2 if is_bad_input else 1)
@@ -91,6 +107,6 @@ def _names_folder(output: str | None) -> bool:
 
 
 def _in_folder(files: list[Path], folder: Path, form: str) -> list[Document]:
-    flags.check_output_folder(folder, FORMS, "documents")
-    names = result_names(find_files(files, folder, DOCUMENTS), form)
+    flags.check_output_folder(folder, list(ENDINGS.values()), "documents")
+    names = result_names(find_files(files, folder, DOCUMENTS), ENDINGS[form])
     return [Document(file, ResultFile(folder / name)) for file, name in names.items()]

@@ -1,1 +1,1 @@
-"""Documents to Markdown: DocTags, drafts from the text layer, loops and their recovery, and the output formats."""
+"""Documents as typed blocks: from a text layer, a page model or an office file, and to each output format."""

@@ -5,35 +5,41 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
-from ovgenai.documents import doctags
+from ovgenai.documents.blocks import Block
 from ovgenai.media.text_layer import Word, joined
 
 _LEAST_LAYER = 0.2
 """A layer with a smaller share of the result's words is a stamp on a scan, and says nothing about the page."""
+_NOT_TRANSCRIBED = ("picture", "formula")
 _SHINGLE, _MOST_OF_A_LINE = 6, 0.6
 _WORD, _NUMBER = re.compile(r"[^\W\d_]+|\d+"), re.compile(r"\d+(?:[.,]\d+)*")
 
 
-def compare(markup: str, words: Sequence[Word]) -> tuple[float | None, list[str]]:
+def compare(blocks: Sequence[Block], words: Sequence[Word]) -> tuple[float | None, list[str]]:
     """The share of the layer's characters whose words the result has, and the result's numbers that the layer lacks."""
-    skipped = _not_transcribed(markup)
-    expected = _words(joined(_outside(words, skipped)))
-    text = doctags.plain_text(markup)
-    if not expected or expected.total() < _LEAST_LAYER * (written := _words(text)).total():
+    expected = _words(joined(_outside(words, blocks)))
+    written = _words(all_text(blocks))
+    if not expected or expected.total() < _LEAST_LAYER * written.total():
         return None, []
-    for each in skipped:
-        markup = markup[: each.start] + " " * (each.end - each.start) + markup[each.end :]
     known = set(_NUMBER.findall(_normalised(joined(words))))
-    numbers = dict.fromkeys(_NUMBER.findall(_normalised(doctags.plain_text(markup))))
+    transcribed = [block for block in blocks if block.label not in _NOT_TRANSCRIBED]
+    numbers = dict.fromkeys(_NUMBER.findall(_normalised(all_text(transcribed))))
     return _characters(expected & written) / _characters(expected), [each for each in numbers if each not in known]
 
 
-def missing(markup: str, lines: Sequence[Sequence[Word]]) -> list[Word]:
+def all_text(blocks: Sequence[Block]) -> str:
+    return " ".join(
+        text for block in blocks for text in (block.marker, block.text, *(cell.text for cell in block.cells))
+    )
+
+
+def missing(blocks: Sequence[Block], lines: Sequence[Sequence[Word]]) -> list[Word]:
     """The words of the lines that the result lacks. Each stretch of the result counts for one line."""
-    text, found = "".join(_WORD.findall(_normalised(doctags.plain_text(markup)))), list[Word]()
-    written, skipped = _shingles(text), _not_transcribed(markup)
+    text = "".join(_WORD.findall(_normalised(all_text(blocks))))
+    written = _shingles(text)
+    found: list[Word] = []
     for line in lines:
-        letters = "".join(_WORD.findall(_normalised(joined(_outside(line, skipped)))))
+        letters = "".join(_WORD.findall(_normalised(joined(_outside(line, blocks)))))
         expected = _shingles(letters)
         if (expected & written).total() >= _MOST_OF_A_LINE * expected.total() and (expected or letters in text):
             written -= expected
@@ -42,12 +48,9 @@ def missing(markup: str, lines: Sequence[Sequence[Word]]) -> list[Word]:
     return found
 
 
-def _not_transcribed(markup: str) -> list[doctags.Element]:
-    return [each for each in doctags.elements(markup) if each.label in doctags.NOT_TRANSCRIBED]
-
-
-def _outside(words: Sequence[Word], elements: list[doctags.Element]) -> list[Word]:
-    return [word for word in words if not any(each.box and each.box.holds(word.box) for each in elements)]
+def _outside(words: Sequence[Word], blocks: Sequence[Block]) -> list[Word]:
+    boxes = [block.box for block in blocks if block.box and block.label in _NOT_TRANSCRIBED]
+    return [word for word in words if not any(box.holds(word.box) for box in boxes)]
 
 
 def _shingles(letters: str) -> Counter[str]:

@@ -1,4 +1,4 @@
-"""A page that a model wrote in Markdown, as DocTags without boxes. Tables may be Markdown's, HTML or DocTags' own."""
+"""A page that a model wrote in Markdown, as blocks without boxes. Tables may be Markdown's, HTML or DocTags' own."""
 
 import re
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
 
 from ovgenai.documents import doctags
+from ovgenai.documents.blocks import Block, Cell, as_text
 
 _PARSER = MarkdownIt("commonmark").enable("table").disable(["code", "reference", "lheading", "html_block"])
 _APART = re.compile(
@@ -16,8 +17,6 @@ _APART = re.compile(
     re.DOTALL | re.MULTILINE | re.IGNORECASE,
 )
 """What Markdown's own rules would break up. Code is matched only so that nothing is found inside it."""
-_INLINE_FORMULA = re.compile(r"\\\(\s*(.+?)\s*\\\)|(?<![\w\\])\$ ?([^$\n]*?[\\^_][^$\n]*?) ?\$(?!\d)")
-"""Between dollar signs it must look like LaTeX, since a page may have two prices in a line."""
 _NOT_A_TAG = re.compile(
     r"""<(?!/?(?:table|thead|tbody|tfoot|tr|td|th|caption|colgroup|col|br|b|i|u|strong|em|span|p|div)"""
     r"""(?:\s+[\w-]+\s*=\s*(?:"[^"]*"|'[^']*'|[^\s<>]+))*\s*/?>)""",
@@ -27,68 +26,71 @@ _NOT_A_TAG = re.compile(
 _MOST_SPAN = 64
 
 
-def as_doctags(text: str) -> str:
-    parts, start = [], 0
+def read(text: str) -> list[Block]:
+    blocks: list[Block] = []
+    start = 0
     for match in _APART.finditer(text):
         if not match["code"]:
-            parts += [*_blocks(SyntaxTreeNode(_PARSER.parse(text[start : match.start()]))), _set_apart(match)]
+            blocks += [*_blocks(SyntaxTreeNode(_PARSER.parse(text[start : match.start()]))), *_set_apart(match)]
             start = match.end()
-    return "".join(["<doctag>", *parts, *_blocks(SyntaxTreeNode(_PARSER.parse(text[start:]))), "</doctag>"])
+    return [*blocks, *_blocks(SyntaxTreeNode(_PARSER.parse(text[start:])))]
 
 
-def _set_apart(match: re.Match[str]) -> str:
+def _set_apart(match: re.Match[str]) -> Iterator[Block]:
     if match["html"]:
         table = _HtmlTable()
         table.feed(_NOT_A_TAG.sub("&lt;", match[0]))
         table.close()
-        caption = doctags.escaped(" ".join(table.caption.split()))
-        before = doctags.element("caption", None, caption) if caption else ""
-        return before + (doctags.element(doctags.TABLE, None, table.cells()) if table.rows else "")
-    if match["cells"]:
-        cells = re.split(f"(<(?:nl|{'|'.join(doctags.CELLS)})>)", match[0].strip())
-        return doctags.element(
-            doctags.TABLE, None, "".join(p if at % 2 else doctags.escaped(p) for at, p in enumerate(cells))
-        )
-    return doctags.element(doctags.FORMULA, None, doctags.escaped((match["formula"] or match["bracketed"]).strip()))
+        if caption := " ".join(table.caption.split()):
+            yield Block("caption", None, "model", doctags.styled(caption))
+        cells = table.cells()
+    elif match["cells"]:
+        parts = re.split(f"(<(?:nl|{'|'.join(doctags.CELLS)})>)", match[0].strip())
+        cells = doctags.read_cells("".join(part if at % 2 else doctags.escaped(part) for at, part in enumerate(parts)))
+    else:
+        yield Block("formula", None, "model", as_text((match["formula"] or match["bracketed"]).strip()))
+        return
+    if cells:
+        yield Block("table", None, "model", cells=cells)
 
 
-def _blocks(parent: SyntaxTreeNode) -> Iterator[str]:
+def _blocks(parent: SyntaxTreeNode, depth: int = 0) -> Iterator[Block]:
     for node in parent.children:
         if node.type == "heading":
-            label = "title" if node.tag == "h1" else f"section_header_level_{int(node.tag[1]) - 1}"
-            yield doctags.element(label, None, doctags.escaped(_text(node)))
-        elif node.type == "paragraph":
-            yield _paragraph(_text(node))
-        elif node.type == "fence":
-            yield doctags.element("code", None, doctags.escaped(node.content.rstrip("\n")))
-        elif node.type == "table":
-            yield doctags.table(
-                None, [[_text(cell) for cell in row.children] for row in node.walk() if row.type == "tr"]
+            level = int(node.tag[1]) - 1
+            yield Block(
+                "section_header" if level else "title", None, "model", doctags.styled(_text(node)), level=max(level, 1)
             )
-        elif node.type.endswith("_list"):
-            kind = "ordered_list" if node.type == "ordered_list" else "unordered_list"
-            items = [item for item in node.walk() if item.type == "list_item"]
-            texts = [
-                " ".join(_text(part) for part in item.children if not part.type.endswith("_list")) for item in items
-            ]
-            numbered = (f"{item.info}. {text}" if item.info else text for item, text in zip(items, texts, strict=True))
-            elements = "".join(doctags.element("list_item", None, doctags.escaped(text)) for text in numbered)
-            yield f"<{kind}>{elements}</{kind}>"
+        elif node.type == "paragraph":
+            yield Block("text", None, "model", doctags.styled(_text(node)))
+        elif node.type == "fence":
+            yield Block("code", None, "model", as_text(node.content.rstrip("\n")), kind=node.info.strip())
+        elif node.type == "table":
+            rows = enumerate(row for row in node.walk() if row.type == "tr")
+            cells = (
+                Cell(doctags.styled(_text(cell)), down, across, is_header=not down)
+                for down, row in rows
+                for across, cell in enumerate(row.children)
+            )
+            yield Block("table", None, "model", cells=tuple(cells))
+        elif node.type == "list_item":
+            text = " ".join(_text(part) for part in node.children if not part.type.endswith("_list"))
+            yield Block(
+                "list_item",
+                None,
+                "model",
+                doctags.styled(text),
+                level=depth,
+                marker=f"{node.info}." if node.info else "",
+            )
+            for inner in (part for part in node.children if part.type.endswith("_list")):
+                yield from _blocks(inner, depth + 1)
         else:
-            yield from _blocks(node)
+            yield from _blocks(node, depth + node.type.endswith("_list"))
 
 
 def _text(node: SyntaxTreeNode) -> str:
     return " ".join(each.content for each in node.walk() if each.type in ("inline", "fence"))
-
-
-def _paragraph(text: str) -> str:
-    """Formulas become elements of their own, or the writers would escape their underscores."""
-    parts = _INLINE_FORMULA.split(text)
-    labels = [doctags.FORMULA if at % 3 else doctags.TEXT for at in range(len(parts))]
-    pairs = zip(labels, parts, strict=True)
-    elements = "".join(doctags.element(label, None, doctags.escaped(part)) for label, part in pairs if part)
-    return f"<inline>{elements}</inline>" if parts[1:] else elements
 
 
 class _HtmlTable(HTMLParser):
@@ -115,14 +117,15 @@ class _HtmlTable(HTMLParser):
         else:
             self.caption += data
 
-    def cells(self) -> str:
-        grid: list[dict[int, str]] = [{} for _ in self.rows]
+    def cells(self) -> tuple[Cell, ...]:
+        taken: set[tuple[int, int]] = set()
+        cells = []
         for top, row in enumerate(self.rows):
             left = 0
-            for text, rows, columns in row:
-                while left in grid[top]:
+            for text, most_rows, columns in row:
+                while (top, left) in taken:
                     left += 1
-                for y, line in enumerate(grid[top : top + rows]):
-                    line |= {left + x: "<xcel>" if x and y else "<ucel>" if y else "<lcel>" for x in range(columns)}
-                grid[top][left] = f"<{'fcel' if top else 'ched'}>{doctags.escaped(' '.join(text.split()))}"
-        return "".join("".join(line.get(x, "<ecel>") for x in range(max(line) + 1)) + "<nl>" for line in grid if line)
+                rows = min(most_rows, len(self.rows) - top)
+                taken |= {(top + down, left + across) for down in range(rows) for across in range(columns)}
+                cells.append(Cell(doctags.styled(" ".join(text.split())), top, left, rows, columns, not top))
+        return tuple(cells)

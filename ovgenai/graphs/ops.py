@@ -1,6 +1,6 @@
 """Short forms of the opset's calls, for the shapes and constants that builders write most."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -73,7 +73,7 @@ def arange(length: Node, dtype: str = "i64") -> Node:
     return op.range(i64(0), op.squeeze(length), i64(1), dtype)
 
 
-def build_model(name: str, outputs: dict[str, Node], inputs: Sequence[Node], sinks: Sequence[Node] = ()) -> ov.Model:
+def build_model(name: str, outputs: Mapping[str, Node], inputs: Sequence[Node], sinks: Sequence[Node] = ()) -> ov.Model:
     results = [op.result(node) for node in outputs.values()]
     model = ov.Model(results, list(sinks), list(inputs), name)
     for port, output_name in zip(model.outputs, outputs, strict=True):

@@ -1,23 +1,26 @@
-"""The pages of a PDF or a multi-page TIFF, as pictures."""
+"""The pages of a PDF or a multi-page TIFF, as pictures, and the only way to PDFium."""
 
 import io
 import math
 import os
 import re
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeAlias
+from itertools import islice
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ovgenai.errors import InputError
 from ovgenai.media.images import ImageSource, Picture, checked_size, open_picture, tiff_pages
-from ovgenai.media.text_layer import Word, read_words
+from ovgenai.media.pdf_content import PageContent, read_content, render
+from ovgenai.media.text_layer import WHOLE_PAGE, Frame, PageBox, Word, read_words
 
 MAX_PAGES = 4096
+MOST_BOOKMARKS = 20_000
 PDF_DPI = 150
 _LONGEST_SIDE = 4096
 """A poster or a plan is drawn no larger."""
@@ -30,14 +33,65 @@ Pages: TypeAlias = str | int | Sequence[int]
 """A choice of pages, counted from 1: `"1-3,7,10-"`, a number, or a list of numbers."""
 
 
+class Bookmark(NamedTuple):
+    page: int
+    title: str
+    level: int
+    """Counted from 1."""
+
+
+@dataclass(frozen=True, eq=False)
+class Pdf:
+    """A PDF that is opened anew for each use, so that a job holds no file open. Pages count from 1."""
+
+    source: str | os.PathLike[str] | bytes = field(repr=False)
+    name: str
+    page_count: int
+
+    def draw(self, number: int, scale: float, box: PageBox = WHOLE_PAGE) -> np.ndarray:
+        """The pixels of a page, or of a box in shares of it. `scale` is in pixels a point."""
+        with self._page(number) as page:
+            width, height = page.get_size()
+            left, top, right, bottom = box.within(WHOLE_PAGE).scaled(width, height)
+            return render(page, scale, crop=(left, height - bottom, width - right, top))
+
+    def words(self, number: int) -> list[Word]:
+        """All the words of a page's text layer, hidden ones too, with their boxes in shares of the page."""
+        with self._page(number) as page:
+            frame = Frame(page)
+            across, down = (1 / side for side in frame.size)
+            return [word._replace(box=word.box.scaled(across, down)) for word in read_words(page, frame)]
+
+    def content(self, number: int) -> PageContent:
+        with self._page(number) as page:
+            return read_content(page)
+
+    def bookmarks(self) -> list[Bookmark]:
+        with _pdf(self.source, self.name) as document:
+            found = []
+            for each in islice(document.get_toc(), MOST_BOOKMARKS):
+                target = each.get_dest()
+                index = target.get_index() if target else None
+                if index is not None:
+                    found.append(Bookmark(index + 1, each.get_title(), each.level + 1))
+            return found
+
+    @contextmanager
+    def _page(self, number: int) -> Iterator[Any]:
+        with _pdf(self.source, self.name) as document, _naming_page(self.name, number):
+            yield document[number - 1]
+
+
 @dataclass(frozen=True)
 class Page(Picture):
     file: str
     number: int = 1
     points: tuple[float, float] | None = None
     """A PDF page's width and height."""
-    words: Callable[[], list[Word]] = list
-    """Reads its text layer."""
+    pdf: Pdf | None = None
+
+    def words(self) -> list[Word]:
+        return self.pdf.words(self.number) if self.pdf else []
 
 
 def open_pages(
@@ -49,12 +103,13 @@ def open_pages(
     """
     if isinstance(source, str | os.PathLike | bytes):
         name = name if isinstance(source, bytes) else os.fspath(source)
-        pdf = _as_pdf(source, name)
-        if pdf is not None:
-            with _pdf(pdf, name) as document:
+        content = _as_pdf(source, name)
+        if content is not None:
+            with _pdf(content, name) as document:
+                pdf = Pdf(content, name, len(document))
                 chosen = choose_pages(pages, len(document), name)
                 open_page = _pdf_page_or_stand_in if defers_damage else _pdf_page
-                return [open_page(pdf, document, name, page, dpi) for page in chosen]
+                return [open_page(pdf, document, page, dpi) for page in chosen]
         frames = tiff_pages(source, name, MAX_PAGES)
         if len(frames) > 1:
             chosen = choose_pages(pages, len(frames), name)
@@ -136,39 +191,22 @@ def _naming_page(name: str, page: int) -> Iterator[None]:
         ) from error
 
 
-def _pdf_page(source: str | os.PathLike[str] | bytes, document: Any, name: str, page: int, dpi: int) -> Page:
-    with _naming_page(name, page):
+def _pdf_page(pdf: Pdf, document: Any, page: int, dpi: int) -> Page:
+    with _naming_page(pdf.name, page):
         points = document.get_page_size(page - 1)
     scale = min(dpi / 72, _LONGEST_SIDE / max(*points, 1))
     width, height = (math.ceil(side * scale) for side in points)
-    label = f"{name}, page {page}"
-    size = checked_size(label, height, width)
-    draw = partial(_draw, source, name, page, scale)
-    return Page(label, size, draw, name, page, points, partial(_words, source, name, page))
+    label = f"{pdf.name}, page {page}"
+    return Page(label, checked_size(label, height, width), partial(pdf.draw, page, scale), pdf.name, page, points, pdf)
 
 
-def _pdf_page_or_stand_in(
-    source: str | os.PathLike[str] | bytes, document: Any, name: str, page: int, dpi: int
-) -> Page:
+def _pdf_page_or_stand_in(pdf: Pdf, document: Any, page: int, dpi: int) -> Page:
     try:
-        return _pdf_page(source, document, name, page, dpi)
+        return _pdf_page(pdf, document, page, dpi)
     except InputError as error:
         damage = error
 
     def load() -> np.ndarray:
         raise damage
 
-    return Page(f"{name}, page {page}", checked_size(name, 11 * dpi, 8 * dpi), load, name, page)
-
-
-def _words(source: str | os.PathLike[str] | bytes, name: str, page: int) -> list[Word]:
-    with _pdf(source, name) as document, _naming_page(name, page):
-        return read_words(document[page - 1])
-
-
-def _draw(source: str | os.PathLike[str] | bytes, name: str, page: int, scale: float) -> np.ndarray:
-    with _pdf(source, name) as document, _naming_page(name, page):
-        bitmap = document[page - 1].render(scale=scale, rev_byteorder=True)
-        pixels = bitmap.to_numpy()[..., :3].copy()
-        bitmap.close()  # under the lock, and not whenever the collector comes by
-        return pixels
+    return Page(f"{pdf.name}, page {page}", checked_size(pdf.name, 11 * dpi, 8 * dpi), load, pdf.name, page)

@@ -4,9 +4,10 @@ They read a pipeline's private members through this module alone. Its functions 
 """
 
 import threading
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from typing import Any, Protocol, TypeVar
 
+from ovgenai.documents.reading import Mode
 from ovgenai.documents.results import ParsedPage
 from ovgenai.errors import Error
 from ovgenai.media.pages import Page
@@ -15,6 +16,7 @@ from ovgenai.pipelines.base import Messages, Pipeline
 from ovgenai.pipelines.documents import DocumentPipeline
 from ovgenai.pipelines.vlm import VLMPipeline
 from ovgenai.runtime.engine.scheduler import Scheduler
+from ovgenai.runtime.request.results import DecodedResults
 from ovgenai.runtime.tasks.generation.prompt_planning import PlannedPrompt
 from ovgenai.runtime.tasks.generation.request import Request
 from ovgenai.runtime.text.chat_tokenizer import ChatTokenizer
@@ -52,14 +54,23 @@ def scorer(pipeline: _Scoring[Scorer]) -> Scorer:
     return pipeline._scorer
 
 
-def document_parser(pipeline: VLMPipeline) -> tuple[DocumentPipeline, int]:
-    """A DocumentPipeline that shares this model, and its rendering DPI."""
-    parser = DocumentPipeline(pipeline)
-    return parser, parser._reader.dpi
+def borrowing_parser(package: Package, lend: Callable[[], VLMPipeline], mode: Mode, **options: Any) -> DocumentPipeline:
+    """A DocumentPipeline that calls `lend` when it first needs the package's model."""
+    parser = DocumentPipeline(package, **options)
+    parser._mode = mode
+    parser._lazy.lend = lend
+    return parser
+
+
+def drawing_dpi(pipeline: DocumentPipeline) -> int:
+    return pipeline._dpi
 
 
 def parse_pages(
-    pipeline: DocumentPipeline, pages: Iterable[Page], cancel: threading.Event | None = None
+    pipeline: DocumentPipeline,
+    pages: Iterable[Page],
+    cancel: threading.Event | None = None,
+    count: Callable[[DecodedResults], None] = lambda _: None,
 ) -> Generator[ParsedPage | Error, None, None]:
     """Of any documents, in order. A page that fails gives its error, and the others go on."""
-    return pipeline._outcomes(pages, cancel)
+    return pipeline._outcomes(pages, cancel, count)

@@ -10,8 +10,9 @@ from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, Gauge, generate_latest
 from starlette.exceptions import HTTPException
 
-from ovgenai.server import audio, documents, page, scoring
-from ovgenai.server.dialects import anthropic, completions, responses
+from ovgenai.server import audio, documents, files, page, scoring
+from ovgenai.server.bodies import read_form
+from ovgenai.server.dialects import anthropic, completions, ocr, responses
 from ovgenai.server.errors import error_response
 from ovgenai.server.middleware import NOTES, Guard, RequestLog
 from ovgenai.server.models import Models, ServedModel
@@ -25,15 +26,16 @@ _ROUTES: dict[str, tuple[Callable[[Request], Awaitable[Any]], Callable[[Call], R
     "/v1/responses": (Request.body, responses.create),
     "/v1/messages": (Request.body, anthropic.create),
     "/v1/messages/count_tokens": (Request.body, anthropic.count_tokens),
-    "/v1/parse": (Request.body, documents.parse),
+    "/v1/parse": (documents.read_body, documents.parse),
+    "/v1/ocr": (Request.body, ocr.create),
     "/v1/preview": (Request.body, documents.preview),
     "/v1/embeddings": (Request.body, scoring.embeddings),
     "/v1/rerank": (Request.body, scoring.rerank),
     "/v2/rerank": (Request.body, scoring.rerank),
     "/v1/rank": (Request.body, scoring.rank),
     "/v1/systemone": (Request.body, scoring.systemone),
-    "/v1/audio/transcriptions": (audio.read_form, audio.transcriptions),
-    "/v1/audio/translations": (audio.read_form, audio.translations),
+    "/v1/audio/transcriptions": (read_form, audio.transcriptions),
+    "/v1/audio/translations": (read_form, audio.translations),
     "/v1/audio/speech": (Request.body, audio.speech),
 }
 
@@ -51,7 +53,9 @@ def app_for(models: Models, policy: Policy) -> FastAPI:
     workers = Workers(service.policy)
     app.add_middleware(Guard, policy=service.policy)
     if origins := service.policy.origins:  # around the guard: a preflight has no key, and a refusal must be readable
-        app.add_middleware(CORSMiddleware, allow_origins=origins, allow_methods=["GET", "POST"], allow_headers=["*"])
+        app.add_middleware(
+            CORSMiddleware, allow_origins=origins, allow_methods=["GET", "POST", "DELETE"], allow_headers=["*"]
+        )
     app.add_middleware(RequestLog)
     app.add_exception_handler(HTTPException, lambda request, error: error_response(error, request.scope["path"]))
     admitted = Gauge("ovgenai_requests_in_flight", "Uploading, waiting or running", registry=service.registry)
@@ -100,5 +104,6 @@ def app_for(models: Models, policy: Policy) -> FastAPI:
     async def metrics() -> Response:
         return Response(generate_latest(service.registry), media_type=CONTENT_TYPE_LATEST)
 
-    page.add_routes(app, service.uploads)
+    files.add_routes(app, service.uploads)
+    page.add_routes(app)
     return app

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any, Literal
 
 import numpy as np
-from fastapi import Request, Response
+from fastapi import Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 from pydantic import Field
 
@@ -59,18 +59,6 @@ class _Speaking(Body):
     """This field and the rest are ovgenai's own."""
     seed: int = Field(0, ge=0)
     max_tokens: int | None = None
-
-
-async def read_form(request: Request) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    await request.body()  # whole, so that all that can follow is a disconnect
-    async with request.form(max_files=1, max_fields=32) as form:
-        for key, value in form.multi_items():
-            if key.endswith("[]"):
-                fields[key[:-2]] = form.getlist(key)
-            else:
-                fields[key] = value if isinstance(value, str) else await value.read()
-    return fields
 
 
 def transcriptions(call: Call, task: str | None = None) -> Reply:

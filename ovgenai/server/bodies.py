@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Annotated, Any, ClassVar, TypeAlias, TypeVar
 
+from fastapi import Request
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ovgenai.errors import InputError
@@ -15,6 +16,7 @@ Form = TypeVar("Form", bound="Body")
 Items: TypeAlias = Annotated[list[T], Field(max_length=10_000, fail_fast=True)]
 """A bounded list. Validating it costs no more for a million wrong items than for one."""
 
+FILE_NAME = "filename"
 _KINDS = {"string": "a string", "int": "a whole number", "float": "a number", "bool": "true or false"}
 _KINDS |= {"list": "a list", "dict": "an object", "model": "an object", "bytes": "an uploaded file"}
 _PROBLEMS = {
@@ -44,6 +46,21 @@ class Body(BaseModel):
     model: str | None = None
 
 
+async def read_form(request: Request) -> dict[str, Any]:
+    """The fields of a multipart form. An upload's name is in the field `FILE_NAME`."""
+    fields: dict[str, Any] = {}
+    await request.body()  # whole, so that all that can follow is a disconnect
+    async with request.form(max_files=1, max_fields=32) as form:
+        for key, value in form.multi_items():
+            if key.endswith("[]"):
+                fields[key[:-2]] = form.getlist(key)
+            elif isinstance(value, str):
+                fields[key] = value
+            else:
+                fields |= {key: await value.read(), FILE_NAME: value.filename}
+    return fields
+
+
 def refused(*names: str, **harmless: Any) -> dict[str, Any]:
     return dict.fromkeys(names) | harmless
 
@@ -54,7 +71,7 @@ def read(form: type[Form], given: Mapping[str, Any], *, strict: bool = False) ->
     for name, harmless in form.REFUSED.items():
         if name in fields and name not in form.model_fields and fields[name] not in (harmless, []):
             raise InputError(f"{name} is {_shown(fields[name])}, which this server does not implement. Leave it out.")
-    if unknown := sorted(fields.keys() - {*form.model_fields, *form.IGNORED, *form.REFUSED, *form.PASSED}):
+    if unknown := sorted(fields.keys() - {*form.model_fields, *form.IGNORED, *form.REFUSED, *form.PASSED, FILE_NAME}):
         names = ", ".join(map(_shown, unknown[:8]))
         if strict:
             raise InputError(f"This route has no field {names}. Leave it out, or serve without --strict.")

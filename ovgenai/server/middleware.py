@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ovgenai.server.errors import error_response
-from ovgenai.server.page import uploads
+from ovgenai.server.files import UPLOAD_ROUTES
 from ovgenai.server.policy import Policy
 
 _WITHOUT_KEY = re.compile(r"/(health|page\.js|page/[\w.]+)?")
@@ -72,7 +72,7 @@ class Guard:
         return False
 
     def _check_size(self, size: int, path: str) -> None:
-        name, most = ("file", self._policy.max_upload) if path == uploads.ROUTE else ("body", self._policy.max_body)
+        name, most = ("file", self._policy.max_upload) if path in UPLOAD_ROUTES else ("body", self._policy.max_body)
         if size > most:
             raise HTTPException(413, f"The {name} is larger than {most >> 20} MiB, which is the limit.")
 

@@ -13,8 +13,8 @@ from ovgenai.json_input import Json
 from ovgenai.runtime.request.results import DecodedResults, GenerationFinishReason
 from ovgenai.server import bodies
 from ovgenai.server.bodies import Form
-from ovgenai.server.models import Models
-from ovgenai.server.page.uploads import Uploads
+from ovgenai.server.files import Uploads
+from ovgenai.server.models import Models, ServedModel
 from ovgenai.server.policy import Policy
 
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
@@ -31,6 +31,7 @@ class Service:
         self.requests = Counter("requests", "Responses by route and status", ["route", "status"], **own)
         self._tokens = Counter("tokens", "Prompt, cached and completion tokens", ["model", "kind"], **own)
         self._cancelled = Counter("cancelled", "Answers that ended because their client left", ["model"], **own)
+        self.pages = Counter("pages", "Parsed pages, by what read them", ["model", "source"], **own)
         self._first = Histogram("first_token_seconds", "Time to the first token", ["model"], buckets=_SECONDS, **own)
 
     def count(self, model: str, result: DecodedResults) -> None:
@@ -66,18 +67,22 @@ class Call:
     def read(self, form: type[Form]) -> Form:
         return bodies.read(form, self.json.expect(dict, "an object"), strict=self.policy.strict)
 
-    def pipeline(self, name: str | None, *tasks: str) -> Any:
-        """A model's pipeline, which stays loaded until the request ends."""
+    def served(self, name: str | None, *tasks: str) -> ServedModel:
         served = self.service.models.find(name, tasks, self.cancel)
         self.notes["model"] = served.name
-        return self._loans.enter_context(self.service.models.lent(served, self.cancel))
+        return served
+
+    def pipeline(self, name: str | None, *tasks: str) -> Any:
+        """A model's pipeline, which stays loaded until the request ends."""
+        return self._loans.enter_context(self.service.models.lent(self.served(name, *tasks), self.cancel))
 
     @property
     def model_name(self) -> str:
         return self.notes["model"]
 
     def count(self, result: DecodedResults) -> None:
-        self.notes |= {"prompt_tokens": result.usage.prompt_tokens, "completion_tokens": result.usage.completion_tokens}
+        for name in ("prompt_tokens", "completion_tokens"):
+            self.notes[name] = self.notes.get(name, 0) + getattr(result.usage, name)
         self.service.count(self.model_name, result)
 
     @contextmanager

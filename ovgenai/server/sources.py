@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from ovgenai.errors import InputError
-from ovgenai.server.page.uploads import SCHEME
+from ovgenai.server.files import SCHEME
 from ovgenai.server.service import Service
 
 _FETCH_SECONDS = 30
@@ -43,7 +43,7 @@ class Sources:
         return data
 
     def _upload(self, url: str, where: str) -> bytes:
-        data = self._uploads.read(url, where)
+        data = self._uploads.get(url, where).content
         self._uploaded += len(data)
         most = self._policy.max_upload
         if self._uploaded > most:

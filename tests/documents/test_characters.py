@@ -4,7 +4,6 @@ import html
 import json
 import re
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,13 +11,12 @@ from markdown_it import MarkdownIt
 from pypdf.generic import NameObject
 
 from ovgenai.documents import coverage, doctags
-from ovgenai.documents.markdown import as_doctags
-from ovgenai.documents.writing import Sheet, as_text, whole_document
+from ovgenai.documents.blocks import Block, Cell, Run, Sheet, as_text
+from ovgenai.documents.writing import Output
 from ovgenai.media.pages import open_pages
 from ovgenai.media.text_layer import joined
 from tests.support import pdfs
 
-[PAGE] = open_pages(np.zeros((20, 20, 3), np.uint8), "a")
 BOX = (0, 0, 90, 90)
 RENDERER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 RENDERER.validateLink = lambda _: True
@@ -30,7 +28,7 @@ TEXTS = [
 
 
 def written(markup, form):
-    return as_text([Sheet(markup, PAGE)], form, "a")
+    return Output(form, "a").text(pdfs.sheets(markup))
 
 
 def shown(page):
@@ -76,7 +74,7 @@ def test_text_is_kept_wherever_the_model_puts_it(markup):
 def test_code_keeps_its_language_and_tags_that_doctags_has_too():
     code = "<title>A</title> <code>b</code>;"
     markup = pdfs.tagged("code", BOX, f"<_HTML_>{code}") + pdfs.tagged("picture", BOX, "<logo>")
-    document = whole_document([Sheet(doctags.from_model(markup), PAGE)], "a")
+    document = Output("json", "a").document(pdfs.sheets(doctags.from_model(markup)))
     assert [(item.text, item.code_language) for item in document.texts] == [(code, "HTML")]
     assert document.pictures[0].meta.classification.predictions[0].class_name == "logo"
 
@@ -91,14 +89,33 @@ def test_a_formula_is_kept_and_is_no_tag_or_link():
 @given(st.lists(st.sampled_from(["<", "&", "amp;", "lt;", "text>", "/text>", "fcel>", "loc_1>", "a"]), min_size=1))
 def test_any_text_of_a_layer_comes_back(pieces):
     text = "".join(pieces)
-    markup = doctags.element("text", None, doctags.escaped(text)) + doctags.table(None, [[text]])
-    document = whole_document([Sheet(markup, PAGE)], "a")
-    assert [item.text for item in (*document.texts, *document.tables[0].data.table_cells)] == [text] * 2
+    blocks = [
+        Block("text", None, "model", as_text(text)),
+        Block("table", None, "model", cells=(Cell(as_text(text), 0, 0),)),
+    ]
+    markup = doctags.write(blocks)
+    assert doctags.read(markup) == blocks
     assert doctags.plain_text(markup).split() == [text] * 2
 
 
-def test_doctags_has_no_stand_ins():
-    assert as_doctags("Use <stdio.h> if $x_1$ is small").isascii()
+@pytest.mark.parametrize("text", [*TEXTS, "- a", "1. a", "2024) a", "**a**", "---", "a]b"])
+@pytest.mark.parametrize(
+    "style", [{}, {"is_bold": True}, {"is_struck": True}, {"script": "super"}, {"link": "javascript:x"}]
+)
+def test_a_layers_text_stays_text_in_any_style(text, style):
+    text += "z" * ("script" in style)  # which Unicode cannot raise
+    runs = (Run(text, **style), Run(" end"))
+    sheets = [Sheet(1, None, (Block("text", None, "text_layer", runs), Block("list_item", None, "text_layer", runs)))]
+    rendered = RENDERER.render(Output("md", "a").text(sheets))
+    assert shown(rendered).count(f"{text} end") == 2
+    assert ("<s>" in rendered, "<strong>" in rendered) == ("is_struck" in style, "is_bold" in style and text != "---")
+    assert shown(Output("html", "a").text(sheets)).count(text) == 2
+
+
+def test_a_links_address_cannot_end_the_link():
+    runs = (Run("a]b", link="https://example.org/x) <script>y"),)
+    rendered = RENDERER.render(Output("md", "a").text([Sheet(1, None, (Block("text", None, "text_layer", runs),))]))
+    assert rendered == '<p><a href="https://example.org/x%29%20%3Cscript%3Ey">a]b</a></p>\n'
 
 
 def test_a_text_layer_keeps_powers_and_fractions():
@@ -107,4 +124,4 @@ def test_a_text_layer_keeps_powers_and_fractions():
 
     [page] = open_pages(pdfs.pdf([(50, 60, r"1\275 tablets on 10\262")], change=in_latin), "a")
     assert joined(page.words()) == "1½ tablets on 10²"
-    assert coverage.compare(pdfs.tagged("text", BOX, "1½ tablets on 10²"), page.words()) == (1, [])
+    assert coverage.compare(doctags.read("1½ tablets on 10²"), page.words()) == (1, [])

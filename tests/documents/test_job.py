@@ -12,7 +12,7 @@ from PIL import Image
 
 from ovgenai.batch.files import result_names
 from ovgenai.batch.journal import Journal
-from ovgenai.documents.reading import PageReading
+from ovgenai.documents import reading
 from ovgenai.errors import InferenceError, InputError
 from ovgenai.package.manifest import Package
 from tests.support.awkward import picture
@@ -24,7 +24,7 @@ def parse(package, cli, says, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("a.pdf").write_bytes(pdf(LINES, LINES, LINES))
     says(DOCTAGS)
-    return lambda *arguments: cli("parse", package("docling"), *arguments)
+    return lambda *arguments: cli("parse", package("docling"), "--mode", "model", *arguments)
 
 
 def visible(folder):
@@ -67,17 +67,17 @@ def test_bad_files_get_a_line_and_the_others_go_on(parse):
 
 def test_a_job_resumes_and_redoes_what_has_changed(parse, monkeypatch):
     Path("b.pdf").write_bytes(pdf())
-    work = PageReading.work
+    work = reading._read_whole
     seen = []
 
-    def counting(self, *arguments):
-        seen.append(self._page.name)
+    def counting(page, *arguments):
+        seen.append(page.name)
         if seen == ["a.pdf, page 1", "a.pdf, page 2", "a.pdf, page 3"]:
             assert Path("parsed/a.md.partial").read_text("utf-8").count("## Garden") == 2
             raise KeyboardInterrupt
-        return (yield from work(self, *arguments))
+        return (yield from work(page, *arguments))
 
-    monkeypatch.setattr(PageReading, "work", counting)
+    monkeypatch.setattr(reading, "_read_whole", counting)
     job = ("a.pdf", "b.pdf", "--pages-at-once", 1)
     assert (parse(*job)[0], Path("parsed/a.md").exists()) == (130, False)
     with Path("parsed/.a.pages.jsonl").open("ab") as journal:
@@ -146,8 +146,13 @@ def test_a_journal_and_a_result_without_a_receipt_still_serve(parse, package, sa
     settings = ascii((Package.open(package("docling")).whole_fingerprint(), [("device", "CPU")]))
     key = blake3(f"{blake3(Path('a.pdf').read_bytes()).hexdigest()} {settings}".encode()).hexdigest()[:32]
     assert Path("out/.a.pages.jsonl").read_text(encoding="utf-8").count(f'"key": "{key}"') == 3
-    before, requests = visible("out"), says(DOCTAGS)
+    rows = [json.loads(line) for line in Path("out/.a.pages.jsonl").read_text("utf-8").split("\n")[1:]]
+    for row in rows:
+        del row["result"]["blocks"]  # as format 1 first had it
+    Path("out/.a.pages.jsonl").write_text("".join(f"\n{json.dumps(row)}" for row in rows), "utf-8")
+    before, text, requests = visible("out"), Path("out/a.md").read_bytes(), says(DOCTAGS)
     assert (parse("a.pdf", "-o", "out")[0], len(requests), visible("out")) == (0, 0, before)
+    assert Path("out/a.md").read_bytes() == text
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no modes")
@@ -168,16 +173,16 @@ def test_a_page_that_is_cut_short_fails_the_job_each_time(parse):
 
 
 def test_a_page_that_cannot_be_read_fails_the_job_after_the_rest(parse, monkeypatch):
-    work = PageReading.work
+    work = reading._read_whole
     seen = []
 
-    def failing_once(self, *arguments):
-        seen.append(self._page.number)
+    def failing_once(page, *arguments):
+        seen.append(page.number)
         if seen == [1, 2]:
             raise InferenceError("The device is lost.")
-        return (yield from work(self, *arguments))
+        return (yield from work(page, *arguments))
 
-    monkeypatch.setattr(PageReading, "work", failing_once)
+    monkeypatch.setattr(reading, "_read_whole", failing_once)
     code, _, error = parse("a.pdf", "-o", "out", "--pages-at-once", 1)
     text = Path("out/a.md").read_text("utf-8")
     assert (code, "page 2: The device" in error, text.count("## Garden")) == (1, True, 2)

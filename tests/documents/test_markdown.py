@@ -7,19 +7,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ovgenai
-from ovgenai.documents import doctags
-from ovgenai.documents.docling import as_markdown, page_document
-from ovgenai.documents.markdown import as_doctags
+from ovgenai.documents import markdown
+from ovgenai.documents.blocks import Sheet
+from ovgenai.documents.writing import Output
 from ovgenai.media.pages import open_pages
 from ovgenai.runtime.text.text_tokenizer import TextTokenizer
 from tests.support import pdfs, reference
+from tests.support.scripts import prompts
 
-PAGE = open_pages(pdfs.pdf(), "a.pdf", dpi=36)[0]
 SENTENCE = " ".join(pdfs.FIRST)
 
 
+def sheets(text):
+    return [Sheet(1, None, tuple(markdown.read(text)))]
+
+
 def document(text):
-    return page_document(as_doctags(text), PAGE, "a")
+    return Output("json", "a").document(sheets(text))
 
 
 @pytest.fixture
@@ -33,13 +37,15 @@ def tokenizer(package):
 def test_tokens_equal_transformers(checkpoint, package, cli, tmp_path, name, prompt, dpi):
     (file := tmp_path / "a.pdf").write_bytes(pdfs.pdf())
     expected = reference.greedy(checkpoint(name), prompt, [open_pages(file, "", dpi=dpi)[0].load()], 16)
-    status, out, _ = cli("parse", package(name), file, "--json", "--precision", "f32", "--max-new-tokens", 16)
+    status, out, _ = cli(
+        "parse", package(name), file, "--mode", "model", "--json", "--precision", "f32", "--max-new-tokens", 16
+    )
     assert status == 0
     reference.assert_same_tokens(json.loads(out)["token_ids"], expected)
 
 
 def test_the_text_layer_saves_passes_and_completes_a_loop(package, says):
-    parser = ovgenai.DocumentPipeline(package("glm_ocr"), precision="f32")
+    parser = ovgenai.DocumentPipeline(package("glm_ocr"), mode="model", precision="f32")
     says(f"## Garden report\n\n{SENTENCE}<|user|>")
     with pytest.warns(UserWarning, match="of the text layer"):
         [page] = parser.parse(pdfs.pdf()).pages
@@ -55,7 +61,7 @@ def test_the_text_layer_saves_passes_and_completes_a_loop(package, says):
     "text",
     [
         "# Title\n\n## Part\n\nSome words.",
-        "- one\n- two",
+        "- one\n    - inner\n- two",
         "3. three\n4. four",
         "```\nif a <b: $$x$$\n```",
         "$$\\frac{a_1}{b}$$",
@@ -65,7 +71,7 @@ def test_the_text_layer_saves_passes_and_completes_a_loop(package, says):
     ],
 )
 def test_markdown_comes_out_as_it_went_in(text):
-    assert as_markdown(document(text), "placeholder") == text
+    assert Output("md", "a").text(sheets(text)) == f"{text}\n"
 
 
 @pytest.mark.parametrize(
@@ -118,6 +124,13 @@ PIECES = [
 
 @given(st.lists(st.sampled_from([*PIECES, "1. ", "|a|\n|-|\n", "<fcel>", "<nl>", "</text>", "> ", "word "])))
 def test_any_text_gives_a_document(pieces):
-    markup = as_doctags("".join(pieces))
-    assert all(element.is_closed for element in doctags.elements(markup))
-    document("".join(pieces)).export_to_markdown()
+    text = "".join(pieces)
+    assert Output("md", "a").text(sheets(text)).count("word") >= text.count("word") - text.count("```")
+
+
+def test_regions_get_the_makers_prompts(package, says, tokenizer):
+    taken = says("$$a^2=b$$<|user|>")
+    page = [*pdfs.LINES[:3], (200, 140, "a = b", "/I 10 Tf")]
+    parsed = ovgenai.DocumentPipeline(package("glm_ocr"), precision="f32").parse(pdfs.pdf(page))
+    assert ["Formula Recognition:" in prompt for prompt in prompts(taken, tokenizer)] == [True]
+    assert parsed.markdown.endswith("2031.\n\n$$a^2=b$$\n")

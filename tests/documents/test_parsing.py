@@ -32,7 +32,7 @@ def test_tokens_equal_transformers_whatever_the_text_layer_says(checkpoint, pack
     content = [{"type": "image"}, {"type": "text", "text": "Convert this page to docling."}]
     expected = reference.greedy(checkpoint("docling"), [{"role": "user", "content": content}], [scan()], 24).tokens
     for options in ({}, {"speculation": False}):
-        pipe = ovgenai.DocumentPipeline(package("docling"), precision="f32", max_new_tokens=24, **options)
+        pipe = ovgenai.DocumentPipeline(package("docling"), mode="model", precision="f32", max_new_tokens=24, **options)
         with pytest.warns(UserWarning, match="limit of tokens"):
             pages = pipe.parse(pdf(*[pdfs.LINES] * 4)).pages
         assert [(page.token_ids, page.finish_reason) for page in pages] == [(expected, "length")] * 4
@@ -69,7 +69,7 @@ def test_json_has_the_original_pages_numbers_and_points(parser, says, tmp_path):
 
 def test_the_text_layer_and_the_tags_save_passes(package, parser, says):
     says(DOCTAGS)
-    [plain] = ovgenai.DocumentPipeline(package("docling"), speculation=False).parse(pdf()).pages
+    [plain] = ovgenai.DocumentPipeline(package("docling"), mode="model", speculation=False).parse(pdf()).pages
     [digital], [scanned] = parser.parse(pdf()).pages, parser.parse(scan()).pages
     [shuffled] = parser.parse(pdf([*pdfs.LINES[-2:], *pdfs.LINES[:-2]])).pages
     with pytest.warns(UserWarning, match="of the text layer"):
@@ -131,7 +131,7 @@ def test_markup_on_a_page_stays_text(parser, says):
 
 def test_closing_lets_a_running_parse_end(package, says):
     says(DOCTAGS)
-    parser = ovgenai.DocumentPipeline(package("docling"))
+    parser = ovgenai.DocumentPipeline(package("docling"), mode="model")
     pages = parser.stream(pdf(pdfs.LINES, pdfs.LINES))
     first = next(pages)
     parser.close()
@@ -143,7 +143,7 @@ def test_closing_lets_a_running_parse_end(package, says):
 def test_a_loaded_model_can_be_shared(package, says):
     says(DOCTAGS)
     vlm = ovgenai.VLMPipeline(package("docling"))
-    assert ovgenai.DocumentPipeline(vlm, pages_at_once=1).parse(pdf()).pages[0].doctags == DOCTAGS
+    assert ovgenai.DocumentPipeline(vlm, mode="model", pages_at_once=1).parse(pdf()).pages[0].doctags == DOCTAGS
     with pytest.raises(ovgenai.InputError, match="takes no device"):
         ovgenai.DocumentPipeline(vlm, "GPU")
 

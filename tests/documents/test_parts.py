@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from ovgenai.documents import doctags, layout
 from ovgenai.documents.loops import loop_start
-from ovgenai.documents.writing import Sheet, as_text, whole_document
+from ovgenai.documents.writing import Output
 from ovgenai.media.pages import open_pages
 from ovgenai.media.text_layer import joined
 from tests.support import pdfs
@@ -53,9 +53,8 @@ def test_markup_that_is_cut_anywhere_can_be_closed(length):
     ],
 )
 def test_a_list_item_has_one_marker(kind, texts, lines):
-    [page] = open_pages(np.zeros((20, 20, 3), np.uint8), "a")
     items = "".join(pdfs.tagged("list_item", (0, 0, 90, 90), text) for text in texts)
-    assert as_text([Sheet(f"<{kind}>{items}</{kind}>", page)], "md", "a").splitlines() == lines
+    assert Output("md", "a").text(pdfs.sheets(f"<{kind}>{items}</{kind}>")).splitlines() == lines
 
 
 CELL_PIECES = [*(f"<{tag}>" for tag in doctags.CELLS), "<nl>", "a", " ", "<Q", "<Q>"]
@@ -64,10 +63,9 @@ CELL_SOUP = st.lists(st.sampled_from(CELL_PIECES), max_size=14)
 
 @given(CELL_SOUP, st.lists(st.integers(0, 999), min_size=4, max_size=4))
 def test_any_table_and_any_box_can_be_written(soup, box):
-    [page] = open_pages(np.zeros((20, 700, 3), np.uint8), "a")
     markup = pdfs.tagged("otsl", box, "<fcel>b" + "".join(soup)) + pdfs.tagged("picture", box, "")
-    assert as_text([Sheet(markup, page)], "md", "a").count("<!-- image -->") == 1
-    [table] = whole_document([Sheet(markup, page)], "a").tables
+    assert Output("md", "a").text(pdfs.sheets(markup)).count("<!-- image -->") == 1
+    [table] = Output("json", "a").document(pdfs.sheets(markup)).tables
     written = "".join(cell.text for cell in table.data.table_cells)
     assert written.replace(" ", "") == "b" + "".join(each for each in soup if each in ("a", "<Q", "<Q>"))
 
@@ -76,7 +74,7 @@ def test_any_table_and_any_box_can_be_written(soup, box):
 def test_a_loop_is_cut_after_its_first_round(start, period, extra):
     tokens = [*range(start), *(1000 + np.arange(max(320, 4 * period) + extra) % period)]
     assert loop_start(tokens, np.zeros(len(tokens), bool)) == start + period
-    assert loop_start(tokens[: start + 3 * period], np.zeros(start + 3 * period, bool)) is None or 3 * period >= 320
+    assert loop_start(tokens[: start + 3 * period], np.zeros(start + 3 * period, bool)) is None
 
 
 def test_a_loop_that_moves_down_the_page_is_one():

@@ -13,6 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 import ovgenai
 from ovgenai.runtime.text.text_tokenizer import TextTokenizer
 from tests.server.chatting import PHOTO, data_url
+from tests.support import pdfs
 from tests.support.paths import ROOT
 from tests.support.scripts import THOUGHT, script
 
@@ -187,21 +188,23 @@ def test_the_key_and_a_server_without_a_suitable_model(visit, serving_here):
         assert page.locator(".error").count() == 0
 
 
-@pytest.mark.filterwarnings("ignore:.*text layer")
 def test_a_pdf_is_parsed_shown_and_downloaded(visit, serving_here, package, monkeypatch):
-    markup = "<doctag><section_header_level_1><loc_9><loc_9><loc_99><loc_30>Title</section_header_level_1></doctag>"
-    script(monkeypatch, TextTokenizer(package("docling") / "tokenizer.json"))(markup)
-    expected = ovgenai.DocumentPipeline(package("docling")).parse(PDF)
+    latex = r"<formula>\frac{a}{\href{javascript:x}{b}}</formula></doctag>"
+    script(monkeypatch, TextTokenizer(package("docling") / "tokenizer.json"))(latex)
+    report = pdfs.pdf([(50, 60, "Title", "/B 20 Tf"), *pdfs.LINES[1:3], (200, 140, "a = b", "/I 10 Tf")])
+    expected = ovgenai.DocumentPipeline(package("docling")).parse(report)
     with serving_here({"reader": ovgenai.VLMPipeline(package("docling"))}) as server, visit(server) as page:
         page.click("#to-parse")
         expect(page.locator("#model")).to_have_value("reader")
         expect(page.locator("#text")).to_be_hidden()
-        give(page, "drop", report_pdf=PDF)
+        give(page, "drop", report_pdf=report)
         expect(page.locator("#progress")).to_have_text(
             f"report.pdf: {len(expected.pages)} of {len(expected.pages)} pages"
         )
         expect(page.get_by_alt_text("Page 1")).to_be_visible()
-        expect(page.locator(".page h3").first).to_have_text("Title")
+        expect(page.locator(".page h2")).to_have_text("Title")
+        expect(page.locator("section.by-model math mfrac")).to_be_visible()
+        assert (page.locator("span.by-model").count(), page.locator(".page [href]").count()) == (1, 0)
         with page.expect_download() as download:
             page.click("#download")
         assert (download.value.suggested_filename, download.value.path().read_text("utf-8")) == (

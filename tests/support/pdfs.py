@@ -5,6 +5,9 @@ import io
 import pypdf
 from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
+from ovgenai.documents import doctags
+from ovgenai.documents.blocks import Sheet
+
 SIDE = 500
 """Points, so that a point is one step of DocTags' grid."""
 FIRST = ["The quick brown fox jumps over the lazy dog, then waits by", "the river until the evening comes in 2031."]
@@ -32,20 +35,32 @@ LAST = tagged("text", (50, 390, 400, 415), " ".join(SECOND))
 DOCTAGS = f"<doctag>{HEADING}{PARAGRAPH}{TABLE}{FIGURE}{LAST}</doctag>"
 
 
-def pdf(*pages, password=None, change=None):
-    """Each page is a list like `LINES`, and has a red rectangle where `FIGURE` says. `change` may edit each page."""
+def sheets(markup):
+    return [Sheet(1, (SIDE, SIDE), tuple(doctags.read(markup)))]
+
+
+def pdf(*pages, password=None, change=None, drawing="1 0 0 rg 100 200 100 50 re f", finish=None):
+    """Each page is a list like `LINES`, and has a red rectangle where `FIGURE` says, or another `drawing`.
+
+    A line may have a fourth item, the operators before it. `change` may edit each page, and `finish` the file.
+    """
     writer, name = pypdf.PdfWriter(), NameObject
-    font = {name("/Type"): name("/Font"), name("/Subtype"): name("/Type1"), name("/BaseFont"): name("/Helvetica")}
+    faces = {"/F": "/Helvetica", "/B": "/Helvetica-Bold", "/I": "/Times-Italic", "/C": "/Courier"}
+    font = {name("/Type"): name("/Font"), name("/Subtype"): name("/Type1")}
     for lines in pages or [LINES]:
         page, stream = writer.add_blank_page(SIDE, SIDE), DecodedStreamObject()
-        page[name("/Resources")] = DictionaryObject(
-            {name("/Font"): DictionaryObject({name("/F"): DictionaryObject(font)})}
+        fonts = {name(key): DictionaryObject(font | {name("/BaseFont"): name(face)}) for key, face in faces.items()}
+        page[name("/Resources")] = DictionaryObject({name("/Font"): DictionaryObject(fonts)})
+        shown = "".join(
+            f"q BT /F 10 Tf {''.join(state)} {left} {SIDE - top} Td ({text}) Tj ET Q\n"
+            for left, top, text, *state in lines
         )
-        shown = "".join(f"BT /F 10 Tf {left} {SIDE - top} Td ({text}) Tj ET\n" for left, top, text in lines)
-        stream.set_data(f"{shown}1 0 0 rg 100 200 100 50 re f".encode())
+        stream.set_data(f"{shown}{drawing}".encode())
         page.replace_contents(stream)
         if change:
             change(page)
+    if finish:
+        finish(writer)
     if password:
         writer.encrypt(password)
     writer.write(file := io.BytesIO())

@@ -47,4 +47,6 @@ def script(monkeypatch, tokenizer, end=None):
 def prompts(taken, tokenizer):
     """What each request showed the model."""
     ids = (each.keys(0, len(each) - len(each.tokens)).tolist() for each in taken)
-    return [tokenizer.decode(each, skip_special_tokens=False) for each in ids]
+    return [
+        tokenizer.decode([token for token in each if 0 <= token < 1 << 20], skip_special_tokens=False) for each in ids
+    ]

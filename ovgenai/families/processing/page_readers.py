@@ -17,12 +17,27 @@ class PageReader:
     """The resolution at which a PDF is drawn. The picture then gets the reference's geometry."""
     markup: str
     """The markup that the model writes: one of `documents.markups.MARKUPS`."""
+    formula_prompt: str
+    table_prompt: str
+    """These ask about one region of a page. A region of text gets `prompt`."""
+    reads_crops: bool = True
+    """Whether it reads text that is cut out. If not, it gets the page with all but the region left white."""
 
 
+_RECOGNITION = ("Formula Recognition:", "Table Recognition:")
 PAGE_READERS = (
-    PageReader(("idefics3", "smolvlm"), "</doctag>", "Convert this page to docling.", 144, "doctags"),
-    PageReader(("paddleocr_vl",), "", "OCR:", 144, "markdown"),
-    PageReader(("glm_ocr",), "", "Text Recognition:", 200, "markdown"),
+    PageReader(
+        ("idefics3", "smolvlm"),
+        "</doctag>",
+        "Convert this page to docling.",
+        144,
+        "doctags",
+        "Convert formula to LaTeX.",
+        "Convert this table to OTSL.",
+        reads_crops=False,
+    ),
+    PageReader(("paddleocr_vl",), "", "OCR:", 144, "markdown", *_RECOGNITION),
+    PageReader(("glm_ocr",), "", "Text Recognition:", 200, "markdown", *_RECOGNITION),
 )
 
 

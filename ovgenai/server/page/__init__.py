@@ -6,16 +6,13 @@ from fastapi import FastAPI, Response
 from fastapi.responses import RedirectResponse
 from starlette.exceptions import HTTPException
 
-from ovgenai.server.page.uploads import ROUTE, Uploads
-
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'"
 )
 
 
-def add_routes(app: FastAPI, uploads: Uploads) -> None:
-    app.post(ROUTE)(uploads.add)
+def add_routes(app: FastAPI) -> None:
     own = {file.name: file for file in files(__package__).iterdir() if file.name.rpartition(".")[2] in _TYPES}
 
     @app.get("/page/{name}")

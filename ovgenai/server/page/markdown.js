@@ -1,19 +1,23 @@
-// The part of Markdown that models write, as elements. Tags, links and pictures stay text.
-import { element } from "./dom.js";
+// The part of Markdown that models write, as elements. Links and pictures stay text, as do all tags but a parsed page's scripts.
+import { element, math } from "./dom.js";
 
 const DEEPEST = 12;
 const FENCE = /^\s*(`{3,}|~{3,})[^`]*$/, HEADING = /^(#{1,6})\s+(.*)/, RULE = /^ {0,3}([-*_])(?: *\1){2,} *$/;
 const ITEM = /^( *)(?:[-*+]|(\d{1,9})[.)]) +/, QUOTE = /^ {0,3}> ?/, DIVIDER = /^(?=.*-)(?=.*\|)[\s:|-]+$/;
-const INLINE = /\\([!-/:-@[-`{-~])|&(amp|lt|gt);|`([^`\n]+)`|\*\*(\S[^\n]{0,500}?)\*\*|(?<![\w*])\*([^\s*](?:[^*\n]{0,500}[^\s*])?)\*(?![\w*])/g;
-const ENTITIES = { amp: "&", lt: "<", gt: ">" };
+const INLINE = /\\([!-/:-@[-`{-~])|&(amp|lt|gt|#124);|`([^`\n]+)`|\*\*(\S[^\n]{0,500}?)\*\*|(?<![\w*])\*([^\s*](?:[^*\n]{0,500}[^\s*])?)\*(?![\w*])|~~(\S[^\n]{0,500}?)~~/;
+const ON_A_PAGE = new RegExp(`${INLINE.source}|(\\$\\$[^\\n]+?\\$\\$|\\$[^\\s$][^\\n$]*\\$(?!\\d))|<(sup|sub|del)>(.*?)</\\8>|^\\[([ x])\\] `, "g");
+const ENTITIES = { amp: "&", lt: "<", gt: ">", "#124": "|" };
+
+let formulas = null; // a parsed page's MathML by its Markdown, while that page is drawn
 
 function inline(text) {
   const parts = [];
   let end = 0;
-  for (const match of text.matchAll(INLINE)) {
-    const [whole, escaped, entity, code, strong, emphasised] = match;
+  for (const match of text.matchAll(formulas ? ON_A_PAGE : new RegExp(INLINE, "g"))) {
+    const [whole, escaped, entity, code, strong, emphasised, struck, formula, tag, tagged, tick] = match;
     parts.push(text.slice(end, match.index), escaped, ENTITIES[entity], code && element("code", {}, code));
-    parts.push((strong || emphasised) && element(strong ? "strong" : "em", {}, inline(strong || emphasised)));
+    for (const [name, content] of [["strong", strong], ["em", emphasised], ["del", struck], [tag, tagged]]) parts.push(content && element(name, {}, inline(content)));
+    parts.push(formula && (Object.hasOwn(formulas, formula) ? math(formulas[formula]) : formula), tick && (tick === "x" ? "☒ " : "☐ "));
     end = match.index + whole.length;
   }
   return [...parts, text.slice(end)];
@@ -70,4 +74,7 @@ function blocks(lines, depth) {
   return made;
 }
 
-export const markdown = (text) => element("div", { className: "markdown" }, blocks(text.trimStart().split(/\r?\n/), 0));
+export function markdown(text, mathml = null) {
+  formulas = mathml;
+  return element("div", { className: "markdown" }, blocks(text.trimStart().split(/\r?\n/), 0));
+}

@@ -26,7 +26,7 @@ export async function parse([file, ...others]) {
   changed();
   try {
     await listModels(own.signal);
-    const response = await api.post("parse", [file], ([url]) => ({ model: state.settings.parse, name, file: url }), own.signal);
+    const response = await api.post("parse", [file], ([url]) => ({ model: state.settings.parse, name, file: url, parts: true }), own.signal);
     for await (const event of api.events(response)) {
       if (own.signal.aborted) break;
       if (event.count) stopParsing(earlier), (state.document = Object.assign(parsed, event));
@@ -49,11 +49,24 @@ export function download() {
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
-function drawPage({ page, picture, warnings, markdown: text }) {
-  const original = element("figure", {}, element("img", { src: picture, alt: `Page ${page}` }), element("figcaption", {}, `Page ${page}`));
+function outline({ box: [left, top, right, bottom] }) {
+  const made = element("span", { className: "by-model" });
+  for (const [side, share] of Object.entries({ left, top, width: right - left, height: bottom - top })) made.style[side] = `${100 * share}%`;
+  return made;
+}
+
+function drawPart({ source, markdown: text }, formulas) {
+  const drawn = markdown(text.replaceAll("<!-- image -->", "*[figure]*"), formulas);
+  return source === "model" ? element("section", { className: "by-model" }, element("small", {}, "Read by the model"), drawn) : drawn;
+}
+
+function drawPage({ page, picture, warnings, markdown: text, parts = [{ markdown: text }], blocks = [], formulas = {} }) {
+  const outlines = blocks.filter((block) => block.source === "model" && block.box).map(outline);
+  const sheet = picture && element("div", { className: "sheet" }, element("img", { src: picture, alt: `Page ${page}` }), outlines);
+  const original = element("figure", {}, sheet, element("figcaption", {}, `Page ${page}`));
   const notes = warnings.map((warning) => element("p", { className: "warning" }, warning));
-  const result = markdown(text.replaceAll("<!-- image -->", "*[figure]*"));
-  return element("article", { className: "page" }, original, element("div", {}, notes, result));
+  const result = parts.map((part) => drawPart(part, formulas));
+  return element("article", { className: picture ? "page" : "page unseen" }, original, element("div", {}, notes, result));
 }
 
 export function drawParse() {
