@@ -1,52 +1,37 @@
-"""The cases about PDFs to Markdown with granite-docling. They read `pdfs/facts/` in the folder given as `--data`."""
+"""The cases about PDFs to Markdown with granite-docling. They read `pdfs/` in the folder given as `--data`."""
 
 import json
-import time
-from collections import defaultdict
+import statistics
+import textwrap
 from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 
-import pypdfium2
-from docling_core.types.doc.document import DoclingDocument, DocTagsDocument
 from PIL import Image
 
 from benchmarks import facts, models, question_sets
 from benchmarks.harness import Settings, interleave, race, started
 from benchmarks.models import DOCLING
-from benchmarks.names import DOCLING_VLM, NO_SPECULATION, NOT_FUSED, OPTIMUM, OURS
+from benchmarks.names import DOCLING_VLM, LITEPARSE, NO_SPECULATION, NOT_FUSED, OPTIMUM, OURS, PYMUPDF
 from benchmarks.processes import ChildError, Sample, Worker, measure
 from benchmarks.report import Record, Result, Results
+from benchmarks.text_cases import PASSAGE
 from ovgenai.families.processing.page_readers import PAGE_READERS
 from ovgenai.media.pages import open_pages
 from tests.support import pdfs
 
-_Key = tuple[str, int]
-"""A file's name and a page's number."""
 _READER = PAGE_READERS[0]
 _TIMED = "earnings.pdf"
-_FURTHER_TOKENS = 300
-"""transformers notices no loop, so it is stopped this long after the place where ours ended."""
-_RECOGNISED = ("small_page_size.pdf", "mattsnotes.pdf")
-"""Their text layer is a machine's reading of a scan."""
+_SCANS = ("small_page_size.pdf", "mattsnotes.pdf", "buildingnotes.pdf", "blank_book_pg1.pdf")
+"""They have no text layer, or one that is a machine's reading."""
+_WHOLE = {"mode": "model"}
+_PROSE_REPEATS = 5
 
 
 def _folder(settings: Settings) -> Path:
     if not (settings.data and (folder := settings.data / "pdfs" / "facts").is_dir()):
         raise ChildError("This case needs --data, with a folder pdfs/facts/.")
     return folder
-
-
-def _parsed(settings: Settings, files: list[Path]) -> dict[_Key, Record]:
-    """Kept in the work folder, since they take a minute a page. Delete `parsed.jsonl` to start again."""
-    log = settings.work / "parsed.jsonl"
-    done = {row["file"] for row in question_sets.read_rows(log)} if log.exists() else set()
-    if left := [file for file in files if str(file) not in done]:
-        with models.ours(settings, DOCLING)() as worker:
-            for file in left:
-                with log.open("a", encoding="utf-8") as rows:
-                    rows.writelines(json.dumps(page) + "\n" for page in worker.call("parse", path=file)["pages"])
-    return {(Path(row["file"]).name, row["page"]): row for row in question_sets.read_rows(log)}
 
 
 def _picture(settings: Settings, file: Path, number: int) -> Path:
@@ -56,61 +41,68 @@ def _picture(settings: Settings, file: Path, number: int) -> Path:
     return path
 
 
-def _read_by_transformers(settings: Settings, pages: dict[_Key, Record]) -> dict[_Key, str]:
-    """Markdown by docling-core alone. Each page is saved, and only those saved count if `--sides` leaves it out."""
-    log = settings.work / "parsed-by-transformers.jsonl"
+def _prose(number: int) -> list[tuple[int, int, str]]:
+    """The lines of a page of 450 words, which no other number's page shares."""
+    words = PASSAGE.split()
+    paragraphs = [" ".join((words * 2)[(7 * number + 75 * place) % len(words) :][:75]) + "." for place in range(6)]
+    lines = [line for paragraph in paragraphs for line in (*textwrap.wrap(paragraph, 92), "")]
+    return [(30, 45 + 11 * row, line) for row, line in enumerate(lines) if line]
 
-    def saved() -> dict[_Key, str]:
-        rows = question_sets.read_rows(log) if log.exists() else []
-        return {(row["file"], row["page"]): row["markup"] for row in rows}
 
-    if "transformers" in settings.sides and (left := [key for key in pages if key not in saved()]):
-        with models.transformers(settings, DOCLING)() as worker:
-            for name, number in left:
-                picture = _picture(settings, _folder(settings) / name, number)
-                sample = worker.ask(_READER.prompt, [picture], len(pages[name, number]["token_ids"]) + _FURTHER_TOKENS)
+def _prose_file(settings: Settings, numbers: Collection[int]) -> Path:
+    file = settings.work / f"prose-{min(numbers)}-{max(numbers)}.pdf"
+    file.write_bytes(pdfs.pdf(*map(_prose, numbers), change=_without_figure))
+    return file
+
+
+def _without_figure(page: pdfs.pypdf.PageObject) -> None:
+    contents = page.get_contents()
+    contents.set_data(contents.get_data().rpartition(b"ET")[0] + b"ET")
+    page.replace_contents(contents)
+
+
+def _parsed(settings: Settings, side: str, start: models.Starter, files: list[Path]) -> dict[str, Record]:
+    """Each file's Markdown by page, and its time. They are kept in the work folder; delete `parsed/` to start again."""
+    (folder := settings.work / "parsed").mkdir(exist_ok=True)
+    log = folder / f"{side}.jsonl"
+    done = {row["file"] for row in question_sets.read_rows(log)} if log.exists() else set()
+    if left := [file for file in files if file.name not in done]:
+        with start() as worker:
+            worker.call("prepare_to_parse", path=_prose_file(settings, [0]))
+            for file in left:
+                sample = worker.call("markdown_by_page", path=file)
                 with log.open("a", encoding="utf-8") as rows:
-                    print(json.dumps({"file": name, "page": number, "markup": sample["markup"]}), file=rows)
-    documents = {key: DocTagsDocument.from_doctags_and_image_pairs([text], None) for key, text in saved().items()}
-    return {key: DoclingDocument.load_from_doctags(tags).export_to_markdown() for key, tags in documents.items()}
+                    print(json.dumps({"file": file.name} | sample), file=rows)
+    return {row["file"]: row for row in question_sets.read_rows(log)}
 
 
 def document_facts(settings: Settings) -> Results:
-    """Pages with the most facts come first."""
-    folder, known = _folder(settings), defaultdict[_Key, list[Record]](list)
-    for fact in question_sets.read_rows(folder / "facts.jsonl"):
-        known[fact["pdf"], fact["page"]].append(fact)
-    pages = dict(sorted(_parsed(settings, sorted(folder.glob("*.pdf"))).items(), key=lambda it: -len(known[it[0]])))
-    start = time.perf_counter()
-    plain = {key: pypdfium2.PdfDocument(folder / key[0])[key[1] - 1].get_textpage().get_text_range() for key in pages}
-    plain_ms = 1000 * (time.perf_counter() - start) / len(pages)
-    sides = {key: page["markdown"] for key, page in pages.items()}, plain, _read_by_transformers(settings, pages)
-
-    def row(name: str, keys: Collection[_Key], ending: str = "") -> list[str]:
-        tokens, passes = (
-            sum(len(pages[key]["token_ids"]) for key in keys),
-            sum(pages[key]["decoder_passes"] for key in keys),
-        )
-        held = [
-            str(sum(facts.holds(fact, texts[key]) for key in keys for fact in known[key]))
-            if texts.keys() >= {*keys}
-            else ""
-            for texts in sides
-        ]
-        return [name, ending, str(tokens), f"{tokens / passes:.1f}", str(sum(len(known[key]) for key in keys)), *held]
-
+    folder = _folder(settings)
+    known = question_sets.read_rows(folder / "facts.jsonl")
+    labelled = sorted(folder.glob("*.pdf"))
+    digital = [file for file in (*labelled, *sorted(folder.parent.glob("docling/*.pdf"))) if file.name not in _SCANS]
+    prose = [_prose_file(settings, [number]) for number in range(1, 1 + _PROSE_REPEATS)]
+    starters = {
+        f"`--mode {mode}`": models.ours(settings, DOCLING, load={"mode": mode}) for mode in ("auto", "text", "model")
+    }
+    starters |= {PYMUPDF: models.pymupdf4llm(settings), LITEPARSE: models.liteparse()}
     table = [
-        ["Page", "Ended by", "Tokens", "Tokens a pass", "Facts", "Hold", "In the text layer", "In transformers f32"]
+        ["Reader", f"Facts of {len(known)}", "Of those on born-digital pages", "A page of prose", "A born-digital page"]
     ]
-    for key, page in pages.items():
-        ending = ", ".join(filter(None, (page["finish_reason"], page["recovery"])))
-        table.append(row(f"{Path(key[0]).stem[:20]}, {key[1]}", [key], ending))
-    digital = [key for key in pages if plain[key].strip() and key[0] not in _RECOGNISED]
-    table += [row("**All**", pages)]
-    table += [row("Born-digital", [key for key in digital if pages[key]["finish_reason"] == "stop"], "stop")]
-    table += [row("Those that transformers read", sides[-1])] if 0 < len(sides[-1]) < len(pages) else []
-    description = f"granite-docling on olmOCR-bench's sample pages; reading a text layer takes {plain_ms:.0f} ms a page"
-    yield "document-facts", Result(description, facts={"table": table})
+    for side, start in starters.items():
+        timed_prose = prose[:1] if "model" in side else prose
+        rows = _parsed(
+            settings, side.strip("`").split()[-1], start, list(dict.fromkeys([*timed_prose, *digital, *labelled]))
+        )
+        held = [fact for fact in known if facts.holds(fact, rows[fact["pdf"]]["pages"][fact["page"] - 1])]
+        prose_seconds = statistics.median(rows[file.name]["seconds"] for file in timed_prose)
+        digital_seconds = sum(rows[file.name]["seconds"] for file in digital)
+        digital_seconds /= sum(len(rows[file.name]["pages"]) for file in digital)
+        counts = (sum(fact["pdf"] not in _SCANS for fact in each) for each in (held, known))
+        table.append(
+            [side, str(len(held)), "{} of {}".format(*counts), f"{prose_seconds:.3g} s", f"{digital_seconds:.3g} s"]
+        )
+    yield "document-facts", Result("granite-docling and two peers on sample pages", facts={"table": table})
 
 
 def document_time(settings: Settings) -> Results:
@@ -119,7 +111,8 @@ def document_time(settings: Settings) -> Results:
     optimum-intel may loop, since it numbers patches as transformers 4.57 does. So it is stopped at our length.
     """
     file = _folder(settings) / _TIMED
-    tokens = len(_parsed(settings, [file])[_TIMED, 1]["token_ids"])
+    with models.ours(settings, DOCLING, load=_WHOLE)() as worker:
+        tokens = len(worker.call("parse", path=file)["pages"][0]["token_ids"])
 
     def trial(start: models.Starter, method: str, arguments: Record, _: int) -> Sample:
         with start() as worker:
@@ -131,9 +124,9 @@ def document_time(settings: Settings) -> Results:
         DOCLING_VLM: partial(trial, models.docling_vlm(settings), "parse", {"path": file}),
         OPTIMUM: partial(trial, models.optimum_intel(settings, DOCLING), "ask", asking),
         NO_SPECULATION: partial(
-            trial, models.ours(settings, DOCLING, load={"speculation": False}), "parse", {"path": file}
+            trial, models.ours(settings, DOCLING, load=_WHOLE | {"speculation": False}), "parse", {"path": file}
         ),
-        OURS: partial(trial, models.ours(settings, DOCLING), "parse", {"path": file}),
+        OURS: partial(trial, models.ours(settings, DOCLING, load=_WHOLE), "parse", {"path": file}),
     }
     samples = interleave(trials, settings.repeats, once=(DOCLING_VLM,))
     yield "document-time", Result("granite-docling, one born-digital page with a table", samples, DOCLING_VLM)
@@ -145,8 +138,8 @@ def document_decoding(settings: Settings) -> Results:
         return {"seconds": page["timing"]["decode_ms"] / 1000}
 
     starters = {
-        NOT_FUSED: models.ours(settings, DOCLING, load={"fused_decode": False}),
-        OURS: models.ours(settings, DOCLING),
+        NOT_FUSED: models.ours(settings, DOCLING, load=_WHOLE | {"fused_decode": False}),
+        OURS: models.ours(settings, DOCLING, load=_WHOLE),
     }
     with started(starters) as workers:
         samples = race(workers, trial, settings.repeats)
@@ -155,14 +148,13 @@ def document_decoding(settings: Settings) -> Results:
 
 
 def document_memory(settings: Settings) -> Results:
-    """On a tiny model with random weights: what could grow is ours, and the real one takes an hour for 100 pages."""
-    package, samples = models.package(settings, models.TINY_DOCLING, "auto"), {}
-    for count in (10, 100):
-        pages = ([*pdfs.LINES, (50, 480, f"Page {number}")] for number in range(count))
-        (file := settings.work / f"pages-{count}.pdf").write_bytes(pdfs.pdf(*pages))
-        command = [settings.python, "-m", "ovgenai", "parse", package, file, "--max-new-tokens", "32"]
-        samples[f"{count} pages"] = [measure([*command, "-o", file.with_suffix(".md")])]
-    yield "document-memory", Result("`ovgenai parse` with a tiny random model, each job in a new process", samples)
+    package = models.package(settings, DOCLING, "auto")
+    samples = {}
+    for count in (10, 1000):
+        file = _prose_file(settings, range(count))
+        command = [settings.python, "-m", "ovgenai", "parse", package, file, "-o", file.with_suffix(".md")]
+        samples[f"{count} pages"] = [measure(command)]
+    yield "document-memory", Result("`ovgenai parse` on born-digital prose, each job in a new process", samples)
 
 
 CASES = {"document-facts": document_facts, "document-time": document_time, "document-memory": document_memory}

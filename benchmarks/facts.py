@@ -9,6 +9,7 @@ _PLAIN = str.maketrans("‘’‚“”„–—−‑", "'''\"\"\"----")
 
 def _normalised(text: str) -> str:
     text = re.sub(r"\*\*|__|</?[bi]>", "", text.replace("<br>", " ").replace("&amp;", "&"))
+    text = re.sub(r"(?<![\w\\])([*_])(\S.*?)\1(?!\w)", r"\2", text)
     return unicodedata.normalize("NFC", " ".join(text.split())).translate(_PLAIN)
 
 

@@ -24,13 +24,13 @@ SMOLLM2_MEDIUM = "HuggingFaceTB/SmolLM2-360M-Instruct"
 SMOLLM2_LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 WHISPER, TTS = "openai/whisper-base", "qwen3-tts-0.6b"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
-DOCLING, TINY_DOCLING = "ibm-granite/granite-docling-258M", "tiny-docling"
+DOCLING = "ibm-granite/granite-docling-258M"
 QWEN, QUARTER_QWEN = "qwen2-vl-2b", "qwen2-vl-quarter"
 EXPERTS, QWEN3_5 = "ibm-granite/granite-3.1-1b-a400m-instruct", "qwen3.5-4b"
 LFM2 = "lfm2-350m"
 CORES = psutil.cpu_count(logical=False) or 1
 _RANDOM = {QWEN: ("qwen2_vl", "--depth", "1.0"), QUARTER_QWEN: ("qwen2_vl", "--depth", "0.25"), TTS: ("qwen3_tts",)}
-_RANDOM |= {TINY_DOCLING: ("tiny_docling",), QWEN3_5: ("qwen3_5",), LFM2: ("lfm2",)}
+_RANDOM |= {QWEN3_5: ("qwen3_5",), LFM2: ("lfm2",)}
 """The module that writes each, and its arguments."""
 _SHORT_NAMES = {SMOLVLM: "smolvlm", SMOLVLM2: "smolvlm2", SMOLLM2: "smollm2", WHISPER: "whisper", RERANKER: "reranker"}
 _SHORT_NAMES |= {DOCLING: "granite-docling", EXPERTS: "granite-experts", SMOLLM2_LARGE: "smollm2-large"}
@@ -186,6 +186,14 @@ def faster_whisper(settings: Settings, model: str) -> Starter:
 
 def docling_vlm(settings: Settings) -> Starter:
     return partial(Worker, sys.executable, "docling_vlm", peers.apart(settings.work, "docling"))
+
+
+def pymupdf4llm(settings: Settings) -> Starter:
+    return partial(Worker, sys.executable, "text_layer", peers.apart(settings.work, "pymupdf4llm"), name="pymupdf4llm")
+
+
+def liteparse() -> Starter:
+    return partial(Worker, sys.executable, "text_layer", name="liteparse")
 
 
 def qwen_tts(settings: Settings, model: str) -> Starter:

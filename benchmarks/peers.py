@@ -24,6 +24,7 @@ _PINS = {
 _LLAMA_CPP_NEEDS = ["diskcache==5.6.3", "sentencepiece==0.2.1"]
 APART = {
     "faster-whisper": ["faster-whisper==1.2.1", "ctranslate2==4.9.4"],
+    "pymupdf4llm": ["pymupdf4llm==2.2", "pymupdf==2.2", "pymupdf_layout==2.2"],
     "docling": [
         *("docling-slim==2.143.0", "docling-parse==7.27.1", "docling-ibm-models==4.0.5", "filetype==1.2.0"),
         *(

@@ -9,6 +9,7 @@ so that it runs in an environment that holds only the contender. Decoding is gre
 - `transcribe_as_usual(path)`: any recording, with the contender's own defaults.
 - `transcribe_quickly(path)`: English with pauses, with timestamps, a voice filter and any batching.
 - `parse(path)`: a PDF to Markdown.
+- `prepare_to_parse(path)` loads all that parsing may need, and `markdown_by_page(path)` gives a text for each page.
 - `speak(text, voice, frames)`: that many frames, sampled, in the voice of a WAV file.
 - `rerank(query, texts)` and `rank(state, options)`: the best of them.
 

@@ -5,8 +5,11 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
+
 import ovgenai
 from benchmarks.contenders import Figures, serve, speech_figures
+from ovgenai.media.pages import open_pages
 
 
 class Ours:
@@ -49,6 +52,21 @@ class Ours:
 
     def parse(self, path: str) -> Figures:
         return {"pages": [page.as_json() | {"markdown": page.markdown} for page in self._pipe.stream(path)]}
+
+    def prepare_to_parse(self, path: str) -> Figures:
+        if self._pipe._mode == "auto":
+            self._pipe._lazy.pipeline().generate(
+                "Hello", np.zeros((64, 64, 3), np.uint8), detail="low", max_new_tokens=4
+            )
+        return self.markdown_by_page(path)
+
+    def markdown_by_page(self, path: str) -> Figures:
+        try:
+            document = self._pipe.parse(path)
+        except ovgenai.Error as error:
+            document = error.document
+        texts = {page.page: page.markdown for page in document.pages}
+        return {"pages": [texts.get(page.number, "") for page in open_pages(path, "")]}
 
     def speak(self, text: str, voice: str, frames: int) -> Figures:
         def chunks() -> Iterator[Any]:
