@@ -12,6 +12,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 
 _TELEMETRY = "openvino_telemetry"
+_REDISTRIBUTABLE = "Install Microsoft's Visual C++ Redistributable: https://aka.ms/vs/17/release/vc_redist.x64.exe"
 
 
 def keep_off() -> None:
@@ -38,8 +39,13 @@ def _blocked() -> Iterator[None]:
 
 class _QuietLoader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
-        with _blocked():
-            super().exec_module(module)
+        try:
+            with _blocked():
+                super().exec_module(module)
+        except ImportError as error:
+            if "DLL load failed" not in str(error):
+                raise
+            raise ImportError(f"OpenVINO cannot be loaded. {_REDISTRIBUTABLE}", name="openvino") from error
 
 
 class _QuietFinder:

@@ -1,5 +1,7 @@
 """The exceptions that ovgenai raises, and the checks that every layer shares."""
 
+import errno
+import sys
 from collections.abc import Collection
 from difflib import get_close_matches
 from numbers import Integral
@@ -46,3 +48,9 @@ def last_line(error: BaseException) -> str:
     """An error's last line. OpenVINO puts the cause of an error under several lines of C++ locations."""
     lines = str(error).strip().splitlines()
     return lines[-1].strip() if lines else type(error).__name__
+
+
+def is_closed_pipe(error: OSError) -> bool:
+    """Whether a write failed because its reader has left. Windows calls that an invalid argument."""
+    is_windows_form = sys.platform == "win32" and error.errno == errno.EINVAL and error.filename is None
+    return isinstance(error, BrokenPipeError) or is_windows_form

@@ -2,13 +2,19 @@
 
 import ctypes
 import gc
+import os
 import shutil
+import signal
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
+from ovgenai.errors import InputError
+
+TERMINATE = getattr(signal, "SIGBREAK", signal.SIGTERM)
+"""The signal with which a service is asked to end. Windows never delivers SIGTERM."""
 _CGROUP = Path("/sys/fs/cgroup")
 
 
@@ -64,7 +70,11 @@ def share_a_disk(one: Path, other: Path) -> bool:
 
 
 def _existing(path: Path) -> Path:
-    return next(each for each in (path.absolute(), *path.absolute().parents) if each.exists())
+    whole = path.absolute()
+    found = next((each for each in (whole, *whole.parents) if os.path.exists(each)), None)
+    if found is None:
+        raise InputError(f"{path} is on the drive {whole.anchor}, which is not there. Connect it, or choose another.")
+    return found
 
 
 def amount(size: float) -> str:

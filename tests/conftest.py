@@ -16,6 +16,7 @@ from unittest import mock
 import pytest
 from hypothesis import settings
 
+from tests.devices import stand_ins
 from tests.support import fourth, kept
 
 os.environ["CI"] = "true"  # OpenVINO's telemetry reads it on import, so a fixture would be too late
@@ -36,14 +37,17 @@ for line in sys.stdin:
 def pytest_xdist_auto_num_workers(config):
     """A file's tests all go to one worker, so one file needs no other process."""
     files = {argument.partition("::")[0] for argument in config.args}
-    return 0 if len(files) == 1 and Path(*files).is_file() else 2
+    is_alone = len(files) == 1 and Path(*files).is_file() and "gpu" not in stand_ins.asked_for(config)
+    return 0 if is_alone else 2
 
 
-def pytest_configure():
+def pytest_configure(config):
     """Each worker keeps to its own cores. OpenVINO would otherwise run a thread on every core in each of them."""
     if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
         cores, count = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
         os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) % count :: count] or cores)
+    if not worker and "gpu" in stand_ins.asked_for(config):  # for the workers, which start later
+        os.environ.update(stand_ins.gpu_environment())
 
 
 @pytest.hookimpl(wrapper=True)
@@ -66,8 +70,10 @@ def survivors_frozen():
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """Files with slow tests go first, so that no worker is left alone with one at the end."""
+def pytest_collection_modifyitems(config, items):
+    """Files with slow tests go first, so that no worker is left alone with one at the end. Devices wait to be named."""
+    unasked = set(stand_ins.MARKERS) - stand_ins.asked_for(config)
+    items[:] = [item for item in items if not any(map(item.get_closest_marker, unasked))]
     slow = {item.path for item in items if item.get_closest_marker("slow")}
     items.sort(key=lambda item: item.path not in slow)
 

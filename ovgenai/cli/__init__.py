@@ -11,7 +11,7 @@ from importlib import import_module
 
 from ovgenai._version import __version__
 from ovgenai.cli.parser import Parser
-from ovgenai.errors import Error, InputError
+from ovgenai.errors import Error, InputError, is_closed_pipe
 
 _COMMANDS = {
     "run": "Answer one prompt, with any text that is piped in.",
@@ -33,7 +33,7 @@ _COMMANDS = {
     "compare": "Ask two packages, or one with two settings, your own questions, and report what differs.",
     "inspect": "Show whether a model is supported and fits, what it is made of, and what media would cost.",
     "bench": "Measure loading, the first token, later tokens, memory, and the time by stage.",
-    "doctor": "Show versions, devices, memory and disk, and what a device lacks.",
+    "doctor": "Show versions, devices, memory and disk, and what a device lacks. With `--check`, test the devices.",
 }
 """Each command is a module here, with `add_arguments` and `main`."""
 
@@ -68,10 +68,10 @@ def _use_utf8() -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     _use_utf8()
     argv = sys.argv[1:] if argv is None else argv
-    arguments = build_parser([word for word in argv if word in _COMMANDS][:1]).parse_args(argv)
-    from PIL.Image import DecompressionBombWarning  # not for --help
-
     try:
+        arguments = build_parser([word for word in argv if word in _COMMANDS][:1]).parse_args(argv)
+        from PIL.Image import DecompressionBombWarning  # not for --help
+
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"ovgenai: warning: {message}", file=sys.stderr)
             warnings.simplefilter("ignore", DecompressionBombWarning)  # we have our own limit
@@ -87,12 +87,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         remedy = "A bundle's installation only runs packages like its own. Give it one, or install ovgenai with pip."
         print(f"ovgenai: This needs {error.name}, which is not installed. {remedy}", file=sys.stderr)
         return 2
+    except ImportError as error:
+        print(f"ovgenai: {error}", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         print(file=sys.stderr)
         return 130
-    except BrokenPipeError:  # the reader has left, as `head` does; spare the interpreter's last flush the same error
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
+        if is_closed_pipe(error):  # the reader has left, as `head` does; spare the interpreter's last flush the error
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 0
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
         print(f"ovgenai: Cannot write {error.filename or 'the output'}: {error.strerror}. Make room.", file=sys.stderr)

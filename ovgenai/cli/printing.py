@@ -13,6 +13,10 @@ from ovgenai.runtime.tasks.generation.streaming import Stream
 def print_answer(stream: Stream) -> DecodedResults:
     """Prints an answer without the space that many models begin with. Each tool call is a line of JSON."""
     is_dimmed = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
+    if is_dimmed and sys.platform == "win32":
+        from colorama import just_fix_windows_console  # tqdm brings it
+
+        just_fix_windows_console()
     with stream:
         for kind, deltas in groupby(stream.deltas(), lambda delta: delta.kind):
             file = sys.stderr if kind == REASONING else sys.stdout

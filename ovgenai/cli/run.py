@@ -16,10 +16,15 @@ from ovgenai.package.files import make_folder
 from ovgenai.package.manifest import GENERATION, Package
 from ovgenai.pipelines.loading import package_for
 from ovgenai.pipelines.vlm import VLMPipeline
+from ovgenai.runtime.device import npu
 from ovgenai.runtime.multimodal.attachments import Attachment
 from ovgenai.runtime.multimodal.budget import plan_media
 from ovgenai.runtime.request.config import GenerationConfig
 from ovgenai.runtime.request.results import DecodedResults, as_json
+from ovgenai.runtime.text.text_tokenizer import TextTokenizer
+
+_TEMPLATE_TOKENS = 256
+_MEDIA_TOKENS = 1280
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -40,8 +45,10 @@ def main(arguments: Namespace) -> None:
         raise InputError("--show-kept has nothing to show. Add --prune or --prune-static.")
     prompt = _prompt(arguments)
     load_options = flags.load_options(arguments)
-    package = package_for(arguments.model, load_options)
+    package = package_for(arguments.model, load_options | {"device": arguments.device})
     _check_budget(package, pictures, config)
+    if npu.is_asked_for(arguments.device):
+        load_options = _npu_lengths(package, f"{arguments.system or ''} {prompt}", arguments) | load_options
     pipeline = VLMPipeline(package, arguments.device, **load_options)
     if arguments.system:
         pipeline.start_chat(arguments.system)
@@ -67,6 +74,13 @@ def _prompt(arguments: Namespace) -> str:
     files = [*arguments.image, *arguments.audio, *(video.name for video in arguments.video)]
     piped = "" if "/dev/stdin" in files else piping.piped_text().rstrip()
     return "\n\n".join(filter(None, (piped, arguments.prompt)))
+
+
+def _npu_lengths(package: Package, text: str, arguments: Namespace) -> dict[str, int]:
+    """The NPU's static lengths for this one request. Pictures are shrunk to the room that the text leaves."""
+    [tokens] = TextTokenizer(package.folder / "tokenizer.json").encode_plain([text])
+    beside = _MEDIA_TOKENS if arguments.image or arguments.video or arguments.audio or arguments.tools_file else 0
+    return npu.lengths_for(len(tokens) + _TEMPLATE_TOKENS + beside, arguments.max_new_tokens)
 
 
 def _check_budget(package: Package, pictures: list[Attachment], config: GenerationConfig) -> None:

@@ -87,7 +87,10 @@ def main(arguments: Namespace) -> None:
         url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
         with running(app_for(models, policy), listener, f"Serving {names} at {url}") as wait:
             for each in served:
-                each.attach(package_for(named[each.name][0], flags.load_options(arguments)), loads=True)
+                each.attach(
+                    package_for(named[each.name][0], flags.load_options(arguments) | {"device": arguments.device}),
+                    loads=True,
+                )
             wait(models.sweep)
 
 

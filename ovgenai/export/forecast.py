@@ -11,7 +11,8 @@ from ovgenai.export.checkpoints.quantised import read_quantisation
 from ovgenai.export.checkpoints.source import CheckpointInfo, is_exported
 from ovgenai.export.frontends.optimum import check_traceable
 from ovgenai.export.options import ExportOptions
-from ovgenai.families.registry import FAMILIES, family_name
+from ovgenai.families.base import ModelSpec
+from ovgenai.families.registry import FAMILIES, family_name, read_spec
 from ovgenai.families.scoring.heads import HEAD_FILES
 from ovgenai.settings import Settings
 
@@ -31,6 +32,8 @@ class ExportEstimate:
     package: int
     """An estimate of its bytes; 0 where the hub does not answer."""
     is_exported: bool
+    spec: ModelSpec | None = None
+    """What the native front end will build, where the small files tell."""
 
     @classmethod
     def of(cls, checkpoint: CheckpointInfo, options: ExportOptions) -> Self:
@@ -48,9 +51,14 @@ class ExportEstimate:
         else:
             package = round((checkpoint.parameters or size / _stored_bytes(config)) * _BYTES[options.weights])
         has_heads = any(Path(name).match(pattern) for name in checkpoint.files for pattern in HEAD_FILES)
-        return cls(
-            family, _refusal(config, options) if family and not has_heads else None, checkpoint.missing, package, False
-        )
+        refusal = None
+        spec = None
+        try:
+            if checkpoint.folder and family and not has_heads:
+                spec = _checked_spec(checkpoint.folder, config, options)
+        except InputError as error:
+            refusal = error
+        return cls(family, refusal, checkpoint.missing, package, False, spec)
 
     @property
     def memory(self) -> int:
@@ -78,13 +86,12 @@ def _stored_bytes(config: Settings) -> int:
     return 2 if any("16" in str(part.get("dtype") or part.get("torch_dtype")) for part in parts) else 4
 
 
-def _refusal(config: Settings, options: ExportOptions) -> InputError | None:
-    try:
-        if options.frontend == "native":
-            config.choice("model_type", *FAMILIES)
-        read_quantisation(config)
-        if options.frontend == "optimum" or config.get("model_type", str) not in FAMILIES:
-            check_traceable(config, options)
-    except InputError as error:
-        return error
-    return None
+def _checked_spec(folder: Path, config: Settings, options: ExportOptions) -> ModelSpec | None:
+    """Raises what the export would raise before it reads a weight."""
+    if options.frontend == "native":
+        config.choice("model_type", *FAMILIES)
+    read_quantisation(config)
+    if options.frontend == "optimum" or config.get("model_type", str) not in FAMILIES:
+        check_traceable(config, options)
+        return None
+    return None if options.base else read_spec(folder)

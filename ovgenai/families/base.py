@@ -35,6 +35,8 @@ class ModelSpec(ABC):
     """A pattern for the names of tensors that checkpoints have and the model never uses."""
     tokenizer_files: tuple[str, ...] = ()
     """Where given, these are copied, and no tokenizer is converted."""
+    modes: tuple[str, ...] = ()
+    """The ways in which the model can run, each of which may have a LoRA of its own."""
 
     @abstractmethod
     def graph(self, component: str, weights: Weights) -> ov.Model:

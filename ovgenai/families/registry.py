@@ -137,6 +137,7 @@ class LanguageModelSpec(ModelSpec):
     def __post_init__(self) -> None:
         self.components = (VISION, EMBEDDINGS, DECODER) if self.vision else (TEXT_DECODER,)
         self.components += (AUDIO,) if self.audio else ()
+        self.modes = self.vision.modes if self.vision else ()
         self.decoder_config = self.text.decoder_config
         self.unused_tensors = "|".join(filter(None, (part.unused_tensors for part in (self.text, self.vision) if part)))
 

@@ -5,6 +5,7 @@ import os
 import secrets
 import stat
 import sys
+import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,11 +14,12 @@ from typing import IO
 from blake3 import blake3
 from filelock import FileLock, Timeout
 
-from ovgenai.errors import DiskError, Error, InputError
+from ovgenai.errors import DiskError, Error, InputError, is_closed_pipe
 
 _TEXT_ENDINGS = ("txt", "text", "md", "markdown", "log", "out")
 _OWNER_ONLY = 0o600
 _LONGEST_NAME = 255
+_PATIENCE = 5.0
 
 
 def file_digest(path: Path) -> str:
@@ -36,10 +38,31 @@ def check_ending(target: Path, formats: Collection[str], *, is_text: bool = True
         raise InputError(f"The output {target} would not be a {target.suffix} file. End its name with {endings}.")
 
 
+def may_be_held(error: OSError) -> bool:
+    """Windows denies access to a file, and to its folder's name, for as long as any program has the file open."""
+    return sys.platform == "win32" and error.errno == errno.EACCES
+
+
+def patiently(change: Callable[[], object], seconds: float = _PATIENCE) -> None:
+    """Renames or deletes, and waits a while for a virus scanner or an indexer that holds the file."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            change()
+            return
+        except OSError as error:
+            if not may_be_held(error) or time.monotonic() > deadline:
+                raise
+        time.sleep(0.1)
+
+
 def write_error(path: Path, error: OSError, option: str = "output") -> Error:
     """A full or failing disk is no fault of the input, and another output would lose what a job has done."""
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO):
         return DiskError(f"Cannot write {path}: {error.strerror}. Make room on its disk, and run the same again.")
+    if may_be_held(error):
+        remedy = "If another program has it open, close it there, and run the same again."
+        return InputError(f"Cannot write {path}: {error.strerror}. {remedy}")
     return InputError(f"Cannot write {path}: {error.strerror}. Mend that, or choose another {option}.")
 
 
@@ -75,12 +98,12 @@ def replacing(
                 yield file
             if on_whole:
                 on_whole(partial)
-            partial.replace(real)
+            patiently(lambda: partial.replace(real))
         finally:
             partial.unlink(missing_ok=True)
-    except BrokenPipeError:
-        raise
     except OSError as error:
+        if is_closed_pipe(error):
+            raise
         raise write_error(target, error) from error
 
 

@@ -2,19 +2,25 @@
 
 import json
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from ovgenai.errors import Error, InputError, ModelError
+from ovgenai.package.files import may_be_held, patiently
 from ovgenai.package.manifest import MANIFEST, UNFINISHED, Package
 from ovgenai.settings import Settings
 
 _PREFIX = ".ovgenai-partial-"
 _SWAP_ATTEMPTS = 5
+_SCANNER_SECONDS = 30
+"""A virus scanner reads all of a new file, which may have gigabytes."""
+_CLOSE_IT = "Close the program that has it loaded, or choose another folder."
 
 
 def check_target(target: Path) -> list[Path]:
@@ -38,6 +44,7 @@ def staged(target: Path, source: Mapping[str, str] | None = None) -> Iterator[Pa
     target = target.resolve()
     try:
         check_target(target)
+        check_not_in_use(target)
         target.parent.mkdir(parents=True, exist_ok=True)
         for left in abandoned(target.parent):
             shutil.rmtree(left, ignore_errors=True)
@@ -52,9 +59,17 @@ def staged(target: Path, source: Mapping[str, str] | None = None) -> Iterator[Pa
         finally:
             shutil.rmtree(work, ignore_errors=True)
     except OSError as error:
-        raise Error(
-            f"Cannot write {target}: {error.strerror or error}. Free some space or choose another folder."
-        ) from error
+        remedy = _CLOSE_IT if may_be_held(error) else "Free some space or choose another folder."
+        raise Error(f"Cannot write {target}: {error.strerror or error}. {remedy}") from error
+
+
+def check_not_in_use(target: Path) -> None:
+    """Windows cannot replace a package that is loaded, and refuses to give its weights even their own name."""
+    for weights in target.glob("*.bin") if sys.platform == "win32" else ():
+        try:
+            patiently(partial(weights.rename, weights), 1)
+        except PermissionError as error:
+            raise Error(f"{target} is in use, so Windows cannot replace it. {_CLOSE_IT}") from error
 
 
 def abandoned(parent: Path) -> list[Path]:
@@ -93,13 +108,13 @@ def _swap(folder: Path, target: Path) -> None:
     for attempt in range(_SWAP_ATTEMPTS):  # another export may land between the two renames
         old = folder.with_name(f"old{attempt}")
         with suppress(FileNotFoundError):
-            target.rename(old)
+            patiently(partial(target.rename, old), _SCANNER_SECONDS)
         try:
-            folder.rename(target)
+            patiently(partial(folder.rename, target), _SCANNER_SECONDS)
         except BaseException as error:
             if not target.exists() and old.exists():
                 old.rename(target)
-            if not isinstance(error, OSError) or attempt == _SWAP_ATTEMPTS - 1:
+            if not isinstance(error, OSError) or may_be_held(error) or attempt == _SWAP_ATTEMPTS - 1:
                 raise
         else:
             return

@@ -33,9 +33,10 @@ from ovgenai.export.options import FOLDER_OPTIONS, ExportOptions, local_folder, 
 from ovgenai.export.termination import unwinding_on_sigterm
 from ovgenai.package import cache
 from ovgenai.package.manifest import GRAPH_REVISION, Package
-from ovgenai.package.staging import check_target
+from ovgenai.package.staging import check_not_in_use, check_target
 from ovgenai.pipelines.repairing import repaired
 from ovgenai.pipelines.tasks import may_fuse, smoke_run
+from ovgenai.runtime.device import npu
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.engine.fused import library
 from ovgenai.runtime.multimodal.attachments import Attachment
@@ -110,6 +111,7 @@ def export_model(model: Model, output: Model, *, progress: bool = True, **option
     name = with_revision(os.fspath(model), options.pop("revision", None))
     settled = ExportOptions(**options)
     check_target(target)
+    check_not_in_use(target)
     data = _calibration_data(settled)
     checkpoint = look_up(name)
     forecast_of(checkpoint, settled).check(name, target)
@@ -130,13 +132,18 @@ class CachedModel:
     options: ExportOptions
     folder: Path | None
     """The model's local folder, or None for a hub id."""
+    is_for_npu: bool = False
 
     @classmethod
-    def of(cls, model: Model, options: dict[str, Any], precision: str = "auto") -> Self:
+    def of(cls, model: Model, options: dict[str, Any], precision: str = "auto", is_for_npu: bool = False) -> Self:
         given = {name: value for name, value in options.items() if value is not None or name not in FOLDER_OPTIONS}
         name = with_revision(os.fspath(model), given.pop("revision", None))
-        exact = precision == "f32" and given.get("weights", "auto") == "auto" and "calibrate" not in given
-        return cls(name, given, ExportOptions(**(given | {"weights": "f32"} if exact else given)), local_folder(name))
+        chosen = dict(given)
+        if given.get("weights", "auto") == "auto" and precision == "f32" and "calibrate" not in given:
+            chosen["weights"] = "f32"
+        elif is_for_npu and given.get("weights", "auto") in ("auto", "int4"):
+            chosen = npu.EXPORT_OPTIONS | given | {"weights": "int4"}
+        return cls(name, given, ExportOptions(**chosen), local_folder(name), is_for_npu)
 
     @property
     def target(self) -> Path:
@@ -157,7 +164,10 @@ class CachedModel:
         data = _calibration_data(self.options)
         target = self.target
         checkpoint = look_up(self.name)
-        forecast_of(checkpoint, self.options).check(self.name, target)
+        forecast = forecast_of(checkpoint, self.options)
+        forecast.check(self.name, target)
+        if self.is_for_npu and (spec := forecast.spec):
+            npu.check_model(spec.task, spec.decoder_config, spec.modes)
         with _exclusive(target, self.name, progress):
             package = _current(target)  # another process may have been quicker
             if not package or commit not in (None, cache.Entry.at(target).revision):
@@ -185,9 +195,11 @@ class CachedModel:
             return cache.mark_in_use(self.target, repaired(package))
 
 
-def open_package(model: Model, options: dict[str, Any], *, precision: str = "auto", progress: bool = True) -> Package:
+def open_package(
+    model: Model, options: dict[str, Any], *, precision: str = "auto", progress: bool = True, is_for_npu: bool = False
+) -> Package:
     """The package that `model` is, or the cached one that is made from it with the export `options`."""
-    return CachedModel.of(model, options, precision).open(progress)
+    return CachedModel.of(model, options, precision, is_for_npu).open(progress)
 
 
 def open_entry(entry: cache.Entry) -> Package:

@@ -9,6 +9,7 @@ from ovgenai.package.manifest import GENERATION, InMemory, Package
 from ovgenai.pipelines.exporting import EXPORT_OPTIONS, Model, open_package
 from ovgenai.pipelines.repairing import repaired
 from ovgenai.pipelines.tasks import TASKS, tasks_of
+from ovgenai.runtime.device import npu
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.packages.in_memory import package_in_memory
 
@@ -30,7 +31,8 @@ def package_for(model: Model | Package, options: dict[str, Any]) -> Package:
     exporting = {name: options[name] for name in EXPORT_OPTIONS if name in options}
     precision = options.get("precision", "auto")
     progress = options.get("progress", True)
-    return open_package(model, exporting, precision=precision, progress=progress)
+    is_for_npu = npu.is_asked_for(options.get("device"), options.get("overlay"))
+    return open_package(model, exporting, precision=precision, progress=progress, is_for_npu=is_for_npu)
 
 
 def open_model(
@@ -52,7 +54,8 @@ def open_model(
         package = model
         model = model.manifest.section("source").get("model", str)
     elif graphs is None:
-        package = open_package(model, export_options, precision=load.precision, progress=progress)
+        loading = {"device": device, "overlay": load.overlay, "precision": load.precision, "progress": progress}
+        package = package_for(model, export_options | loading)
     else:
         package = repaired(package_in_memory(model, graphs))
     if task not in tasks_of(package):

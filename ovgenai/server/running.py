@@ -13,6 +13,7 @@ import uvicorn
 from fastapi import FastAPI
 from tqdm import tqdm
 
+from ovgenai.machine import TERMINATE
 from ovgenai.server.middleware import log
 
 _DRAIN_SECONDS = 120
@@ -43,7 +44,7 @@ def running(app: FastAPI, listener: socket.socket, announcement: str) -> Iterato
             tqdm.write(announcement, file=sys.stderr)
 
     def serve(tick: Callable[[], None]) -> None:
-        signal.signal(signal.SIGTERM, server.handle_exit)
+        signal.signal(TERMINATE, server.handle_exit)
         is_loaded.set()
         while not wait([ended], 1).done:
             tick()

@@ -43,7 +43,7 @@ class NativeFrontEnd:
         self.decoder = self.spec.decoder_config
         if self.task != GENERATION and (options.calibrate or options.stages > 1):
             raise InputError(f"calibrate and stages are for language models, not for {self.task}. Leave them out.")
-        self._modes = self.vision.modes if self.task == GENERATION and self.vision else ()
+        self._modes = self.spec.modes
         if self._modes and options.calibrate:
             raise InputError(f"calibrate rescales weights, so the LoRAs of {self.family} would not fit. Leave it out.")
         total = self._checkpoint.values

@@ -6,6 +6,7 @@ For profiling and tensor dumps, each call to a compiled graph can record its tim
 import itertools
 import os
 import re
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -87,12 +88,19 @@ class Compiled(ov.CompiledModel):  # type: ignore[misc]
         role: str,
         recorders: Sequence[Recorder],
         weights: MappedWeights = NOT_MAPPED,
+        widen: Callable[[], None] | None = None,
     ) -> None:
+        """`widen` makes later compilations f32. Only a GPU's graphs have it."""
         super().__init__(compile_graph())
         self.role = role
         self.recorders = recorders
         self.weights = weights
-        self.again = partial(Compiled, compile_graph, role, recorders, weights)
+        self.widen = widen
+        self.again = partial(Compiled, compile_graph, role, recorders, weights, widen)
+
+    @property
+    def may_overflow(self) -> bool:
+        return self.widen is not None and self.get_property("INFERENCE_PRECISION_HINT") != ov.Type.f32
 
     @property
     def has_one_thread(self) -> bool:
@@ -123,6 +131,7 @@ class Compiler:
         for placement in self.placements.values():
             if "CACHE_DIR" in placement.properties:
                 writable_folder("cache_dir", placement.properties["CACHE_DIR"])
+        self._overflows = traits.overflows
         self._profile = Profile() if options.profile else None
         self._recorders: list[Recorder] = [self._profile] if self._profile else []
         if options.dump is not None:
@@ -137,7 +146,14 @@ class Compiler:
         if role == ENCODER and _quantises_activations(placement):
             fix_input_ranges(model)
         weights = MappedWeights(model.get_ops())
-        return Compiled(partial(self._compile, model, role, weights), role, self._recorders, weights)
+        widen = partial(self._widen, role) if placement.is_gpu else None
+        return Compiled(partial(self._compile, model, role, weights), role, self._recorders, weights, widen)
+
+    def _widen(self, role: str) -> None:
+        self.placements[role] = self.placements[role].in_f32()
+        if self._overflows:
+            self._overflows.add(role)
+        warnings.warn(f"The {role} overflowed f16 on the GPU, and computes in f32 from now on.", stacklevel=1)
 
     def _compile(self, model: ov.Model, role: str, weights: MappedWeights) -> ov.CompiledModel:
         placement = self.placements[role]

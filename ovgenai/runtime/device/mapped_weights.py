@@ -1,7 +1,7 @@
 """Keeps a model's weights from counting twice in the process's resident memory.
 
 OpenVINO maps a graph's .bin file, and a plugin copies the weights into its own layout while it compiles or first runs.
-The pages that it read stay resident. Linux can be told to let them go, and maps again any that is still needed.
+The pages that it read stay resident. The system can be told to let them go, and maps again any that is still needed.
 """
 
 import ctypes
@@ -16,6 +16,7 @@ import openvino as ov
 
 _LEAST_BYTES = 64 << 20
 _EVERY_SECONDS = 0.1
+_MEM_MAPPED = 0x40000
 
 
 class MappedWeights:
@@ -24,7 +25,10 @@ class MappedWeights:
         is_large = sum(node.get_byte_size() for node in constants) >= _LEAST_BYTES
         self._constant = max(constants, key=lambda node: node.get_byte_size()) if is_large else None
         """The graph's largest constant. While it lives, so does the mapping that holds it."""
-        self._span = _file_mapping(self._constant.data.ctypes.data) if self._constant else None
+        self._span: range | None = None
+        if self._constant:
+            find = _windows_mapping if sys.platform == "win32" else _file_mapping
+            self._span = find(self._constant.data.ctypes.data)
 
     @contextmanager
     def releasing(self) -> Iterator[None]:
@@ -45,7 +49,11 @@ class MappedWeights:
         is_last = False
         while not is_last:
             is_last = done.wait(_EVERY_SECONDS)
-            ctypes.CDLL(None).madvise(ctypes.c_void_p(span.start), ctypes.c_size_t(len(span)), mmap.MADV_DONTNEED)
+            pages = ctypes.c_void_p(span.start), ctypes.c_size_t(len(span))
+            if sys.platform == "win32":
+                ctypes.windll.kernel32.VirtualUnlock(*pages)  # pages that were not locked leave the working set
+            else:
+                ctypes.CDLL(None).madvise(*pages, mmap.MADV_DONTNEED)
 
 
 NOT_MAPPED = MappedWeights(())
@@ -60,3 +68,12 @@ def _file_mapping(address: int) -> range | None:
             if address in span:
                 return span if access.startswith(b"r--") and int(inode) else None
     return None
+
+
+def _windows_mapping(address: int) -> range | None:
+    """The view that has this address, by the fields of MEMORY_BASIC_INFORMATION. Releasing it erases nothing."""
+    fields = (ctypes.c_size_t * 6)()
+    if sys.platform == "win32":
+        ctypes.windll.kernel32.VirtualQuery(ctypes.c_void_p(address), fields, ctypes.sizeof(fields))
+    page, start, _, length, _, kind = fields
+    return range(start, page + length) if kind & _MEM_MAPPED else None

@@ -1,14 +1,14 @@
 """The NPU plugin's pipeline for language models (NPUW), which turns a stateful decoder into two static graphs."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import openvino as ov
 
 from ovgenai.errors import InputError, check_count
 from ovgenai.graphs.columns import Columns
-from ovgenai.package.manifest import DecoderConfig
+from ovgenai.package.manifest import GENERATION, DecoderConfig
 
 MAX_PROMPT = "NPUW_LLM_MAX_PROMPT_LEN"
 MIN_RESPONSE = "NPUW_LLM_MIN_RESPONSE_LEN"
@@ -25,6 +25,43 @@ _ATTENTION = ("NPUW_LLM_PREFILL_ATTENTION_HINT", "NPUW_LLM_GENERATE_ATTENTION_HI
 _DECODER_INPUTS = {"input_ids", "inputs_embeds", "attention_mask", "position_ids", "beam_idx"}
 
 
+EXPORT_OPTIONS = {"weights": "int4", "symmetric": True}
+"""How a checkpoint is exported for the NPU, unless the user chooses its weights."""
+_LENGTH_STEP = 1024
+_MOST_LENGTH = 8192
+
+
+def is_asked_for(device: object, overlay: object = None) -> bool:
+    """Whether a pipeline's decoder goes to the NPU by its device, or by an overlay that is given as a dict."""
+    chosen = overlay.get("decoder", device) if isinstance(overlay, Mapping) else device
+    name = chosen.get("device", device) if isinstance(chosen, Mapping) else chosen
+    return str(name).strip().upper().partition(".")[0] == "NPU"
+
+
+def check_model(task: str, config: DecoderConfig | None, modes: Sequence[str] = ()) -> None:
+    """Refuses a model whose decoder the NPU cannot run. `modes` are those for which it has a LoRA of its own."""
+    if task != GENERATION:
+        raise InputError(
+            f"The NPU runs only language models, and this is a model for {task}. Use the CPU or a GPU; "
+            'the overlay {"encoder": "NPU"} then moves an encoder of fixed size there.'
+        )
+    if config and not config.can_truncate:
+        raise InputError("ovgenai does not run recurrent layers on the NPU. Put the decoder on the CPU or a GPU.")
+    if modes:
+        raise InputError(
+            f"This model switches its {' and '.join(modes)} LoRA for each request, and the NPU takes no further "
+            "decoder input to do that with. Put the decoder on the CPU or a GPU."
+        )
+
+
+def lengths_for(prompt_tokens: int, new_tokens: int) -> dict[str, int]:
+    """Static lengths that hold one request. They come in steps, since each pair is compiled anew."""
+    prompt, answer = (
+        min(-(-count // _LENGTH_STEP) * _LENGTH_STEP, _MOST_LENGTH) for count in (prompt_tokens, new_tokens)
+    )
+    return {"MAX_PROMPT_LEN": prompt, "MIN_RESPONSE_LEN": answer}
+
+
 def is_npu_property(name: str) -> bool:
     """The plugin does not list these, but refuses those that it does not know."""
     return name in SHORT_NAMES or name.removeprefix("++").startswith(("NPUW_", "NPU_"))
@@ -39,8 +76,7 @@ def stand_in(properties: Mapping[str, Any]) -> str | None:
 def decoder_properties(
     given: Mapping[str, Any], config: DecoderConfig | None, columns: Columns, *, is_last: bool
 ) -> dict[str, Any]:
-    if config and not config.can_truncate:
-        raise InputError("ovgenai does not run recurrent layers on the NPU. Put the decoder on the CPU or a GPU.")
+    check_model(GENERATION, config)
     properties: dict[str, Any] = {"NPU_USE_NPUW": "YES", "NPUW_LLM": "YES", MAX_PROMPT: 1024, MIN_RESPONSE: 128}
     properties |= {"NPUW_LLM_BATCH_DIM": 0, "NPUW_LLM_SEQ_LEN_DIM": 2}
     properties |= {SHORT_NAMES.get(name, name): value for name, value in given.items()}

@@ -16,6 +16,7 @@ from ovgenai.package.cache import compiled_folder
 from ovgenai.package.manifest import DecoderConfig, Package
 from ovgenai.runtime.device import npu
 from ovgenai.runtime.device.options import LoadOptions, Override, read_overlay
+from ovgenai.runtime.device.overflow import Overflows
 
 TILER = "tiler"
 ENCODER = "encoder"
@@ -61,6 +62,7 @@ class Traits:
     """The package's folder."""
     has_cross_attention: bool = False
     has_small_quantised_decoder: bool = False
+    overflows: Overflows | None = None
 
     @classmethod
     def of(cls, package: Package, columns: Columns = PLAIN) -> Self:
@@ -68,8 +70,9 @@ class Traits:
         stages = package.decoder_stages
         is_quantised = all(package.weights_of(stage).startswith("int") for stage in stages)
         is_small = sum(map(package.size_of, stages)) <= _SMALL_DECODER
+        is_small_and_quantised = is_quantised and is_small
         return cls(
-            family, package.decoder, columns, package.folder, has_small_quantised_decoder=is_quantised and is_small
+            family, package.decoder, columns, package.folder, False, is_small_and_quantised, Overflows.of(package)
         )
 
 
@@ -84,6 +87,16 @@ class Placement:
     @property
     def is_npu(self) -> bool:
         return _kind(self.device) == "NPU"
+
+    @property
+    def is_gpu(self) -> bool:
+        return _kind(self.device) == "GPU"
+
+    def in_f32(self) -> "Placement":
+        """The same placement at the precision that cannot overflow."""
+        kept = {name: value for name, value in self.properties.items() if name != SCALE_FACTOR}
+        cache = {"KV_CACHE_PRECISION": "f32"} if "KV_CACHE_PRECISION" in kept else {}
+        return Placement(self.device, kept | F32_PROPERTIES | cache)
 
 
 @dataclass(frozen=True)
@@ -217,6 +230,8 @@ class _Planner:
                 given |= {"NPU_USE_NPUW": "YES"} if stand_in else {}
         if device == "CPU" and role == DECODER and traits.has_cross_attention:
             given = _held_to_f32(given)
+        if _kind(device) == "GPU" and traits.overflows and role in traits.overflows:
+            precision = "f32"
         return Placement(device, _plain(default_properties(role, device, precision, traits, self.machine) | given))
 
     def tiler(self, encoder: Placement) -> Placement:
@@ -226,8 +241,7 @@ class _Planner:
         """
         if encoder.is_npu:
             encoder = self.place(TILER, [Override("CPU")])
-        properties = {name: value for name, value in encoder.properties.items() if name != SCALE_FACTOR}
-        return Placement(encoder.device, properties | F32_PROPERTIES)
+        return encoder.in_f32()
 
     def _given(self, device: str, own: Mapping[str, Any], threads: int | None) -> dict[str, Any]:
         options = self.options

@@ -10,7 +10,7 @@ import openvino as ov
 
 from ovgenai.errors import InferenceError, last_line
 from ovgenai.runtime.device.compiler import Compiled
-from ovgenai.runtime.device.placement import SCALE_FACTOR
+from ovgenai.runtime.device.overflow import Overflowed, again_after_overflow
 
 _IDLE_REQUESTS = 8
 
@@ -19,7 +19,8 @@ class InferRequestPool:
     """Makes requests on demand and keeps some for reuse. It never blocks, so a paused stream stalls nobody.
 
     A call that fails, as for want of memory, leaves the compiled graph with buffers that do not fit its shapes. So the
-    graph is compiled again for the next request, and the requests of the old one are refused.
+    graph is compiled again for the next request, and the requests of the old one are refused. The same happens,
+    in f32, when a graph overflows f16 on a GPU.
     """
 
     def __init__(self, compiled: Compiled, stage: str) -> None:
@@ -28,6 +29,8 @@ class InferRequestPool:
         self._compiled: Compiled | None = compiled
         self._compile_again = compiled.again
         self._has_one_thread = compiled.has_one_thread
+        self._may_overflow = compiled.may_overflow
+        self._has_widened = False
         self._usable: weakref.WeakSet[ov.InferRequest] = weakref.WeakSet()
         self._idle: list[ov.InferRequest] = []
         self._has_run = False
@@ -70,18 +73,32 @@ class InferRequestPool:
         """Takes those of `inputs` that the graph has. Returns a view of the first output, valid until the next call."""
         compiled = self._compiled
         if compiled is None or not self.is_usable(request):
-            raise InferenceError(f"The {self.stage} failed for another request while this one ran. Try again.")
+            kind = Overflowed if self._has_widened else InferenceError
+            raise kind(f"The {self.stage} failed for another request while this one ran. Try again.")
         inputs = {name: values for name, values in inputs.items() if name in self.inputs}
         try:
             with nullcontext() if self._has_run else compiled.weights.releasing():
                 self._call(request, inputs)
         except (RuntimeError, MemoryError) as error:
+            self._has_widened = False
             self._discard()
             raise InferenceError(f"The {self.stage} failed: {_cause(error)}") from error
         self._has_run = True
         for record in compiled.recorders:
             record(compiled.role, request, inputs)
-        return request.get_output_tensor(0).data
+        output = request.get_output_tensor(0).data
+        if self._may_overflow and output.size and not _is_finite(output):
+            self._widen(compiled)
+            raise Overflowed(f"The {self.stage} overflowed f16, and now computes in f32. Try again.")
+        return output
+
+    def _widen(self, compiled: Compiled) -> None:
+        with self._lock:
+            if self._may_overflow and compiled.widen:
+                self._may_overflow = False
+                self._has_widened = True
+                self._discard()
+                compiled.widen()
 
     @contextmanager
     def lent(self) -> Iterator[ov.InferRequest]:
@@ -93,8 +110,12 @@ class InferRequestPool:
 
     def run(self, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
         """One call, which leaves no state behind."""
-        with self.lent() as request:
-            return self.infer(request, inputs).copy()
+
+        def call() -> np.ndarray:
+            with self.lent() as request:
+                return self.infer(request, inputs).copy()
+
+        return again_after_overflow(call)
 
     def _call(self, request: ov.InferRequest, inputs: Mapping[str, np.ndarray]) -> None:
         """Runs an infer request.
@@ -123,9 +144,13 @@ def _cause(error: Exception) -> str:
     return line
 
 
+def _is_finite(values: np.ndarray) -> bool:
+    return bool(np.isfinite(values.max()) and np.isfinite(values.min()))
+
+
 def check_finite(values: np.ndarray, stage: str) -> None:
-    if not (np.isfinite(values.max()) and np.isfinite(values.min())):
+    if not _is_finite(values):
         raise InferenceError(
             f'The {stage} gave values that are not finite. Use precision="f32" (--precision f32), '
-            f'or export with wider weights. On a GPU, first try {SCALE_FACTOR}="8.0" (--property {SCALE_FACTOR}=8.0).'
+            "or export with wider weights."
         )

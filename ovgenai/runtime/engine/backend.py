@@ -28,6 +28,12 @@ class DeviceLimits:
     """The prefill chunk while a stream is being read, since its next token waits for the step."""
     requests_at_once: int = 32
     """How many of a list of requests run together."""
+    reads_whole_blocks: bool = True
+    """Whether attention reads a block beyond its last token. It must then be zeroed, since zero times a NaN is NaN."""
+
+
+CPU_LIMITS = DeviceLimits()
+GPU_LIMITS = DeviceLimits(block_tokens=16, shared_chunk=512, reads_whole_blocks=False)
 
 
 @dataclass(slots=True)
@@ -71,6 +77,9 @@ class Backend(Protocol):
 
     def has_room(self, ranges: Sequence[range]) -> bool:
         """Whether the tokens at these places fit now. Raises if they never could."""
+
+    def is_lost(self, slot: Slot) -> bool:
+        """Whether the slot's KV cache has gone with the graph that computed it. `truncate` then empties it."""
 
     def reach(self, slot: Slot, length: int) -> int:
         """The greatest length, up to `length`, that the slot can go back to."""

@@ -3,6 +3,7 @@
 import heapq
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -41,9 +42,11 @@ class BlockStorage:
         self.tensors: dict[str, ov.Tensor] = {}
         self._bytes: dict[str, np.ndarray] = {}
         """Each tensor as `[blocks, bytes]`."""
+        self.states: BlockStorage | None = None
+        """With recurrent layers, the storage in which a block has all those layers' states."""
 
     def graph_inputs(self) -> dict[str, ov.Tensor]:
-        return self.tensors
+        return self.tensors | (self.states.tensors if self.states else {})
 
     def resize(self, count: int, kept: int) -> None:
         """Hold `count` blocks, of which the first `kept` stay as they are.
@@ -83,22 +86,70 @@ class BlockStorage:
             start = stop
 
 
-class HybridStorage(BlockStorage):
-    """The KV blocks of a decoder with recurrent layers, and `states`, in which a block has all those layers' states."""
+class DeviceStorage(BlockStorage):
+    """The tensors in a GPU's own memory. Blocks reach the host only to be saved, or loaded."""
 
-    def __init__(self, ports: Sequence[ov.ConstOutput], on_resize: Callable[[], None]) -> None:
-        super().__init__(block_forms(ports), on_resize)
-        self.states = BlockStorage(block_forms(ports, _STATE_INPUTS), on_resize)
+    def __init__(self, forms: Forms, on_resize: Callable[[], None], context: ov.RemoteContext) -> None:
+        super().__init__(forms, on_resize)
+        self._context = context
 
-    def graph_inputs(self) -> dict[str, ov.Tensor]:
-        return self.tensors | self.states.tensors
+    def resize(self, count: int, kept: int) -> None:
+        self._on_resize()
+        for name, (kind, shape) in self.forms.items():
+            try:
+                tensor = self._context.create_tensor(kind, ov.Shape([count, *shape]), {})
+            except RuntimeError as error:
+                raise InferenceError("The key-value cache cannot grow: the GPU is out of memory.") from error
+            if kept:
+                _part(tensor, 0, kept).copy_from(_part(self.tensors[name], 0, kept))
+            self.tensors[name] = tensor
+
+    def zero(self, block: int) -> None:
+        self.write([block], np.zeros(self.block_bytes, np.uint8))
+
+    def copy(self, source: int, target: int) -> None:
+        for tensor in self.tensors.values():
+            _part(tensor, target).copy_from(_part(tensor, source))
+
+    def read(self, blocks: list[int]) -> np.ndarray:
+        parts = []
+        for block in blocks:
+            for name, (kind, shape) in self.forms.items():
+                host = ov.Tensor(kind, [1, *shape])
+                _part(self.tensors[name], block).copy_to(host)
+                parts.append(host.data.view(np.uint8).ravel().copy())
+        return np.concatenate(parts)
+
+    def write(self, blocks: list[int], data: np.ndarray) -> None:
+        start = 0
+        for block in blocks:
+            for name, (kind, shape) in self.forms.items():
+                host = ov.Tensor(kind, [1, *shape])
+                host.data.view(np.uint8).ravel()[:] = data[start : start + host.byte_size]
+                start += host.byte_size
+                _part(self.tensors[name], block).copy_from(host)
+
+
+def _part(tensor: ov.RemoteTensor, first: int, count: int = 1) -> ov.RemoteTensor:
+    _, *shape = tensor.get_shape()
+    return ov.RemoteTensor(tensor, ov.Coordinate([first, *[0] * len(shape)]), ov.Coordinate([first + count, *shape]))
+
+
+def storage_for(compiled: ov.CompiledModel, on_resize: Callable[[], None], *, is_gpu: bool) -> BlockStorage:
+    """The KV blocks that a compiled decoder has chosen, and the `states` of any recurrent layers."""
+    kind = partial(DeviceStorage, context=compiled.get_context()) if is_gpu else BlockStorage
+    storage = kind(block_forms(compiled.inputs), on_resize)
+    if forms := block_forms(compiled.inputs, _STATE_INPUTS):
+        storage.states = kind(forms, on_resize)
+    return storage
 
 
 class BlockAllocator:
     """Hands out the lowest free block. The storage doubles as needed, up to `capacity` blocks."""
 
-    def __init__(self, storage: BlockStorage, capacity: int) -> None:
+    def __init__(self, storage: BlockStorage, capacity: int, *, zeroes: bool = True) -> None:
         self.capacity = capacity
+        self._zeroes = zeroes
         self._storage = storage
         self._users: list[int] = []
         self._free: list[int] = []
@@ -113,14 +164,15 @@ class BlockAllocator:
         return len(self._users) - len(self._free)
 
     def take(self) -> int:
-        """A block of zeros. Attention may read a whole block, and zero times a stray NaN is NaN."""
+        """A block, of zeros if it `zeroes`."""
         if self.available <= 0:
             raise Preempted
         if not self._free:
             self._grow(min(self.capacity, max(_FIRST_BLOCKS, 2 * len(self._users))))
         block = heapq.heappop(self._free)
         self._users[block] = 1
-        self._storage.zero(block)
+        if self._zeroes:
+            self._storage.zero(block)
         return block
 
     def share(self, blocks: list[int]) -> None:

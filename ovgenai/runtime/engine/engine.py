@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from ovgenai.runtime.device.overflow import again_after_overflow
 from ovgenai.runtime.device.pool import check_finite
 from ovgenai.runtime.engine.backend import CHUNK_TOKENS, Backend, Slot, Span
 from ovgenai.runtime.engine.prefix_cache import PrefixCache, common_length
@@ -155,10 +156,13 @@ class Engine:
         sequences = [sequence for sequence in sequences if sequence.num_computed_tokens < len(sequence)]
         if not sequences:
             return
+        again_after_overflow(partial(self._step, sequences, chunk or self.prefill_chunk))
+
+    def _step(self, sequences: list[Sequence], chunk: int) -> None:
         for sequence in sequences:
             self._prepare(sequence)
         drafts = [self._propose(sequence, is_shared=len(sequences) > 1) for sequence in sequences]
-        spans = self._spans(sequences, drafts, chunk or self.prefill_chunk)
+        spans = self._spans(sequences, drafts, chunk)
         logits = self.backend.extend(spans)
         best = logits.argmax(1)  # the one pass over the vocabulary: it finds a NaN or an infinity too
         check_finite(logits[np.arange(len(best)), best], "decoder")
@@ -248,6 +252,7 @@ class Engine:
             return
         length = sequence.num_computed_tokens
         is_intact = length and sequence.is_intact and (self.backend.shares_prefixes or not sequence.forked)
+        is_intact = is_intact and not self.backend.is_lost(slot)
         try:
             if is_intact and self.prefix_store:
                 dump = partial(self.backend.dump, slot)
@@ -273,7 +278,7 @@ class Engine:
     def _prepare(self, sequence: Sequence) -> None:
         """Drop what the slot must not hold: wrong draft tokens, or what a step that failed has left."""
         kept = sequence.num_computed_tokens
-        is_clean = sequence.is_intact and not sequence.draft_tokens
+        is_clean = sequence.is_intact and not sequence.draft_tokens and not self.backend.is_lost(sequence.slot)
         sequence.is_intact = False
         sequence.draft_tokens = []
         if self.rope_switch is not None and kept <= self.rope_switch < len(sequence):

@@ -18,8 +18,8 @@ from ovgenai.runtime.device.compiler import Compiler, writable_folder
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.device.placement import DECODER, Placement, stage_roles
 from ovgenai.runtime.device.pool import InferRequestPool
-from ovgenai.runtime.engine.backend import Backend, DeviceLimits
-from ovgenai.runtime.engine.blocks import BlockStorage, HybridStorage, block_forms
+from ovgenai.runtime.engine.backend import CPU_LIMITS, GPU_LIMITS, Backend, DeviceLimits
+from ovgenai.runtime.engine.blocks import BlockStorage, storage_for
 from ovgenai.runtime.engine.fused.handover import PRECISION_HINT, FusedPlan, HandoverRunner, RunnerChoice, fused_plan
 from ovgenai.runtime.engine.fused.runner import cache_forms
 from ovgenai.runtime.engine.paged import HybridBackend, PagedBackend
@@ -47,7 +47,7 @@ def paging_obstacles(
     """Paged attention discards the mask and joins all callers' tokens in one batch, so little may depend on either."""
     obstacles = {
         "a split decoder": len(placements) > 1,
-        **{f"the device {placement.device}": placement.device != "CPU" for placement in placements},
+        **{f"the device {placement.device}": placement.is_npu for placement in placements},
         "a graph from optimum-intel": package.manifest.values.get("frontend") != "native",
         "only recurrent layers": not has_attention,
         "LongRoPE": package.decoder.rope_switch is not None,
@@ -110,7 +110,9 @@ def load_decoder(
     with ThreadPoolExecutor() as threads:
         stages = [InferRequestPool(stage, stage.role) for stage in threads.map(compiler.compile, graphs, roles)]
     uses_npu = any(placement.is_npu for placement in placements)
-    traits = {"skips_masked": config.skips_masked, "uses_npu": uses_npu, "can_truncate": config.can_truncate}
+    uses_gpu = any(placement.is_gpu for placement in placements)
+    traits = {"skips_masked": config.skips_masked, "can_truncate": config.can_truncate}
+    traits |= {"uses_npu": uses_npu, "uses_gpu": uses_gpu}
     return StatefulBackend(stages, axes, extra, **traits), stages
 
 
@@ -126,35 +128,40 @@ def _load_paged(
     axes = _position_axes(graph)
     placement = compiler.placements[DECODER]
     plan = fused_plan(graph, config.windows, columns, placement, options)
-    runner: Runner
-    stages = []
+    build = partial(paged_backend, config=config, axes=axes, cache_bytes=options.kv_cache, prefix_cache=prefix_cache)
     if plan and plan.is_compiled:
-        runner = plan.runner()
-        storage = BlockStorage(cache_forms(plan.program), runner.detach)
-    else:
-        if plan:
-            placement.properties[PRECISION_HINT] = "f32"  # or the KV cache that it hands over might be bf16
-        page(graph, config.windows, columns)
-        select_logit_rows(graph, axis=0)
-        pool = InferRequestPool(compiler.compile(graph, DECODER), DECODER)
-        runner = HandoverRunner(OpenVINORunner(pool), plan) if plan else OpenVINORunner(pool)
-        ports = pool.compiled.inputs
-        if config.can_truncate:
-            storage = BlockStorage(block_forms(ports), runner.detach)
-        else:
-            storage = HybridStorage(ports, runner.detach)
-        stages = [] if plan else [pool]
-    return paged_backend(runner, storage, config, axes, options.kv_cache, prefix_cache), stages
+        fused = plan.runner()
+        return build(fused, BlockStorage(cache_forms(plan.program), fused.detach)), []
+    if plan:
+        placement.properties[PRECISION_HINT] = "f32"  # or the KV cache that it hands over might be bf16
+    page(graph, config.windows, columns)
+    select_logit_rows(graph, axis=0)
+    pool = InferRequestPool(compiler.compile(graph, DECODER), DECODER)
+    runner: Runner = HandoverRunner(OpenVINORunner(pool), plan) if plan else OpenVINORunner(pool)
+    if not placement.is_gpu:
+        return build(runner, storage_for(pool.compiled, runner.detach, is_gpu=False)), [] if plan else [pool]
+
+    def new_storage() -> BlockStorage:
+        return storage_for(pool.compiled, runner.detach, is_gpu=True)
+
+    backend = build(runner, new_storage(), limits=GPU_LIMITS)
+    backend.new_storage = new_storage
+    return backend, [pool]
 
 
 def paged_backend(
-    runner: Runner, storage: BlockStorage, config: DecoderConfig, axes: int, cache_bytes: int, prefix_cache: PrefixCache
+    runner: Runner,
+    storage: BlockStorage,
+    config: DecoderConfig,
+    axes: int,
+    cache_bytes: int,
+    prefix_cache: PrefixCache,
+    limits: DeviceLimits = CPU_LIMITS,
 ) -> PagedBackend:
     """The KV blocks may take `cache_bytes`, and the recurrent states half as much again."""
-    limits = DeviceLimits()
     one_context = -(-config.context_length // limits.block_tokens) + 1
     capacity = max(cache_bytes // storage.block_bytes, one_context)
-    if isinstance(storage, HybridStorage):
+    if storage.states:
         state_capacity = cache_bytes // 2 // storage.states.block_bytes
         return HybridBackend(runner, storage, limits, axes, capacity, prefix_cache, state_capacity)
     return PagedBackend(runner, storage, limits, axes, capacity, prefix_cache)

@@ -4,15 +4,16 @@ With recurrent layers, a sequence also has blocks for their states.
 """
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ovgenai.errors import InferenceError
+from ovgenai.runtime.device.overflow import Overflowed
 from ovgenai.runtime.engine.backend import CHUNK_TOKENS, SNAPSHOTS, DeviceLimits, Span
-from ovgenai.runtime.engine.blocks import BlockAllocator, BlockStorage, HybridStorage
+from ovgenai.runtime.engine.blocks import BlockAllocator, BlockStorage
 from ovgenai.runtime.engine.prefix_cache import PrefixCache
 from ovgenai.runtime.engine.runner import Batch, Runner
 
@@ -25,6 +26,7 @@ class _Slot:
     """The block with its recurrent states at `length`, and then the block that its next step writes."""
     snapshots: list[int] = field(default_factory=list)
     """The blocks with its recurrent states at `snapshot_lengths`, which ascend."""
+    is_lost: bool = False
     snapshot_lengths: list[int] = field(default_factory=list)
 
 
@@ -47,7 +49,9 @@ class PagedBackend:
         self.storage = storage
         self.limits = limits
         self.position_axes = position_axes
-        self.blocks = BlockAllocator(storage, capacity)
+        self.blocks = BlockAllocator(storage, capacity, zeroes=limits.reads_whole_blocks)
+        self.new_storage: Callable[[], BlockStorage] | None = None
+        """Makes the storage anew, for a decoder that may change its precision."""
         self._prefix_cache = prefix_cache
         self._slots: set[_Slot] = set()
         self._chunk_blocks = CHUNK_TOKENS // limits.block_tokens
@@ -64,10 +68,26 @@ class PagedBackend:
     def extend(self, spans: Sequence[Span]) -> np.ndarray:
         for span in spans:
             self._reserve(span.slot, len(span.inputs))
-        logits = self.runner.run(Batch.of(spans), self.storage)
+        try:
+            logits = self.runner.run(Batch.of(spans), self.storage)
+        except Overflowed:
+            self._start_again()
+            raise
         for span in spans:
             span.slot.length += len(span.inputs)
         return logits
+
+    def _start_again(self) -> None:
+        """Empties every slot, and makes blocks of the decoder's new precision."""
+        assert self.new_storage is not None
+        for slot in self._slots:
+            self.truncate(slot, 0)
+            slot.is_lost = True
+        self.storage = self.new_storage()
+        self.blocks = BlockAllocator(self.storage, self.blocks.capacity, zeroes=self.limits.reads_whole_blocks)
+
+    def is_lost(self, slot: _Slot) -> bool:
+        return slot.is_lost
 
     def has_room(self, ranges: Sequence[range]) -> bool:
         size = self.limits.block_tokens
@@ -82,9 +102,11 @@ class PagedBackend:
         return self.blocks.available >= needed
 
     def reach(self, slot: _Slot, length: int) -> int:
-        return length
+        return min(length, slot.length)
 
     def truncate(self, slot: _Slot, length: int) -> int:
+        length = min(length, slot.length)
+        slot.is_lost = False
         kept = self._blocks_for(length)
         self.blocks.drop(slot.blocks[kept:])
         del slot.blocks[kept:]
@@ -93,7 +115,7 @@ class PagedBackend:
 
     def fork(self, slot: _Slot, row: int | None = None) -> _Slot:
         self.blocks.share(slot.blocks)
-        twin = _Slot(list(slot.blocks), slot.length)
+        twin = _Slot(list(slot.blocks), slot.length, is_lost=slot.is_lost)
         self._slots.add(twin)
         return twin
 
@@ -161,7 +183,7 @@ class HybridBackend(PagedBackend):
     def __init__(
         self,
         runner: Runner,
-        storage: HybridStorage,
+        storage: BlockStorage,
         limits: DeviceLimits,
         position_axes: int,
         capacity: int,
@@ -170,7 +192,13 @@ class HybridBackend(PagedBackend):
     ) -> None:
         """`state_capacity` is in blocks of states. It rises to what one request needs alone."""
         super().__init__(runner, storage, limits, position_axes, capacity, prefix_cache)
+        assert storage.states is not None
         self.states = BlockAllocator(storage.states, max(state_capacity, _states_for(1)))
+
+    def _start_again(self) -> None:
+        super()._start_again()
+        assert self.storage.states is not None
+        self.states = BlockAllocator(self.storage.states, self.states.capacity)
 
     def extend(self, spans: Sequence[Span]) -> np.ndarray:
         logits = super().extend(spans)

@@ -6,6 +6,7 @@ from ovgenai.errors import InputError
 from ovgenai.package.manifest import Package
 from ovgenai.runtime.device.compiler import Compiler
 from ovgenai.runtime.device.options import LoadOptions
+from ovgenai.runtime.device.overflow import Overflows
 from ovgenai.runtime.device.placement import DECODER, ENCODER, Traits
 from ovgenai.runtime.device.pool import InferRequestPool
 from ovgenai.runtime.engine.engine import Engine
@@ -15,7 +16,7 @@ from ovgenai.runtime.engine.stateful import StatefulBackend
 
 
 def seq2seq_compiler(package: Package, options: LoadOptions) -> Compiler:
-    traits = Traits(folder=package.folder, has_cross_attention=True)
+    traits = Traits(folder=package.folder, has_cross_attention=True, overflows=Overflows.of(package))
     return Compiler(options, has_vision=False, others=[ENCODER], traits=traits)
 
 

@@ -38,6 +38,8 @@ class _Slot:
     row: int = 0
     extra: tuple[dict[str, np.ndarray], ...] = ()
     """The extra outputs of each call."""
+    source: int = 0
+    """Its row of the further inputs, on which it starts when it is empty."""
 
 
 class StatefulBackend:
@@ -53,6 +55,7 @@ class StatefulBackend:
         *,
         skips_masked: bool = False,
         uses_npu: bool = False,
+        uses_gpu: bool = False,
         can_truncate: bool = True,
     ) -> None:
         """`extra` has the stage that gives each extra output."""
@@ -61,6 +64,10 @@ class StatefulBackend:
         self.can_speculate = self.can_append and can_truncate and skips_masked and not extra
         self._tokens_input = "input_ids" if "input_ids" in stages[0].inputs else "inputs_embeds"
         self.position_axes = position_axes
+        self._blank_token = None
+        if uses_gpu:
+            _, _, *width = stages[0].compiled.input(self._tokens_input).get_partial_shape()
+            self._blank_token = np.zeros([1, *(each.get_length() for each in width)], np.float32 if width else np.int64)
 
     def create(self, extra_inputs: Mapping[str, np.ndarray]) -> _Slot:
         return _Slot(_Lane([stage.acquire() for stage in self._stages], extra_inputs))
@@ -104,6 +111,9 @@ class StatefulBackend:
         """Each slot has a KV cache of its own, so none is ever preempted."""
         return True
 
+    def is_lost(self, slot: _Slot) -> bool:
+        return not all(map(InferRequestPool.is_usable, self._stages, slot.lane.requests))
+
     def reach(self, slot: _Slot, length: int) -> int:
         if self.can_truncate or length >= slot.lane.attention_mask.sum():
             return length
@@ -112,11 +122,12 @@ class StatefulBackend:
     def truncate(self, slot: _Slot, length: int) -> int:
         """Dropped tokens are masked, which is free, until they outnumber the live ones. Then the state is rewritten."""
         lane = slot.lane
-        if lane.slots == 1 and not all(map(InferRequestPool.is_usable, self._stages, lane.requests)):
+        if self.is_lost(slot):
             lane.requests = []  # so that the failed graph is freed before it is compiled again
             lane.requests = [stage.acquire() for stage in self._stages]
-            length = 0
+            lane.attention_mask = lane.attention_mask[:0]
         live = np.flatnonzero(lane.attention_mask)
+        length = min(length, len(live))
         if length < len(live) and not self.can_truncate:
             length = self._restore(lane, length)
         lane.attention_mask[live[length:]] = 0
@@ -125,7 +136,8 @@ class StatefulBackend:
         if not length:
             for request in lane.requests:
                 request.reset_state()
-            lane.attention_mask, slot.row = lane.attention_mask[:0], 0
+            lane.attention_mask = lane.attention_mask[:0]
+            slot.row = slot.source
         elif len(lane.attention_mask) > (2 * length if self._skips_masked else length):
             for state in lane.states(is_recurrent=False):
                 state.state = ov.Tensor(state.state.data.take(live[:length], axis=2))
@@ -147,7 +159,9 @@ class StatefulBackend:
                 "or put the decoder on the CPU or a GPU."
             )
         slot.lane.slots += 1
-        return _Slot(slot.lane, slot.row if row is None else row, slot.extra)
+        if row is None:
+            return _Slot(slot.lane, slot.row, slot.extra, slot.source)
+        return _Slot(slot.lane, row, slot.extra, row)
 
     def dump(self, slot: _Slot, numbers: Sequence[int]) -> Iterator[np.ndarray]:
         states = [state.state.data[slot.row] for state in _by_name(slot.lane)] if numbers else []
@@ -157,7 +171,10 @@ class StatefulBackend:
             yield np.concatenate([values[:, places].ravel().view(np.uint8) for values in states])
 
     def load(self, slot: _Slot, chunks: Iterable[np.ndarray]) -> int:
-        chunks, start = list(chunks), 0
+        chunks = list(chunks)
+        start = 0
+        if chunks and self._blank_token is not None:  # until a request has run, the GPU's states have no shape
+            self._extend_lane(slot.lane, [Span(slot, self._blank_token, np.zeros((self.position_axes, 1), np.int64))])
         for state in _by_name(slot.lane) if chunks else ():
             empty = state.state.data
             _, heads, _, size = empty.shape

@@ -17,6 +17,7 @@ from ovgenai.graphs.surgery import stage_components
 from ovgenai.package import manifest
 from ovgenai.package.manifest import Package
 from ovgenai.runtime.decoding.grammar import GrammarCompiler
+from ovgenai.runtime.device import npu
 from ovgenai.runtime.device.compiler import Compiler
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.device.placement import AUDIO_ENCODER, EMBEDDER, Traits, stage_roles
@@ -64,11 +65,8 @@ class GenerationModel(TaskModel):
         """`max_prompt`, where the device sets it and not the model."""
         modes = modalities.pictures.modes if modalities else ()
         own = {mode: name for mode in modes if (name := manifest.lora_component(mode)) in package.components}
-        if own and any(placement.is_npu for placement in placements):
-            raise InputError(
-                f"This model switches its {' and '.join(own)} LoRA for each request, and the NPU takes no further "
-                "decoder input to do that with. Put the decoder on the CPU or a GPU."
-            )
+        if any(placement.is_npu for placement in placements):
+            npu.check_model(package.task, self._decoder_config, list(own))
         loras = {mode: unpack(self._read(name), name) for mode, name in own.items()}
         self.adapters = InstalledAdapters(options.adapters, loras)
 

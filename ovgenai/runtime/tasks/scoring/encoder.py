@@ -18,6 +18,7 @@ from ovgenai.errors import InferenceError, InputError
 from ovgenai.package.manifest import Package
 from ovgenai.runtime.device.compiler import Compiler
 from ovgenai.runtime.device.options import LoadOptions
+from ovgenai.runtime.device.overflow import again_after_overflow
 from ovgenai.runtime.device.placement import Traits
 from ovgenai.runtime.device.pool import InferRequestPool
 from ovgenai.runtime.request.cancellation import check_cancelled
@@ -161,7 +162,7 @@ class GuardedEncoder:
 
     def run(self, work: Callable[[Encoder], T]) -> T:
         try:
-            return work(self._usual)
+            return again_after_overflow(lambda: work(self._usual))
         except NotFinite:
             if self._options.precision == "f32":
                 raise

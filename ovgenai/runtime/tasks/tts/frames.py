@@ -9,6 +9,7 @@ import numpy as np
 from ovgenai.families.speech.qwen3_tts.talker import CODES, FIRST_CODE, NOISE, TEMPERATURE, TOP_K, TOP_P
 from ovgenai.graphs.decoder import LAST_HIDDEN_STATE
 from ovgenai.package.manifest import DecoderConfig
+from ovgenai.runtime.device.overflow import again_after_overflow
 from ovgenai.runtime.device.placement import PREDICTOR
 from ovgenai.runtime.device.pool import InferRequestPool, check_finite
 from ovgenai.runtime.engine.backend import Backend, DeviceLimits, Slot, Span
@@ -85,10 +86,14 @@ class OpenVINODecoders:
             TOP_P: np.array([drawing.top_p], np.float32),
             TEMPERATURE: np.array([drawing.temperature], np.float32),
         }
-        with self._predictor.lent() as request:
-            embedding = self._predictor.infer(request, inputs)
-            check_finite(embedding, self._predictor.stage)
-            return request.get_tensor(CODES).data.copy(), embedding.copy()
+
+        def call() -> tuple[np.ndarray, np.ndarray]:
+            with self._predictor.lent() as request:
+                embedding = self._predictor.infer(request, inputs)
+                check_finite(embedding, self._predictor.stage)
+                return request.get_tensor(CODES).data.copy(), embedding.copy()
+
+        return again_after_overflow(call)
 
 
 class _TalkerRunner:

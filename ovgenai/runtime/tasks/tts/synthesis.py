@@ -11,6 +11,7 @@ import warnings
 import wave
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Self
 
@@ -26,6 +27,7 @@ from ovgenai.package.files import replacing
 from ovgenai.package.manifest import Package
 from ovgenai.runtime.decoding.loop import DecodeLoop
 from ovgenai.runtime.device.options import LoadOptions
+from ovgenai.runtime.device.overflow import again_after_overflow
 from ovgenai.runtime.device.pool import check_finite
 from ovgenai.runtime.engine.backend import Slot, Span
 from ovgenai.runtime.engine.engine import Engine
@@ -105,11 +107,16 @@ def generate_frames(
     if vector is not None:
         prompt[tracks.voice_row] += vector
     processor = _CodeLogitsProcessor(model.script.suppressed_codes)
-    next_input = later[:1].copy()
+    fed = [later[0]]  # each frame's input, which a talker that overflowed needs again
     rng = np.random.default_rng([config.rng_seed, 1])
     talker = model.decoders.talker()
     metrics.runner = talker.runner_name
-    engine = Engine(talker, lambda ids: next_input.repeat(len(ids), 0), PrefixCache(0), len(prompt))
+
+    def embed(ids: np.ndarray) -> np.ndarray:
+        first = sequence.num_computed_tokens - len(prompt) + 1
+        return np.stack([fed[max(place, 0)] for place in range(first, first + len(ids))])
+
+    engine = Engine(talker, embed, PrefixCache(0), len(prompt))
     with DecodeLoop(engine, config, processor, metrics) as loop:
         sequence = engine.open(Prompt([MediaChunk(prompt, np.arange(len(prompt))[None], len(prompt))]), {})
         completion = loop.add(sequence, limit, processor)
@@ -117,7 +124,7 @@ def generate_frames(
             hidden = model.decoders.last_hidden(talker, sequence.slot)
             with metrics.timing("code_prediction"):
                 codes, embedding = model.complete_frame(hidden, sequence.tokens[-1], config, rng)
-            next_input[:] = embedding + later[min(len(sequence.tokens), len(later)) - 1]
+            fed.append(embedding.ravel() + later[min(len(sequence.tokens), len(later)) - 1])
             keep(codes)
             yield codes.copy()
     return completion.finish_reason
@@ -213,7 +220,7 @@ class Speech(AsyncIterable[np.ndarray]):
         self._voice_sample: list[np.ndarray] | None = [] if clones_itself else None
         """Without a given voice, the first piece's audio: it is cloned for the others."""
         self._slot: Slot = None
-        self._decoded = 0
+        self._spoken: list[np.ndarray] = []
         self._chunk = _FIRST_CHUNK
         self._frames = self._run()
 
@@ -261,7 +268,7 @@ class Speech(AsyncIterable[np.ndarray]):
         metrics = self.perf_metrics
         for number, piece in enumerate(self._pieces):
             self._slot = self._model.vocoder.create({})
-            self._decoded = 0
+            self._spoken = []
             try:
                 reasons.append((yield from self._speak(piece, number)))
                 self._decode()
@@ -297,17 +304,23 @@ class Speech(AsyncIterable[np.ndarray]):
             )
         return reason
 
+    def _vocode(self, codes: list[np.ndarray]) -> np.ndarray:
+        """A vocoder that has lost its state first takes the earlier frames again."""
+        vocoder = self._model.vocoder
+        start = vocoder.truncate(self._slot, 0) if vocoder.is_lost(self._slot) else len(self._spoken)
+        frames = np.array([*self._spoken[start:], *codes])
+        return vocoder.extend([Span(self._slot, frames, start + np.arange(len(frames))[None], len(codes))]).ravel()
+
     def _decode(self) -> None:
         metrics = self.perf_metrics
         while codes := self._waiting[: max(self._config.chunk_frames or 0, _LONGEST_CHUNK)]:
             del self._waiting[: len(codes)]
-            span = Span(self._slot, np.array(codes), self._decoded + np.arange(len(codes))[None], len(codes))
             with metrics.timing("vocoder"):
-                sound = self._model.vocoder.extend([span]).ravel()
+                sound = again_after_overflow(partial(self._vocode, codes))
+            self._spoken += codes
             check_finite(sound, "vocoder")
             if not metrics.generated_tokens:
                 metrics.record("first_sound", metrics.called)
-            self._decoded = self._decoded + len(codes)
             metrics.generated_tokens = metrics.generated_tokens + len(codes)
             self._ready.append(sound)
             if self._voice_sample is not None:
