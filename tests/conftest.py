@@ -48,6 +48,7 @@ def pytest_configure(config):
         os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) % count :: count] or cores)
     if not worker and "gpu" in stand_ins.asked_for(config):  # for the workers, which start later
         os.environ.update(stand_ins.gpu_environment())
+        config.option.dist = "load" if config.option.dist == "loadfile" else config.option.dist
 
 
 @pytest.hookimpl(wrapper=True)

@@ -100,8 +100,6 @@ class VisionFamily(ABC):
     """Whether the chat template takes a list of parts. Otherwise a message's content is one string."""
     media_end_lines = True
     """Whether media end a line, where a message's content is one string."""
-    template_takes_text_parts = True
-    """Whether the template takes parts for text alone. Otherwise a message without pictures is one string."""
     template = ""
     """The chat template, where released checkpoints have none."""
     stop_tokens: tuple[str, ...] = ()

@@ -1,6 +1,7 @@
 """/v1/audio/transcriptions, /v1/audio/translations and /v1/audio/speech."""
 
 import io
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import Any, Literal
 
@@ -16,7 +17,7 @@ from ovgenai.runtime.tasks.transcription.interface import WhisperDecodedResultCh
 from ovgenai.server.bodies import Body, refused
 from ovgenai.server.service import Call
 from ovgenai.server.sources import Sources
-from ovgenai.server.work import Reply, Streamed
+from ovgenai.server.work import EVENTS, Reply, Streamed, event
 
 _FORMATS = {
     "mp3": ("mp3", "libmp3lame", "audio/mpeg"),
@@ -42,7 +43,7 @@ class _Transcribing(Body):
     response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
     temperature: float = 0
     timestamp_granularities: list[Literal["word", "segment"]] = Field(default_factory=list)
-    stream: Literal["false"] = "false"
+    stream: bool = False
     vad_filter: bool = True
     """This field and the next are ovgenai's own."""
     track: int | None = Field(None, ge=1)
@@ -86,6 +87,10 @@ def transcriptions(call: Call, task: str | None = None) -> Reply:
         raise InputError(
             f"The file lasts {transcription.seconds:.0f} s, but this server's limit is {most} s. Split it."
         )
+    if form.stream:
+        if form.response_format not in ("json", "text"):
+            raise InputError(f"A stream has only text, and no {form.response_format}. Leave one of them out.")
+        return Streamed(EVENTS, map(event, _text_events(transcription)))
     chunks = list(transcription)
     text = "".join(chunk.text for chunk in chunks).strip()
     headers = {"X-Sound-Tracks": ", ".join(map(str, transcription.tracks))}
@@ -99,6 +104,15 @@ def transcriptions(call: Call, task: str | None = None) -> Reply:
     words = [{"word": word.word.strip(), "start": word.start_ts, "end": word.end_ts} for word in timed]
     summary = {"task": task or "transcribe", "language": transcription.language, "duration": transcription.position}
     return JSONResponse(summary | {"text": text, "segments": segments, "words": words}, headers=headers)
+
+
+def _text_events(chunks: Iterable[WhisperDecodedResultChunk]) -> Iterator[dict[str, Any]]:
+    text = ""
+    for chunk in chunks:
+        delta = chunk.text if text else chunk.text.lstrip()
+        text += delta
+        yield {"type": "transcript.text.delta", "delta": delta}
+    yield {"type": "transcript.text.done", "text": text}
 
 
 def _segment(chunk: WhisperDecodedResultChunk) -> dict[str, Any]:

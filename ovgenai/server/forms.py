@@ -274,14 +274,13 @@ class PredictedOutput(BaseModel):
 
 
 class Chat(Generating):
-    IGNORED = ACCOUNTING
+    IGNORED = (*ACCOUNTING, "verbosity")
     REFUSED = Generating.REFUSED | refused(
         "audio",
         "functions",
         "moderation",
         "web_search_options",
         modalities=["text"],
-        verbosity="medium",
         function_call="none",
     )
 

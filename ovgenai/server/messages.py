@@ -1,7 +1,6 @@
 """A request's messages as a pipeline takes them: with bytes for all media, and within the server's limits."""
 
 from collections.abc import Iterable
-from itertools import takewhile
 from typing import Any
 
 from ovgenai.errors import InputError
@@ -24,17 +23,7 @@ class MessageReader:
         self._count = 0
 
     def read(self, given: list[forms.Message]) -> list[dict[str, Any]]:
-        """Reads the messages.
-
-        Many templates take one system message at most, so those at the start are joined.
-        """
-        messages = [self._message(message, f"messages[{index}]") for index, message in enumerate(given)]
-        opening = list(takewhile(lambda message: message["role"] == "system", messages))
-        parts = [part for message in opening for part in message["content"]]
-        if len(parts) < 2 or any(part["type"] != "text" for part in parts):
-            return messages
-        joined = "\n\n".join(part["text"] for part in parts)
-        return [{"role": "system", "content": joined}, *messages[len(opening) :]]
+        return [self._message(message, f"messages[{index}]") for index, message in enumerate(given)]
 
     def _message(self, message: forms.Message, where: str) -> dict[str, Any]:
         if message.content is None and not (message.tool_calls or message.reasoning_content):
@@ -42,8 +31,7 @@ class MessageReader:
         parts = message.content or ""
         parts = [forms.ContentPart(type="text", text=parts)] if isinstance(parts, str) else parts
         content = [self._part(part, f"{where}.content[{index}]") for index, part in enumerate(parts)]
-        role = "system" if message.role == "developer" else message.role
-        return message.model_dump(exclude={"content"}, exclude_none=True) | {"role": role, "content": content}
+        return message.model_dump(exclude={"content"}, exclude_none=True) | {"content": content}
 
     def _part(self, part: forms.ContentPart, where: str) -> dict[str, Any]:
         value = getattr(part, part.type)

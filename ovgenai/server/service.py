@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 
 from ovgenai.json_input import Json
+from ovgenai.runtime.byte_cache import ByteCache
 from ovgenai.runtime.request.results import DecodedResults, GenerationFinishReason
 from ovgenai.server import bodies
 from ovgenai.server.bodies import Form
@@ -18,6 +20,7 @@ from ovgenai.server.models import Models, ServedModel
 from ovgenai.server.policy import Policy
 
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
+_ITEM_BYTES = 16 << 20
 
 
 class Service:
@@ -26,6 +29,8 @@ class Service:
         self.policy = policy
         self.registry = CollectorRegistry()
         self.uploads = Uploads(2 * policy.max_upload)
+        self.items: ByteCache[np.ndarray] = ByteCache(_ITEM_BYTES)
+        """The latest output items of /v1/responses as JSON, for clients that refer to them by id."""
         own: dict[str, Any] = {"namespace": "ovgenai", "registry": self.registry}
         ProcessCollector(registry=self.registry)
         self.requests = Counter("requests", "Responses by route and status", ["route", "status"], **own)

@@ -46,8 +46,10 @@ def gpu_environment():
 def windows_command(*arguments):
     """The command for a Windows program. `python` is the one that has ovgenai."""
     words = [windows_path(each) if isinstance(each, Path) else str(each) for each in arguments]
+    if words[0] == "python":
+        words[0] = sys.executable if sys.platform == "win32" else r"C:\Python311\python.exe"
     if sys.platform == "win32":
-        return [sys.executable if words[0] == "python" else words[0], *words[1:]]
+        return words
     if not (_WINE / "prefix/drive_c/Python311/python.exe").exists():
         pytest.fail("This is not Windows. Run tests/devices/windows/setup.sh for Wine.")
     return [str(HERE / "windows/win"), *words]

@@ -55,11 +55,11 @@ def test_short_case_batches_shares_prefixes_and_speculates(paged, llm):
     assert isinstance(paged._model.engine.backend.storage, DeviceStorage)
     prompts = [PROMPT * count for count in (1, 2, 3)]
     with ThreadPoolExecutor(3) as callers:
-        results = list(callers.map(lambda prompt: paged.generate(prompt, **ASKING), prompts))
+        results = list(callers.map(lambda prompt: paged.generate([prompt], **ASKING), prompts))
     for prompt, result in zip(prompts, results, strict=True):
-        assert_agrees(result, cpu.generate(prompt, **ASKING))
-    expected = cpu.generate(f"{prompts[2]} Why?", **ASKING)
-    later = paged.generate(f"{prompts[2]} Why?", prediction=expected.texts[0], **ASKING)
+        assert_agrees(result, cpu.generate([prompt], **ASKING))
+    expected = cpu.generate([f"{prompts[2]} Why?"], **ASKING)
+    later = paged.generate([f"{prompts[2]} Why?"], prediction=expected.texts[0], **ASKING)
     assert_agrees(later, expected)
     assert later.usage.cached_tokens > 32
     assert later.perf_metrics.decoder_passes < 6
@@ -95,8 +95,8 @@ def test_a_prefix_from_the_disk(package, llm, tmp_path, backend):
 @pytest.mark.parametrize("weights", ["int8", "int4"])
 def test_quantised_weights(package, weights):
     folder = package("llama", weights)
-    expected = ovgenai.LLMPipeline(folder, precision="f32").generate(PROMPT, **ASKING)
-    assert_agrees(ovgenai.LLMPipeline(folder, "GPU").generate(PROMPT, **ASKING), expected)
+    expected = ovgenai.LLMPipeline(folder, precision="f32").generate([PROMPT], **ASKING)
+    assert_agrees(ovgenai.LLMPipeline(folder, "GPU").generate([PROMPT], **ASKING), expected)
 
 
 def test_an_adapter(checkpoint, package, tmp_path):
@@ -106,7 +106,7 @@ def test_an_adapter(checkpoint, package, tmp_path):
         ovgenai.LLMPipeline(package("llama"), device, adapters=adapters, precision=precision)
         for device, precision in (("GPU", "auto"), ("CPU", "f32"))
     )
-    assert_agrees(gpu.generate(PROMPT, **ASKING), cpu.generate(PROMPT, **ASKING))
+    assert_agrees(gpu.generate([PROMPT], **ASKING), cpu.generate([PROMPT], **ASKING))
 
 
 def overflowing(source, folder, up, down):
@@ -123,14 +123,14 @@ def overflowing(source, folder, up, down):
 def test_an_overflow_is_retried_in_f32_and_remembered(checkpoint, tmp_path, monkeypatch, backend):
     monkeypatch.setenv("OVGENAI_CACHE", str(tmp_path / "cache"))
     folder = overflowing(checkpoint("llama"), tmp_path / "source", "1.mlp.up_proj.weight", "1.mlp.down_proj.weight")
-    expected = ovgenai.LLMPipeline(folder, precision="f32").generate(PROMPT, **ASKING)
+    expected = ovgenai.LLMPipeline(folder, precision="f32").generate([PROMPT], **ASKING)
     with pytest.warns(UserWarning, match="The decoder overflowed f16"):
         assert_agrees(
-            ovgenai.LLMPipeline(folder, "GPU", ATTENTION_BACKEND=backend).generate(PROMPT, **ASKING), expected, "f32"
+            ovgenai.LLMPipeline(folder, "GPU", ATTENTION_BACKEND=backend).generate([PROMPT], **ASKING), expected, "f32"
         )
     with warnings.catch_warnings(action="error", category=UserWarning):
         assert_agrees(
-            ovgenai.LLMPipeline(folder, "GPU", ATTENTION_BACKEND=backend).generate(PROMPT, **ASKING), expected, "f32"
+            ovgenai.LLMPipeline(folder, "GPU", ATTENTION_BACKEND=backend).generate([PROMPT], **ASKING), expected, "f32"
         )
 
 
@@ -152,7 +152,7 @@ class TestFamilies:
     @pytest.mark.parametrize("name", catalogue.TEXT)
     def test_text(self, package, llm, name, precision):
         gpu = ovgenai.LLMPipeline(package(name), "GPU", precision=precision)
-        assert_agrees(gpu.generate(PROMPT, **ASKING), llm(name).generate(PROMPT, **ASKING), precision)
+        assert_agrees(gpu.generate([PROMPT], **ASKING), llm(name).generate([PROMPT], **ASKING), precision)
 
     @pytest.mark.parametrize("name", catalogue.VISION)
     def test_vision(self, package, vlm, name, precision):

@@ -112,7 +112,7 @@ def test_responses(client, replies):
     assert (cut.status, cut.incomplete_details.reason) == ("incomplete", "max_output_tokens")
     for message, refused in {
         "previous_response_id": {"previous_response_id": "a"},
-        r"tools\[0\]": {"tools": [{"type": "web_search"}]},
+        r"tools\[0\]": {"tools": [{"type": "function"}]},
     }.items():
         with pytest.raises(openai.BadRequestError, match=message):
             client.responses.create(model="m", input="Rain?", **refused)

@@ -32,7 +32,6 @@ _LOW_DETAIL = 4
 
 class Pixtral(VisionFamily):
     placeholder = "[IMG]"
-    template_takes_text_parts = False
 
     def __init__(self, config: Settings, processor: Settings) -> None:
         self._config = config

@@ -135,9 +135,11 @@ def _part(tensor: ov.RemoteTensor, first: int, count: int = 1) -> ov.RemoteTenso
     return ov.RemoteTensor(tensor, ov.Coordinate([first, *[0] * len(shape)]), ov.Coordinate([first + count, *shape]))
 
 
-def storage_for(compiled: ov.CompiledModel, on_resize: Callable[[], None], *, is_gpu: bool) -> BlockStorage:
+def storage_for(
+    compiled: ov.CompiledModel, on_resize: Callable[[], None], gpu: ov.RemoteContext | None = None
+) -> BlockStorage:
     """The KV blocks that a compiled decoder has chosen, and the `states` of any recurrent layers."""
-    kind = partial(DeviceStorage, context=compiled.get_context()) if is_gpu else BlockStorage
+    kind = partial(DeviceStorage, context=gpu) if gpu else BlockStorage
     storage = kind(block_forms(compiled.inputs), on_resize)
     if forms := block_forms(compiled.inputs, _STATE_INPUTS):
         storage.states = kind(forms, on_resize)

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ovgenai.runtime.device.overflow import again_after_overflow
+from ovgenai.runtime.device.overflow import Overflowed, again_after_overflow
 from ovgenai.runtime.device.pool import check_finite
 from ovgenai.runtime.engine.backend import CHUNK_TOKENS, Backend, Slot, Span
 from ovgenai.runtime.engine.prefix_cache import PrefixCache, common_length
@@ -163,7 +163,12 @@ class Engine:
             self._prepare(sequence)
         drafts = [self._propose(sequence, is_shared=len(sequences) > 1) for sequence in sequences]
         spans = self._spans(sequences, drafts, chunk)
-        logits = self.backend.extend(spans)
+        try:
+            logits = self.backend.extend(spans)
+        except Overflowed:
+            if self.prefix_store:
+                self.prefix_store.retire()
+            raise
         best = logits.argmax(1)  # the one pass over the vocabulary: it finds a NaN or an infinity too
         check_finite(logits[np.arange(len(best)), best], "decoder")
         best_tokens = best.tolist()

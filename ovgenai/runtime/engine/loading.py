@@ -14,7 +14,7 @@ from ovgenai.graphs.load_passes import select_logit_rows
 from ovgenai.graphs.lora import ADAPTER_ALPHAS
 from ovgenai.graphs.paging import page
 from ovgenai.package.manifest import DecoderConfig, Package
-from ovgenai.runtime.device.compiler import Compiler, writable_folder
+from ovgenai.runtime.device.compiler import Compiled, Compiler, writable_folder
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.device.placement import DECODER, Placement, stage_roles
 from ovgenai.runtime.device.pool import InferRequestPool
@@ -139,10 +139,10 @@ def _load_paged(
     pool = InferRequestPool(compiler.compile(graph, DECODER), DECODER)
     runner: Runner = HandoverRunner(OpenVINORunner(pool), plan) if plan else OpenVINORunner(pool)
     if not placement.is_gpu:
-        return build(runner, storage_for(pool.compiled, runner.detach, is_gpu=False)), [] if plan else [pool]
+        return build(runner, storage_for(pool.compiled, runner.detach)), [] if plan else [pool]
 
     def new_storage() -> BlockStorage:
-        return storage_for(pool.compiled, runner.detach, is_gpu=True)
+        return storage_for(pool.compiled, runner.detach, compiler.core.get_default_context(placement.device))
 
     backend = build(runner, new_storage(), limits=GPU_LIMITS)
     backend.new_storage = new_storage
@@ -167,10 +167,24 @@ def paged_backend(
     return PagedBackend(runner, storage, limits, axes, capacity, prefix_cache)
 
 
+def _shaping_settings(compiled: Compiled, compiler: Compiler) -> list[tuple[str, str]]:
+    placement = compiler.placements[compiled.role]
+    names = compiled.get_property("SUPPORTED_PROPERTIES")
+    if placement.is_gpu:  # it reports the others differently once a graph comes from the compile cache
+        names = (PRECISION_HINT, "EXECUTION_DEVICES")
+    settings = placement.properties | {name: compiled.get_property(name) for name in names if _is_shaping(name)}
+    return sorted((name, str(value)) for name, value in settings.items() if _is_shaping(name))
+
+
+def _is_shaping(name: str) -> bool:
+    return any(word in name for word in _SHAPING_PROPERTIES)
+
+
 def open_prefix_store(
     package: Package,
     backend: Backend,
     stages: Sequence[InferRequestPool],
+    compiler: Compiler,
     options: LoadOptions,
     adapters: InstalledAdapters,
 ) -> PrefixStore | None:
@@ -185,12 +199,7 @@ def open_prefix_store(
     if found := " or ".join(name for name, applies in obstacles.items() if applies):
         warnings.warn(f"prefix_cache_dir is not used, since it does not work with {found}.", stacklevel=1)
         return None
-    computing = [
-        (name, str(stage.compiled.get_property(name)))
-        for stage in stages
-        for name in sorted(stage.compiled.get_property("SUPPORTED_PROPERTIES"))
-        if any(word in name for word in _SHAPING_PROPERTIES)
-    ]
+    computing = [setting for stage in stages for setting in _shaping_settings(stage.compiled, compiler)]
     if isinstance(backend, PagedBackend):
         computing += [(name, f"{kind} {shape}") for name, (kind, shape) in sorted(backend.storage.forms.items())]
     identity = ascii((package.fingerprint, adapters.fingerprint(), ov.get_version(), type(backend).__name__, computing))

@@ -27,7 +27,14 @@ class PrefixStore:
 
     def __init__(self, folder: Path, max_bytes: int, identity: str) -> None:
         """`identity` is equal only for models that compute the same KV cache, in the same layout."""
-        self._folder, self._max_bytes, self._identity = folder, max_bytes, identity
+        self._folder = folder
+        self._max_bytes = max_bytes
+        self._identity = identity
+        self._is_retired = False
+
+    def retire(self) -> None:
+        """Nothing more is read or written, since the decoder has changed its precision."""
+        self._is_retired = True
 
     def find(self, context: Hashable, keys: np.ndarray) -> list[Path]:
         """The files of the longest stored prefix."""
@@ -62,7 +69,7 @@ class PrefixStore:
 
     def _paths(self, context: Hashable, keys: np.ndarray) -> Iterator[Path]:
         hasher = blake3(ascii((self._identity, context)).encode())
-        for stop in range(CHUNK_TOKENS, len(keys) + 1, CHUNK_TOKENS):
+        for stop in () if self._is_retired else range(CHUNK_TOKENS, len(keys) + 1, CHUNK_TOKENS):
             hasher.update(keys[stop - CHUNK_TOKENS : stop].astype(np.int64).tobytes())
             yield self._folder / f"{hasher.hexdigest()}{_ENDING}"
 

@@ -1,13 +1,14 @@
 """Anthropic's /v1/messages and /v1/messages/count_tokens. A whole reply is what its events add up to."""
 
 import json
+import re
 import secrets
 from collections import deque
 from collections.abc import Generator, Iterator
 from typing import Annotated, Any, Literal, TypeAlias
 
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Discriminator, Field, Tag
 
 from ovgenai.runtime.request.results import REASONING, ToolCall
 from ovgenai.server import forms
@@ -18,6 +19,8 @@ from ovgenai.server.service import Call
 from ovgenai.server.work import EVENTS, Reply, Streamed, event
 
 _ACCOUNTING = ("metadata", "service_tier", "user_profile_id", "workspace_id")
+_BILLING_HEADER = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
+"""Claude Code starts its system prompt with this line, which changes with each request and is not for the model."""
 
 
 class _Text(BaseModel):
@@ -55,10 +58,23 @@ class _ToolUse(BaseModel):
         return {"id": self.id, "function": {"name": self.name, "arguments": json.dumps(self.input)}}
 
 
+class _ToolReference(BaseModel):
+    """What a client's search for tools has found. All the tools are offered from the start."""
+
+    type: Literal["tool_reference"]
+    tool_name: str
+
+    def translated(self) -> dict[str, Any]:
+        return {"type": "text", "text": self.tool_name}
+
+
+_Content: TypeAlias = _Text | _Media | _ToolReference
+
+
 class _ToolResult(BaseModel):
     type: Literal["tool_result"]
     tool_use_id: str
-    content: Items[Annotated[_Text | _Media, Field(discriminator="type")]] | str = ""
+    content: Items[Annotated[_Content, Field(discriminator="type")]] | str = ""
 
     def translated(self) -> dict[str, Any]:
         return {"role": "tool", "tool_call_id": self.tool_use_id, "content": _content(self.content)}
@@ -70,14 +86,12 @@ class _Thought(BaseModel):
 
 
 def _content(given: list[Any] | str) -> list[dict[str, Any]] | str:
-    return (
-        given if isinstance(given, str) else [each.translated() for each in given if isinstance(each, _Text | _Media)]
-    )
+    return given if isinstance(given, str) else [each.translated() for each in given if isinstance(each, _Content)]
 
 
 class _Message(BaseModel):
     role: Literal["user", "assistant", "system"]
-    content: Items[Annotated[_Text | _Media | _ToolUse | _ToolResult | _Thought, Field(discriminator="type")]] | str
+    content: Items[Annotated[_Content | _ToolUse | _ToolResult | _Thought, Field(discriminator="type")]] | str
 
     def translated(self) -> Iterator[dict[str, Any]]:
         """The message in OpenAI's form.
@@ -112,6 +126,20 @@ class _Tool(BaseModel):
         }
 
 
+class _OwnTool(BaseModel):
+    """One that Anthropic runs or defines, such as web search. It has no schema, and is left out."""
+
+    type: str
+
+
+_AnyTool = Annotated[
+    Annotated[_Tool, Tag("custom")] | Annotated[_OwnTool, Tag("own")],
+    Discriminator(
+        lambda tool: "own" if isinstance(tool, dict) and tool.get("type") not in (None, "custom") else "custom"
+    ),
+]
+
+
 class _ToolChoice(BaseModel):
     type: Literal["auto", "any", "tool", "none"] = "auto"
     name: str = ""
@@ -132,7 +160,7 @@ class _Output(BaseModel):
 
 
 class Messages(forms.Dialect):
-    IGNORED = ("cache_control", "diagnostics", "inference_geo", "speed", *_ACCOUNTING)
+    IGNORED = ("cache_control", "context_management", "diagnostics", "inference_geo", "speed", *_ACCOUNTING)
     REFUSED = forms.Dialect.REFUSED | refused("container", "mcp_servers")
 
     messages: Items[_Message] = Field(min_length=1)
@@ -143,7 +171,7 @@ class Messages(forms.Dialect):
     top_p: float | None = None
     top_k: int | None = None
     stream: bool = False
-    tools: Items[_Tool] = Field([])
+    tools: Items[_AnyTool] = Field([])
     tool_choice: _ToolChoice = _ToolChoice()
     thinking: _Thinking = _Thinking()
     """Off unless it is asked for, since programs take the first block for the text."""
@@ -152,13 +180,15 @@ class Messages(forms.Dialect):
     """The earlier name of `output_config.format`."""
 
     def translated(self) -> forms.Chat:
-        system = [{"role": "system", "content": _content(self.system)}] if self.system else []
+        texts = [self.system] if isinstance(self.system, str) else [block.text for block in self.system]
+        texts = [text for text in (_BILLING_HEADER.sub("", text) for text in texts) if text]
+        system = [{"role": "system", "content": text} for text in texts]
         messages = [*system, *(each for message in self.messages for each in message.translated())]
         schema = self.output_config.format or self.output_format
         fields = self.model_dump(include={"model", "max_tokens", "temperature", "top_p", "top_k", "stream"}) | {
             "messages": messages,
             "stop": self.stop_sequences or None,
-            "tools": [tool.translated() for tool in self.tools],
+            "tools": [tool.translated() for tool in self.tools if isinstance(tool, _Tool)],
             "tool_choice": self.tool_choice.translated(),
             "parallel_tool_calls": False if self.tool_choice.disable_parallel_tool_use else None,
             "response_format": schema and {"type": "json_schema", "json_schema": schema},

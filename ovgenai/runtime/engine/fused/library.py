@@ -121,7 +121,8 @@ def compiled(target: str, platform: str = sys.platform) -> Path:
     path = kernels_file(target, platform)
     if read(path) is None:
         make_folder(path.parent, "The kernels' folder")
-        run = subprocess.run(_compile_command(target, platform), capture_output=True, text=True, errors="replace")
+        command = _compile_command(target, platform)
+        run = subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, errors="replace")
         if run.returncode:
             raise Error(f"Cannot compile the fused step's kernels: {last_line(RuntimeError(run.stderr))}")
     return path

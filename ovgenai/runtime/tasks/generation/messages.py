@@ -49,6 +49,8 @@ class Conversation:
     extra_context: Mapping[str, Any] = field(default_factory=dict)
     is_raw: bool = False
     """Whether one message is the whole prompt: no template is applied, and special tokens count."""
+    as_parts: bool = False
+    """Whether the template gets a list of parts even for a message of text alone."""
 
     def with_text(self, text: str) -> Self:
         """The conversation with `text` at the end of the last user message."""

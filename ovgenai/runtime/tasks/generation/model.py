@@ -99,7 +99,7 @@ class GenerationModel(TaskModel):
                     self.audio = AudioEncoder(audio, modes, self.compiler, self._vision.cache)
                 embed = partial(_embed, self._pool(manifest.EMBEDDINGS, EMBEDDER, "token embedding"), columns)
             backend, self.stages = decoder.result()
-        store = open_prefix_store(package, backend, self.stages, options, self.adapters)
+        store = open_prefix_store(package, backend, self.stages, self.compiler, options, self.adapters)
         rope_switch = self._decoder_config.rope_switch
         self.engine = Engine(backend, embed, prefix_cache, options.prefill_chunk, rope_switch, store)
         self.scheduler = Scheduler(self.engine)
@@ -139,8 +139,11 @@ class GenerationModel(TaskModel):
 
     def _read_defaults(self) -> GenerationConfig:
         defaults = GenerationConfig(self._generation_config)
-        if defaults.eos_token_id == -1 and (end := self.tokenizer.special_id("eos_token")) != -1:
+        end = self.tokenizer.special_id("eos_token")
+        if end != -1 and defaults.eos_token_id == -1:
             defaults.set_eos_token_id(end)
+        elif end != -1:  # a fine-tune of a base model often has its turn's end only here
+            defaults.stop_token_ids |= {end}
         return defaults
 
     def _take_conventions(self, family: VisionFamily) -> None:

@@ -22,8 +22,9 @@ from ovgenai.runtime.multimodal.budget import PlannedVisual, VisualBudget
 from ovgenai.runtime.multimodal.vision import EncodedImage
 from ovgenai.runtime.request.config import GenerationConfig
 from ovgenai.runtime.request.metrics import PerfMetrics
-from ovgenai.runtime.tasks.generation.chat.format import ChatFormat, Tools
+from ovgenai.runtime.tasks.generation.chat.format import ChatFormat
 from ovgenai.runtime.tasks.generation.chat.reply import ReplyForm
+from ovgenai.runtime.tasks.generation.chat.tools import Tools
 from ovgenai.runtime.tasks.generation.messages import Conversation, Message
 from ovgenai.runtime.tasks.generation.model import GenerationModel
 from ovgenai.runtime.text.text_tokenizer import SLOT, SLOT_ID, unmarked
@@ -82,7 +83,8 @@ def _left_open(conversation: Conversation) -> Conversation:
     *earlier, last = conversation.messages
     if last.role != "assistant" or last.others.get("tool_calls") or last.attachments:
         raise InputError("continue_final_message needs the assistant's text as the last message. Add that.")
-    return replace(conversation, messages=[*earlier, replace(last, parts=[last.text + _OPEN_END])])
+    *parts, end = last.parts or [""]
+    return replace(conversation, messages=[*earlier, replace(last, parts=[*parts, f"{end}{_OPEN_END}"])])
 
 
 def _chat_format(model: GenerationModel) -> ChatFormat:
@@ -95,7 +97,7 @@ def _chat_format(model: GenerationModel) -> ChatFormat:
 
 
 def _whole_text(model: GenerationModel, conversation: Conversation) -> str:
-    return "".join(_texts_between_media(model, conversation)[0])
+    return SLOT.join(_texts_between_media(model, conversation)[0])
 
 
 def _render(
@@ -190,7 +192,8 @@ def _texts_between_media(
     if conversation.is_raw:
         return _text_with_slots(conversation.messages[0]).split(SLOT), True
     turns = conversation.messages
-    messages = [{**turn.others, "role": turn.role, "content": _content(turn, modalities)} for turn in turns]
+    content = partial(_content, modalities=modalities, as_parts=conversation.as_parts)
+    messages = [{**turn.others, "role": turn.role, "content": content(turn)} for turn in turns]
     rendered = tokenizer.render(
         messages, add_generation_prompt=opens_answer, tools=conversation.tools, extra_context=conversation.extra_context
     )
@@ -209,10 +212,10 @@ def _text_with_slots(message: Message) -> str:
     return "".join(part if isinstance(part, str) else SLOT * len(part.visuals) for part in message.parts)
 
 
-def _content(message: Message, modalities: Modalities | None) -> str | list[dict[str, Any]]:
+def _content(message: Message, modalities: Modalities | None, as_parts: bool) -> str | list[dict[str, Any]]:
     """A video goes through the template as text, since released templates often have no branch for one."""
-    if modalities is None or not (modalities.pictures.template_takes_text_parts or message.attachments):
-        return message.text
+    if modalities is None or not message.attachments:
+        return [{"type": "text", "text": message.text}] if as_parts else message.text
     if not modalities.pictures.template_takes_parts:
         text = _text_with_slots(message)
         return re.sub(f"{SLOT}(?!\n)", f"{SLOT}\n", text) if modalities.pictures.media_end_lines else text

@@ -55,13 +55,20 @@ def named_json_calls(head: str) -> Parser:
     return parse
 
 
-def xml_calls(text: str, schemas: Schemas) -> Iterator[Call]:
-    """Parses `<function=NAME><parameter=KEY>VALUE</parameter></function>`. Only the schema tells "1" from 1."""
-    for name, body in re.findall(r"<function=([^>\n]+)>(.*?)</function>", text, re.DOTALL):
-        schema = schemas.get(name, {})
-        pairs = re.findall(r"<parameter=([^>\n]+)>\n?(.*?)\n?</parameter>", body, re.DOTALL)
-        fields = schema.get("properties") or {}
-        yield name, {key: _typed(value, _types(fields.get(key), schema)) for key, value in pairs}
+def xml_calls(call: str, parameter: str) -> Parser:
+    """Patterns for a function's and a parameter's element, whose groups are the name and the content.
+
+    Only the schema tells "1" from 1.
+    """
+
+    def parse(text: str, schemas: Schemas) -> Iterator[Call]:
+        for name, body in re.findall(call, text, re.DOTALL):
+            schema = schemas.get(name, {})
+            fields = schema.get("properties") or {}
+            pairs = [(key, "".join(values)) for key, *values in re.findall(parameter, body, re.DOTALL)]
+            yield name, {key: _typed(value, _types(fields.get(key), schema)) for key, value in pairs}
+
+    return parse
 
 
 def _types(field: Any, root: dict[str, Any]) -> set[str]:
@@ -164,7 +171,21 @@ CALLS = (
         named_json_calls(r"to=functions\.([\w.-]+).*?<\|message\|>"),
     ),
     CallSyntax("<|tool_call>", ("<|tool_call>",), gemma_calls, "<tool_call|>", (GEMMA_QUOTE,)),  # Gemma 4
-    CallSyntax("<function=", ("<tool_call>", "<function="), xml_calls, "</tool_call>"),  # Qwen3.5, Qwen3-Coder
+    CallSyntax(  # Qwen3.5, Qwen3-Coder
+        "<function=",
+        ("<tool_call>", "<function="),
+        xml_calls(r"<function=([^>\n]+)>(.*?)</function>", r"<parameter=([^>\n]+)>\n?(.*?)\n?</parameter>"),
+        "</tool_call>",
+    ),
+    CallSyntax(  # MiniCPM5
+        "<param name=",
+        ("<function",),
+        xml_calls(
+            r'<function name="([^"\n]+)">((?><!\[CDATA\[.*?\]\]>|.)*?)</function>',
+            r'<param name="([^"\n]+)">(?:<!\[CDATA\[(.*?)\]\]>|(.*?))</param>',
+        ),
+        inner=("<param", "</param>", "</function>"),
+    ),
     CallSyntax("<tool_call>", ("<tool_call>",), closing="</tool_call>"),  # Qwen2.5, Qwen3, Granite 4
     CallSyntax(  # Ministral 3
         "[ARGS]", ("[TOOL_CALLS]",), named_json_calls(r"\[TOOL_CALLS\]\s*([\w.-]+)\[ARGS\]"), inner=("[ARGS]",)
