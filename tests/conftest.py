@@ -85,7 +85,7 @@ def pytest_runtest_protocol(item):
     from huggingface_hub import constants
 
     with pytest.MonkeyPatch.context() as patch:
-        if not item.get_closest_marker("slow"):
+        if not (item.get_closest_marker("slow") or item.get_closest_marker("large")):
             for name, value in {
                 "HF_HUB_OFFLINE": True,
                 "HF_HUB_CACHE": str(Path(__file__).with_name("absent")),

@@ -23,7 +23,7 @@ class Preprocessing:
         options = LoadOptions(preprocess=preprocess)
         compiler, self._modalities = Compiler(options), read_modalities(Path(folder))
         graph = manifest.Package.open(Path(folder)).read_graph(compiler.core, manifest.VISION)
-        self._tiler = Tiler(self._modalities, graph, compiler, options)
+        self._tiler = Tiler(self._modalities.pictures.preprocessing, None, graph, compiler, options)
 
     def tile(self, height: int, width: int, calls: int) -> Figures:
         frames = np.random.default_rng(0).integers(0, 256, (1, height, width, 3), np.uint8)

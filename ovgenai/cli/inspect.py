@@ -57,7 +57,7 @@ def _describe(model: CachedModel) -> tuple[Path | None, dict[str, Any]]:
         needs = {"download_bytes": 0, "package_bytes": size, "memory_bytes": machine.memory_to_run(size)}
         return package.folder, describe_package(package) | _runner(package) | {"supported": True} | needs | room
     checkpoint = look_up(model.name)
-    forecast = forecast_of(checkpoint, model.options)
+    forecast = forecast_of(checkpoint, model.options, is_thorough=True)
     report: dict[str, Any] = {"package": None, "family": forecast.family, "source": model.name, "components": {}}
     if forecast.refusal:
         return None, report | {

@@ -14,7 +14,7 @@ import openvino as ov
 from tqdm import tqdm
 
 from ovgenai._version import __version__
-from ovgenai.errors import InputError, ModelError, last_line
+from ovgenai.errors import InputError, last_line
 from ovgenai.export.calibration.calibrator import Calibrator, Prompter
 from ovgenai.export.calibration.data import CalibrationData
 from ovgenai.export.checkpoints.checkpoint import Checkpoint, Tensors, write_checkpoint
@@ -23,14 +23,14 @@ from ovgenai.export.checkpoints.gguf.folder import INDEX as GGUF_INDEX
 from ovgenai.export.checkpoints.loras import MergedCheckpoint
 from ovgenai.export.checkpoints.quantised import read_quantisation
 from ovgenai.export.checkpoints.source import Source
+from ovgenai.export.forecast import check_complete
 from ovgenai.export.frontends.base import Component, FrontEnd
 from ovgenai.export.frontends.native import NativeFrontEnd
 from ovgenai.export.frontends.optimum import OptimumFrontEnd, check_traceable
 from ovgenai.export.options import ExportOptions
 from ovgenai.export.report import Report
-from ovgenai.export.tokenizer import FROM_BASE, check_has_tokenizer, converting_tokenizer, copying_tokenizer
-from ovgenai.families.registry import FAMILIES, VISION_FAMILIES, family_name
-from ovgenai.families.scoring.heads import HEAD_SETTINGS
+from ovgenai.export.tokenizer import converting_tokenizer, copying_tokenizer
+from ovgenai.families.registry import FAMILIES
 from ovgenai.families.scoring.pooling import POOLING_CONFIG, POOLING_FILES, flat_name
 from ovgenai.graphs.quantize import WeightFormat
 from ovgenai.graphs.surgery import number_nodes, split_decoder
@@ -69,7 +69,7 @@ def export(
     read_quantisation(Settings.read(parts.weights.folder / "config.json"))  # an unknown kind is the first thing to say
     with parts.gathered() as files:
         config = Settings.read(files / "config.json")
-        _check_complete(files, config)
+        check_complete(files, config)
         front = _front_end(parts, files, config, options, lambda share: bar.update(min(share / passes, 1 - bar.n)))
         calibrator = Calibrator(front, options, data, prompter) if data and isinstance(front, NativeFrontEnd) else None
         description = _description(source, parts, front, options, data)
@@ -126,15 +126,6 @@ def _tell(reports: dict[str, Report], progress: bool) -> None:
             print(report.line(name), file=sys.stderr)
         if warning := report.warning(name):
             warnings.warn(warning, stacklevel=2)
-
-
-def _check_complete(files: Path, config: Settings) -> None:
-    """Refuses a checkpoint that lacks files, since training scripts often save the weights alone."""
-    check_has_tokenizer(files)
-    has_own_file = (files / "preprocessor_config.json").exists()
-    has_processor = has_own_file or "image_processor" in Settings.read(files / "processor_config.json", optional=True)
-    if family_name(config) in VISION_FAMILIES and not (has_processor or (files / HEAD_SETTINGS).exists()):
-        raise ModelError(f"{files} has no preprocessor_config.json. {FROM_BASE}")
 
 
 def _front_end(

@@ -5,19 +5,25 @@ from pathlib import Path
 from typing import Self
 
 from ovgenai import machine
-from ovgenai.errors import DiskError, InputError
+from ovgenai.errors import DiskError, InputError, ModelError
 from ovgenai.export.checkpoints import hub
+from ovgenai.export.checkpoints.fine_tune import Parts
+from ovgenai.export.checkpoints.gguf import folder as gguf
 from ovgenai.export.checkpoints.quantised import read_quantisation
-from ovgenai.export.checkpoints.source import CheckpointInfo, is_exported
+from ovgenai.export.checkpoints.source import CheckpointInfo, Source, is_exported
 from ovgenai.export.frontends.optimum import check_traceable
 from ovgenai.export.options import ExportOptions
+from ovgenai.export.tokenizer import FROM_BASE, check_has_tokenizer
 from ovgenai.families.base import ModelSpec
-from ovgenai.families.registry import FAMILIES, family_name, read_spec
-from ovgenai.families.scoring.heads import HEAD_FILES
+from ovgenai.families.registry import FAMILIES, VISION_FAMILIES, family_name, read_spec
+from ovgenai.families.scoring.heads import HEAD_FILES, HEAD_SETTINGS
+from ovgenai.graphs.invented import HollowWeights, InventedTensors, ones
+from ovgenai.graphs.quantize import WeightFormat
 from ovgenai.settings import Settings
 
 _BYTES = {"f32": 4, "f16": 2, "auto": 1.05, "int8": 1.05, "int4": 0.7}
 """The bytes of a parameter, with its share of the scales. At int4 the embeddings and the encoders stay int8."""
+_MXFP4_AS_INT8 = 1.7
 _SURELY = 0.7
 """No package is smaller than this share of its estimate."""
 
@@ -36,7 +42,8 @@ class ExportEstimate:
     """What the native front end will build, where the small files tell."""
 
     @classmethod
-    def of(cls, checkpoint: CheckpointInfo, options: ExportOptions) -> Self:
+    def of(cls, checkpoint: CheckpointInfo, options: ExportOptions, *, is_thorough: bool = False) -> Self:
+        """Before a download, or if `is_thorough`, the graphs are built too, on hollow weights."""
         config = (
             Settings.read(checkpoint.folder / "config.json", optional=True) if checkpoint.folder else Settings({}, "")
         )
@@ -47,7 +54,8 @@ class ExportEstimate:
         ):
             return cls(family, None, checkpoint.missing, size, True)
         if any(name.endswith(".gguf") for name in checkpoint.files) or "quantization_config" in config:
-            package = size
+            is_widened = config.section("quantization_config").values.get("quant_method") == "mxfp4"
+            package = round(size * _MXFP4_AS_INT8) if is_widened and options.weights != "int4" else size
         else:
             package = round((checkpoint.parameters or size / _stored_bytes(config)) * _BYTES[options.weights])
         has_heads = any(Path(name).match(pattern) for name in checkpoint.files for pattern in HEAD_FILES)
@@ -55,7 +63,9 @@ class ExportEstimate:
         spec = None
         try:
             if checkpoint.folder and family and not has_heads:
-                spec = _checked_spec(checkpoint.folder, config, options)
+                spec = _checked_spec(checkpoint.folder, config, options, builds=is_thorough or checkpoint.missing > 0)
+            elif checkpoint.gguf_architecture:
+                gguf.model_type(Settings({"general.architecture": checkpoint.gguf_architecture}, "The GGUF file"))
         except InputError as error:
             refusal = error
         return cls(family, refusal, checkpoint.missing, package, False, spec)
@@ -86,12 +96,28 @@ def _stored_bytes(config: Settings) -> int:
     return 2 if any("16" in str(part.get("dtype") or part.get("torch_dtype")) for part in parts) else 4
 
 
-def _checked_spec(folder: Path, config: Settings, options: ExportOptions) -> ModelSpec | None:
-    """Raises what the export would raise before it reads a weight."""
+def _checked_spec(folder: Path, config: Settings, options: ExportOptions, *, builds: bool) -> ModelSpec | None:
+    """Raises what the export would raise, but for what only the weights can show."""
     if options.frontend == "native":
         config.choice("model_type", *FAMILIES)
     read_quantisation(config)
     if options.frontend == "optimum" or config.get("model_type", str) not in FAMILIES:
         check_traceable(config, options)
         return None
-    return None if options.base else read_spec(folder)
+    if options.base or options.adapter:  # they may bring files that this folder lacks
+        return None
+    with Parts(Source(str(folder), folder, "")).gathered() as files:
+        check_complete(files, config)
+        spec = read_spec(files)
+        for component in spec.components if builds else ():
+            spec.graph(component, HollowWeights(InventedTensors(ones), WeightFormat("f32")))
+    return spec
+
+
+def check_complete(files: Path, config: Settings) -> None:
+    """Refuses a checkpoint that lacks files, since training scripts often save the weights alone."""
+    check_has_tokenizer(files)
+    has_own_file = (files / "preprocessor_config.json").exists()
+    has_processor = has_own_file or "image_processor" in Settings.read(files / "processor_config.json", optional=True)
+    if family_name(config) in VISION_FAMILIES and not (has_processor or (files / HEAD_SETTINGS).exists()):
+        raise ModelError(f"{files} has no preprocessor_config.json. {FROM_BASE}")

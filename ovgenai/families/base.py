@@ -55,6 +55,8 @@ class TextFamily(ABC):
     """The length past which LongRoPE changes its frequencies."""
     is_recurrent = False
     """Whether some layers keep a state of fixed size in place of a KV cache."""
+    is_two_way = False
+    """Whether each token sees the later ones too, which makes it an embedder."""
     unused_tensors = ""
     """A pattern for the tensors that the model never uses, as in `ModelSpec`."""
 
@@ -73,10 +75,10 @@ class TextFamily(ABC):
         graph, hidden = self._stack(weights, takes_ids=takes_ids, columns=columns)
         return graph.finish(self._logits(weights, hidden))
 
-    def backbone(self, weights: Weights) -> ov.Model:
-        """The same from token ids, without its output head."""
+    def backbone(self, weights: Weights, head: Callable[[Node], Node] = lambda x: x) -> ov.Model:
+        """The same from token ids, with `head` in place of its own."""
         graph, hidden = self._stack(weights, takes_ids=True, columns=PLAIN)
-        return build_model("backbone", {LAST_HIDDEN_STATE: hidden}, graph.inputs, graph.sinks)
+        return build_model("backbone", {LAST_HIDDEN_STATE: head(hidden)}, graph.inputs, graph.sinks)
 
     @abstractmethod
     def _stack(self, weights: Weights, *, takes_ids: bool, columns: Columns) -> tuple[DecoderGraph, Node]:

@@ -7,9 +7,10 @@ from typing import Self
 
 import openvino as ov
 
+from ovgenai.errors import ModelError
 from ovgenai.families.base import ModelSpec, TextFamily, TextFamilyFactory, VisionFamily
 from ovgenai.families.multimodal.gemma3 import Gemma3Vision
-from ovgenai.families.multimodal.gemma4 import Gemma4Vision
+from ovgenai.families.multimodal.gemma4 import Gemma4Unified, Gemma4Vision
 from ovgenai.families.multimodal.glm_edge_v import GlmEdgeV
 from ovgenai.families.multimodal.glm_ocr import GlmOcr
 from ovgenai.families.multimodal.idefics3 import Idefics3, SmolVLM
@@ -26,20 +27,24 @@ from ovgenai.families.multimodal.qwen3_vl import Qwen3VL, Qwen3VLMoe, Qwen35VL, 
 from ovgenai.families.multimodal.yi_vl import YiVL
 from ovgenai.families.processing.audio import AudioFamily
 from ovgenai.families.processing.page_readers import PageReader, find_page_reader
+from ovgenai.families.processing.settings import processor_settings
 from ovgenai.families.processing.video import VideoFormat
 from ovgenai.families.scoring.bert import Bert, MPNet
+from ovgenai.families.scoring.clip import Clip, Siglip, SiglipNaFlex
 from ovgenai.families.scoring.decoder_embedder import DecoderEmbedder
 from ovgenai.families.scoring.heads import HEAD_SETTINGS, ScorerSpec
+from ovgenai.families.scoring.modernbert import ModernBert
 from ovgenai.families.scoring.pooling import is_pooled
 from ovgenai.families.speech.qwen3_tts.spec import Qwen3TTS
 from ovgenai.families.speech.whisper import Whisper
 from ovgenai.families.text import llama
 from ovgenai.families.text.gemma3 import Gemma3
-from ovgenai.families.text.gemma4 import Gemma4
+from ovgenai.families.text.gemma4 import Gemma4, gemma4_unified
 from ovgenai.families.text.glm import Glm, GlmOcrText
 from ovgenai.families.text.gpt2 import GPT2
-from ovgenai.families.text.granite import Granite, GraniteMoe
-from ovgenai.families.text.lfm2 import Lfm2
+from ovgenai.families.text.gpt_oss import GptOss
+from ovgenai.families.text.granite import Granite, Granite4, GraniteMoe
+from ovgenai.families.text.lfm2 import Lfm2, Lfm2Moe
 from ovgenai.families.text.ministral3 import Ministral3
 from ovgenai.families.text.qwen3_5 import Qwen35, Qwen35Backbone
 from ovgenai.families.text.qwen_moe import QWEN3_MOE, QWEN3_VL_MOE, Qwen35Moe
@@ -65,12 +70,16 @@ TEXT_FAMILIES: dict[str, TextFamilyFactory] = {
     "glm": Glm,
     "granite": Granite,
     "granitemoe": GraniteMoe,
+    "granitemoehybrid": Granite4,
     "qwen3_moe": QWEN3_MOE,
     "qwen3_vl_moe_text": QWEN3_VL_MOE,
     "qwen3_5_text": Qwen35,
     "qwen3_5_moe_text": Qwen35Moe,
     "lfm2": Lfm2,
+    "lfm2_moe": Lfm2Moe,
     "gemma4_text": Gemma4,
+    "gemma4_unified_text": gemma4_unified,
+    "gpt_oss": GptOss,
     "ministral3": Ministral3,
     "smollm3": SmolLM3,
     "paddleocr_vl_text": llama.PADDLEOCR_VL,
@@ -88,6 +97,7 @@ VISION_FAMILIES: dict[str, type[VisionFamily]] = {
     "qwen3_5_moe": Qwen35VLMoe,
     "gemma3": Gemma3Vision,
     "gemma4": Gemma4Vision,
+    "gemma4_unified": Gemma4Unified,
     "lfm2_vl": Lfm2VL,
     "paddleocr_vl": PaddleOcrVL,
     "glm_ocr": GlmOcr,
@@ -110,6 +120,10 @@ OTHER_FAMILIES: dict[str, Callable[[Path], ModelSpec]] = {
     "marian": Marian,
     "qwen3_tts": Qwen3TTS,
     **ENCODERS,
+    "modernbert": ModernBert,
+    "clip": Clip,
+    "siglip": Siglip,
+    "siglip2": SiglipNaFlex,
 }
 FAMILIES = (*VISION_FAMILIES, *TEXT_FAMILIES, *OTHER_FAMILIES)
 NATIVE = ", ".join(name for name in FAMILIES if not name.endswith("_text"))
@@ -161,8 +175,12 @@ class LanguageModelSpec(ModelSpec):
         text = vision.text_config if vision else config
         if "tie_word_embeddings" in config:
             text = text.with_defaults({"tie_word_embeddings": config.values["tie_word_embeddings"]})
-        audio = vision.audio(_processor(folder, "audio")) if vision else None
-        return cls(TEXT_FAMILIES[text.choice("model_type", *TEXT_FAMILIES)](text), vision, audio)
+        audio = vision.audio(processor_settings(folder, "audio")) if vision else None
+        family = TEXT_FAMILIES[text.choice("model_type", *TEXT_FAMILIES)](text)
+        if family.is_two_way:
+            raise ModelError(f"{folder} is an embedder, but has no modules.json to say how it pools. Copy it whole.")
+        config.choice("is_causal", True)
+        return cls(family, vision, audio)
 
 
 def read_spec(folder: Path) -> ModelSpec:
@@ -170,10 +188,11 @@ def read_spec(folder: Path) -> ModelSpec:
     if (folder / HEAD_SETTINGS).exists():
         text = config.section("text_config") if "text_config" in config else config
         return ScorerSpec(folder, BACKBONES[config.choice("model_type", *BACKBONES)](text))
-    text_family = TEXT_FAMILIES.get(family_name(config))
-    if text_family and is_pooled(folder):
-        config.choice("is_causal", True)
-        return DecoderEmbedder(folder, text_family(config))
+    name = family_name(config)
+    if name in VISION_FAMILIES and is_pooled(folder):
+        raise ModelError(f"{folder / 'modules.json'} makes this {name} an embedder. For pictures, use CLIP or SigLIP.")
+    if name in TEXT_FAMILIES and is_pooled(folder):
+        return DecoderEmbedder(folder, TEXT_FAMILIES[name](config))
     return OTHER_FAMILIES.get(config.choice("model_type", *FAMILIES), LanguageModelSpec.read)(folder)
 
 
@@ -203,8 +222,8 @@ def read_modalities(folder: Path) -> Modalities | None:
     family = read_vision_family(folder)
     if not family:
         return None
-    video = family.video_format(_processor(folder, "video"))
-    audio = family.audio(_processor(folder, "audio"))
+    video = family.video_format(processor_settings(folder, "video"))
+    audio = family.audio(processor_settings(folder, "audio"))
     reader = find_page_reader(folder, family_name(Settings.read(folder / "config.json")))
     return Modalities(family, video, audio, reader)
 
@@ -212,18 +231,4 @@ def read_modalities(folder: Path) -> Modalities | None:
 def read_vision_family(folder: Path) -> VisionFamily | None:
     config = Settings.read(folder / "config.json")
     family = VISION_FAMILIES.get(family_name(config))
-    return family(config, _processor(folder, "image")) if family else None
-
-
-def _processor(folder: Path, kind: str) -> Settings:
-    """A processor's settings.
-
-    transformers 5 saves each kind inside the processor's file. Older checkpoints have one file for all.
-    """
-    joined = Settings.read(folder / "processor_config.json", optional=True)
-    own = folder / f"{kind}_preprocessor_config.json"
-    if f"{kind}_processor" in joined:
-        return joined.section(f"{kind}_processor")
-    if kind == "video":
-        return Settings.read(own) if own.exists() else _processor(folder, "image")
-    return Settings.read(folder / "preprocessor_config.json", optional=kind == "audio")
+    return family(config, processor_settings(folder, "image")) if family else None

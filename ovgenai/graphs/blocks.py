@@ -111,9 +111,11 @@ def rms_norm(x: Node, weights: Weights | None, eps: float, offset: float = 0.0) 
     return normed * _along_last_axis(weights.array("weight", width(x)) + offset, x) if weights else normed
 
 
-def layer_norm(x: Node, weights: Weights, eps: float) -> Node:
-    gain, bias = (_along_last_axis(weights.array(name, width(x)), x) for name in ("weight", "bias"))
-    return op.mvn(x, i64([-1]), True, eps, "inside_sqrt") * gain + bias
+def layer_norm(x: Node, weights: Weights, eps: float, *, bias: bool = True) -> Node:
+    gain = _along_last_axis(weights.array("weight", width(x)), x)
+    shift = _along_last_axis(weights.array("bias", width(x)), x) if bias else None
+    y = op.mvn(x, i64([-1]), True, eps, "inside_sqrt") * gain
+    return y if shift is None else y + shift
 
 
 def embedding(ids: Node, weights: Weights, count: int, size: int) -> Node:

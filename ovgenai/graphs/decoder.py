@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 import openvino as ov
 import openvino.opset15 as op
 from openvino.op.util import Variable, VariableInfo
+from openvino.utils.node_factory import NodeFactory
 
 from ovgenai.graphs.blocks import MASKED, join_heads
 from ovgenai.graphs.columns import EXTRA_COLUMNS, PLAIN, Columns
@@ -66,14 +67,36 @@ class DecoderGraph:
         self.sinks: list[Node] = []
 
     def attend(
-        self, layer: int, q: Node, k: Node, v: Node, *, window: int | None = None, scale: float | None = None
+        self,
+        layer: int,
+        q: Node,
+        k: Node,
+        v: Node,
+        *,
+        window: int | None = None,
+        scale: float | None = None,
+        sinks: Node | None = None,
     ) -> Node:
-        """Causal attention over the KV cache and the new keys. Heads come in split and go out joined."""
+        """Causal attention over the KV cache and the new keys. Heads come in split and go out joined.
+
+        `sinks` has a score for each head, which takes part in the softmax and has no value.
+        """
         heads = q.get_output_partial_shape(0)[1].get_length()
-        k, v = self._remember(layer, "key", k, heads), self._remember(layer, "value", v, heads)
+        k = repeated_heads(self._remember(layer, "key", k), heads)
+        v = repeated_heads(self._remember(layer, "value", v), heads)
+        return join_heads(self._attention(q, k, v, window, scale, sinks))
+
+    def _attention(
+        self, q: Node, k: Node, v: Node, window: int | None, scale: float | None, sinks: Node | None
+    ) -> Node:
         if window not in self._masks:
             self._masks[window] = self._mask(window)
-        return join_heads(op.scaled_dot_product_attention(q, k, v, self._masks[window], f32(scale) if scale else None))
+        if sinks is None:
+            return op.scaled_dot_product_attention(q, k, v, self._masks[window], f32(scale) if scale else None)
+        inputs = (q, k, v, self._masks[window], f32(scale or width(q) ** -0.5), sinks)
+        return NodeFactory("opset13").create(
+            "ScaledDotProductAttention", [x.output(0) for x in inputs], {"causal": False}
+        )
 
     def end_layer(self, layer: int, x: Node) -> Node:
         """The next layer's input, named as transformers counts it, for extra outputs and for splitting."""
@@ -127,15 +150,10 @@ class DecoderGraph:
         keep(kept)
         return kept
 
-    def _remember(self, layer: int, kind: str, new: Node, query_heads: int) -> Node:
+    def _remember(self, layer: int, kind: str, new: Node) -> Node:
         heads, size = (new.get_output_partial_shape(0)[axis].get_length() for axis in (1, 3))
         name, empty = f"past_key_values.{layer}.{kind}present.{layer}.{kind}", self.zeros(heads, 0, size)
-        present = self.carried(name, empty, lambda past: op.concat([past, new], 2), [-1, heads, -1, size])
-        if heads == query_heads:
-            return present
-        copies = i64([1, 1, query_heads // heads, 1, 1])
-        repeated = op.broadcast(unsqueeze(present, 2), copies, broadcast_spec="BIDIRECTIONAL")
-        return reshape(repeated, 0, query_heads, -1, size)
+        return self.carried(name, empty, lambda past: op.concat([past, new], 2), [-1, heads, -1, size])
 
     def _mask(self, window: int | None) -> Node:
         total = dim(self._attention_mask, 1)
@@ -159,6 +177,14 @@ class DecoderGraph:
         keys = op.pad(runs, shape(0, total - self._new), i64([0, 0]), "constant")
         queries = unsqueeze(runs + is_media - op.constant(1, ov.Type.i32), 1, 3)  # -1 for text, which no key has
         return op.equal(queries, unsqueeze(keys, 1, 2))
+
+
+def repeated_heads(x: Node, query_heads: int) -> Node:
+    heads, size = (x.get_output_partial_shape(0)[axis].get_length() for axis in (1, 3))
+    if heads == query_heads:
+        return x
+    repeated = op.broadcast(unsqueeze(x, 2), i64([1, 1, query_heads // heads, 1, 1]), broadcast_spec="BIDIRECTIONAL")
+    return reshape(repeated, 0, query_heads, -1, size)
 
 
 def variable_for(name: str, initial: Node, form: Sequence[int] = ()) -> Variable:

@@ -4,6 +4,7 @@ The graph runs every expert on every token. That is the form which the plugins t
 chosen experts (`GatherMatmul` on the CPU), so change it only with the fusion tests in view.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -36,21 +37,34 @@ class Experts:
     def route(self, x: Node, router: Weights) -> tuple[Node, Node]:
         """The chosen experts and their shares, `[all tokens, chosen]`. A rounded router would choose others."""
         logits = linear(reshape(x, -1, width(x)), router.at_least("f32"), self.count, bias=False)
-        best = op.topk(op.softmax(logits, 1), i64(self.chosen), 1, "max", "value", "i64")
-        shares, experts = (reshape(best.output(index), 0, 0) for index in (0, 1))
+        experts, shares = self.best(op.softmax(logits, 1))
         return experts, shares / op.reduce_sum(shares, i64([1]), keep_dims=True) if self.renormalises else shares
+
+    def best(self, scores: Node) -> tuple[Node, Node]:
+        """Each token's experts with the highest scores, and those scores."""
+        best = op.topk(scores, i64(self.chosen), 1, "max", "value", "i64")
+        values, experts = (reshape(best.output(index), 0, 0) for index in (0, 1))
+        return experts, values
 
     def mix(self, x: Node, experts: Node, shares: Node, weights: Weights) -> Node:
         """Runs each token's experts and mixes their outputs.
 
         `weights` has `gate_up_proj` and `down_proj` for all the experts, or a gated MLP for each.
         """
+        gate, up, down = self._matrices(weights, width(x))
+
+        def run(each: Node) -> Node:
+            inner = self.act(op.matmul(each, gate, False, True)) * op.matmul(each, up, False, True)
+            return op.matmul(inner, down, False, True)
+
+        return self.mixed(x, experts, shares, run)
+
+    def mixed(self, x: Node, experts: Node, shares: Node, run: Callable[[Node], Node]) -> Node:
+        """The same for any kind of expert. `run` takes and gives `[experts, all tokens, hidden]`."""
         hidden = width(x)
-        (gate, up, down) = self._matrices(weights, width(x))
         rows = reshape(x, -1, hidden)
         each = reshape(op.tile(rows, i64([self.count, 1])), self.count, -1, hidden)
-        inner = self.act(op.matmul(each, gate, False, True)) * op.matmul(each, up, False, True)
-        outputs = op.reshape(op.matmul(inner, down, False, True), shape(self.count, dim(x, 0), -1, hidden), False)
+        outputs = op.reshape(run(each), shape(self.count, dim(x, 0), -1, hidden), False)
         table = op.scatter_elements_update(
             op.broadcast(f32(0), shape(dim(rows, 0), self.count)), experts, shares, i64(1)
         )
@@ -60,7 +74,7 @@ class Experts:
     def _matrices(self, weights: Weights, hidden: int) -> tuple[Node, Node, Node]:
         count = self.count
         inner = self.inner
-        if "0.down_proj.weight" in weights:
+        if "weight" in weights / 0 / "down_proj":
             gate, up = (weights.experts(name, count, inner, hidden) for name in ("gate_proj", "up_proj"))
             return gate, up, weights.experts("down_proj", count, hidden, inner)
         halves = range(inner), range(inner, 2 * inner)

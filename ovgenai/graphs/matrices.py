@@ -25,6 +25,9 @@ class Integers(NamedTuple):
     order: np.ndarray | None = None
     """The input that each column belongs to, where groups are not runs of inputs (GPTQ's `desc_act`)."""
 
+    def rows(self, span: slice) -> "Integers":
+        return self._replace(levels=self.levels[span], scales=self.scales[span], zeros=self.zeros[span])
+
     def values(self) -> np.ndarray:
         values = ((self.levels.astype(np.float32) - self.zeros) * self.scales).reshape(len(self.levels), -1)
         return values if self.order is None else values[:, np.argsort(self.order)]

@@ -137,15 +137,16 @@ def _llama3(frequencies: np.ndarray, scaling: Settings) -> np.ndarray:
 
 
 def _yarn(frequencies: np.ndarray, scaling: Settings, theta: float, context: int) -> tuple[np.ndarray, float]:
-    scaling.choice("truncate", True)
     factor = scaling.get("factor", float)
     trained = scaling.count(_TRAINED, context)
     fast, slow = (
         len(frequencies) * math.log(trained / (2 * math.pi * scaling.get(key, float, turns)), theta)
         for key, turns in (("beta_fast", 32.0), ("beta_slow", 1.0))
     )
-    first = max(math.floor(fast), 0)
-    last = min(math.ceil(slow), 2 * len(frequencies) - 1)
+    if scaling.get("truncate", bool, True):
+        fast, slow = math.floor(fast), math.ceil(slow)
+    first = max(fast, 0)
+    last = min(slow, 2 * len(frequencies) - 1)
     share = 1 - (np.arange(len(frequencies)) - first) / (last - first or 1e-3)
     scales = [scaling.get(key, float, 0.0) for key in ("mscale", "mscale_all_dim")]
     own, overall = (1 + 0.1 * scale * math.log(max(factor, 1)) for scale in (scales if all(scales) else (1, 0)))

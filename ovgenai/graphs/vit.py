@@ -86,6 +86,18 @@ def stretched_positions(table: np.ndarray, grid: Node, merge: int, *, antialias:
     return pick(whole, row * pick(grid, [1]) + column)
 
 
+def naflex_states(patches: Node, grid: Node, merge: int, tower: Weights, config: Settings) -> Node:
+    """The last hidden state of a SigLIP 2 tower that takes a picture of any shape, as a row for each patch."""
+    hidden = config.count("hidden_size")
+    embeddings = (tower / "embeddings").at_least("f16")
+    table = embeddings.array("position_embedding.weight", config.count("num_patches"), hidden)
+    x = linear(unsqueeze(patches, 0), embeddings / "patch_embedding", hidden)
+    x = x + stretched_positions(table, grid, merge, antialias=True)
+    for index in range(config.count("num_hidden_layers")):
+        x = clip_layer(x, tower / "encoder.layers" / index, config)
+    return layer_norm(x, tower / "post_layernorm", config.get("layer_norm_eps", float))
+
+
 class Windows:
     """Attention within square windows of patches, run as a batch, so that no mask spans the picture."""
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from math import prod
+from pathlib import Path
 from typing import Protocol, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from ovgenai.graphs.matrices import Integers, Matrix
 from ovgenai.graphs.ops import Node, pick
 from ovgenai.graphs.quantize import Stored, WeightFormat, store
 from ovgenai.graphs.rounding_error import RoundingError
+from ovgenai.package.tensors import TensorFiles
 
 
 class TensorReader(Protocol):
@@ -59,6 +61,10 @@ class Weights:
         order = ("int4", "int8", "f16", "f32")
         return replace(self, form=WeightFormat(kind)) if order.index(self.form.kind) < order.index(kind) else self
 
+    def of_file(self, path: Path) -> "Weights":
+        """The tensors of a further file, whose names may be those of another's."""
+        return Weights(TensorFiles([path]), self.form)
+
     def renamed(self, names: Mapping[str, str]) -> Self:
         """The same weights under other names, for a family that names a shared block's modules in its own way."""
         return replace(self, _names=names)
@@ -82,7 +88,7 @@ class Weights:
         key = (name, kept.start, transposed)
         if key not in self._stored:
             whole = self.reader.read(name).reshape(columns, rows).T if transposed else None
-            self._stored[key] = store(self._rows(name, kept, columns, whole), self.form)
+            self._stored[key] = self._store(self._rows(name, kept, columns, whole))
         return self._stored[key]
 
     def experts(self, name: str, count: int, rows: int, columns: int) -> Node:
@@ -90,11 +96,17 @@ class Weights:
         names = [(self / index / name)._checked("weight", (rows, columns), flatten=False) for index in range(count)]
         return self._experts(f"{self.path}.*.{name}", 0, [self._rows(each, range(rows), columns) for each in names])
 
-    def stacked_experts(self, name: str, count: int, rows: int, columns: int, part: range | None = None) -> Node:
-        """The same from one tensor, which is read an expert at a time. Its last two axes may be swapped."""
+    def stacked_experts(
+        self, name: str, count: int, rows: int, columns: int, part: range | None = None, *, transposed: bool = False
+    ) -> Node:
+        """The same from one tensor, which is read an expert at a time. Its last two axes may be swapped.
+
+        A family that always has them so says `transposed`. Its tensor may be quantised, with a row for each output.
+        """
         path = (self / name).path
         kept = part or range(rows)
         is_swapped = rows != columns and name in self and self.reader.shape(path) == (count, columns, rows)
+        is_swapped = is_swapped or transposed
         self._checked(name, (count, columns, rows) if is_swapped else (count, rows, columns), flatten=False)
 
         @lru_cache(1)
@@ -102,14 +114,25 @@ class Weights:
             [values] = self.reader.read(path, slice(index, index + 1))
             return (values.T if is_swapped else values)[kept.start : kept.stop]
 
+        @lru_cache(1)
+        def integers(index: int) -> Integers | None:
+            return self.reader.integers(path, slice(index, index + 1)) if transposed and not part else None
+
         def matrix(index: int) -> Matrix:
-            return Matrix(path, (len(kept), columns), lambda span: expert(index)[span])
+            def read_integers(span: slice) -> Integers | None:
+                found = integers(index)
+                return found.rows(span) if found else None
+
+            return Matrix(path, (len(kept), columns), lambda span: expert(index)[span], read_integers)
 
         return self._experts(path, kept.start, [matrix(index) for index in range(count)])
 
     def _experts(self, name: str, start: int, experts: list[Matrix]) -> Node:
-        self._stored[name, start, False] = stored = store(Matrix.of_experts(name, experts), self.form)
+        self._stored[name, start, False] = stored = self._store(Matrix.of_experts(name, experts))
         return stored()
+
+    def _store(self, matrix: Matrix) -> Stored:
+        return store(matrix, self.form)
 
     def _rows(self, name: str, kept: range, columns: int, whole: np.ndarray | None = None) -> Matrix:
         def shifted(span: slice) -> slice:

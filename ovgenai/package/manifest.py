@@ -14,7 +14,7 @@ from ovgenai.package.files import file_digest
 from ovgenai.settings import Settings
 
 FORMAT_VERSION = 1
-GRAPH_REVISION = 4
+GRAPH_REVISION = 5
 """The revision of the saved graphs.
 
 It is raised whenever an export would save other graphs, which renews cached packages. tests/promises/graphs.py insists.

@@ -1,6 +1,6 @@
 """Reads safetensors files and torch's state dicts, a slice at a time and without torch."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,8 @@ def shard_names(index: Path) -> list[str]:
 
 
 class TensorFiles:
-    def __init__(self, paths: Iterable[Path]) -> None:
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self.origin = ", ".join(map(str, paths))
         self._places: dict[str, Path] = {}
         self._shapes: dict[str, tuple[int, ...]] = {}
         self._kinds: dict[str, str] = {}

@@ -15,9 +15,9 @@ from ovgenai.families.multimodal.idefics3 import Idefics3
 from ovgenai.families.registry import TEXT_FAMILIES
 from ovgenai.graphs.columns import PLAIN
 from ovgenai.graphs.fusion import FRAMES, SIZES, TILES, fuse_preprocessing
+from ovgenai.graphs.invented import InventedTensors, InventedWeights
 from ovgenai.graphs.quantize import WeightFormat
 from ovgenai.graphs.surgery import cut
-from ovgenai.graphs.weights import Weights
 from ovgenai.media.images import Size
 from ovgenai.package.manifest import Package
 from ovgenai.runtime.device.compiler import Compiler
@@ -53,46 +53,20 @@ class CheckResult:
     note: str = ""
 
 
-class _RandomTensors:
-    origin = "The built-in model"
+def _random_weights(form: WeightFormat) -> InventedWeights:
+    generator = np.random.default_rng(0)
 
-    def __init__(self) -> None:
-        self.tensors: dict[str, np.ndarray] = {}
-        self._generator = np.random.default_rng(0)
+    def invent(name: str, shape: tuple[int, ...]) -> np.ndarray:
+        is_gain = len(shape) == 1 and name.endswith("weight")
+        return is_gain + generator.standard_normal(shape, np.float32) * (0.1 if len(shape) == 1 else shape[-1] ** -0.5)
 
-    def invent(self, name: str, shape: tuple[int, ...]) -> None:
-        if name not in self.tensors:
-            noise = self._generator.standard_normal(shape, np.float32)
-            is_gain = len(shape) == 1 and name.endswith("weight")
-            self.tensors[name] = is_gain + noise * (0.1 if len(shape) == 1 else shape[-1] ** -0.5)
-
-    def __contains__(self, name: str) -> bool:
-        return name in self.tensors
-
-    def shape(self, name: str) -> tuple[int, ...]:
-        return self.tensors[name].shape
-
-    def read(self, name: str, rows: slice = slice(None)) -> np.ndarray:
-        return self.tensors[name][rows]
-
-    def integers(self, name: str, rows: slice) -> None:
-        return None
-
-
-class _RandomWeights(Weights):
-    """Each tensor is made when a builder asks for it."""
-
-    reader: _RandomTensors
-
-    def _checked(self, name: str, expected: tuple[int, ...], *, flatten: bool) -> str:
-        self.reader.invent((self / name).path, expected)
-        return super()._checked(name, expected, flatten=flatten)
+    return InventedWeights(InventedTensors(invent), form)
 
 
 def _decoder(family: str, form: WeightFormat, config: dict[str, Any], start: int, options: LoadOptions) -> np.ndarray:
     """The logits after a prompt and three further tokens, whose positions begin at `start`."""
     text = TEXT_FAMILIES[family](Settings(_DECODER | config, family))
-    graph = text.decoder(_RandomWeights(_RandomTensors(), form), takes_ids=True)
+    graph = text.decoder(_random_weights(form), takes_ids=True)
     package = Package(Path(), Settings({"frontend": "native", "decoder": asdict(text.decoder_config)}, family))
     if options.device.startswith("NPU"):
         options = replace(options, properties=_ON_NPU | options.properties)
@@ -108,7 +82,7 @@ def _vision(is_encoder: bool, options: LoadOptions) -> np.ndarray:
     """A picture's tiles, or the embeddings of one tile."""
     sizes = {"size": {"longest_edge": 128}, "max_image_size": {"longest_edge": 64}}
     family = Idefics3(Settings({"vision_config": _TOWER}, "idefics3"), Settings(sizes, "idefics3"))
-    encoder = family.encoder(_RandomWeights(_RandomTensors(), WeightFormat("f16")), 128)
+    encoder = family.encoder(_random_weights(WeightFormat("f16")), 128)
     graph = fuse_preprocessing(encoder, family.preprocessing)
     compiler = Compiler(replace(options, overlay={ENCODER: options.device}), stages=0)
     frames = np.random.default_rng(1).integers(0, 256, (1, 90, 150, 3), np.uint8)

@@ -209,10 +209,10 @@ def open_entry(entry: cache.Entry) -> Package:
     return cache.mark_in_use(entry.target, _open_exported(entry.id, entry.package.folder, {}))
 
 
-def forecast_of(checkpoint: CheckpointInfo, options: ExportOptions) -> "ExportEstimate":
+def forecast_of(checkpoint: CheckpointInfo, options: ExportOptions, *, is_thorough: bool = False) -> "ExportEstimate":
     from ovgenai.export.forecast import ExportEstimate  # a machine that only runs packages lacks its libraries
 
-    return ExportEstimate.of(checkpoint, options)
+    return ExportEstimate.of(checkpoint, options, is_thorough=is_thorough)
 
 
 def _open_exported(name: str, folder: Path, options: dict[str, Any]) -> Package:

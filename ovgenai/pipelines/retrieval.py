@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ovgenai.errors import InputError, check_choice, check_count
+from ovgenai.media.images import ImageSource
 from ovgenai.package.manifest import EMBEDDING, RERANKING, Package
 from ovgenai.pipelines.closing import Closable
 from ovgenai.pipelines.exporting import Model
@@ -15,6 +16,7 @@ from ovgenai.pipelines.loading import keywords, open_model
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.tasks.generation.judge import Judge, can_judge
 from ovgenai.runtime.tasks.scoring.encoder import IDLE_SECONDS
+from ovgenai.runtime.tasks.scoring.pictures import one_picture
 from ovgenai.runtime.tasks.scoring.retrieval import Embedder, PairModel, Reranker, sigmoid
 from ovgenai.runtime.tasks.scoring.texts import TextModel
 
@@ -110,11 +112,15 @@ class TextEmbeddingPipeline(_TextPipeline):
         normalize: bool | None = None
         query_instruction: str | None = None
         embed_instruction: str | None = None
+        dimensions: int | None = None
+        """Keeps the start of each vector, for a model that was trained for that."""
 
     def __init__(self, models_path: Model | Package, *arguments: Any, **options: Any) -> None:
         config, load, idle_seconds = self._open(models_path, self.Config(), arguments, options)
         check_choice("pooling_type", config.pooling_type, (None, *_PoolingType))
         check_choice("normalize", config.normalize, (None, True, False))
+        if config.dimensions is not None:
+            check_count("dimensions", config.dimensions)
         model = TextModel(self._package, load, config.max_length, idle_seconds)
         changes: dict[str, Any] = {
             "modes": (config.pooling_type.value,) if config.pooling_type else None,
@@ -124,7 +130,7 @@ class TextEmbeddingPipeline(_TextPipeline):
         }
         pooling = replace(model.pooling, **{name: value for name, value in changes.items() if value is not None})
         self._model = model
-        self._scorer = Embedder(model, pooling, config.batch_size)
+        self._scorer = Embedder(model, pooling, config.batch_size, config.dimensions)
 
     def embed(self, texts: Sequence[str], prompt: str = "") -> list[list[float]]:
         """The vector of each text, with `prompt` in front of it."""
@@ -135,3 +141,9 @@ class TextEmbeddingPipeline(_TextPipeline):
 
     def embed_query(self, text: str) -> list[float]:
         return self.embed([text], self._scorer.prompt("query"))[0]
+
+    def embed_images(self, images: ImageSource | Sequence[ImageSource]) -> list[list[float]]:
+        """For CLIP and SigLIP: the vector of each picture, in the space of the texts' vectors."""
+        sources = list(images) if isinstance(images, list | tuple) else [images]
+        pictures = [one_picture(source, f"images[{index}]") for index, source in enumerate(sources)]
+        return [vector.tolist() for vector in self._scorer.embed_pictures(pictures)]

@@ -2,6 +2,8 @@
 
 import base64
 import secrets
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -9,12 +11,17 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
 from ovgenai.errors import InputError
+from ovgenai.media.images import Picture
 from ovgenai.package.manifest import DECISION, EMBEDDING, RANKING, RERANKING
 from ovgenai.pipelines import internal
+from ovgenai.runtime.tasks.scoring.pictures import one_picture
 from ovgenai.runtime.tasks.scoring.questions import read_request
 from ovgenai.runtime.tasks.scoring.retrieval import Embedder, Reranker, sigmoid
+from ovgenai.server import forms
 from ovgenai.server.bodies import Body, refused
+from ovgenai.server.messages import check_count, check_sizes
 from ovgenai.server.service import Call
+from ovgenai.server.sources import Sources
 from ovgenai.server.work import Reply
 
 _MOST_TEXTS = 2048
@@ -43,12 +50,27 @@ class _Cutting(Body):
             raise InputError(f"{name}[{truncated.index(True)}] passes the model's length. Split it, or let it be cut.")
 
 
+class _Input(BaseModel):
+    """A text or a picture, in Jina's form or as a part of a chat's message."""
+
+    text: str | None = None
+    image: str | None = None
+    image_url: forms.Link | str | None = None
+
+    def url(self, where: str) -> str | None:
+        link = self.image_url.url if isinstance(self.image_url, forms.Link) else self.image_url
+        url = self.image or link
+        if (url is None) == (self.text is None):
+            raise InputError(f"{where} must have either text or an image.")
+        return url if url is None or ":" in url[:8] else f"data:;base64,{url}"
+
+
 class _Embedding(_Cutting):
     REFUSED = _Cutting.REFUSED | refused("output_dimension", normalize=True, add_special_tokens=True)
 
-    input: str | Annotated[list[str], Field(min_length=1, max_length=_MOST_TEXTS)]
+    input: str | Annotated[list[str | _Input], Field(min_length=1, max_length=_MOST_TEXTS)]
     encoding_format: Literal["float", "base64"] = "float"
-    dimensions: int | None = None
+    dimensions: int | None = Field(None, ge=1)
     input_type: Literal["query", "document", "passage", "search_query", "search_document"] | None = None
     prompt_name: str | None = None
 
@@ -80,22 +102,41 @@ def embeddings(call: Call) -> Reply:
         raise InputError(_TOKEN_IDS)
     form = call.read(_Embedding)
     embedder: Embedder = internal.scorer(call.pipeline(form.model, EMBEDDING))
-    texts = [form.input] if isinstance(form.input, str) else form.input
-    encoded = embedder.embed(texts, embedder.prompt(form.chosen_prompt()), call.cancel)
-    form.check_cut("input", encoded.truncated)
-    vectors: list[Any] = [vector.tolist() for vector in encoded.values]
-    if form.dimensions not in (None, len(vectors[0])):
-        raise InputError(
-            f"dimensions is {form.dimensions}, but this model's vectors have {len(vectors[0])}. Leave it out."
-        )
+    embedder = replace(embedder, dimensions=form.dimensions or embedder.dimensions)
+    inputs = [form.input] if isinstance(form.input, str) else form.input
+    texts, pictures = _texts_and_pictures(inputs, call)
+    encoded = embedder.embed(list(texts.values()), embedder.prompt(form.chosen_prompt()), call.cancel)
+    cut = dict(zip(texts, encoded.truncated, strict=True))
+    truncated = [cut.get(index, False) for index in range(len(inputs))]
+    form.check_cut("input", truncated)
+    found = dict(zip(texts, encoded.values, strict=True))
+    if pictures:
+        found.update(zip(pictures, embedder.embed_pictures(list(pictures.values()), call.cancel), strict=True))
+    vectors: list[Any] = [found[index].tolist() for index in range(len(inputs))]
     if form.encoding_format == "base64":
         vectors = [base64.b64encode(np.array(vector, "<f4").tobytes()).decode() for vector in vectors]
     data = [
-        {"object": "embedding", "index": index, "embedding": vector, "truncated": encoded.truncated[index]}
+        {"object": "embedding", "index": index, "embedding": vector, "truncated": truncated[index]}
         for index, vector in enumerate(vectors)
     ]
     usage = dict.fromkeys(("prompt_tokens", "total_tokens"), encoded.tokens)
     return JSONResponse({"object": "list", "model": call.model_name, "data": data, "usage": usage})
+
+
+def _texts_and_pictures(inputs: Sequence[str | _Input], call: Call) -> tuple[dict[int, str], dict[int, Picture]]:
+    """Each by its place in the request."""
+    texts = {}
+    pictures: dict[int, Picture] = {}
+    sources = Sources(call.service)
+    for index, each in enumerate(inputs):
+        where = f"input[{index}]"
+        if isinstance(each, str) or (url := each.url(where)) is None:
+            texts[index] = each if isinstance(each, str) else each.text or ""
+        else:
+            check_count(len(pictures) + 1, call.policy)
+            pictures[index] = one_picture(sources.read(url, where), where)
+    check_sizes(pictures.values(), call.policy)
+    return texts, pictures
 
 
 def rerank(call: Call) -> Reply:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-MARKERS = ("gpu", "npu", "windows")
+MARKERS = ("gpu", "npu", "windows", "large")
+"""Tests with these run only when `-m` names them."""
 HERE = Path(__file__).parent
 _GPU = Path(os.environ.get("OVGENAI_GPU") or Path.home() / ".cache/ovgenai-gpu")
 _WINE = Path(os.environ.get("OVGENAI_WINE") or Path.home() / ".cache/ovgenai-wine")

@@ -3,6 +3,8 @@
 import numpy as np
 import openvino as ov
 import pytest
+import torch
+import transformers as tf
 
 import ovgenai
 from ovgenai.export.checkpoints.checkpoint import Checkpoint
@@ -11,6 +13,7 @@ from ovgenai.graphs.quantize import WeightFormat
 from ovgenai.graphs.weights import Weights
 from ovgenai.runtime.packages.inspection import count_fusions
 from tests.support import layouts
+from tests.support.families.experts import as_mxfp4
 
 IDS = np.random.default_rng(0).integers(1, 400, (1, 24))
 
@@ -26,6 +29,7 @@ def logits(folder):
     [
         *(("granitemoe", weights, 2) for weights in ("f32", "f16", "int8", "int4")),
         *(("qwen3_moe", "int4", 2), ("qwen3_5_moe", "int8", 3), ("gemma4-moe", "int8", 2)),
+        ("lfm2_moe", "int8", 2),
     ],
 )
 def test_a_token_reads_only_its_own_experts(package, name, weights, layers, backend):
@@ -54,3 +58,20 @@ def test_a_missing_expert_is_named(checkpoint, copied, tmp_path):
     layouts.write_tensors(folder, tensors)
     with pytest.raises(ovgenai.ModelError, match=r"no tensor model\.layers\.1\.mlp\.experts\.4\.up_proj"):
         ovgenai.export_model(folder, tmp_path / "out", progress=False)
+
+
+@pytest.mark.parametrize("backend", ["PA", "SDPA"])
+def test_gpt_oss_from_mxfp4_is_exact_and_reads_only_the_chosen_experts(checkpoint, tmp_path, backend):
+    source = layouts.rewrite(checkpoint("gpt_oss"), tmp_path / "released", as_mxfp4)
+    model = tf.AutoModelForCausalLM.from_pretrained(
+        source, quantization_config=tf.Mxfp4Config(dequantize=True), dtype=torch.float32
+    )
+    ids = np.random.default_rng(0).integers(5, 200, (1, 30))
+    expected = model.float()(torch.tensor(ids)).logits[0, -1].log_softmax(0)
+    for weights, error in (("f32", 1e-3), ("auto", 0.1)):
+        folder = ovgenai.export_model(source, tmp_path / weights, weights=weights, progress=False)
+        pipe = ovgenai.LLMPipeline(folder, precision="f32", ATTENTION_BACKEND=backend)
+        [first] = pipe.generate(ov.Tensor(ids), max_new_tokens=1, logprobs=1).logprobs[0]
+        assert first.logprob == pytest.approx(expected[first.token].item(), abs=error)
+        assert first.logprob == pytest.approx(expected.max().item(), abs=error)
+    assert count_fusions(pipe._model.decoder.compiled).get("GatherMatmulCompressed") == 4

@@ -14,7 +14,7 @@ def _gathered(name):
 
 VISION, TEXT = tiny.VISION | _gathered("VISION"), tiny.TEXT | _gathered("TEXT")
 BUILDERS = VISION | TEXT | _gathered("OTHERS")
-RECURRENT = ("lfm2", "lfm2_vl", "qwen3_5_text", "qwen3_5", "qwen3_5_moe")
+RECURRENT = ("lfm2", "lfm2_moe", "lfm2_vl", "qwen3_5_text", "qwen3_5", "qwen3_5_moe")
 OWN_LAYOUTS = _gathered("LAYOUTS")
 ASSEMBLED = _gathered("ASSEMBLED")
 IMAGE_PROCESSORS = _gathered("IMAGE_PROCESSORS")

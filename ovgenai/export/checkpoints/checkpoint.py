@@ -13,7 +13,7 @@ from safetensors.numpy import save_file
 from ovgenai.errors import ModelError
 from ovgenai.export.checkpoints.gguf import folder as gguf
 from ovgenai.export.checkpoints.gguf.tensors import GgufTensors
-from ovgenai.export.checkpoints.quantised import QuantisedTensors, read_quantisation
+from ovgenai.export.checkpoints.quantised import Mxfp4Tensors, QuantisedTensors, read_quantisation
 from ovgenai.graphs.matrices import Integers
 from ovgenai.graphs.weights import TensorReader
 from ovgenai.package.tensors import INDEX, SINGLE, TensorFiles, shard_names
@@ -81,11 +81,13 @@ class Checkpoint:
             )
 
 
-def _open_tensors(folder: Path, further: Sequence[Path]) -> TensorFiles | QuantisedTensors | GgufTensors:
+def _open_tensors(folder: Path, further: Sequence[Path]) -> TensorFiles | QuantisedTensors | Mxfp4Tensors | GgufTensors:
     if (folder / gguf.INDEX).exists():
         return gguf.open_tensors(folder)
     settings = read_quantisation(Settings.read(folder / "config.json", optional=True))
     files = TensorFiles([*_weight_files(folder), *further])
+    if settings and settings.values.get("quant_method") == "mxfp4":
+        return Mxfp4Tensors(files)
     return QuantisedTensors(files, settings) if settings else files
 
 

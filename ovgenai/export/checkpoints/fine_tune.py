@@ -20,7 +20,7 @@ from ovgenai.export.checkpoints.subfolders import codec_files, find_tower_files,
 from ovgenai.export.options import ExportOptions
 from ovgenai.export.tokenizer import FROM_BASE, VOCABULARIES
 from ovgenai.families.scoring.heads import HEAD_FILES, HEAD_SETTINGS, HEAD_TENSORS
-from ovgenai.families.scoring.pooling import POOLING_CONFIG, POOLING_FILES
+from ovgenai.families.scoring.pooling import POOLING_CONFIG, POOLING_FILES, dense_files
 from ovgenai.families.translation import SOURCE_PIECES, TARGET_IDS, TARGET_PIECES
 from ovgenai.package.manifest import DECISION, RANKING
 from ovgenai.package.peft import ADAPTER_CONFIG
@@ -131,7 +131,8 @@ class Parts:
             return
         folders = [source.folder for source in self.sources]
         files = _choose_files(folders) | {"config.json": self.weights.folder / "config.json"}
-        files |= {name: self.weights.folder / name for name in codec_files(self.weights.folder)[:1]}
+        own = [*codec_files(self.weights.folder)[:1], *dense_files(self.weights.folder)]
+        files |= {name: self.weights.folder / name for name in own}
         if tower:
             tower_config, files["preprocessor_config.json"] = find_tower_files(tower, folders, FROM_BASE)
         with TemporaryDirectory(prefix="ovgenai-") as temporary:

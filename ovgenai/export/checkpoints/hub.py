@@ -18,6 +18,7 @@ class Listing:
     files: dict[str, int] = field(default_factory=dict)
     """The bytes of each."""
     parameters: int | None = None
+    gguf_architecture: str = ""
 
     def matching(self, wanted: list[str], unwanted: list[str]) -> dict[str, int]:
         from huggingface_hub.utils import filter_repo_objects  # type: ignore[attr-defined]
@@ -34,7 +35,8 @@ def listing(model: str, ref: str | None) -> Listing:
         info = model_info(model, revision=ref, timeout=_PATIENCE)
         tree = list_repo_tree(model, revision=info.sha, recursive=True)
         files = {each.path: each.size for each in tree if hasattr(each, "size")}
-    return Listing(info.sha or "", files, info.safetensors.total if info.safetensors else None)
+    parameters = info.safetensors.total if info.safetensors else None
+    return Listing(info.sha or "", files, parameters, str((info.gguf or {}).get("architecture") or ""))
 
 
 def any_listing(model: str, ref: str | None) -> Listing:
@@ -59,6 +61,13 @@ def download(model: str, wanted: list[str], ref: str | None, unwanted: list[str]
             if _status(error.__cause__) != 404:
                 raise
         return Path(snapshot(revision=Path(hf_hub_download(model, "config.json", revision=ref)).parent.name))
+
+
+def check_nothing_missed(model: str, ref: str | None, wanted: list[str], unwanted: list[str]) -> None:
+    """For a download that lacks files. Older clients give what they have, in silence, when the hub refuses the rest."""
+    found = listing(model, ref)
+    if missed := [name for name in found.matching(wanted, unwanted) if not is_downloaded(model, found.commit, name)]:
+        raise ModelError(f"The download of {model} stopped before {missed[0]}. Run the same again.")
 
 
 def is_downloaded(model: str, commit: str, file: str) -> bool:

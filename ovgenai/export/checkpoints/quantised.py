@@ -1,4 +1,4 @@
-"""Checkpoints that AWQ, GPTQ, compressed-tensors or FP8 quantised. Each packed module shows as one `weight`."""
+"""Checkpoints that AWQ, GPTQ, compressed-tensors, FP8 or MXFP4 quantised. Each packed module shows as one `weight`."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -21,6 +21,9 @@ _PARTS = (
     *("input_scale", "input_zero_point", "activation_scale", "k_scale", "v_scale"),
 )
 """The last row is for rounding activations and the KV cache, which is left to the device."""
+_FLOAT4_ZERO = 12
+_FLOAT4_LEVELS = (_FLOAT4_ZERO + np.outer([1, -1], [0, 1, 2, 3, 4, 6, 8, 12])).astype(np.uint8).ravel()
+"""Twice each MXFP4 value, as an int8 level. OpenVINO's kernels for experts would unpack the format itself to floats."""
 
 
 class _Module(NamedTuple):
@@ -146,9 +149,11 @@ def read_quantisation(config: Settings) -> Settings | None:
         for key, usual in ((_KEY, "bitsandbytes"), ("quantization", "MLX")):
             if key in section:
                 method = section.section(key).get("quant_method", str, usual).lower()
-                if method not in (*_METHODS, "fp8"):
+                if method not in (*_METHODS, "fp8", "mxfp4"):
                     remedy = f"{UNQUANTISED[:-1]}, or one in AWQ, GPTQ, compressed-tensors, FP8 or GGUF"
                     raise section.error(key, f"says that the checkpoint is already quantised ({method}). {remedy}")
+                if method == "mxfp4":
+                    config.choice("model_type", "gpt_oss")
                 return _checked(section.section(key), method)
     return None
 
@@ -204,7 +209,7 @@ class QuantisedTensors:
     def integers(self, name: str, rows: slice) -> Integers | None:
         if name not in self._modules or not isinstance(whole := self._unpack(name), Integers):
             return None
-        return whole._replace(levels=whole.levels[rows], scales=whole.scales[rows], zeros=whole.zeros[rows])
+        return whole.rows(rows)
 
     def _unpacked(self, name: str) -> Integers | np.ndarray:
         module = self._modules[name]
@@ -214,3 +219,39 @@ class QuantisedTensors:
         except (ValueError, IndexError, ZeroDivisionError) as error:
             problem = f"does not fit the tensors of {module.name} ({error}). {UNQUANTISED}"
             raise ModelError(f"{module.settings.origin}: {_KEY} {problem}") from error
+
+
+class Mxfp4Tensors:
+    """gpt-oss's experts: `NAME_blocks` and `NAME_scales` show as `NAME`, which is `[experts, inputs, outputs]`."""
+
+    def __init__(self, files: TensorFiles) -> None:
+        self._files = files
+
+    def __iter__(self) -> Iterator[str]:
+        return (name.removesuffix("_blocks") for name in self._files if not name.endswith("_scales"))
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        if name in self._files:
+            return self._files.shape(name)
+        shape = self._files.shape(f"{name}_blocks")
+        if len(shape) != 4 or f"{name}_scales" not in self._files or self._files.shape(f"{name}_scales") != shape[:3]:
+            raise ModelError(f"The MXFP4 blocks and scales of {name} do not fit each other. Download them again.")
+        experts, outputs, groups, octets = shape
+        return experts, 2 * groups * octets, outputs
+
+    def read(self, name: str, rows: slice = slice(None)) -> np.ndarray:
+        found = self.integers(name, rows)
+        if found is None:
+            return self._files.read(name, rows)
+        _, inputs, outputs = self.shape(name)
+        return found.values().reshape(-1, outputs, inputs).swapaxes(1, 2)
+
+    def integers(self, name: str, rows: slice) -> Integers | None:
+        """`rows` are experts. The result has a row for each of their outputs."""
+        if name in self._files:
+            return None
+        blocks = self._files.read_as_saved(f"{name}_blocks", rows)
+        exponents = self._files.read_as_saved(f"{name}_scales", rows).reshape(-1, blocks.shape[2], 1)
+        levels = _FLOAT4_LEVELS[np.stack([blocks & 15, blocks >> 4], -1)].reshape(*exponents.shape[:2], -1)
+        scales = np.ldexp(np.float32(1), exponents.astype(np.int32) - 128)
+        return Integers(levels, scales, np.full_like(scales, _FLOAT4_ZERO), 8)

@@ -5,7 +5,6 @@ import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
@@ -28,7 +27,9 @@ _UNWANTED = ["*/*", "consolidated*", "tekken.json", "trainer_state.json"]
 Subfolders hold other runtimes' exports. The next two are Mistral's copies of the weights and the vocabulary.
 """
 _NOT_WEIGHTS = ["*.optimizer.npz"]
-_NOT_TEXT = ["*mmproj*"]
+_SIDECARS = ["*mmproj*", "imatrix*", "*/imatrix*", "*imatrix.gguf"]
+_SIDECARS += [f"{start}{name}-*" for name in ("mtp", "dflash", "eagle3", "dspark") for start in ("", "*/")]
+"""GGUF files that lie beside a model's own: vision towers, calibration data and draft heads."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,8 @@ class CheckpointInfo:
     parameters: int | None = None
     missing: int = 0
     """How many of those bytes are not here yet."""
+    gguf_architecture: str = ""
+    """What the hub says of a repository's GGUF files."""
 
 
 def look_up(model: str) -> CheckpointInfo:
@@ -84,7 +87,7 @@ def look_up(model: str) -> CheckpointInfo:
     repository, _, kind = name.partition(":")
     if kind:
         listing = hub.any_listing(repository, ref)
-        files = listing.matching(_gguf_patterns(kind), _NOT_TEXT)
+        files = listing.matching(_gguf_patterns(kind), _SIDECARS)
     else:
         source = find_source(model, weights=False)
         folder = source.folder
@@ -92,7 +95,7 @@ def look_up(model: str) -> CheckpointInfo:
         fetch = partial(_with_weights, source, listing)
         files = _files_to_read(folder, listing)
     missing = sum(size for file, size in files.items() if not hub.is_downloaded(repository, listing.commit, file))
-    return CheckpointInfo(fetch, folder, files, listing.parameters, missing)
+    return CheckpointInfo(fetch, folder, files, listing.parameters, missing, listing.gguf_architecture if kind else "")
 
 
 def _files_to_read(folder: Path, listing: hub.Listing) -> dict[str, int]:
@@ -108,7 +111,7 @@ def find_source(model: str, *, weights: bool = True, ref: str | None = None) -> 
     if ":" in model:
         return _download_gguf(model, pinned or ref)
     ref = pinned or ref
-    folder = hub.download(model, _SMALL, ref, _UNWANTED)
+    folder = _download_small_files(model, ref)
     if model.lower().endswith("gguf") and not (folder / "config.json").exists():
         raise ModelError(f"{model} has no config.json. Name one of its GGUF files, as in {model}:Q4_K_M.")
     source = Source(model, folder, folder.name, ref)
@@ -118,12 +121,28 @@ def find_source(model: str, *, weights: bool = True, ref: str | None = None) -> 
     return source
 
 
+def _download_small_files(model: str, ref: str | None) -> Path:
+    """Without the hub, what another program downloaded serves too, though it took only one form of the vocabulary."""
+    try:
+        return hub.download(model, _SMALL, ref, _UNWANTED)
+    except ModelError:
+        if not hub.is_downloaded(model, ref or "main", "tokenizer.json"):
+            raise
+    return hub.download(model, ["*.json", "*.jinja"], ref, [*_UNWANTED, "vocab.json"])
+
+
 def _with_weights(source: Source, listing: hub.Listing) -> Source:
     _download_subfolders(source, weights=True)
     for patterns in _weight_patterns(source.folder, listing):
         hub.download(source.name, patterns, source.revision, _NOT_WEIGHTS)
         if any(source.folder.glob("*.safetensors")) or is_exported(source.folder):
             break
+    here = hub.Listing(files={path.name: 0 for path in source.folder.iterdir()})
+    first, second = _weight_patterns(source.folder, listing)
+    lacks_shards = (source.folder / INDEX).exists() and SINGLE not in here.files
+    lacks_shards = lacks_shards and not here.files.keys() >= set(shard_names(source.folder / INDEX))
+    if lacks_shards or not here.matching(first + second, _NOT_WEIGHTS):
+        hub.check_nothing_missed(source.name, source.revision, first + second, _NOT_WEIGHTS)
     return source
 
 
@@ -153,10 +172,11 @@ def _download_gguf(model: str, ref: str | None) -> Source:
     """Downloads a GGUF model named as `owner/name:Q4_K_M`, in any case, or with a whole file name after the colon."""
     repository, _, kind = model.partition(":")
     wanted = _gguf_patterns(kind)
-    folder = hub.download(repository, wanted, ref, _NOT_TEXT)
-    names = [path.relative_to(folder).as_posix() for path in folder.rglob("*.gguf") if "mmproj" not in path.name]
-    found = [name for name in names if any(fnmatchcase(name, pattern) for pattern in wanted)]
+    folder = hub.download(repository, wanted, ref, _SIDECARS)
+    names = {path.relative_to(folder).as_posix(): 0 for path in folder.rglob("*.gguf")}
+    found = hub.Listing(files=names).matching(wanted, _SIDECARS)
     if not found:
+        hub.check_nothing_missed(repository, ref, wanted, _SIDECARS)
         raise ModelError(
             f"{repository} has no GGUF file whose name ends in {kind}. Check its list of files on the hub."
         )

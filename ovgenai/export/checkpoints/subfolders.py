@@ -8,7 +8,7 @@ from typing import Any
 from ovgenai.errors import ModelError
 from ovgenai.families.multimodal.yi_vl import refuse_other_projectors
 from ovgenai.families.registry import VISION_FAMILIES, family_name
-from ovgenai.families.scoring.pooling import POOLING_CONFIG, POOLING_FILES
+from ovgenai.families.scoring.pooling import POOLING_CONFIG, POOLING_FILES, dense_files
 from ovgenai.families.speech.qwen3_tts.spec import CODEC_FOLDER
 from ovgenai.package.peft import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from ovgenai.settings import Settings
@@ -21,7 +21,9 @@ _PROCESSOR = "preprocessor_config.json"
 def subfolder_files(folder: Path, *, weights: bool = True) -> list[str]:
     """The files that an export would read below a checkpoint's folder."""
     pooling = [POOLING_CONFIG] if (folder / POOLING_FILES[0]).exists() else []
-    return tower_files(folder) + pooling + (lora_files(folder) + codec_files(folder) if weights else [])
+    paired = [*codec_files(folder), *dense_files(folder)]
+    small = [name for name in paired if name.endswith(".json")]
+    return tower_files(folder) + pooling + (lora_files(folder) + paired if weights else small)
 
 
 def codec_files(folder: Path) -> list[str]:

@@ -27,10 +27,62 @@ _LOW_DETAIL_TOKENS = 70
 """The fewest that it was trained with."""
 
 
-class Gemma4Vision(VisionFamily):
+class _Gemma4Pictures(VisionFamily):
     placeholder = "<|image|>"
     unused_tensors = r"(^|\.)(audio_tower|embed_audio)\."
+    _patches: MergedPatches
+    _tokens: int
 
+    def plan(self, size: Size, detail: str, budget: int | None = None) -> Plan:
+        tokens = max(1, min(self._tokens, _LOW_DETAIL_TOKENS if detail == "low" else math.inf, budget or math.inf))
+        cell = self._patches.cell
+        factor = math.sqrt(tokens * cell**2 / (size.height * size.width))
+        grid = Size(*(math.floor(factor * side / cell) for side in size))
+        if not min(grid):
+            grid = Size(*(min(side // min(size), int(tokens)) for side in size))
+        return self._patches.plan(size, grid, None)
+
+    def layout(self, plan: Plan) -> Layout:
+        return ["<|image>", *plan.tiles, "<image|>"]
+
+
+class Gemma4Unified(_Gemma4Pictures):
+    """Gemma 4 12B has no tower: each square of pixels is projected to one token."""
+
+    def __init__(self, config: Settings, processor: Settings) -> None:
+        self.text_config = config.section("text_config").with_defaults({"model_type": "gemma4_unified_text"})
+        self._vision = vision = config.section("vision_config")
+        side = vision.count("patch_size", 16) * vision.count("pooling_kernel_size", 3)
+        self.preprocessing = self._patches = MergedPatches(processor.with_defaults({"do_normalize": False}), side, 1)
+        self._tokens = processor.count("max_soft_tokens", 280)
+        two_way = self.text_config.values.get("use_bidirectional_attention", "vision") == "vision"
+        self.columns = Columns(two_way=two_way, longest_run=self._tokens * two_way)
+
+    def encoder(self, weights: Weights, hidden_size: int) -> ov.Model:
+        vision = self._vision
+        embedder = weights.find("model.vision_embedder", "model.embed_vision", holding="pos_embedding")
+        last = weights.find(
+            "model.embed_vision", "model.embed_vision.multimodal_embedder", holding="embedding_projection.weight"
+        )
+        size = vision.count("mm_embed_dim", 3840)
+        pixels, grid = self._patches.parameters()
+        x = blocks.layer_norm(self._patches.channels_last(pixels), embedder / "patch_ln1", 1e-5)
+        x = blocks.layer_norm(
+            blocks.linear(x, (embedder / "patch_dense").at_least("f16"), size), embedder / "patch_ln2", 1e-5
+        )
+        table = embedder.array("pos_embedding", vision.count("mm_posemb_size", 1120), 2, size)[: self._tokens]
+        rows, columns = merge_order_places(grid, 1)
+        x = x + pick(f32(table[:, 0]), columns) + pick(f32(table[:, 1]), rows)
+        x = blocks.rms_norm(
+            blocks.layer_norm(x, embedder / "pos_norm", 1e-5), None, vision.get("rms_norm_eps", float, 1e-6)
+        )
+        x = blocks.linear(x, last / "embedding_projection", hidden_size, bias=False)
+        if self.columns.two_way:
+            x = op.concat([x, op.broadcast(f32(1), shape(dim(x, 0), 1))], 1)
+        return build_model("encoder", {"embeddings": x}, [pixels, grid])
+
+
+class Gemma4Vision(_Gemma4Pictures):
     def __init__(self, config: Settings, processor: Settings) -> None:
         self.text_config = config.section("text_config").with_defaults({"model_type": "gemma4_text"})
         self._vision = vision = config.section("vision_config").with_defaults(_VISION_DEFAULTS)
@@ -117,15 +169,3 @@ class Gemma4Vision(VisionFamily):
 
     def _norm(self, x: Node, weights: Weights | None) -> Node:
         return blocks.rms_norm(x, weights, self._eps)
-
-    def plan(self, size: Size, detail: str, budget: int | None = None) -> Plan:
-        tokens = max(1, min(self._tokens, _LOW_DETAIL_TOKENS if detail == "low" else math.inf, budget or math.inf))
-        cell = self._patches.cell
-        factor = math.sqrt(tokens * cell**2 / (size.height * size.width))
-        grid = Size(*(math.floor(factor * side / cell) for side in size))
-        if not min(grid):
-            grid = Size(*(min(side // min(size), int(tokens)) for side in size))
-        return self._patches.plan(size, grid, None)
-
-    def layout(self, plan: Plan) -> Layout:
-        return ["<|image>", *plan.tiles, "<image|>"]

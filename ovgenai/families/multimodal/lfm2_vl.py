@@ -9,9 +9,9 @@ from ovgenai.families.base import VisionFamily
 from ovgenai.families.processing.patches import MergedPatches, shrunk
 from ovgenai.families.processing.plans import Layout, Plan, Tile
 from ovgenai.graphs import blocks
-from ovgenai.graphs.ops import build_model, reshape, unsqueeze
+from ovgenai.graphs.ops import build_model, reshape
 from ovgenai.graphs.pixels import Frames, PixelOps
-from ovgenai.graphs.vit import SIGLIP_DEFAULTS, TOWERS, clip_layer, stretched_positions
+from ovgenai.graphs.vit import SIGLIP_DEFAULTS, TOWERS, naflex_states
 from ovgenai.graphs.weights import Weights
 from ovgenai.media.images import Size
 from ovgenai.settings import Settings
@@ -49,13 +49,7 @@ class Lfm2VL(VisionFamily):
         tower = weights.find(*TOWERS, holding="post_layernorm.weight")
         hidden = vision.count("hidden_size")
         (pixels, grid) = patches.parameters()
-        embeddings = (tower / "embeddings").at_least("f16")
-        table = embeddings.array("position_embedding.weight", vision.count("num_patches"), hidden)
-        x = blocks.linear(unsqueeze(patches.channels_last(pixels), 0), embeddings / "patch_embedding", hidden)
-        x = x + stretched_positions(table, grid, patches.merge, antialias=True)
-        for index in range(vision.count("num_hidden_layers")):
-            x = clip_layer(x, tower / "encoder.layers" / index, vision)
-        x = blocks.layer_norm(x, tower / "post_layernorm", vision.get("layer_norm_eps", float))
+        x = naflex_states(patches.channels_last(pixels), grid, patches.merge, tower, vision)
 
         projector = weights.find("model.multi_modal_projector", "multi_modal_projector", holding="linear_1.weight")
         x = reshape(x, -1, hidden * patches.merge**2)

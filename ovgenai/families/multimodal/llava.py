@@ -6,6 +6,7 @@ from PIL.Image import Resampling
 
 from ovgenai.families.base import VisionFamily
 from ovgenai.families.processing.plans import Layout, Plan, Rect, View, ViewPreprocessing, mark, run_of
+from ovgenai.families.processing.settings import read_size
 from ovgenai.graphs.blocks import activation, linear
 from ovgenai.graphs.fusion import per_channel
 from ovgenai.graphs.ops import END, Node, build_model, reshape, take
@@ -57,9 +58,9 @@ class Llava(VisionFamily):
         self._pads = kind == "LlavaImageProcessor" and processor.get("do_pad", bool, False)
         red, green, blue = (int(255 * mean) if self._pads else 0 for mean in per_channel(processor, "image_mean"))
         self.preprocessing = ViewPreprocessing(processor, (red, green, blue))
-        self._resize = size = _read_size(processor, "size")
+        self._resize = size = read_size(processor, "size")
         crops = not is_siglip and processor.get("do_center_crop", bool)
-        key, last = ("crop_size", _read_size(processor, "crop_size")) if crops else ("size", size)
+        key, last = ("crop_size", read_size(processor, "crop_size")) if crops else ("size", size)
         if last != self._square and not (last == self._tower.side and (crops or self._pads)):
             raise processor.error(key, f"is {processor.values[key]}, but the vision tower takes {self._square}")
 
@@ -104,11 +105,3 @@ def _feature_layers(config: Settings, depth: int) -> list[int]:
     if not layers or not all(type(layer) is int and -depth - 1 <= layer <= depth for layer in layers):
         raise config.error("vision_feature_layer", f"is {value!r}, but the vision tower has {depth} layers")
     return layers
-
-
-def _read_size(processor: Settings, key: str) -> Size | int:
-    """A number is the shortest edge."""
-    if isinstance(processor.values[key], int):
-        return processor.count(key)
-    size = processor.section(key)
-    return size.count("shortest_edge") if "shortest_edge" in size else Size(size.count("height"), size.count("width"))

@@ -7,7 +7,7 @@ import openvino as ov
 import openvino.opset15 as op
 
 from ovgenai.families.base import ModelSpec
-from ovgenai.families.scoring.pooling import Pooling
+from ovgenai.families.scoring.pooling import Pooling, projected
 from ovgenai.graphs.blocks import activation, embedding, join_heads, layer_norm, linear, mlp, split_heads
 from ovgenai.graphs.decoder import LAST_HIDDEN_STATE
 from ovgenai.graphs.ops import Node, arange, build_model, dim, f32, i64, parameter, pick, take, unsqueeze
@@ -20,10 +20,21 @@ _DEFAULTS = {"hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads":
 _DEFAULTS |= {"vocab_size": 30522, "max_position_embeddings": 512, "type_vocab_size": 2}
 
 
+def labels_of(config: Settings) -> int:
+    """How many scores a cross-encoder gives. An embedder gives none."""
+    if not any(str(name).endswith("ForSequenceClassification") for name in config.get("architectures", list, [])):
+        return 0
+    labels = len(config.get("id2label", dict, {})) or 2
+    if labels > 2:
+        raise config.error("id2label", f"has {labels} labels, but a reranker has one or two")
+    return labels
+
+
 class Bert(ModelSpec):
     components = (SOURCE_ENCODER,)
 
     def __init__(self, folder: Path) -> None:
+        self._folder = folder
         self._config = config = Settings.read(folder / "config.json").with_defaults(_DEFAULTS)
         config.choice("position_embedding_type", "absolute")
         config.choice("is_decoder", False)
@@ -32,13 +43,9 @@ class Bert(ModelSpec):
         self._first_position = 0 if self._is_bert else config.get("pad_token_id", int, 1) + 1
         context = config.count("max_position_embeddings") - self._first_position
         self.decoder_config = DecoderConfig(context, config.count("vocab_size"))
-        architectures = config.get("architectures", list, [])
-        classifies = any(str(name).endswith("ForSequenceClassification") for name in architectures)
-        self.task = RERANKING if classifies else EMBEDDING
-        self._labels = len(config.get("id2label", dict, {})) or 2
-        if classifies and self._labels > 2:
-            raise config.error("id2label", f"has {self._labels} labels, but a reranker has one or two")
-        pooler = "" if classifies and self._is_bert else r"|pooler\."
+        self._labels = labels_of(config)
+        self.task = RERANKING if self._labels else EMBEDDING
+        pooler = "" if self._labels and self._is_bert else r"|pooler\."
         self.unused_tensors = r"^(cls|lm_head)\.|\.token_type_ids$" + pooler
         Pooling.read(folder)  # what it refuses should stop the export
 
@@ -59,7 +66,7 @@ class Bert(ModelSpec):
             rows, bias = (take(x, 0, 1, 1), take(mask, 0, 1, 2)) if first_only else (x, mask)
             x = self._layer(rows, x, bias, weights / "encoder.layer" / index)
         if self.task == EMBEDDING:
-            return build_model("encoder", {LAST_HIDDEN_STATE: x}, inputs)
+            return build_model("encoder", {LAST_HIDDEN_STATE: projected(x, self._folder, root)}, inputs)
         dense = weights / "pooler.dense" if self._is_bert else root / "classifier.dense"
         out = root / ("classifier" if self._is_bert else "classifier.out_proj")
         logits = mlp(x, dense.at_least("f16"), out.at_least("f32"), self._size, op.tanh, self._labels)

@@ -59,7 +59,11 @@ class Gemma(Llama):
 
 class Gemma3(Gemma):
     def __init__(self, config: Settings) -> None:
-        config.choice("use_bidirectional_attention", False)
+        self.is_two_way = config.get("use_bidirectional_attention", bool, False)
         config.choice("attn_logit_softcapping", None)  # fused attention has no place for it, and no release sets it
         super().__init__(config, GEMMA3)
         self._scale = self._config.get("query_pre_attn_scalar", float) ** -0.5
+
+    def _read_window(self) -> int | None:
+        """EmbeddingGemma's config states the window's two sides together."""
+        return self._config.count("sliding_window") // 2 if self.is_two_way else super()._read_window()

@@ -175,3 +175,12 @@ class Gemma4(Gemma):
         routed = experts.mix(self._norm(x, layer / "pre_feedforward_layernorm_2"), chosen, shares, layer / "experts")
         y = self._norm(y, layer / "post_feedforward_layernorm_1")
         return y + self._norm(routed, layer / "post_feedforward_layernorm_2")
+
+
+def gemma4_unified(config: Settings) -> Gemma4:
+    """Gemma 4 12B's decoder, which has neither per-layer embeddings nor experts."""
+    usual = {"sliding_window": 1024, "max_position_embeddings": 262144, "use_bidirectional_attention": "vision"}
+    config = replace(config, values={**usual, **config.values})
+    return Gemma4(
+        replace(config, values={**config.values, "hidden_size_per_layer_input": 0, "enable_moe_block": False})
+    )

@@ -11,6 +11,7 @@ from ovgenai.graphs.columns import Columns
 from ovgenai.graphs.decoder import LAST_HIDDEN_STATE, DecoderGraph
 from ovgenai.graphs.ops import Node, named
 from ovgenai.graphs.rope import Rope, read_rope
+from ovgenai.graphs.two_way import TwoWayGraph
 from ovgenai.graphs.weights import Weights
 from ovgenai.settings import Settings
 
@@ -138,7 +139,11 @@ class Llama(TextFamily):
         ropes = [replace(rope, sections=()) for rope in self._ropes] if takes_ids else self._ropes
         axes = len(ropes[0].sections) or 1
         width = None if takes_ids else self.hidden_size
-        graph = DecoderGraph(embeddings_width=width, position_axes=axes, columns=columns)
+        graph = (
+            TwoWayGraph()
+            if self.is_two_way
+            else DecoderGraph(embeddings_width=width, position_axes=axes, columns=columns)
+        )
         body = self._body(weights)
         tables = {rope: rope.tables(graph.positions) for rope in dict.fromkeys(ropes)}
         x = self._first_state(self.embed(weights, graph.tokens) if takes_ids else graph.tokens)
@@ -198,8 +203,11 @@ class Llama(TextFamily):
             q = self._norm(q, weights / "q_norm")
             k = self._norm(k, weights / "k_norm")
         q, k = self._positioned(graph, index, q, k, tables)
-        y = graph.attend(index, q, k, v, window=self.windows[index], scale=self._scale)
+        y = graph.attend(index, q, k, v, window=self.windows[index], scale=self._scale, sinks=self._sinks(weights))
         return blocks.linear(y, weights / "o_proj", self.hidden_size, bias=bias)
+
+    def _sinks(self, attention: Weights) -> Node | None:
+        return None
 
     def _positioned(self, graph: DecoderGraph, index: int, q: Node, k: Node, tables: Tables) -> tuple[Node, Node]:
         return blocks.rotate(q, *tables), blocks.rotate(k, *tables)

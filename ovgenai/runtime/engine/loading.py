@@ -30,6 +30,7 @@ from ovgenai.runtime.engine.stages import prepare_stages
 from ovgenai.runtime.engine.stateful import StatefulBackend
 from ovgenai.runtime.request.adapters import InstalledAdapters
 
+_GPU_HEAD_STEP = 16
 _SHAPING_PROPERTIES = ("PRECISION", "GROUP_SIZE", "QUANT", "SCALE_FACTOR", "EXECUTION_DEVICES")
 """Parts of the names of those that change a KV cache's values or layout."""
 _log = logging.getLogger(__name__)
@@ -42,14 +43,15 @@ def paging_obstacles(
     columns: Columns,
     *,
     is_adapted: bool,
-    has_attention: bool = True,
+    head_sizes: Sequence[int] = (_GPU_HEAD_STEP,),
 ) -> str:
     """Paged attention discards the mask and joins all callers' tokens in one batch, so little may depend on either."""
     obstacles = {
         "a split decoder": len(placements) > 1,
         **{f"the device {placement.device}": placement.is_npu for placement in placements},
         "a graph from optimum-intel": package.manifest.values.get("frontend") != "native",
-        "only recurrent layers": not has_attention,
+        "only recurrent layers": not head_sizes,
+        "heads of this size on a GPU": placements[0].is_gpu and any(size % _GPU_HEAD_STEP for size in head_sizes),
         "LongRoPE": package.decoder.rope_switch is not None,
         "a window shorter than a picture": any(size and size < columns.longest_run for size in package.decoder.windows),
         "run-time adapters": is_adapted or options.adapters,
@@ -64,9 +66,11 @@ def _obstacles(
 ) -> str:
     placements = [compiler.placements[role] for role in stage_roles(len(graphs))]
     is_adapted = any(ADAPTER_ALPHAS in port.get_names() for port in graphs[0].inputs)
-    states = [sink.get_variable_id() for graph in graphs for sink in graph.get_sinks()]
-    has_attention = any(not name.startswith(RECURRENT) for name in states)
-    return paging_obstacles(package, placements, options, columns, is_adapted=is_adapted, has_attention=has_attention)
+    caches = [
+        sink for graph in graphs for sink in graph.get_sinks() if not sink.get_variable_id().startswith(RECURRENT)
+    ]
+    sizes = [sink.get_input_partial_shape(0)[-1].get_min_length() for sink in caches]
+    return paging_obstacles(package, placements, options, columns, is_adapted=is_adapted, head_sizes=sizes)
 
 
 def _can_page(obstacles: str, options: LoadOptions) -> bool:

@@ -8,10 +8,11 @@ from functools import cached_property, partial
 
 import numpy as np
 import openvino as ov
+from PIL.Image import Resampling
 
 from ovgenai.families.processing.plans import Plan
 from ovgenai.families.registry import Modalities
-from ovgenai.graphs.fusion import FRAMES, SIZES, TILES, fast_tiler, video_resizer
+from ovgenai.graphs.fusion import FRAMES, SIZES, TILES, Preprocessing, fast_tiler, video_resizer
 from ovgenai.graphs.pixels import HostOps
 from ovgenai.graphs.surgery import cut
 from ovgenai.media.images import Size
@@ -30,9 +31,16 @@ _log = logging.getLogger(__name__)
 
 
 class Tiler:
-    def __init__(self, modalities: Modalities, graph: ov.Model, compiler: Compiler, options: LoadOptions) -> None:
-        self._steps = modalities.pictures.preprocessing
-        self._video_kernel = modalities.video.kernel
+    def __init__(
+        self,
+        steps: Preprocessing,
+        video_kernel: Resampling | None,
+        graph: ov.Model,
+        compiler: Compiler,
+        options: LoadOptions,
+    ) -> None:
+        self._steps = steps
+        self._video_kernel = video_kernel
         self._compiler = compiler
         self._is_fast = options.resize == "fast"
         self._pictures = None
@@ -89,7 +97,7 @@ class VisionEncoder:
         self.modalities = modalities
         self._steps = modalities.pictures.preprocessing
         self.cache = ByteCache(options.encoder_cache)
-        self._tiler = Tiler(modalities, graph, compiler, options)
+        self._tiler = Tiler(self._steps, modalities.video.kernel, graph, compiler, options)
         encoder = cut(graph, inputs=[TILES] if options.preprocess == "fused" else self._steps.encoder_input_names)
         self._encoder = InferRequestPool(compiler.compile(encoder, ENCODER), "vision encoder")
 

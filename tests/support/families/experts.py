@@ -43,10 +43,43 @@ def _qwen_released(folder):
     released_keys(folder)
 
 
+def _granite4_released(folder):
+    """As ibm-granite/granite-4.0-350m, which has its own name for a layer with attention."""
+    layouts.as_fourth(folder)
+    with layouts.edited_json(folder / "config.json") as config:
+        config["layer_types"] = ["attention"] * config["num_hidden_layers"]
+
+
+def _gpt_oss(folder, **overrides):
+    """Its width is that of its experts, as in the released ones, and the gates reach their limit."""
+    yarn = {"rope_type": "yarn", "rope_theta": 40.0, "factor": 4.0, "truncate": False}
+    sizes = {"num_local_experts": 6, "num_experts_per_tok": 2, "intermediate_size": 96, "head_dim": 16}
+    own = {"sliding_window": 8, "swiglu_limit": 1.5, "rope_parameters": yarn | {"original_max_position_embeddings": 64}}
+    return tiny.text_model("gpt_oss", vocabularies.llama, folder, **sizes | own | overrides)
+
+
+def as_mxfp4(folder):
+    """As openai/gpt-oss-20b: each expert has codes of four bits, and a power of two for each 32 of them."""
+    tensors, generator = layouts.read_tensors(folder), torch.Generator().manual_seed(0)
+    for name in [name for name in tensors if name.endswith(("gate_up_proj", "down_proj"))]:
+        count, inputs, outputs = tensors.pop(name).shape
+        groups = (count, outputs, inputs // 32)
+        tensors[f"{name}_blocks"] = torch.randint(0, 256, (*groups, 16), generator=generator, dtype=torch.uint8)
+        tensors[f"{name}_scales"] = torch.randint(121, 124, groups, generator=generator, dtype=torch.uint8)
+    layouts.write_tensors(folder, tensors)
+    with layouts.edited_json(folder / "config.json") as config:
+        config["quantization_config"] = {"quant_method": "mxfp4", "modules_to_not_convert": ["lm_head"]}
+
+
+_GRANITE4 = {"layer_types": ["full_attention"] * 2, "position_embedding_type": "rope", "shared_intermediate_size": 160}
+_GRANITE4 |= {"num_local_experts": 0, "num_experts_per_tok": 0, "mamba_n_heads": 4}
 TEXT = {
+    "gpt_oss": _gpt_oss,
+    "granitemoehybrid": partial(tiny.text_model, "granitemoehybrid", vocabularies.llama, **_GRANITE4 | _GRANITE),
     "granitemoe": partial(
         tiny.text_model, "granitemoe", vocabularies.llama, num_local_experts=6, intermediate_size=64, **_GRANITE
     ),
     "qwen3_moe": partial(tiny.text_model, "qwen3_moe", vocabularies.qwen, head_dim=32, norm_topk_prob=True, **QWEN),
 }
 LAYOUTS = {"granitemoe": {"released": layouts.as_fourth}, "qwen3_moe": {"released": _qwen_released, "stacked": stack}}
+LAYOUTS["granitemoehybrid"] = {"released": _granite4_released}

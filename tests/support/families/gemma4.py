@@ -2,8 +2,10 @@
 
 from functools import partial
 
+import numpy as np
 import torch
 import transformers as tf
+from PIL import Image
 
 from tests.support import layouts, tiny, vocabularies
 
@@ -77,6 +79,29 @@ def build(folder, *, vision, seed=0, **overrides):
     return _vary_buffers(folder)
 
 
+def build_unified(folder, *, seed=1, **overrides):
+    tokenizer = vocabularies.gemma(TEMPLATE, MARKS)
+    ids = {f"{name}_id": tokenizer.convert_tokens_to_ids(mark) for name, mark in MARKS.items()}
+    own = {key: value for key, value in LARGE.items() if "expert" not in key and "moe" not in key}
+    text = _text(tokenizer, own | overrides)
+    vision = {"patch_size": 4, "mm_embed_dim": 64, "output_proj_dims": 64, "mm_posemb_size": 80}
+    config = tf.Gemma4UnifiedConfig(text_config=text, vision_config=vision, **ids)
+    tiny.save(folder, tf.AutoModelForImageTextToText, config, tokenizer, seed)
+    images = tf.Gemma4UnifiedImageProcessor(patch_size=4, max_soft_tokens=70)
+    parts = tf.Gemma4UnifiedAudioFeatureExtractor(), images, tokenizer, tf.Gemma4UnifiedVideoProcessor(patch_size=4)
+    tf.Gemma4UnifiedProcessor(*parts, chat_template=TEMPLATE).save_pretrained(folder)
+    return _vary_buffers(folder)
+
+
+class _WithPillow(tf.Gemma4UnifiedImageProcessor):
+    """transformers has no Pillow processor for it, and torchvision's filter rounds a few pixels the other way."""
+
+    def aspect_ratio_preserving_resize(self, image, resample, **sizes):
+        _, height, width = super().aspect_ratio_preserving_resize(image, resample=resample, **sizes).shape
+        resized = Image.fromarray(image.permute(1, 2, 0).numpy()).resize((width, height), resample)
+        return torch.from_numpy(np.array(resized)).permute(2, 0, 1)
+
+
 def _released(folder):
     """As google/gemma-4-E2B-it: the global heads are stated once, and there are tensors that pictures do not need."""
     with layouts.edited_json(folder / "config.json") as config:
@@ -96,3 +121,5 @@ VISION = {
 }
 OTHERS = {"gemma4-moe_text": partial(build_text, **LARGE)}
 LAYOUTS = {name: {"released": _released} for name in VISION}
+VISION["gemma4_unified"] = build_unified
+IMAGE_PROCESSORS = {"gemma4_unified": _WithPillow}

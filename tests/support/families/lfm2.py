@@ -70,7 +70,18 @@ def _released(folder):
         del text["layer_types"]
 
 
+def _with_experts(folder, **overrides):
+    """The bias that steers the router is a buffer, and starts as zeros."""
+    layers = {"num_hidden_layers": 3, "layer_types": ["conv", "full_attention", "conv"], "num_dense_layers": 1}
+    experts = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 64, "routed_scaling_factor": 1.5}
+    tiny.text_model("lfm2_moe", vocabulary, folder, **layers | experts | overrides)
+    tensors = layouts.read_tensors(folder)
+    steering = {name: torch.linspace(-0.3, 0.3, 6) for name in tensors if name.endswith("expert_bias")}
+    layouts.write_tensors(folder, tensors | steering)
+    return folder
+
+
 IMAGE_PROCESSORS = {"lfm2_vl": PillowProcessor}
-TEXT = {"lfm2": partial(tiny.text_model, "lfm2", vocabulary, **DECODER)}
+TEXT = {"lfm2": partial(tiny.text_model, "lfm2", vocabulary, **DECODER), "lfm2_moe": _with_experts}
 VISION = {"lfm2_vl": build}
 LAYOUTS = {"lfm2": {"released": _released}, "lfm2_vl": {"released": _released}}

@@ -9,7 +9,7 @@ from tests.support import layouts, tiny, vocabularies
 _MODULES = (("", "Transformer"), ("1_Pooling", "Pooling"), ("2_Normalize", "Normalize"))
 
 
-def _ending_vocabulary():
+def ending_vocabulary():
     tokenizer, end = vocabularies.qwen(), "<|endoftext|>"
     special = [(end, tokenizer.convert_tokens_to_ids(end))]
     tokenizer.backend_tokenizer.post_processor = processors.TemplateProcessing(f"$A {end}", special_tokens=special)
@@ -18,7 +18,7 @@ def _ending_vocabulary():
 
 def embedder(folder):
     """Its config still says `Qwen3ForCausalLM`, but its tensors are the bare model's."""
-    tiny.text_model("qwen3", _ending_vocabulary, folder, head_dim=32, tie_word_embeddings=True)
+    tiny.text_model("qwen3", ending_vocabulary, folder, head_dim=32, tie_word_embeddings=True)
     layouts.rename_tensors(folder, lambda name: name.removeprefix("model."))
     modules = [
         {"idx": index, "name": str(index), "path": path, "type": f"sentence_transformers.models.{kind}"}

@@ -165,12 +165,22 @@ ARCHITECTURES: dict[str, tuple[str, Callable[[Header, _Config], _Config]]] = {
 """The known architectures, by llama.cpp's name: the `model_type`, and what it adds to the keys that all have."""
 
 
+def model_type(settings: Settings) -> str:
+    """Refuses a file that is no chat model of a known architecture."""
+    if settings.get("pooling_type", int, 0) or not settings.get("attention.causal", bool, True):
+        raise ModelError(
+            f"{settings.origin} is an embedder or a reranker, which ovgenai reads only from its checkpoint."
+        )
+    return ARCHITECTURES[settings.choice("general.architecture", *ARCHITECTURES)][0]
+
+
 def read_config(header: Header) -> _Config:
     settings = header.settings
-    model_type, own = ARCHITECTURES[settings.choice("general.architecture", *ARCHITECTURES)]
+    family = model_type(settings)
+    _, own = ARCHITECTURES[header.architecture]
     kind = settings.choice("rope.scaling.type", "none", "linear", "yarn", "longrope")
     config = {
-        "model_type": model_type,
+        "model_type": family,
         "head_dim": settings.count("embedding_length") // settings.count("attention.head_count"),
         "max_position_embeddings": settings.count("context_length"),
         **_stated(header, _KEYS),

@@ -1,14 +1,18 @@
 """What a GGUF file says before its data: its settings, and where each tensor lies."""
 
+import math
+import mmap
 import re
+import struct
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from gguf import GGUFReader, quants
+from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, quants
 
 from ovgenai.errors import ModelError, last_line
+from ovgenai.export.checkpoints.gguf import fields
 from ovgenai.settings import Settings
 
 _SHARD = re.compile(r"-\d{5}-of-(\d{5})(?=\.gguf$)")
@@ -48,20 +52,18 @@ class Header:
         match = _SHARD.search(path.name)
         count = int(match[1]) if match else 1
         shards = [path.with_name(_SHARD.sub(f"-{at + 1:05}-of-{count:05}", path.name)) for at in range(count)]
-        values = {}
-        tensors = {}
+        values: dict[str, Any] = {}
+        tensors: dict[str, Tensor] = {}
         for shard in reversed(shards):
             try:
-                reader = GGUFReader(shard)
-                values = {key: field.contents() for key, field in reader.fields.items()}
-            except Exception as error:  # the library has no one type for a bad file
+                with shard.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                    values, entries = fields.parse(data)
+                    tensors |= {entry.name: _tensor(shard, entry, len(data)) for entry in entries}
+            except ModelError:
+                raise
+            except (OSError, ValueError, OverflowError, struct.error) as error:
                 remedy = "Download or copy it again."
                 raise ModelError(f"{shard} is missing, damaged or not GGUF ({last_line(error)}). {remedy}") from error
-            for each in reader.tensors:
-                shape = tuple(each.shape[::-1].tolist())
-                tensors[each.name] = Tensor(
-                    str(shard), int(each.data_offset), each.tensor_type, shape, int(each.n_bytes)
-                )
         prefix = f"{values.get('general.architecture')}."
         return cls(Settings({key.removeprefix(prefix): value for key, value in values.items()}, str(path)), tensors)
 
@@ -73,3 +75,15 @@ class Header:
         if name not in self.tensors:
             raise ModelError(f"{self.settings.origin} has no tensor {name}. Download or convert it again.")
         return self.tensors[name]
+
+
+def _tensor(path: Path, entry: fields.Entry, file_size: int) -> Tensor:
+    if entry.kind not in GGML_QUANT_SIZES:
+        raise ModelError(
+            f"{path} has tensors of the GGML type {entry.kind}, which ovgenai lacks. Use another quantisation."
+        )
+    values, octets = GGML_QUANT_SIZES[GGMLQuantizationType(entry.kind)]
+    size = math.prod(entry.shape) // values * octets
+    if entry.offset + size > file_size:
+        raise ValueError(f"{entry.name} passes the file's end")
+    return Tensor(str(path), entry.offset, entry.kind, entry.shape, size)

@@ -36,9 +36,11 @@ SPLITS = {
 _WHOLE_WORDS_FIRST = (*_LLAMA3, "tekken", "pixtral")
 _ENDS_OF_TURNS = {
     *("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<end_of_turn>", "<turn|>"),
-    *("<|endoftext|>", "<|end_of_text|>", "<eos>"),
+    *("<|endoftext|>", "<|end_of_text|>", "<eos>", "<|tool_response>"),
 }
 """A file states one end token, which is often not the one that ends a chat's turn."""
+_SAMPLING = {"temperature": "temp", "repetition_penalty": "penalty_repeat"}
+_SAMPLING |= {name: name for name in ("top_k", "top_p", "min_p")}
 
 
 def read_tokenizer(settings: Settings) -> Tokenizer:
@@ -72,8 +74,16 @@ def tokenizer_config(settings: Settings) -> dict[str, Any]:
 def generation_config(settings: Settings) -> dict[str, Any]:
     tokens, kinds = _tokens(settings)
     stated = [settings.get(key, int) for end in ("eos", "eot", "eom") if (key := f"{_KEY}{end}_token_id") in settings]
-    known = [at for at, token in enumerate(tokens) if token in _ENDS_OF_TURNS and kinds[at] == TokenType.CONTROL]
-    return {"eos_token_id": list(dict.fromkeys(stated + known))}
+    known = [at for at, token in enumerate(tokens) if token in _ENDS_OF_TURNS and kinds[at] != TokenType.NORMAL]
+    keys = {ours: f"general.sampling.{theirs}" for ours, theirs in _SAMPLING.items()}
+    sampling = {
+        name: round(settings.get(key, int if name == "top_k" else float), 6)
+        for name, key in keys.items()
+        if key in settings
+    }
+    if sampling.keys() - {"repetition_penalty"}:
+        sampling["do_sample"] = sampling.get("temperature", 1) > 0
+    return {"eos_token_id": list(dict.fromkeys(stated + known))} | sampling
 
 
 def _tokens(settings: Settings) -> tuple[list[str], list[int]]:

@@ -84,7 +84,15 @@ class _Unrolled(DecoderGraph):
         self._kept: dict[int, list[Node]] = {}
 
     def attend(
-        self, layer: int, q: Node, k: Node, v: Node, *, window: int | None = None, scale: float | None = None
+        self,
+        layer: int,
+        q: Node,
+        k: Node,
+        v: Node,
+        *,
+        window: int | None = None,
+        scale: float | None = None,
+        sinks: Node | None = None,
     ) -> Node:
         (_, heads, new, size) = q.get_output_shape(0)
         kv_heads = k.get_output_shape(0)[1]

@@ -10,6 +10,7 @@ import numpy as np
 from ovgenai.errors import InputError, check_choice
 from ovgenai.families.scoring.pooling import MODES, Pooling
 from ovgenai.json_input import Json
+from ovgenai.media.images import Picture
 from ovgenai.runtime.device.compiler import Compiler
 from ovgenai.runtime.tasks.scoring.heads import clm_option_texts, state_text
 from ovgenai.runtime.tasks.scoring.questions import Question, ScoringRequest, probabilities, ranked
@@ -65,15 +66,28 @@ class Embedder:
     pooling: Pooling
     """The checkpoint's pooling and prompts, with the caller's changes."""
     batch_size: int | None
+    dimensions: int | None = None
 
     def embed(self, texts: Sequence[str], prompt: str, cancel: threading.Event | None = None) -> Encoded:
         """The vector of each text, with `prompt` in front of it."""
         if not isinstance(prompt, str):
             raise InputError(f"The prompt or instruction is a {type(prompt).__name__}; use a string.")
         encoded = self.model.encode(texts, self._pooled, prompt=prompt, most_rows=self.batch_size, cancel=cancel)
+        return encoded._replace(values=self._finished(encoded.values))
+
+    def embed_pictures(self, pictures: Sequence[Picture], cancel: threading.Event | None = None) -> list[np.ndarray]:
+        return self._finished(self.model.pictures.encode(pictures, self.batch_size, cancel))
+
+    def _finished(self, vectors: list[np.ndarray]) -> list[np.ndarray]:
+        whole = len(vectors[0]) if vectors else self.dimensions
+        if self.dimensions and whole and self.dimensions != whole:
+            if self.dimensions > whole or not self.pooling.is_nested:
+                limit = "Ask for fewer" if self.pooling.is_nested else "It is not known to be trained for fewer"
+                raise InputError(f"dimensions is {self.dimensions}, but this model's vectors have {whole}. {limit}.")
+            vectors = [vector[: self.dimensions] for vector in vectors]
         if self.pooling.normalises:
-            return encoded._replace(values=[vector / max(np.linalg.norm(vector), 1e-12) for vector in encoded.values])
-        return encoded
+            return [vector / max(np.linalg.norm(vector), 1e-12) for vector in vectors]
+        return vectors
 
     def prompt(self, name: str) -> str:
         """The prompt of that name. Those for "query" and "document" always exist, and may be empty."""

@@ -8,12 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ovgenai.families.scoring.pooling import Pooling
+from ovgenai.errors import ModelError
+from ovgenai.families.scoring.pooling import MODES, Pooling
+from ovgenai.media.pages import open_pages
 from ovgenai.package import manifest
 from ovgenai.package.manifest import Package
 from ovgenai.runtime.device.options import LoadOptions
 from ovgenai.runtime.device.placement import BACKBONE, ENCODER
 from ovgenai.runtime.tasks.scoring.encoder import IDLE_SECONDS, Encoder, EncoderInput, GuardedEncoder
+from ovgenai.runtime.tasks.scoring.pictures import PictureModel
 from ovgenai.runtime.text.checks import check_length, check_texts
 from ovgenai.runtime.text.text_tokenizer import TextTokenizer
 from ovgenai.settings import Settings
@@ -48,6 +51,19 @@ class TextModel:
         self.encoder = GuardedEncoder(package, options, role, idle_seconds)
         self.compiler = self.encoder.compiler
         self._strips = role == ENCODER
+        self._package = package
+        self._options = options
+        self._pictures: PictureModel | None = None
+        self._loading = threading.Lock()
+
+    @property
+    def pictures(self) -> PictureModel:
+        """The picture tower, which is compiled when it is first needed."""
+        with self._loading:
+            if self._pictures is None:
+                self._pictures = PictureModel(self._package, self._options)
+                self._package.check_not_replaced()
+            return self._pictures
 
     def encode(
         self,
@@ -114,4 +130,10 @@ def _framed(
 
 
 def smoke_run(package: Package) -> None:
-    TextModel(package, LoadOptions(precision="f32")).encode(["Hello"], lambda states: states[0])
+    options = LoadOptions(precision="f32")
+    model = TextModel(package, options)
+    one, other = model.encode(["Hello", "The ship sails at dawn."], MODES[model.pooling.modes[0]]).values
+    if np.array_equal(one, other):
+        raise ModelError("The model gives two unrelated texts the same result. It may need code that ovgenai lacks.")
+    if manifest.VISION in package.components:
+        PictureModel(package, options).encode(open_pages(np.zeros((32, 32, 3), np.uint8), "A picture"), 1, None)
