@@ -15,6 +15,10 @@ class InputError(Error, ValueError):
     """An option, prompt, picture or file cannot be used as given."""
 
 
+class UnusableAnswer(InputError):
+    """An answer was cut short, or breaks its schema. The same request may succeed on another input."""
+
+
 class ModelError(InputError):
     """A checkpoint or package is missing, damaged or of a kind that is not implemented."""
 

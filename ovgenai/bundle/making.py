@@ -1,46 +1,72 @@
-"""Puts a bundle together beside its target and renames it into place. `bundle.json` names its models."""
+"""Puts a bundle together beside its target and renames it into place."""
 
 import hashlib
-import json
+import re
+import shlex
 import shutil
-from collections.abc import Callable, Iterable, Mapping
+import subprocess
+from collections.abc import Callable, Mapping
 from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from ovgenai.bundle import wheels
+from ovgenai.bundle.notices import copy_notices
 from ovgenai.bundle.wheels import libraries
 from ovgenai.errors import Error, InputError
 from ovgenai.export.checkpoints.source import is_package
-from ovgenai.package.manifest import MANIFEST, Package
-from ovgenai.pipelines.tasks import may_fuse
-from ovgenai.settings import Settings
-
-_CONTENTS = "bundle.json"
-
-
-def write_contents(bundle: Path, names: Iterable[str]) -> dict[str, Path]:
-    """Returns the folder that each model is to have."""
-    folders = {name: "model" + f"-{number}" * (number > 1) for number, name in enumerate(names, 1)}
-    (bundle / _CONTENTS).write_text(json.dumps({"models": folders}, indent=1) + "\n", encoding="utf-8")
-    return {name: bundle / folder for name, folder in folders.items()}
-
-
-def bundled_models(path: Path) -> dict[str, Path]:
-    """A bundle's models by name: all of them, or the one that `path` is. Empty for any other path."""
-    if not path.is_dir():
-        return {}
-    if (path / _CONTENTS).exists():
-        return {name: path / folder for name, folder in _folders(path).items()}
-    return {name: path for name, folder in _folders(path.absolute().parent).items() if folder == path.absolute().name}
-
-
-def _folders(bundle: Path) -> dict[str, str]:
-    models = Settings.read(bundle / _CONTENTS, optional=True).section("models")
-    return {name: models.get(name, str) for name in models.values}
-
+from ovgenai.families.registry import read_modalities
+from ovgenai.package.bundles import write_contents
+from ovgenai.package.manifest import GENERATION, MANIFEST, Package
+from ovgenai.pipelines.tasks import TASKS, may_fuse
 
 CHECKSUMS = "SHA256SUMS"
+_NOTICES = "licences"
+_EXAMPLES = {
+    "run": ["Hello"],
+    "transcribe": ["talk.wav"],
+    "translate": ["Hello"],
+    "speak": ["Hello", "-o", "hello.wav"],
+}
+"""A command's arguments after its model. The others take a request's file."""
+_SERVICE = """
+To serve at boot, install in /opt/ovgenai, copy ovgenai.service to /etc/systemd/system, and run
+`systemctl enable --now ovgenai`.
+"""
+_WATCH_SERVICE = "ovgenai-watch.service watches cameras in the same way. Its first lines say how.\n"
+
+
+class _Bundled(NamedTuple):
+    name: str
+    folder: Path
+    package: Package
+    licences: list[str]
+
+    @property
+    def sees(self) -> bool:
+        return self.package.task == GENERATION and read_modalities(self.package.folder) is not None
+
+    @property
+    def description(self) -> str:
+        notices = f"{_NOTICES}/{self.folder.name}"
+        terms = (
+            f"Its card and terms are in {notices}/"
+            if self.folder.parent.joinpath(notices).exists()
+            else "It has no card"
+        )
+        licences = f" ({', '.join(self.licences)})" if self.licences else ""
+        return f"    {self.name}: for {self.package.task}, in {self.folder.name}/. {terms}{licences}."
+
+    @property
+    def example(self) -> list[str]:
+        modalities = read_modalities(self.package.folder) if self.sees else None
+        if modalities and modalities.page_reader:
+            return ["parse", self.name, "report.pdf"]
+        if modalities:
+            return ["run", self.name, "What is this?", "--image", "photo.jpg"]
+        command = TASKS[self.package.task].command
+        return [command, self.name, *_EXAMPLES.get(command, ["request.json"])]
 
 
 def check_target(out: Path) -> None:
@@ -69,12 +95,16 @@ def make_bundle(
                 tell("Compiling kernels")
                 kernels = wheels.kernels(target)
             wheels.write_own(bundle / "wheels", kernels)
+            models = []
+            (bundle / _NOTICES).mkdir()
             for name, folder in write_contents(bundle, packages).items():
                 tell(f"Copying {name}")
                 folder.mkdir()
                 for file in (MANIFEST, *packages[name].files):
                     shutil.copyfile(packages[name].folder / file, folder / file)
-            _write_scripts(bundle, target)
+                licences = copy_notices(packages[name], bundle / _NOTICES / folder.name)
+                models.append(_Bundled(name, folder, packages[name], licences))
+            _write_scripts(bundle, target, models)
             size = _write_checksums(bundle)
             if out.exists():
                 out.rmdir()
@@ -84,12 +114,28 @@ def make_bundle(
     return size
 
 
-def _write_scripts(folder: Path, target: wheels.Target) -> None:
-    own = ["install.cmd"] if target.is_windows else ["install.sh", "ovgenai.service", "Dockerfile"]
-    for name in ("install.py", "README.txt", *own):
-        text = files(__package__).joinpath("templates", f"{name}.in").read_text(encoding="utf-8")
-        newline = "\r\n" if target.is_windows else "\n"
-        (folder / name).write_text(text.replace("@PYTHON@", target.python), encoding="utf-8", newline=newline)
+def _write_scripts(folder: Path, target: wheels.Target, models: list[_Bundled]) -> None:
+    is_windows = target.is_windows
+    watcher = next((model.folder.name for model in models if model.sees), "")
+    is_served = any(TASKS[model.package.task].served for model in models)
+    units = [] if is_windows else ["ovgenai.service"] * is_served + ["ovgenai-watch.service"] * bool(watcher)
+    own = ["install.cmd"] if is_windows else ["install.sh", *["Dockerfile"] * is_served]
+    program = "venv\\Scripts\\ovgenai" if is_windows else "venv/bin/ovgenai"
+    join = subprocess.list2cmdline if is_windows else shlex.join
+    commands = [model.example for model in models] + [["serve", "."]] * is_served
+    values = {
+        "PYTHON": target.python,
+        "MODELS": "\n".join(model.description for model in models),
+        "NEEDS": ", and Microsoft's Visual C++ Redistributable (vc_redist.x64.exe)" * is_windows,
+        "INSTALL": ".\\install.cmd" if is_windows else "./install.sh",
+        "COMMANDS": "\n".join(f"    {program} {join(command)}" for command in commands),
+        "SERVICES": _SERVICE * bool(units) + _WATCH_SERVICE * (len(units) > 1),
+        "WATCHER": watcher,
+    }
+    for name in ("install.py", "README.txt", *own, *units):
+        template = files(__package__).joinpath("templates", f"{name}.in").read_text(encoding="utf-8")
+        text = re.sub("@([A-Z]+)@", lambda match: values[match[1]], template).rstrip() + "\n"
+        (folder / name).write_text(text, encoding="utf-8", newline="\r\n" if is_windows else "\n")
     if not target.is_windows:
         (folder / "install.sh").chmod(0o755)
 

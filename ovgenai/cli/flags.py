@@ -201,9 +201,10 @@ def attachments(arguments: Namespace, config: GenerationConfig) -> list[Attachme
     return visuals + attach_audios(arguments.audio, config)
 
 
-def add_generation(parser: ArgumentParser) -> None:
+def add_generation(parser: ArgumentParser, tokens: str = "%(default)s") -> None:
+    """`tokens` describes the default limit of a command that has its own."""
     add = parser.add_argument_group("generating").add_argument
-    add("--max-new-tokens", type=positive, default=DEFAULT_NEW_TOKENS, metavar="N", help="(default: %(default)s)")
+    add("--max-new-tokens", type=positive, default=DEFAULT_NEW_TOKENS, metavar="N", help=f"(default: {tokens})")
     add("--stop", action="append", metavar="TEXT", help="ends the answer; repeat for more")
     add("--keep-special-tokens", action="store_false", dest="skip_special_tokens", default=None, help="such as DocTags")
     add("--prediction", metavar="TEXT", help="what the answer is expected to be, to draft from")

@@ -7,16 +7,15 @@ import re
 import socket
 import warnings
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ovgenai.bundle.making import bundled_models
 from ovgenai.cli import flags
 from ovgenai.errors import InputError
-from ovgenai.package.manifest import Package
+from ovgenai.package.bundles import bundled_models, installed_model
 from ovgenai.pipelines.auto import pipeline_for
 from ovgenai.pipelines.loading import package_for
 from ovgenai.pipelines.tasks import TASKS
@@ -43,6 +42,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
     add("--port", type=int, default=8000, metavar="N", help="0 takes a free one (default: %(default)s)")
     add("--keep-alive", type=_duration, metavar="TIME", help="for an idle model (default: 5m; a named one stays)")
+    add("--lora", action="append", default=[], metavar="NAME=PATH", help="an adapter of the first model, as a model")
     add("--api-key", metavar="KEY", help="that clients must send (default: $OVGENAI_API_KEY, or none)")
     add("--allow-host", action="append", dest="hosts", metavar="NAME", help="a further name of this server")
     add(
@@ -71,30 +71,49 @@ def main(arguments: Namespace) -> None:
         from ovgenai.server.app import app_for
         from ovgenai.server.models import Models, Pulled, ServedModel
         from ovgenai.server.running import running
+        from ovgenai.server.versions import Origin
     except ImportError as error:
         raise InputError(
             f'The server needs {error.name}. Install ovgenai with its extra: pip install ".[serve]"'
         ) from error
     named = _with_bundles(flags.named([arguments.model, *arguments.others] if arguments.model is not None else []))
+    adapters = _adapters(arguments.lora, named)
+    open_model = partial(package_for, options=flags.load_options(arguments) | {"device": arguments.device})
     with _listening(arguments.host, arguments.port) as listener:  # first, so that a busy port costs no loading
         address, port = listener.getsockname()[:2]
         policy = _policy(arguments, is_public=not ipaddress.ip_address(address).is_loopback)
         loaders = _loaders(arguments, policy)
         keep_alive = (math.inf if named else _KEEP_ALIVE) if arguments.keep_alive is None else arguments.keep_alive
-        served = [ServedModel(name, next(loaders), keep_alive, aliases) for name, (_, aliases) in named.items()]
+        served: list[ServedModel] = []
+        for name, (model, aliases) in named.items():
+            origin = Origin(model, {} if served else adapters, open_model)
+            served.append(ServedModel(name, next(loaders), keep_alive, aliases, origin))
+        served += [ServedModel(name, served[0].load, base=served[0]) for name in adapters]
         models = Models((lambda: served) if named else Pulled(next(loaders), keep_alive))
         names = ", ".join(each.name for each in models.all()) or "whatever `ovgenai pull` gets"
         url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
         with running(app_for(models, policy), listener, f"Serving {names} at {url}") as wait:
             for each in served:
-                each.attach(
-                    package_for(named[each.name][0], flags.load_options(arguments) | {"device": arguments.device}),
-                    loads=True,
-                )
+                if each.origin:
+                    each.attach(each.origin.open(), loads=True)
+                    each.origin.accept()
             wait(models.sweep)
 
 
-def _loaders(arguments: Namespace, policy: Policy) -> Iterator[Callable[[Package], Any]]:
+def _adapters(specifications: list[str], models: Collection[str]) -> dict[str, Path]:
+    if specifications and not models:
+        raise InputError("--lora needs a MODEL. Name the base that the adapters were trained on.")
+    adapters: dict[str, Path] = {}
+    for each in specifications:
+        name, _, path = each.partition("=")
+        if not (name and path):
+            raise InputError(f"--lora is {each!r}; give NAME=PATH.")
+        flags.check_new_name(name, [*models, *adapters])
+        adapters[name] = Path(path).expanduser()
+    return adapters
+
+
+def _loaders(arguments: Namespace, policy: Policy) -> Iterator[Callable[..., Any]]:
     """A loader for each model.
 
     Each conversation that may run keeps its prefix. A draft model is for the first model.
@@ -118,7 +137,7 @@ def _with_bundles(models: dict[str, str]) -> dict[str, tuple[str, tuple[str, ...
     for name, model in models.items():
         bundled = bundled_models(Path(model))
         if not bundled or (name != model and len(bundled) == 1):
-            found[name] = str(next(iter(bundled.values()), model)), ()
+            found[name] = str(next(iter(bundled.values()), installed_model(model) or model)), ()
         elif name != model:
             raise InputError(f"{model} holds several models, which cannot all be called {name}. Name one's folder.")
         else:

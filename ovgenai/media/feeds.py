@@ -87,13 +87,18 @@ def _live_input(source: int | str | os.PathLike[str]) -> tuple[str, str | None] 
     return name, "dshow" if sys.platform == "win32" else "avfoundation"
 
 
+def without_secrets(source: str) -> str:
+    """A URL without its password and its query."""
+    return re.sub(r"(?<=://)[^/]*@|\?.*", "", source) if "://" in source else source
+
+
 def _reconnecting(address: str, driver: str | None, stop: threading.Event) -> Iterator[Load]:
     """A source that has never given a frame is an error, since its address is probably wrong."""
     import av
 
     from ovgenai.media.video_file import Tally, loader
 
-    name = re.sub(r"(?<=://)[^/]*@|\?.*", "", address)  # without secrets
+    name = without_secrets(address)
     wait = _FIRST_WAIT
     has_worked = False
     while not stop.is_set():

@@ -32,6 +32,7 @@ from ovgenai.export.checkpoints.source import (
 from ovgenai.export.options import FOLDER_OPTIONS, ExportOptions, local_folder, with_revision
 from ovgenai.export.termination import unwinding_on_sigterm
 from ovgenai.package import cache
+from ovgenai.package.bundles import installed_model
 from ovgenai.package.manifest import GRAPH_REVISION, Package
 from ovgenai.package.staging import check_not_in_use, check_target
 from ovgenai.pipelines.repairing import repaired
@@ -137,7 +138,7 @@ class CachedModel:
     @classmethod
     def of(cls, model: Model, options: dict[str, Any], precision: str = "auto", is_for_npu: bool = False) -> Self:
         given = {name: value for name, value in options.items() if value is not None or name not in FOLDER_OPTIONS}
-        name = with_revision(os.fspath(model), given.pop("revision", None))
+        name = with_revision(os.fspath(installed_model(os.fspath(model)) or model), given.pop("revision", None))
         chosen = dict(given)
         if given.get("weights", "auto") == "auto" and precision == "f32" and "calibrate" not in given:
             chosen["weights"] = "f32"

@@ -3,6 +3,7 @@
 They read a pipeline's private members through this module alone. Its functions may change with any release.
 """
 
+import copy
 import threading
 from collections.abc import Callable, Generator, Iterable
 from typing import Any, Protocol, TypeVar
@@ -16,6 +17,7 @@ from ovgenai.pipelines.base import Messages, Pipeline
 from ovgenai.pipelines.documents import DocumentPipeline
 from ovgenai.pipelines.vlm import VLMPipeline
 from ovgenai.runtime.engine.scheduler import Scheduler
+from ovgenai.runtime.request.adapters import AdapterConfig
 from ovgenai.runtime.request.results import DecodedResults
 from ovgenai.runtime.tasks.generation.prompt_planning import PlannedPrompt
 from ovgenai.runtime.tasks.generation.request import Request
@@ -74,3 +76,11 @@ def parse_pages(
 ) -> Generator[ParsedPage | Error, None, None]:
     """Of any documents, in order. A page that fails gives its error, and the others go on."""
     return pipeline._outcomes(pages, cancel, count)
+
+
+def with_adapters(pipeline: Pipeline, adapters: AdapterConfig) -> Pipeline:
+    """A pipeline on the same model, whose requests have these adapters."""
+    view = copy.copy(pipeline)
+    view._defaults = copy.copy(pipeline._defaults)
+    view._defaults.adapters = adapters
+    return view

@@ -79,6 +79,7 @@ class VLMPipeline(Pipeline):
         debounce: float = WatchOptions.debounce,
         interval: float = WatchOptions.interval,
         min_change: float = WatchOptions.min_change,
+        every_look: bool = False,
         fps: float | None = None,
         bgr: bool = False,
         **options: Any,
@@ -87,7 +88,7 @@ class VLMPipeline(Pipeline):
 
         There is one whenever the answer changes; with `on` or `threshold`, only when that choice passes it.
         """
-        watch_options = WatchOptions(on, threshold, debounce, interval, min_change)
+        watch_options = WatchOptions(on, threshold, debounce, interval, min_change, every_look)
         framing = Framing(options.pop("rotate", 0), options.pop("crop", None) or region)
         cancel, options = pop_cancel(options) or threading.Event(), watch_options.completed(options)
         self._configure(None, options | {"fps": fps})

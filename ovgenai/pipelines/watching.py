@@ -1,6 +1,8 @@
 """Asks a model about a camera's picture whenever that has changed, and reports when the answer does."""
 
+import json
 import math
+import warnings
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -10,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ovgenai.errors import InputError, check_choice
+from ovgenai.errors import InputError, UnusableAnswer, check_choice
 from ovgenai.media import markup
 from ovgenai.media.change import Scene
 from ovgenai.media.feeds import Frame
@@ -19,6 +21,7 @@ from ovgenai.media.images import open_picture
 from ovgenai.runtime.request.results import DecodedResults
 
 ANSWER_TOKENS = 64
+JSON_TOKENS = 256
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,10 @@ class WatchEvent:
     """For a live source, the date and time of the frame in ISO 8601."""
     picture: np.ndarray = field(repr=False, compare=False)
     """What the model saw, as RGB."""
+    is_event: bool = True
+    """False for a look that is reported only because of `every_look`."""
+    parsed: Any = None
+    """With a `schema`, the answer's value."""
 
     def _repr_html_(self) -> str:
         return markup.picture(self.picture) + markup.text(f"{self.time:.1f} s: {self.answer} ({self.probability:.2f})")
@@ -47,6 +54,7 @@ class WatchOptions:
     debounce: float = 0
     interval: float = 0.25
     min_change: float = 12
+    every_look: bool = False
 
     def __post_init__(self) -> None:
         for name, most in (("threshold", 1), ("debounce", math.inf), ("interval", math.inf), ("min_change", 255)):
@@ -64,17 +72,20 @@ class WatchOptions:
             options = options | {"choices": ["yes", "no"]}
         if self.on is not None:
             check_choice("on", self.on, options["choices"])
-        return {"max_new_tokens": ANSWER_TOKENS, "do_sample": False, "logprobs": 1, "detail": "native"} | options
+        tokens = ANSWER_TOKENS if options.get("schema") is None else JSON_TOKENS
+        return {"max_new_tokens": tokens, "do_sample": False, "logprobs": 1, "detail": "native"} | options
 
-    def verdict(self, result: DecodedResults) -> tuple[str | None, float]:
-        """What to report, if anything, and how likely it is."""
+    def verdict(self, result: DecodedResults) -> tuple[str, float, bool]:
+        """The answer, how likely it is, and whether it is to be reported. An alert's answer is always its choice."""
+        if result.parsed:
+            return json.dumps(result.parsed[0], ensure_ascii=False), min(result.confidence[0].values(), default=1), True
         if not result.probabilities:
-            return result.texts[0].strip(), math.exp(min(token.logprob for token in result.logprobs[0]))
+            return result.texts[0].strip(), math.exp(min(token.logprob for token in result.logprobs[0])), True
         shares = result.probabilities[0]
         if not self.has_alert:
-            return result.texts[0], max(shares.values())
+            return result.texts[0], max(shares.values()), True
         choice = self.on or next(iter(shares))
-        return choice if shares[choice] >= (0.5 if self.threshold is None else self.threshold) else None, shares[choice]
+        return choice, shares[choice], shares[choice] >= (0.5 if self.threshold is None else self.threshold)
 
 
 def events(
@@ -109,14 +120,24 @@ def events(
             due = frame.time + watch_options.interval
             if last_scene and not last_scene.differs(scene, watch_options.min_change):
                 continue
-            result = ask(pixels)
+            try:
+                result = ask(pixels)
+            except UnusableAnswer as error:
+                warnings.warn(f"Frame {frame.number} is left out. {error}", stacklevel=1)
+                last_scene = scene
+                continue
             if is_cancelled():
                 return
-            (answer, probability) = watch_options.verdict(result)
+            answer, probability, counts = watch_options.verdict(result)
             last_scene = scene
             earlier = state
-            state = answer and answer.casefold().rstrip(".")
-            if answer is not None and state != earlier:
+            state = answer.casefold().rstrip(".") if counts else None
+            is_event = counts and state != earlier
+            if is_event:
                 quiet_until = frame.time + watch_options.debounce
                 due = max(due, quiet_until)
-                yield WatchEvent(round(frame.time, 3), answer, probability, frame.number, clock, pixels)
+            if is_event or watch_options.every_look:
+                parsed = result.parsed[0] if result.parsed else None
+                yield WatchEvent(
+                    round(frame.time, 3), answer, probability, frame.number, clock, pixels, is_event, parsed
+                )

@@ -95,7 +95,7 @@ def app_for(models: Models, policy: Policy) -> FastAPI:
     def health() -> Response:
         """The server's health. It is not ready before the models that it was started with are."""
         offered = models.all()
-        starting = [each.name for each in offered if not each.is_known.is_set()]
+        starting = [each.name for each in offered if not each.owner.is_known.is_set()]
         loading = starting + [each.name for each in offered if each.is_loading]
         body = {"status": "loading" if starting else "ok"} | ({"loading": loading} if loading else {})
         return JSONResponse(body, 503 if starting else 200)

@@ -133,9 +133,7 @@ def parse(call: Call) -> Reply:
     if not (isinstance(call.body, bytes) if form.stream is None else form.stream):
         pages = parsing.whole()
         markdown = ParsedDocument(form.title, [page for page, _ in pages]).markdown
-        return JSONResponse(
-            {"model": call.model_name, "markdown": markdown, "pages": [_report(*each) for each in pages]}
-        )
+        return JSONResponse({**call.identity, "markdown": markdown, "pages": [_report(*each) for each in pages]})
 
     def events() -> Iterator[bytes]:
         yield event({"count": parsing.count})

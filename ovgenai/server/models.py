@@ -9,9 +9,8 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
-from functools import cached_property
 from pathlib import PurePath
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from starlette.exceptions import HTTPException
 
@@ -19,15 +18,16 @@ from ovgenai import machine
 from ovgenai.errors import Error, ModelError
 from ovgenai.export.options import ExportOptions
 from ovgenai.families.registry import read_modalities
-from ovgenai.families.scoring.pooling import Pooling
 from ovgenai.package.cache import Entry, folder_size
-from ovgenai.package.manifest import EMBEDDING, GENERATION, RERANKING, TRANSCRIPTION, Package
+from ovgenai.package.manifest import EMBEDDING, GENERATION, RERANKING, TRANSCRIPTION, VISION, Package
 from ovgenai.pipelines import internal
 from ovgenai.pipelines.exporting import open_entry
 from ovgenai.pipelines.tasks import TASKS, tasks_of
+from ovgenai.runtime.request.adapters import AdapterConfig
 from ovgenai.runtime.request.cancellation import check_cancelled
-from ovgenai.runtime.tasks.scoring.texts import usual_length
-from ovgenai.settings import Settings
+from ovgenai.runtime.tasks.scoring.texts import usual_length, vector_width
+from ovgenai.server.middleware import log
+from ovgenai.server.versions import Origin, Version
 
 
 def describe(package: Package | None, task: str | None) -> dict[str, Any]:
@@ -44,8 +44,8 @@ def _facts(package: Package) -> dict[str, Any]:
     if package.task == GENERATION and (modalities := read_modalities(package.folder)):
         return facts | {"input_modalities": ["text", *modalities.tags], "parse": bool(modalities.page_reader)}
     if package.task == EMBEDDING:
-        width = Settings.read(package.folder / "config.json").count("hidden_size")
-        return facts | {"dimensions": width * len(Pooling.read(package.folder).modes)}
+        facts["input_modalities"] = ["text", "image"] if VISION in package.components else ["text"]
+        return facts | {"dimensions": vector_width(package)}
     return facts
 
 
@@ -56,42 +56,70 @@ _SHORT = 0.05
 @dataclass(eq=False)
 class ServedModel:
     name: str
-    load: Callable[[Package], Any]
+    load: Callable[..., Any]
     """Loads the model's pipeline. It never downloads, since a client can cause the call."""
     keep_alive: float = math.inf
     aliases: tuple[str, ...] = ()
-    package: Package | None = None
+    origin: Origin | None = None
+    """Of a model that the server was given, whose files it watches."""
+    base: "ServedModel | None" = None
+    """Of an adapter: the model whose pipeline runs it."""
+    version: Version = field(default_factory=lambda: Version(None))
     task: str | None = None
     is_known: threading.Event = field(default_factory=threading.Event)
     """Set once the model is ready. Until then its requests wait."""
     pipeline: Any = None
+    refusal: str | None = None
+    """Why its latest files are not served."""
     is_loading: bool = False
     users: int = 0
     last_use: float = 0
+    _facts: dict[str, Any] = field(default_factory=lambda: describe(None, None))
 
     @classmethod
     def of(cls, name: str, pipeline: Any) -> Self:
-        served = cls(name, lambda _: pipeline, package=internal.package_of(pipeline), task=internal.task_of(pipeline))
-        served.pipeline = pipeline
-        served.is_known.set()
-        return served
+        served = cls(name, lambda _: pipeline, pipeline=pipeline)
+        return served.become(Version(internal.package_of(pipeline)), internal.task_of(pipeline))
 
-    def attach(self, package: Package, *, loads: bool) -> Self:
-        self.pipeline = self.load(package) if loads else None
+    @property
+    def owner(self) -> "ServedModel":
+        return self.base or self
+
+    @property
+    def package(self) -> Package | None:
+        return self.owner.version.package
+
+    def attach(self, version: Package | Version, *, loads: bool) -> Self:
+        version = version if isinstance(version, Version) else Version(version)
+        assert version.package is not None
+        self.pipeline = self.loaded(version) if loads else None
         self.last_use = time.monotonic()
-        self.package = package
-        self.task = tasks_of(package)[0]
+        return self.become(version, tasks_of(version.package)[0])
+
+    def become(self, version: Version, task: str | None) -> Self:
+        self.version = version
+        self.task = task
+        self._facts = describe(version.package, task)
         self.is_known.set()
         return self
 
+    def loaded(self, version: Version) -> Any:
+        if version.adapters:
+            return self.load(version.package, adapters=AdapterConfig(list(version.adapters.values())))
+        return self.load(version.package)
+
     @property
     def card(self) -> dict[str, Any]:
-        facts = self._facts if self.is_known.is_set() else describe(None, None)
-        return facts | {"loaded": self.pipeline is not None}
+        owner = self.owner
+        card = owner._facts | {"loaded": owner.pipeline is not None}
+        card["system_fingerprint"] = owner.version.fingerprint(self.name)
+        card |= {"parent": owner.name} if self.base else {}
+        return card | ({"refused_update": owner.refusal} if owner.refusal else {})
 
-    @cached_property
-    def _facts(self) -> dict[str, Any]:
-        return describe(self.package, self.task)
+
+class Loan(NamedTuple):
+    pipeline: Any
+    fingerprint: str | None
 
 
 class Models:
@@ -118,32 +146,62 @@ class Models:
         """The model of this name, or without a name the first that suits the route."""
         named = self.named(name) if name else self.all()
         for served in named:
-            while not served.is_known.wait(0.2):
+            while not served.owner.is_known.wait(0.2):
                 check_cancelled(cancel)
-            if served.task in tasks:
+            if served.owner.task in tasks:
                 return served
-        suited = [each.name for each in self.all() if each.task in tasks or not each.is_known.is_set()]
+        suited = [each.name for each in self.all() if each.owner.task in tasks or not each.owner.is_known.is_set()]
         others = f"Use {' or '.join(suited)}." if suited else "None of this server's models does."
         raise HTTPException(400 if name and named else 404, f"No model {name or ''!r} serves this route. {others}")
 
     @contextmanager
-    def lent(self, served: ServedModel, cancel: threading.Event | None = None) -> Iterator[Any]:
-        """Lends a model's pipeline, which stays loaded meanwhile."""
+    def lent(self, served: ServedModel, cancel: threading.Event | None = None) -> Iterator[Loan]:
+        """Lends a model's pipeline, which stays loaded meanwhile, also if the model is replaced."""
+        owner = served.owner
         with self._lock:
-            served.users += 1
+            owner.users += 1
         try:
-            if served.pipeline is None:
-                self._load(served, cancel)
-            yield served.pipeline
+            if owner.pipeline is None:
+                self._load(owner, cancel)
+            with self._lock:
+                pipeline = owner.pipeline
+                version = owner.version
+            if version.adapters:
+                pipeline = internal.with_adapters(pipeline, version.selection(served.name))
+            yield Loan(pipeline, version.fingerprint(served.name))
         finally:
             with self._lock:
-                served.users = served.users - 1
-                served.last_use = time.monotonic()
+                owner.users -= 1
+                owner.last_use = time.monotonic()
 
     def sweep(self) -> None:
-        """Unload what has been idle too long, and more while memory is short."""
+        """Take up replaced files. Unload what has been idle too long, and more while memory is short."""
+        for served in self._last_listed:
+            if served.origin and served.is_known.is_set() and served.origin.has_changed():
+                self._update(served, served.origin)
         self._unload(lambda served: time.monotonic() - served.last_use >= served.keep_alive)
         self._make_room(0)
+
+    def _update(self, served: ServedModel, origin: Origin) -> None:
+        """The old version serves until the new one has loaded, and goes on if it does not."""
+        with self._loading:
+            try:
+                version = origin.open(served.version)
+                assert version.package is not None
+                if served.task not in tasks_of(version.package):
+                    raise ModelError(f"The new package is for {version.package.task}, and not for {served.task}.")
+                pipeline = served.loaded(version)
+            except (Error, OSError, MemoryError) as error:
+                served.refusal = "Its new files cannot be loaded. The server's log says why."
+                log.warning("%s stays as it was. %s", served.name, error)
+                return
+            origin.accept()
+            with self._lock:
+                served.pipeline = pipeline
+                served.refusal = None
+                served.become(version, served.task)
+        log.info("%s is now %s.", served.name, version.fingerprint(served.name))
+        machine.release_memory()
 
     def _load(self, served: ServedModel, cancel: threading.Event | None) -> None:
         """Loads a model. Models load one at a time, so that each sees the memory that the last one left."""
@@ -153,7 +211,7 @@ class Models:
                 served.is_loading = True
                 try:
                     self._make_room(machine.memory_to_run(folder_size(served.package.folder)))
-                    pipeline = served.load(served.package)
+                    pipeline = served.loaded(served.version)
                 except Exception as error:
                     self._check_offered(served)
                     if not isinstance(error, Error):

@@ -120,7 +120,7 @@ def embeddings(call: Call) -> Reply:
         for index, vector in enumerate(vectors)
     ]
     usage = dict.fromkeys(("prompt_tokens", "total_tokens"), encoded.tokens)
-    return JSONResponse({"object": "list", "model": call.model_name, "data": data, "usage": usage})
+    return JSONResponse({"object": "list", **call.identity, "data": data, "usage": usage})
 
 
 def _texts_and_pictures(inputs: Sequence[str | _Input], call: Call) -> tuple[dict[int, str], dict[int, Picture]]:
@@ -150,7 +150,7 @@ def rerank(call: Call) -> Reply:
         | ({"document": {"text": texts[index]}} if form.return_documents else {})
         for index in np.argsort(-logits, kind="stable")[: form.top_n].tolist()
     ]
-    return JSONResponse({"id": secrets.token_hex(12), "model": call.model_name, "results": results})
+    return JSONResponse({"id": secrets.token_hex(12), **call.identity, "results": results})
 
 
 def rank(call: Call) -> Reply:

@@ -58,6 +58,7 @@ class Call:
     cancel: threading.Event = field(default_factory=threading.Event)
     """Set when the client leaves."""
     _loans: ExitStack = field(default_factory=ExitStack)
+    _fingerprint: str | None = None
 
     @property
     def policy(self) -> Policy:
@@ -75,11 +76,19 @@ class Call:
     def served(self, name: str | None, *tasks: str) -> ServedModel:
         served = self.service.models.find(name, tasks, self.cancel)
         self.notes["model"] = served.name
+        self._fingerprint = served.owner.version.fingerprint(served.name)
         return served
 
     def pipeline(self, name: str | None, *tasks: str) -> Any:
         """A model's pipeline, which stays loaded until the request ends."""
-        return self._loans.enter_context(self.service.models.lent(self.served(name, *tasks), self.cancel))
+        loan = self._loans.enter_context(self.service.models.lent(self.served(name, *tasks), self.cancel))
+        self._fingerprint = loan.fingerprint
+        return loan.pipeline
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """The fields of a reply that say what answered."""
+        return {"model": self.model_name, "system_fingerprint": self._fingerprint}
 
     @property
     def model_name(self) -> str:

@@ -29,7 +29,8 @@ def pipe(vlm, monkeypatch):
     def generate(prompt, pixels, **options):
         seen.append(pixels)
         yes = 0.9 if (pixels[..., 0].astype(int) - pixels[..., 2] > 100).any() else 0.2
-        return SimpleNamespace(texts=["yes" if yes > 0.5 else "no"], probabilities=[{"yes": yes, "no": 1 - yes}])
+        shares = {"yes": yes, "no": 1 - yes}
+        return SimpleNamespace(texts=[max(shares, key=shares.get)], probabilities=[shares], parsed=[])
 
     monkeypatch.setattr(pipe, "generate", generate)
     monkeypatch.setattr(pipe, "seen", seen, raising=False)

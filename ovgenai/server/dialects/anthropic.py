@@ -210,7 +210,7 @@ def create(call: Call) -> Reply:
     form = call.read(Messages)
     answer = Answer(call, form.translated())
     message: _Object = {"id": f"msg_{secrets.token_hex(12)}", "type": "message", "role": "assistant"}
-    message |= {"model": call.model_name, "content": [], "stop_reason": None, "stop_sequence": None}
+    message |= {**call.identity, "content": [], "stop_reason": None, "stop_sequence": None}
     message["usage"] = {"input_tokens": answer.prompt_tokens, "output_tokens": 0}
     if form.stream:
         return Streamed(EVENTS, map(event, _events(answer, message, form.stop_sequences)))

@@ -35,12 +35,12 @@ Choice: TypeAlias = dict[str, Any]
 
 
 class Envelope:
-    def __init__(self, form: Generating, model: str, prefix: str, kind: str, prompts: int = 1) -> None:
+    def __init__(self, form: Generating, identity: dict[str, Any], prefix: str, kind: str, prompts: int = 1) -> None:
         if form.stream and form.n * prompts > 1:
             raise InputError("Only a single answer can be streamed. Give one prompt, and leave n out.")
         self._form = form
         name = f"{prefix}-{secrets.token_hex(12)}"
-        self._head = {"id": name, "object": kind, "created": int(time.time()), "model": model}
+        self._head = {"id": name, "object": kind, "created": int(time.time())} | identity
 
     def whole(self, result: DecodedResults, choice: Callable[[DecodedResults, int], Choice]) -> Reply:
         choices = (choice(result, index) for index in range(len(result.texts)) for _ in range(self._form.copies))
@@ -78,7 +78,7 @@ def _accounts(result: DecodedResults) -> dict[str, Any]:
 def create_chat(call: Call) -> Reply:
     form = call.read(forms.Chat)
     answer = Answer(call, form)
-    envelope = Envelope(form, call.model_name, "chatcmpl", "chat.completion" + ".chunk" * form.stream)
+    envelope = Envelope(form, call.identity, "chatcmpl", "chat.completion" + ".chunk" * form.stream)
 
     def token(index: int, logprob: float) -> dict[str, Any]:
         text = answer.tokenizer.decode([index], skip_special_tokens=False)
@@ -143,7 +143,7 @@ def create_completion(call: Call) -> Reply:
     options = form.options(call.policy.max_tokens) | {"cancel": call.cancel, "apply_chat_template": False}
     options["continue_final_message"] = True
     options["logprobs"] = 0 if form.logprobs is None else max(1, form.logprobs)
-    envelope = Envelope(form, call.model_name, "cmpl", "text_completion", len(form.prompts))
+    envelope = Envelope(form, call.identity, "cmpl", "text_completion", len(form.prompts))
     requests = [internal.new_request(pipeline, _prompt(each, form, tokenizer), options) for each in form.prompts]
 
     def choice(result: DecodedResults, index: int) -> Choice:

@@ -77,7 +77,7 @@ def create(call: Call) -> Reply:
         pages.append(_page(page, form, parsing.dpi, figures))
         figures += len(pages[-1]["images"])
     usage = {"pages_processed": len(pages), "doc_size_bytes": len(content)}
-    return JSONResponse({"pages": pages, "model": call.model_name, "usage_info": usage, "document_annotation": None})
+    return JSONResponse({"pages": pages, **call.identity, "usage_info": usage, "document_annotation": None})
 
 
 def _from_one(pages: list[int] | str | None) -> str | None:

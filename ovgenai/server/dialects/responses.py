@@ -248,7 +248,7 @@ def create(call: Call) -> Reply:
         given["input"] = [_resolved(item, call.service.items) for item in given["input"]]
     form = call.read(Responding)
     answer = Answer(call, form.translated())
-    response = {"id": _id("resp"), "object": "response", "created_at": int(time.time()), "model": call.model_name}
+    response = {"id": _id("resp"), "object": "response", "created_at": int(time.time()), **call.identity}
     response |= {"status": "in_progress", "output": [], "error": None, "incomplete_details": None, "store": False}
     response |= form.model_dump(include=_ECHOED)
     response |= {"tools": given.get("tools") or [], "tool_choice": given.get("tool_choice") or "auto"}

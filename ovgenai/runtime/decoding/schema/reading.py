@@ -12,7 +12,7 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, Self
 
-from ovgenai.errors import InputError
+from ovgenai.errors import InputError, UnusableAnswer
 from ovgenai.json_input import Json
 from ovgenai.runtime.decoding.grammar import MAX_GRAMMAR_CHARACTERS, Grammar
 from ovgenai.runtime.decoding.schema.parts import step, walk
@@ -149,14 +149,14 @@ def _demanded(schema: dict[str, Any]) -> set[str]:
 
 def parse_answer(text: str, *, cut_at: int | None) -> Any:
     if cut_at is not None:
-        raise InputError(
+        raise UnusableAnswer(
             f"The answer was cut at {cut_at} tokens, before its JSON ended. Raise max_new_tokens (--max-new-tokens), "
             "or bound the schema's strings and lists."
         )
     try:
         return Json.parse(text, "It").value
     except InputError as error:
-        raise InputError(f"The answer cannot be used: {error}") from None
+        raise UnusableAnswer(f"The answer cannot be used: {error}") from None
 
 
 def field_confidence(text: str, tokens: Sequence[TokenLogprob], tokenizer: Detokenizer) -> dict[str, float]:

@@ -12,7 +12,7 @@ from functools import partial, reduce
 from itertools import combinations, permutations
 from typing import Any
 
-from ovgenai.errors import InputError
+from ovgenai.errors import InputError, UnusableAnswer
 from ovgenai.runtime.decoding.schema.parts import Place, called, field_name, reference, resolved, step, walk
 
 _HEX = "[0-9a-fA-F]"
@@ -265,7 +265,7 @@ class SchemaChecker:
         except jsonschema_rs.ValidationError as error:
             keyword = error.kind.name
             path = reduce(step, error.instance_path, "")
-            raise InputError(
+            raise UnusableAnswer(
                 f"The model broke the rule {keyword} of {called(path)}, which can only be checked afterwards: "
                 f"{error.message:.200}. {_REMEDIES.get(keyword, _REMEDY)}."
             ) from None

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import openvino as ov
 
 from ovgenai.errors import ModelError
 from ovgenai.families.scoring.pooling import MODES, Pooling
@@ -37,6 +38,12 @@ def usual_length(package: Package) -> int:
     context = package.decoder.context_length
     stated = Settings.read(package.folder / "tokenizer_config.json", optional=True).values.get("model_max_length")
     return min(context, Pooling.read(package.folder).max_length or (stated if isinstance(stated, int) else context))
+
+
+def vector_width(package: Package) -> int:
+    """The length of an embedder's vectors, which only its graph tells."""
+    graph = package.read_graph(ov.Core(), package.components[0])
+    return int(graph.output(0).get_partial_shape()[-1].get_length()) * len(Pooling.read(package.folder).modes)
 
 
 class TextModel:
