@@ -30,7 +30,7 @@ from benchmarks.processes import ChildError
 from benchmarks.question_sets import LABELLED
 
 USUAL = picture_cases.CASES | text_cases.CASES | {"machine": machine.machine} | export_cases.CASES | media_cases.CASES
-USUAL |= speech_cases.CASES | ranking_cases.CASES | {"invoices": invoices.invoices}
+USUAL |= speech_cases.CASES | ranking_cases.CASES | {"invoices": invoices.invoices, "receipts": invoices.receipts}
 USUAL |= {"decoder-error": decoder_error.decoder_error}
 CASES = USUAL | {"accuracy": accuracy.accuracy, "long-speech": speech_cases.long_speech}
 CASES |= document_cases.CASES | large_model_cases.CASES

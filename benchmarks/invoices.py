@@ -1,4 +1,4 @@
-"""Fields from scanned invoices: how many are right, and whether confidence tells which."""
+"""Fields from scanned invoices and receipts: how many are right, and whether confidence tells which."""
 
 import json
 import random
@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw, ImageFilter, ImageFont
 from benchmarks import models
 from benchmarks.harness import Settings
 from benchmarks.processes import measure
+from benchmarks.question_sets import RECEIPTS, read_rows, same_text
 from benchmarks.report import Result, Results
 from tests.support.questions import WORDS
 
@@ -18,7 +19,7 @@ SCHEMA = {"type": "object", "properties": {name: {"type": kind} for name, kind i
 SCHEMA["required"] = list(_FIELDS)
 PROMPT = "Read this invoice."
 _COUNT, _SURE = 20, 0.7
-_VIEWS = {"Whole page": [], "`--crop 0,0,0.8,0.48`": ["--crop", "0,0,0.8,0.48"]}
+_WAYS = {"Field by field": [], "`--no-by-field`": ["--no-by-field"]}
 
 
 def _invoice(rng: random.Random) -> tuple[Image.Image, dict[str, str | float]]:
@@ -71,14 +72,35 @@ def _scored(rows: list[dict], truths: list[dict]) -> list[str]:
     ]
 
 
-def invoices(settings: Settings) -> Results:
-    truths, out = draw(folder := settings.work / "invoices"), settings.work / "invoices.jsonl"
+def _batch(settings: Settings, folder: Path, prompt: str, schema: dict, flags: list[str]) -> tuple[list[dict], float]:
+    """The rows of `ovgenai batch`, and its seconds."""
+    out = settings.work / "fields.jsonl"
+    out.unlink(missing_ok=True)
     command = [settings.python, "-m", "ovgenai", "batch", models.package(settings, models.SMOLVLM, "auto"), folder]
-    command += [PROMPT, "--schema", json.dumps(SCHEMA), "--max-new-tokens", "100", "-o", out]
-    header = ["View", "Error rows", *(f"`{name}`" for name in _FIELDS), "Median confidence, right and wrong"]
+    sample = measure([*command, prompt, "--schema", json.dumps(schema), "-o", out, *flags], may_fail=True)
+    return [json.loads(line) for line in out.read_bytes().splitlines()], sample["seconds"]
+
+
+def invoices(settings: Settings) -> Results:
+    folder = settings.work / "invoices"
+    truths = draw(folder)
+    header = ["Way", "Error rows", *(f"`{name}`" for name in _FIELDS), "Median confidence, right and wrong"]
     table = [[*header, "AUROC", f"Right at {_SURE} or more"]]
-    for view, flags in _VIEWS.items():
-        out.unlink(missing_ok=True)
-        measure([*command, *flags])
-        table.append([view, *_scored([json.loads(line) for line in out.read_bytes().splitlines()], truths)])
+    for way, flags in _WAYS.items():
+        table.append([way, *_scored(_batch(settings, folder, PROMPT, SCHEMA, flags)[0], truths)])
     yield "invoices", Result("SmolVLM-256M on drawn invoices", facts={"table": table})
+
+
+def receipts(settings: Settings) -> Results:
+    if not settings.data:
+        return
+    truths = {row.pop("image"): row for row in read_rows(settings.data / RECEIPTS / "labels.jsonl")}
+    names = list(next(iter(truths.values())))
+    schema = {"type": "object", "properties": {name: {"type": "string"} for name in names}, "required": names}
+    table = [["Way", "Error rows", *(f"`{name}`" for name in names), f"Right of {len(truths) * len(names)}", "Seconds"]]
+    for way, flags in _WAYS.items():
+        rows, seconds = _batch(settings, settings.data / RECEIPTS, "Read this receipt.", schema, flags)
+        answered = [row for row in rows if "parsed" in row]
+        right = [sum(same_text(row["parsed"][name], truths[row["id"]][name]) for row in answered) for name in names]
+        table.append([way, *map(str, (len(rows) - len(answered), *right, sum(right), round(seconds)))])
+    yield "receipts", Result("SmolVLM-256M on receipts", facts={"table": table})

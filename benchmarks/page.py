@@ -16,6 +16,7 @@ PARTS = {
     "pruning": partial(tables.own_table, case="pruning"),
     "documents": partial(tables.own_table, case="document-facts"),
     "invoices": partial(tables.own_table, case="invoices"),
+    "receipts": partial(tables.own_table, case="receipts"),
 }
 _PART = re.compile(r"(<!-- generated: (\S+) -->).*?(<!-- end -->)", re.DOTALL)
 

@@ -117,11 +117,11 @@ class _Child:
         return ChildError(f"{' '.join(self._command)} exited with {code}:\n{tail}")
 
 
-def measure(command: Command, imports: Path | None = None) -> Sample:
+def measure(command: Command, imports: Path | None = None, *, may_fail: bool = False) -> Sample:
     """Run a command to its end; return its wall time, start-up included, and its peak memory."""
     start = time.perf_counter()
     with _Child(command, imports, piped=False) as child:
-        if child.process.wait():
+        if child.process.wait() and not may_fail:
             raise child.failure()
         return {"seconds": time.perf_counter() - start, **child.memory.peaks()}
 

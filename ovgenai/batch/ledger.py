@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from ovgenai.batch.results import ResultFile
 from ovgenai.errors import InputError
 from ovgenai.package.files import keep_as_private, replacing, write_error
+from ovgenai.runtime.decoding.schema.parts import step
 from ovgenai.spreadsheets import LOSSY_NUMBER, kept_as_text
 
 _START = '{"id": '
@@ -189,7 +190,20 @@ def _rows(ledger: Path) -> Iterator[dict[str, Any]]:
         cells["text"] = row.get("content", row.get("text", "")).strip()
         for key in (key for key in _SPREAD if isinstance(row.get(key), dict)):
             cells |= {f"{key}.{name}": value for name, value in cells.pop(key).items()}
-        yield cells
+        yield _with_confidence(cells, row.get("confidence") or {})
+
+
+def _with_confidence(cells: dict[str, Any], confidence: dict[str, float]) -> dict[str, Any]:
+    """Each parsed field is followed by its confidence. That of a list or an object is its least sure value's."""
+    beside = {}
+    for column, value in cells.items():
+        beside[column] = value
+        if column.startswith("parsed."):
+            name = column.removeprefix("parsed.")
+            own = re.compile(re.escape(step("", name)) + r"($|[.\[])")
+            shares = (share for path, share in confidence.items() if own.match(path))
+            beside[f"confidence.{name}"] = min(shares, default=None)
+    return beside
 
 
 def _cell(column: str, value: Any) -> Any:

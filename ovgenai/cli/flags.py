@@ -228,6 +228,7 @@ def add_draft_model(add: Callable[..., object]) -> None:
 def add_answer_form(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("the answer's form").add_argument
     add("--schema", metavar="FILE", help="a JSON schema that the model is shown and held to")
+    add("--no-by-field", action="store_false", dest="by_field", default=None, help="ask for a picture's fields at once")
     add_choices(add)
     add("--logprobs", action="store_const", const=1, help="put each token's log-probability in the JSON")
 

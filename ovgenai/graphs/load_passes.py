@@ -3,6 +3,7 @@
 - Some of a decoder's cross-attention scores become outputs.
 - The CPU plugin is kept from fusing a gated MLP where that would kill the process. With AMX, in bf16 or f16, the
   fused kernel shares its work among pairs of threads, and with one thread it divides by zero.
+- A product that the GPU plugin gets wrong is given another form.
 - The output head is spared all positions but those that are asked for.
 - Positions and their angles stay in f32 on a device that computes in 16 bits.
 """
@@ -15,7 +16,7 @@ import openvino as ov
 import openvino.opset15 as op
 
 from ovgenai.errors import ModelError
-from ovgenai.graphs.ops import Node, build_model, f32, parameter, pick
+from ovgenai.graphs.ops import Node, build_model, f32, i64, parameter, pick, unsqueeze
 from ovgenai.graphs.seq2seq import cross_attentions
 from ovgenai.graphs.surgery import parameters_of, rewire, upstream
 
@@ -81,6 +82,25 @@ def _is_gated(node: Node) -> bool:
     return any(port.get_node().get_type_name() in ("Swish", "Gelu") for port in node.input_values()) and any(
         reader.get_type_name() == "MatMul" and reader.get_input_partial_shape(1).rank == 2 for reader in readers
     )
+
+
+def batch_shape_products(graph: ov.Model) -> None:
+    """Gives a batch axis to each matrix that is made of shapes alone and then multiplied, as stretched positions are.
+
+    Without one, the GPU plugin gets the product wrong in f16.
+    """
+    of_data: set[int] = set()
+    for node in graph.get_ordered_ops():
+        kind = node.get_type_name()
+        sources = [port.get_node().get_instance_id() for port in node.input_values()]
+        if kind in ("Parameter", "ReadValue") or (kind != "ShapeOf" and of_data.intersection(sources)):
+            of_data.add(node.get_instance_id())
+        elif kind == "MatMul" and all(port.get_partial_shape().rank == 2 for port in node.inputs()):
+            flags = node.get_attributes()
+            batched = op.matmul(
+                unsqueeze(node.input_value(0), 0), node.input_value(1), flags["transpose_a"], flags["transpose_b"]
+            )
+            rewire(node.output(0), op.squeeze(batched, i64([0])))
 
 
 LOGIT_ROWS = "logit_rows"

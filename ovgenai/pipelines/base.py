@@ -17,6 +17,7 @@ from ovgenai.runtime.request.cancellation import CancelEvent, in_thread
 from ovgenai.runtime.request.config import Config, GenerationConfig, pop_cancel, resolve_config
 from ovgenai.runtime.request.metrics import PerfMetrics
 from ovgenai.runtime.tasks.base import TaskModel
+from ovgenai.runtime.tasks.generation.fields import FieldsRequest, goes_by_field
 from ovgenai.runtime.tasks.generation.messages import Conversation, Message, place_media, read_history
 from ovgenai.runtime.tasks.generation.model import GenerationModel
 from ovgenai.runtime.tasks.generation.prompt_planning import PlannedPrompt, plan_prompt
@@ -116,11 +117,15 @@ class Pipeline(TaskPipeline[GenerationModel, GenerationConfig]):
             self._model.check_prompt(prompt.ids, len(prompt))
             return Request(self._model, prompt, config, metrics, cancel, schema)
         conversation, chat = self._conversation(prompt, media, config), self._chat
+        new_request: Callable[..., Request] = Request
+        if schema and goes_by_field(conversation, schema, config) and not self._model.has_extra_outputs:
+            plan = partial(plan_prompt, self._model, metrics=metrics)
+            new_request = partial(FieldsRequest, conversation=conversation, plan=plan)
         if schema:
             text, tokenizer = schema.instruction, self._model.tokenizer.text
             conversation = conversation.with_text(tokenizer.as_typed(text) if conversation.is_raw else text)
         planned = plan_prompt(self._model, conversation, config, metrics)
-        request = Request(self._model, planned, config, metrics, cancel, schema)
+        request = new_request(self._model, planned, config, metrics, cancel, schema)
         if chat is not None and isinstance(prompt, str):
             request.on_answer = lambda result: chat.extend([conversation.messages[-1], Message.of(result.message())])
         return request

@@ -149,7 +149,7 @@ def test_doctors_check(cli):
 
 @pytest.mark.parametrize("precision", ["auto", "f32"])
 class TestFamilies:
-    @pytest.mark.parametrize("name", catalogue.TEXT)
+    @pytest.mark.parametrize("name", [*catalogue.TEXT, "gemma4-moe_text"])
     def test_text(self, package, llm, name, precision):
         gpu = ovgenai.LLMPipeline(package(name), "GPU", precision=precision)
         assert_agrees(gpu.generate([PROMPT], **ASKING), llm(name).generate([PROMPT], **ASKING), precision)
@@ -157,12 +157,15 @@ class TestFamilies:
     @pytest.mark.parametrize("name", catalogue.VISION)
     def test_vision(self, package, vlm, name, precision):
         gpu = ovgenai.VLMPipeline(package(name), "GPU", precision=precision)
+        found, expected = (pipe.encode_image(picture(60, 90)).embeddings for pipe in (gpu, vlm(name)))
+        assert np.linalg.norm(found - expected) < 0.03 * np.linalg.norm(expected)
         asking = ASKING | {"images": [picture(60, 90)]}
         assert_agrees(gpu.generate(PROMPT, **asking), vlm(name).generate(PROMPT, **asking), precision)
 
     def test_whisper(self, package, precision):
         sound = np.sin(np.arange(32000, dtype=np.float32) ** 1.2 / 90)
-        pipes = (ovgenai.WhisperPipeline(package("whisper"), device, precision=precision) for device in ("GPU", "CPU"))
+        devices = (("GPU", precision), ("CPU", "f32"))
+        pipes = (ovgenai.WhisperPipeline(package("whisper"), device, precision=each) for device, each in devices)
         gpu, cpu = (
             pipe.generate(sound, max_new_tokens=4, vad_filter=False, fallback_temperatures=()).texts for pipe in pipes
         )
@@ -176,7 +179,13 @@ class TestFamilies:
         )
 
     def test_speech(self, package, precision):
-        asking = {"max_new_tokens": 3, "do_sample": False, "subtalker_dosample": False, "language": "en"}
+        asking = {
+            "max_new_tokens": 3,
+            "do_sample": False,
+            "subtalker_dosample": False,
+            "language": "en",
+            "speaker": "ryan",
+        }
         devices = (("GPU", precision), ("CPU", "f32"))
         pipes = (
             ovgenai.Text2SpeechPipeline(package("qwen3_tts-custom"), device, precision=each) for device, each in devices
@@ -184,11 +193,26 @@ class TestFamilies:
         gpu, cpu = (np.array(pipe.generate("Hello there.", **asking).speeches[0].data) for pipe in pipes)
         assert np.linalg.norm(gpu - cpu) < 0.05 * np.linalg.norm(cpu)
 
-    @pytest.mark.parametrize("name", ["bert-embedder", "qwen3-embedding"])
+    @pytest.mark.parametrize(
+        "name",
+        [
+            "bert-embedder",
+            "qwen3-embedding",
+            "embeddinggemma",
+            "lfm2-embedder",
+            "modernbert-embedder",
+            "clip",
+            "siglip",
+            "siglip2",
+        ],
+    )
     def test_embedders(self, package, name, precision):
-        pipes = (
+        pipes = [
             ovgenai.TextEmbeddingPipeline(package(name), device, precision=each)
             for device, each in (("GPU", precision), ("CPU", "f32"))
-        )
+        ]
         gpu, cpu = (np.array(pipe.embed_documents([PROMPT, "Why?"])) for pipe in pipes)
         np.testing.assert_allclose(gpu, cpu, atol=0.02 * np.abs(cpu).max())
+        if name.startswith(("clip", "siglip")):
+            gpu, cpu = (np.array(pipe.embed_images([picture(60, 90)] * 2)) for pipe in pipes)
+            np.testing.assert_allclose(gpu, cpu, atol=0.02 * np.abs(cpu).max())

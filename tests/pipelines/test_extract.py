@@ -30,7 +30,7 @@ SCHEMA = {"type": "object", "properties": FIELDS, "required": list(FIELDS)}
 def test_a_schema_is_prompted_and_enforced_in_each_of_its_forms(vlm, tmp_path):
     pipe, file = vlm("idefics3"), tmp_path / "schema.json"
     file.write_text(json.dumps(SCHEMA), "utf-16")
-    result = pipe.generate("Read it.", PHOTO, schema=SCHEMA, max_new_tokens=60)
+    result = pipe.generate("Read it.", PHOTO, schema=SCHEMA, by_field=False, max_new_tokens=60)
     assert result.parsed == [json.loads(result.texts[0])]
     assert (list(result.parsed[0]), list(result.confidence[0])) == (list(FIELDS), list(FIELDS))
     assert set(result.confidence[0].values()) <= {math.exp(token.logprob) for token in result.logprobs[0]}
@@ -38,7 +38,7 @@ def test_a_schema_is_prompted_and_enforced_in_each_of_its_forms(vlm, tmp_path):
     by_hand = "Read it.\nAnswer in JSON with the keys number, paid."
     assert pipe.generate(by_hand, PHOTO, structured_output_config=closed).token_ids == result.token_ids
     for form in (file, str(file), json.dumps(SCHEMA)):
-        assert pipe.generate("Read it.", PHOTO, schema=form).parsed == result.parsed
+        assert pipe.generate("Read it.", PHOTO, schema=form, by_field=False).parsed == result.parsed
     model = pydantic.create_model("Bill", paid=(bool, ...))
     assert isinstance(model(**pipe.generate("Read it.", PHOTO, schema=model).parsed[0]).paid, bool)
 

@@ -17,7 +17,7 @@ import openvino as ov
 import openvino.opset15 as op
 
 from ovgenai.errors import Error, InferenceError, InputError, last_line
-from ovgenai.graphs.load_passes import keep_angles_in_f32, unfuse_for_one_thread
+from ovgenai.graphs.load_passes import batch_shape_products, keep_angles_in_f32, unfuse_for_one_thread
 from ovgenai.graphs.rotation import fix_input_ranges
 from ovgenai.package.files import make_folder
 from ovgenai.package.manifest import MANIFEST
@@ -143,6 +143,8 @@ class Compiler:
             keep_angles_in_f32(model, self.core)
         elif not role.startswith(DECODER):
             npu.make_static(model, role)
+        if role == ENCODER and placement.is_gpu:
+            batch_shape_products(model)
         if role == ENCODER and _quantises_activations(placement):
             fix_input_ranges(model)
         weights = MappedWeights(model.get_ops())

@@ -52,6 +52,7 @@ def paging_obstacles(
         "a graph from optimum-intel": package.manifest.values.get("frontend") != "native",
         "only recurrent layers": not head_sizes,
         "heads of this size on a GPU": placements[0].is_gpu and any(size % _GPU_HEAD_STEP for size in head_sizes),
+        "two-way attention in pictures on a GPU": placements[0].is_gpu and columns.two_way,
         "LongRoPE": package.decoder.rope_switch is not None,
         "a window shorter than a picture": any(size and size < columns.longest_run for size in package.decoder.windows),
         "run-time adapters": is_adapted or options.adapters,

@@ -169,6 +169,8 @@ class GenerationConfig(MediaOptions):
     )
     schema: Any = option(None, refused_by=_OTHERS)
     """A dict, JSON text, a file's path or a pydantic model."""
+    by_field: bool = option(True, FLAG, _CHAT)
+    """Whether a `schema` about a picture is asked for field by field."""
     choices: Sequence[str] | None = option(None, refused_by=_OTHERS)
 
     def __init__(self, json_path: str | os.PathLike[str] | None = None, **options: Any) -> None:

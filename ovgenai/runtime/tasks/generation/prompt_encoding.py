@@ -1,8 +1,9 @@
 """Encodes a planned prompt: media are decoded, encoded and pruned, one picture or frame group at a time."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby, islice, pairwise
+from typing import TypeAlias
 
 import numpy as np
 
@@ -21,6 +22,9 @@ from ovgenai.runtime.tasks.generation.model import GenerationModel
 from ovgenai.runtime.tasks.generation.prompt_planning import PlannedPrompt
 from ovgenai.runtime.text.text_tokenizer import SLOT_ID
 
+EncodedMedia: TypeAlias = dict[Hashable, tuple[list[MediaChunk], PlannedPrompt]]
+"""Media's chunks by their objects and plans. The prompt is kept so that no other object takes their ids."""
+
 
 @dataclass
 class PromptEncoder:
@@ -29,6 +33,7 @@ class PromptEncoder:
     model: GenerationModel
     adapters: Mapping[str, np.ndarray]
     metrics: PerfMetrics
+    encoded: EncodedMedia = field(default_factory=dict)
     regions: list[KeptRegions] = field(default_factory=list)
     """Filled in for each picture or video, where any is pruned."""
 
@@ -36,7 +41,13 @@ class PromptEncoder:
         slots = np.flatnonzero(planned.ids == SLOT_ID).tolist()
         texts = [planned.ids[start + 1 : stop] for start, stop in pairwise([-1, *slots, len(planned.ids)])]
         with self.metrics.timing("prepare_embeddings"):
-            media = yield from self._media_chunks(planned)
+            key = tuple(
+                (id(item.visual), item.plan) if isinstance(item, PlannedVisual) else id(item)
+                for item, _ in planned.media
+            )
+            if key not in self.encoded:
+                self.encoded[key] = (yield from self._media_chunks(planned)), planned
+            media, _ = self.encoded[key]
         chunks: list[TextChunk | MediaChunk] = [TextChunk(texts[0])]
         for chunk, following in zip(media, texts[1:], strict=True):
             chunks += [chunk, TextChunk(following)]

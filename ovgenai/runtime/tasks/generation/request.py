@@ -41,7 +41,7 @@ from ovgenai.runtime.tasks.generation.chat.constraint import AnswerConstraint, R
 from ovgenai.runtime.tasks.generation.chat.reply import ReplyReader
 from ovgenai.runtime.tasks.generation.grounding import with_boxes
 from ovgenai.runtime.tasks.generation.model import GenerationModel
-from ovgenai.runtime.tasks.generation.prompt_encoding import PromptEncoder
+from ovgenai.runtime.tasks.generation.prompt_encoding import EncodedMedia, PromptEncoder
 from ovgenai.runtime.tasks.generation.prompt_planning import PlannedPrompt
 
 
@@ -68,6 +68,8 @@ class Request:
     """Gets the result, unless the request fails or is cancelled."""
     draft_source: DraftSource | None = None
     """What the answer is expected to be, where the caller knows more than a `prediction` can say."""
+    encoded: EncodedMedia = field(default_factory=dict)
+    """Requests that share this encode each picture once."""
     is_stopped: bool = False
     """A streamer sets it to end the answer where it is, as if by a stop token."""
     result: DecodedResults | None = None
@@ -114,7 +116,7 @@ class Request:
     def work(self, wants_deltas: bool = False) -> Work[DecodedResults]:
         """The request as the scheduler runs it. Its outputs are `Step`s. A cancelled one gives what it has."""
         model = self.model
-        encoder = PromptEncoder(model, self._adapters, self.metrics)
+        encoder = PromptEncoder(model, self._adapters, self.metrics, self.encoded)
         loop = DecodeLoop(model.engine, self.config, model.tokenizer.text, self.metrics)
         usage = Usage()
         extra_outputs = {}
