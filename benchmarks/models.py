@@ -24,6 +24,7 @@ SMOLLM2_MEDIUM = "HuggingFaceTB/SmolLM2-360M-Instruct"
 SMOLLM2_LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 WHISPER, TTS = "openai/whisper-base", "qwen3-tts-0.6b"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+SIGLIP = "google/siglip2-base-patch16-224"
 DOCLING = "ibm-granite/granite-docling-258M"
 QWEN, QUARTER_QWEN = "qwen2-vl-2b", "qwen2-vl-quarter"
 EXPERTS, QWEN3_5 = "ibm-granite/granite-3.1-1b-a400m-instruct", "qwen3.5-4b"
@@ -34,7 +35,7 @@ _RANDOM |= {QWEN3_5: ("qwen3_5",), LFM2: ("lfm2",)}
 """The module that writes each, and its arguments."""
 _SHORT_NAMES = {SMOLVLM: "smolvlm", SMOLVLM2: "smolvlm2", SMOLLM2: "smollm2", WHISPER: "whisper", RERANKER: "reranker"}
 _SHORT_NAMES |= {DOCLING: "granite-docling", EXPERTS: "granite-experts", SMOLLM2_LARGE: "smollm2-large"}
-_SHORT_NAMES |= {SMOLLM2_MEDIUM: "smollm2-medium"}
+_SHORT_NAMES |= {SMOLLM2_MEDIUM: "smollm2-medium", SIGLIP: "siglip2"}
 _TASKS = {
     DOCLING: ("image-text-to-text", "DocumentPipeline"),
     SMOLLM2: ("text-generation-with-past", "LLMPipeline"),
@@ -44,6 +45,7 @@ _TASKS = {
     LFM2: ("text-generation-with-past", "LLMPipeline"),
     WHISPER: ("automatic-speech-recognition-with-past", "WhisperPipeline"),
     RERANKER: ("text-classification", "TextRerankPipeline"),
+    SIGLIP: ("zero-shot-image-classification", "TextEmbeddingPipeline"),
     TTS: ("", "Text2SpeechPipeline"),
 }
 _SEEING = ("image-text-to-text", "VLMPipeline")
@@ -148,6 +150,10 @@ def ours_on_their_graphs(settings: Settings, model: str) -> Starter:
 def optimum_intel(settings: Settings, model: str) -> Starter:
     imports, folder = peers.with_transformers_4(), _optimum_folder(settings, model)
     return partial(Worker, sys.executable, "hugging_face", imports, folder=folder, optimum=True)
+
+
+def optimum_clip(settings: Settings, model: str) -> Starter:
+    return partial(Worker, sys.executable, "clip", peers.with_transformers_4(), folder=_optimum_folder(settings, model))
 
 
 def transformers(settings: Settings, model: str) -> Starter:

@@ -7,9 +7,10 @@ from pathlib import Path
 from benchmarks import report, tables
 from benchmarks.processes import ROOT
 
-PAGES = [ROOT / "docs" / "performance.md", ROOT / "docs" / "accuracy.md"]
+PAGES = [ROOT / "README.md", ROOT / "docs" / "performance.md", ROOT / "docs" / "accuracy.md"]
 PARTS = {
-    "results": lambda cases: tables.targets(cases, report.load(report.AMX_RESULTS)),
+    "results": tables.comparisons,
+    "headlines": tables.headlines,
     "limits": tables.limits,
     "accuracy": tables.accuracy,
     "decoder-error": partial(tables.own_table, case="decoder-error"),

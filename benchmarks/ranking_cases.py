@@ -1,14 +1,16 @@
-"""The cases about reranking, and about CLM's cache of options."""
+"""The cases about reranking, pictures' vectors, and about CLM's cache of options."""
 
 import random
 from functools import partial
 from pathlib import Path
 
+from PIL import Image
+
 from benchmarks import models
 from benchmarks.harness import Settings, kept, race, started
-from benchmarks.models import RERANKER, SMOLLM2
-from benchmarks.names import GENAI, NO_CACHE, OURS
-from benchmarks.processes import Worker, measure
+from benchmarks.models import RERANKER, SIGLIP, SMOLLM2
+from benchmarks.names import GENAI, NO_CACHE, OPTIMUM, OURS
+from benchmarks.processes import Sample, Worker, measure
 from benchmarks.report import Result, Results
 from benchmarks.text_cases import PASSAGE
 
@@ -38,6 +40,24 @@ def rerank(settings: Settings) -> Results:
     yield "rerank", Result(description, samples, GENAI)
 
 
+def picture_vectors(settings: Settings) -> Results:
+    starters = {OPTIMUM: models.optimum_clip(settings, SIGLIP), OURS: models.ours(settings, SIGLIP)}
+    sources = [models.photograph(name) for name in ("chelsea.png", "astronaut.png", "rocket.jpg", "coffee.png")]
+    with started(starters) as workers:
+        for case, size in (("picture-vectors", (1024, 768)), ("picture-vectors-12mp", (4032, 3024))):
+            paths = [settings.work / f"{case}-{index}.jpg" for index in range(len(sources))]
+            for source, path in zip(sources, paths, strict=True):
+                Image.open(source).convert("RGB").resize(size, Image.Resampling.BICUBIC).save(path, quality=92)
+
+            def embed(worker: Worker, _: int, paths: list[Path] = paths) -> Sample:
+                return worker.call("embed_pictures", paths=paths * 8)
+
+            for worker in workers.values():
+                worker.call("embed_pictures", paths=paths * 2)
+            description = f"SigLIP 2 base, 32 JPEG files of {size[0]}x{size[1]} to vectors"
+            yield case, Result(description, race(workers, embed, settings.repeats), OPTIMUM)
+
+
 def clm(settings: Settings) -> Results:
     from tests.support.families.scorers import write_clm_heads
 
@@ -65,4 +85,4 @@ def clm(settings: Settings) -> Results:
     )
 
 
-CASES = {"rerank": rerank, "clm": clm}
+CASES = {"rerank": rerank, "picture-vectors": picture_vectors, "clm": clm}

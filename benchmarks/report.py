@@ -19,8 +19,6 @@ from benchmarks.processes import Sample
 from tests.support import fourth
 
 RESULTS = Path(__file__).with_name("results.json")
-AMX_RESULTS = RESULTS.with_name("results-amx.json")
-"""The same cases on a Xeon with AMX, where the plugin has other kernels."""
 METRICS = {
     "seconds": "Time, s",
     "token_ms": "Per token, ms",

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from benchmarks.names import NO_LOOKUP, OURS, REFERENCE, TRANSFORMERS
+from benchmarks.comparisons import COMPARISONS, HEADLINES, LESS_WORK, ratio
+from benchmarks.names import NO_LOOKUP, OURS, PYMUPDF, REFERENCE, TRANSFORMERS
 from benchmarks.question_sets import CHARTS, DRAWN, RECEIPTS, SPEECH
 from benchmarks.report import METRICS, Record
-from benchmarks.targets import ACCURACY_POINTS, LESS_WORK, TARGETS, ratio
 
 Cases = dict[str, Record]
 _UNMEASURED = "not measured"
@@ -13,6 +13,7 @@ _UNITS = {"seconds": "s", "token_ms": "ms/token", "tokens_per_second": "tokens/s
 _UNITS |= {"frames_per_second": "frames/s", "word_error_percent": "%", "real_time_factor": "s/s"}
 _COUNTS = ("prompt_tokens", "tiles")
 _ANSWER_LENGTH = 70
+_AUTO = "`--mode auto`"
 _SETS = {"Charts, relaxed accuracy": [CHARTS], "Receipts, right fields": [RECEIPTS], "Drawn questions": DRAWN}
 
 
@@ -44,11 +45,8 @@ def _losses(cases: Cases) -> str:
             points.append(100 * lost / asked)
     if not points:
         return ""
-    verdict = "met" if max(points) <= ACCURACY_POINTS else "**missed**"
-    return (
-        f"\n\nOver the whole sets, the defaults lose at most {max(points):.1f} points to reference detail. "
-        f"The target of {ACCURACY_POINTS} is {verdict}.\n\n{markdown(rows)}"
-    )
+    lost = f"Over the whole sets, the defaults lose at most {max(points):.1f} points to reference detail."
+    return f"\n\n{lost}\n\n{markdown(rows)}"
 
 
 def _accuracy_of(cases: Cases, kinds: Sequence[str]) -> str:
@@ -63,18 +61,30 @@ def _cpu(entry: Record) -> str:
     return f"{name}, {next((each for each in ('AMX', 'bf16', 'VNNI', 'AVX2') if each.lower() in features), 'plain')}"
 
 
-def targets(cases: Cases, with_amx: Cases) -> str:
-    rows = [["Work", "Peer", "Theirs", "Ours", "Ratio", "Target", "CPU", "With AMX"]]
-    for target in TARGETS:
-        cells, cpu, goal = ["", _UNMEASURED, ""], "", f"{target.goal:g}x" if target.goal else ""
-        if figures := target.figures(cases):
-            measured, cpu = ratio(target.metric, *figures), _cpu(cases[target.case])
-            cells = [*(f"{_number(value)} {_UNITS[target.metric]}" for value in figures[::-1]), f"{measured:.2f}x"]
-            if target.is_missed(measured):
-                goal = f"{goal} **missed**" if goal else "**behind**"
-        other = target.ratio(with_amx)
-        amx = f"{other:.2f}x" + " **missed**" * target.is_missed(other) if other else ""
-        rows.append([target.work + " †" * target.is_less_work, target.peer, *cells, goal, cpu, amx])
+def _ratio(value: float) -> str:
+    return f"{value:.1f}x" if value >= 1 else f"**{value:.2f}x, behind**"
+
+
+def comparisons(cases: Cases) -> str:
+    rows = [["Work", "Peer", "Theirs", "Ours", "Ratio", "CPU"]]
+    for each in COMPARISONS:
+        if figures := each.figures(cases):
+            cells = [f"{_number(value)} {_UNITS[each.metric]}" for value in figures[::-1]]
+            measured = _ratio(ratio(each.metric, *figures))
+            rows.append([each.work + " †" * each.is_less_work, each.peer, *cells, measured, _cpu(cases[each.case])])
+    return markdown(rows)
+
+
+def headlines(cases: Cases) -> str:
+    rows = [["Work", "Beside", "Our speed"]]
+    for each in HEADLINES:
+        if figures := each.figures(cases):
+            rows.append([each.work, each.peer, _ratio(ratio(each.metric, *figures))])
+    header, *readers = cases.get("document-facts", {}).get("table") or [[]]
+    times = {row[0]: [float(cell.removesuffix(" s")) for cell in row[-2:]] for row in readers}
+    if {_AUTO, PYMUPDF} <= times.keys():
+        for kind, ours, theirs in zip(header[-2:], times[_AUTO], times[PYMUPDF], strict=True):
+            rows.append([f"{kind}, to Markdown", PYMUPDF, _ratio(theirs / ours)])
     return markdown(rows)
 
 

@@ -11,6 +11,7 @@ so that it runs in an environment that holds only the contender. Decoding is gre
 - `parse(path)`: a PDF to Markdown.
 - `prepare_to_parse(path)` loads all that parsing may need, and `markdown_by_page(path)` gives a text for each page.
 - `speak(text, voice, frames)`: that many frames, sampled, in the voice of a WAV file.
+- `embed_pictures(paths)`: a vector for each file. The answer is the cosine of the first two.
 - `rerank(query, texts)` and `rank(state, options)`: the best of them.
 
 They return a dict of figures. Its `seconds` run to the first token; left out, they are those of the whole call.

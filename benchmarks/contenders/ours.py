@@ -74,6 +74,10 @@ class Ours:
 
         return speech_figures(chunks())
 
+    def embed_pictures(self, paths: list[str]) -> Figures:
+        vectors = self._pipe.embed_images(paths)
+        return {"answer": f"{np.dot(vectors[0], vectors[1]):.2f}"}
+
     def rerank(self, query: str, texts: list[str]) -> Figures:
         return {"answer": str([index for index, _ in self._pipe.rerank(query, texts)])}
 

@@ -3,15 +3,20 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from importlib.metadata import distribution, packages_distributions
 
+import openai
 import pytest
+import torch
 
+import ovgenai
 from ovgenai import InputError
 from ovgenai.bundle.wheels import Target, libraries
 from ovgenai.package.manifest import Package
+from tests.support import lora
 from tests.support.paths import ROOT
 
 PHOTO = ROOT / "samples" / "coffee.jpg"
@@ -20,12 +25,42 @@ LOOK = """
 import importlib.util as u, json, ovgenai.server.app, uvicorn
 print(json.dumps([name for name in ("torch", "transformers", "nncf", "huggingface_hub") if u.find_spec(name)]))
 """
+SAMPLES = ROOT / "samples"
+SCHEMA = '{"type": "object", "properties": {"full": {"type": "boolean"}}, "required": ["full"]}'
+FEATURES = [
+    ["run", "eyes", "What?", "--video", SAMPLES / "ball.mp4", "--max-frames=2", "--max-new-tokens=2", "--prune=50"],
+    ["run", "eyes", "What?", "--image", SAMPLES / "report.pdf", "--choices=a,b", "--prefix-cache-dir=prefixes"],
+    ["batch", "eyes", "scans", "Read it.", "--schema", SCHEMA, "-o", "fields.csv"],
+    ["watch", "eyes", SAMPLES / "ball.mp4", "A ball?", "--threshold=0", "--save=frames"],
+    ["parse", "pages", SAMPLES / "report.pdf", "--mode=text", "--to=chunks"],
+    ["transcribe", "ears", SAMPLES / "question.wav", "--max-new-tokens=4", "--no-fallback", "-o", "a.srt"],
+    ["inspect", "eyes"],
+    ["list"],
+    ["doctor", "--check", "--device=CPU"],
+]
+IN_PYTHON = """
+import sys, ovgenai
+tuned = ovgenai.VLMPipeline("eyes", adapters=ovgenai.AdapterConfig(ovgenai.Adapter("tuned")))
+tuned.generate("What?", sys.argv[1], max_new_tokens=2)
+ovgenai.TextEmbeddingPipeline("photos").embed_images(sys.argv[1])
+"""
 
 
+@pytest.mark.filterwarnings("ignore:No card or licence")
 @pytest.mark.skipif(sys.platform != "linux", reason="runs the shell script")
 @pytest.mark.slow
-def test_a_bundle_installs_offline_and_runs_from_a_read_only_folder(cli, package, vlm, tmp_path):
-    code, out, error = cli("bundle", package("idefics3"), bundle := tmp_path / "my bundle")
+def test_a_bundle_installs_offline_and_runs_from_a_read_only_folder(cli, checkpoint, copied, package, vlm, tmp_path):
+    source = copied(checkpoint("idefics3"), "eyes")
+    (source / "README.md").write_text("---\nlicense: mit\n---\nA card.", "utf-8")
+    (source / "LICENSE").write_text("The terms.", "utf-8")
+    others = {"pages": "docling", "ears": "whisper", "photos": "siglip"}
+    named = [f"{name}={package(kind)}" for name, kind in others.items()]
+    bundle = tmp_path / "my bundle"
+    code, out, error = cli("bundle", ovgenai.export_model(source, tmp_path / "package", weights="f32"), *named, bundle)
+    assert (bundle / "licences/model/LICENSE").read_text("utf-8") == "The terms."
+    readme = (bundle / "README.txt").read_text("utf-8")
+    assert all(words in readme for words in ("licences/model/ (mit)", "run eyes", "parse pages", "transcribe ears"))
+    assert "watch /opt/ovgenai/model " in (bundle / "ovgenai-watch.service").read_text("utf-8")
     assert (code, out.strip(), " MB." in error) == (0, str(bundle), True)
 
     def run(*command):
@@ -58,6 +93,22 @@ def test_a_bundle_installs_offline_and_runs_from_a_read_only_folder(cli, package
         json.loads(answer.stdout)["token_ids"]
         == vlm("idefics3").generate("What?", PHOTO, max_new_tokens=8).token_ids[0]
     )
+    lora.tune(checkpoint("idefics3"), tmp_path / "tuned", dtype=torch.bfloat16)
+    (tmp_path / "scans").mkdir()
+    shutil.copy(PHOTO, tmp_path / "scans")
+    for command in FEATURES:
+        result = run("venv/bin/ovgenai", *command)
+        assert result.returncode == 0, (command, result.stderr)
+    result = run("venv/bin/python", "-c", IN_PYTHON, PHOTO)
+    assert result.returncode == 0, result.stderr
+    serve = ["venv/bin/ovgenai", "serve", bundle, "--lora", "mine=tuned", "--port", "0"]
+    with subprocess.Popen(serve, cwd=tmp_path, env=OFFLINE, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            with openai.OpenAI(base_url=f"{server.stderr.readline().split()[-1]}/v1", api_key="none") as client:
+                asked = [{"role": "user", "content": "Hi"}]
+                assert client.chat.completions.create(model="mine", messages=asked, max_tokens=2).model == "mine"
+        finally:
+            server.terminate()
     assert {path: path.stat().st_mtime_ns for path in [*bundle.rglob("*"), bundle]} == before
     assert "only runs packages" in run("venv/bin/ovgenai", "run", "owner/model", "What?").stderr
     assert "is not empty" in cli("bundle", package("idefics3"), bundle)[2]
@@ -83,7 +134,7 @@ def test_a_bundle_for_windows_has_its_wheels_and_its_script(cli, package, tmp_pa
     assert any(name.startswith("openvino-") and "cp312" in name for name in wheels)
     assert not any(name.startswith(("av-", "llguidance-", "pypdfium2-", "sentencepiece-")) for name in wheels)
     assert json.loads((tmp_path / "out" / "bundle.json").read_bytes())["models"] == {"a": "model", "b": "model-2"}
-    assert b"py -3.12 " in (tmp_path / "out" / "install.cmd").read_bytes()
+    assert b"py -3.12" in (tmp_path / "out" / "install.cmd").read_bytes()
 
 
 ONLY_THESE = """

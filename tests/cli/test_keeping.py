@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import huggingface_hub
 import psutil
@@ -13,6 +14,7 @@ import pytest
 from huggingface_hub import constants
 
 import ovgenai
+from ovgenai.export.checkpoints.source import find_source
 from ovgenai.package import cache
 from ovgenai.package.manifest import GRAPH_REVISION
 from ovgenai.pipelines.exporting import CachedModel, open_package
@@ -241,3 +243,41 @@ def test_doctor_says_what_an_accelerator_lacks(cli, tmp_path):
     assert diagnosis.cpu_support({"neon": True}) == {}
     assert {"amx-int8", "amx-bf16", "avx512vnni", "avxvnni", "avx512bf16"} < diagnosis.cpu_features().keys()
     assert {"memory", "disk"} < json.loads(cli("doctor", "--json")[1])["system"].keys()
+
+
+def test_what_cannot_run_is_refused_before_its_weights_are_fetched(cli, hub, checkpoint, copied):
+    odd = copied(checkpoint("llama"))
+    with layouts.edited_json(odd / "config.json") as config:
+        config["hidden_act"] = "relu6"  # only building the graph reads it
+    hub.publish("own/odd", odd)
+    hub.publish("own/recurrent", checkpoint("lfm2"))
+    assert "hidden_act is 'relu6'" in json.loads(cli("inspect", "own/odd", "--json")[1])["reason"]
+    assert "hidden_act is 'relu6'" in cli("pull", "own/odd")[2]
+    assert "recurrent layers on the NPU" in cli("run", "own/recurrent", "Hello", "--device", "NPU")[2]
+    assert "model.safetensors" not in hub.fetched
+
+
+@pytest.mark.parametrize("name", ["embeddinggemma", "qwen3_tts"])
+def test_the_files_of_subfolders_are_fetched_when_they_are_needed(cli, hub, checkpoint, name):
+    hub.publish("own/more", checkpoint(name))
+    assert json.loads(cli("inspect", "own/more", "--json")[1])["supported"]
+    assert not any(file.endswith(".safetensors") for file in hub.fetched)
+    assert cli("pull", "own/more")[0] == 0
+
+
+def test_sidecars_are_not_taken_for_a_gguf_model(hub, tmp_path):
+    (tmp_path / "empty").mkdir()
+    model = [f"BF16/a-long-name-BF16-0000{number}-of-00002.gguf" for number in (1, 2)]
+    others = ["MTP/mtp-a-BF16.gguf", "dflash-a-BF16.gguf", "mmproj-BF16.gguf", "imatrix-BF16.gguf"]
+    hub.publish("own/gguf", tmp_path / "empty", **{name: name.encode() for name in model + others})
+    assert find_source("own/gguf:BF16").folder.name == Path(model[0]).name
+    assert sorted(hub.fetched) == model
+
+
+def test_a_partial_download_gives_the_hubs_reason(cli, hub, monkeypatch):
+    """Older clients return the files that they have when the hub refuses the rest."""
+    snapshot = find_source("own/text", weights=False).folder
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: str(snapshot))
+    assert "stopped before model.safetensors" in cli("run", "own/text", "Hello")[2]
+    hub.refusal = 403, {}
+    assert "status 403" in cli("run", "own/text", "Hello")[2]

@@ -134,6 +134,8 @@ def test_transcriptions(client, package, tmp_path):
         .strip()
         != ""
     )
+    *deltas, done = create(stream=True)
+    assert "".join(each.delta for each in deltas) == done.text == create().text
     assert create(response_format="srt").startswith("1\n00:00:00,")
     verbose = create(response_format="verbose_json", timestamp_granularities=["word", "segment"], language="de")
     assert (verbose.language, bool(verbose.words), bool(verbose.segments)) == ("de", True, True)

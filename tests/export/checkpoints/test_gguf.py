@@ -13,11 +13,12 @@ import ovgenai
 from ovgenai.export.checkpoints import source
 from ovgenai.export.checkpoints.gguf.header import Header
 from ovgenai.export.checkpoints.gguf.tensors import integers
-from ovgenai.export.checkpoints.gguf.tokenizer import read_tokenizer
+from ovgenai.export.checkpoints.gguf.tokenizer import generation_config, read_tokenizer
 from ovgenai.graphs.matrices import Matrix
 from ovgenai.graphs.ops import parameter
 from ovgenai.graphs.quantize import WeightFormat, store
 from ovgenai.runtime.packages.inspection import count_fusions
+from ovgenai.settings import Settings
 from tests.families.text.test_parity import IDS, PROMPT, assert_continues_as_reference, load
 from tests.support import ggufs, kept, reference, tiny
 
@@ -185,6 +186,7 @@ def test_a_quantisation_is_chosen_from_a_repository(tmp_path, monkeypatch, kind,
         return tmp_path
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    monkeypatch.setattr(source.hub, "listing", lambda *_: source.hub.Listing(files=dict.fromkeys(names, 0)))
     if expected:
         assert source.find_source(f"owner/m-GGUF:{kind}").folder == tmp_path / expected
         assert len(list(tmp_path.rglob("*.gguf"))) == 1 + ("of" in expected)
@@ -193,3 +195,48 @@ def test_a_quantisation_is_chosen_from_a_repository(tmp_path, monkeypatch, kind,
             source.find_source(f"owner/m-GGUF:{kind}")
     with pytest.raises(ovgenai.ModelError, match="as in owner/m-GGUF:Q4_K_M"):
         source.find_source("owner/m-GGUF")
+
+
+def written(path, fill):
+    writer = gguf.GGUFWriter(path, "qwen3")
+    fill(writer)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+def test_the_header_is_what_the_gguf_package_reads_and_any_cut_of_it_is_refused(tmp_path):
+    def fill(writer):
+        writer.add_token_list(["a", "", "é😀"])
+        writer.add_token_scores([0.5, -1.0, 2.0])
+        writer.add_add_bos_token(True)
+        writer.add_context_length(7)
+        writer.add_tensor("one", np.arange(6, dtype=np.float32).reshape(2, 3))
+        writer.add_tensor("two", np.ones(32, np.float16))
+
+    path = written(tmp_path / "whole.gguf", fill)
+    header, theirs = Header.read(path), gguf.GGUFReader(path)
+    fields = {key.removeprefix("qwen3."): each.contents() for key, each in theirs.fields.items() if "GGUF" not in key}
+    assert header.settings.values == fields
+    assert [each.offset for each in header.tensors.values()] == [each.data_offset for each in theirs.tensors]
+    whole = path.read_bytes()
+    for length in range(len(whole)):
+        (tmp_path / "cut.gguf").write_bytes(whole[:length])
+        with pytest.raises(ovgenai.ModelError, match="damaged"):
+            Header.read(tmp_path / "cut.gguf")
+
+
+def test_a_file_samples_and_stops_as_it_says():
+    values = {"tokenizer.ggml.tokens": ["a", "<eos>", "<|tool_response>"], "tokenizer.ggml.token_type": [1, 3, 4]}
+    values |= {"general.sampling.temp": float(np.float32(0.6)), "general.sampling.top_k": 20}
+    values |= {"general.sampling.penalty_repeat": 1.1}
+    sampling = {"do_sample": True, "temperature": 0.6, "top_k": 20, "repetition_penalty": 1.1}
+    assert generation_config(Settings(values, "a.gguf")) == {"eos_token_id": [1, 2]} | sampling
+
+
+def test_an_embedder_does_not_open_as_a_chat_model(tmp_path):
+    path = written(tmp_path / "a.gguf", lambda writer: writer.add_pooling_type(gguf.PoolingType.LAST))
+    with pytest.raises(ovgenai.ModelError, match="is an embedder"):
+        ovgenai.LLMPipeline(path)

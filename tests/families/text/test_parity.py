@@ -243,11 +243,14 @@ def test_the_paged_attention_pass_keeps_each_window(package, name, windows):
 REAL = {
     "openai-community/gpt2": ("The best way to make coffee is", "Thanks for reading, and see you next time"),
     "HuggingFaceTB/SmolLM2-135M-Instruct": ("Why is the sky blue?", "What is the capital of France?"),
+    "ibm-granite/granite-4.0-350m": ("Why is the sky blue?", "What is the capital of France? Answer in one word."),
 }
 """A prompt with a long answer, and one whose answer ends soon."""
 
 
-@pytest.fixture(scope="module", params=REAL)
+@pytest.fixture(
+    scope="module", params=[pytest.param(name, marks=[pytest.mark.large] * ("granite" in name)) for name in REAL]
+)
 def real(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("real-text") / "package"
     ovgenai.export_model(request.param, folder, weights="f32", progress=False)

@@ -14,6 +14,7 @@ JSON = f'{{"name": "weather", "arguments": {ARGUMENTS}}}'
 REPLIES = {  # a sign of the template, a reply, and its reasoning, its content and its number of calls
     "qwen3": ("<tool_call> <think>", f"<think>\nHm {JSON}\n</think>\n\nOne moment.\n" + f"<tool_call>\n{JSON}\n</tool_call>\n" * 2, f"Hm {JSON}", "One moment.", 2),
     "qwen3.5": ("<function=", "<tool_call>\n<function=weather>\n<parameter=city>\n12\n</parameter>\n<parameter=days>\n2\n</parameter>\n</function>\n</tool_call>", "", "", 1),
+    "minicpm5": ("<param name=", '<function name="weather"><param name="city"><![CDATA[12]]></param><param name="days">2</param></function>', "", "", 1),
     "llama3.1": ("", f'{{"type": "function", "name": "weather", "parameters": {ARGUMENTS}}}', "", "", 1),
     "llama3.2": ("", f'{{"type": "function", "function": "weather", "parameters": {ARGUMENTS}}}', "", "", 1),
     "mistral": ("[TOOL_CALLS]", f"[TOOL_CALLS][{JSON}, {JSON}]", "", "", 2),

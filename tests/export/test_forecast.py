@@ -1,0 +1,14 @@
+"""What `inspect` calls supported is what exports."""
+
+import pytest
+
+from ovgenai.export.checkpoints.source import look_up
+from ovgenai.export.forecast import ExportEstimate
+from ovgenai.export.options import ExportOptions
+from tests.support import catalogue
+from tests.support.families import unbuilt
+
+
+@pytest.mark.parametrize("name", [name for name in catalogue.BUILDERS if name not in unbuilt.OTHERS])
+def test_no_family_is_refused_on_hollow_weights(checkpoint, name):
+    assert ExportEstimate.of(look_up(str(checkpoint(name))), ExportOptions(), is_thorough=True).refusal is None
