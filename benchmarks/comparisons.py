@@ -57,12 +57,16 @@ class Comparison:
         return (ours, theirs) if ours and theirs else None
 
 
-_PHOTO, _REFERENCE, _PAGE = "SmolVLM, a photo's first token", "The same, reference detail", "granite-docling, a page"
+_PHOTO, _REFERENCE, _PAGE = (
+    "SmolVLM, a photo's first token",
+    "The same, reference detail",
+    "granite-docling, a page in the mode `model`",
+)
 _DECODING = "SmolLM2-135M, decoding"
 COMPARISONS = [
     Comparison(_PHOTO, "first-token", OURS, OPTIMUM),
-    Comparison(_REFERENCE, "reference-detail", REFERENCE, OPTIMUM),
-    Comparison(_REFERENCE, "first-token", REFERENCE, LLAMA_CPP),
+    Comparison(_REFERENCE, "first-token", REFERENCE, OPTIMUM),
+    Comparison(_REFERENCE, "reference-detail", REFERENCE, LLAMA_CPP),
     Comparison("SmolVLM, an A4 page's first token", "page", OURS, OPTIMUM),
     Comparison("SmolVLM, new process to first token", "cold-start", OURS, OPTIMUM),
     Comparison("SmolVLM, decoding after a photo", "after-picture", OURS, SHORT_PROMPT, "token_ms"),
@@ -110,7 +114,7 @@ HEADLINES = [
     Comparison("Decoding, SmolLM2-1.7B", "text-1.7b-int8", NO_LOOKUP, LLAMA_CPP, "token_ms"),
     Comparison("8 callers at once", "callers-8", NO_LOOKUP, GENAI, "tokens_per_second"),
     Comparison("A photo's first token, not enlarging it as the peer does", "first-token", OURS, OPTIMUM),
-    Comparison("The same, enlarging it too", "reference-detail", REFERENCE, OPTIMUM),
+    Comparison("The same, enlarging it too", "first-token", REFERENCE, OPTIMUM),
     Comparison("Export, SmolVLM", "export", OURS, OPTIMUM),
     Comparison("Ten minutes of speech", "long-speech", OURS, FASTER_WHISPER),
     Comparison("The first token after 7,000", "text-7000", NO_LOOKUP, GENAI),

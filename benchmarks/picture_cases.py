@@ -52,16 +52,8 @@ def warm_up(name: str, worker: Worker) -> None:
         worker.ask(QUESTION, [PHOTO], 2, detail="low")
 
 
-def first_token(settings: Settings) -> Results:
+def _on_the_photo(settings: Settings, starters: dict[str, Starter]) -> dict[str, list[Sample]]:
     pictures = [noisy_copy(PHOTO, settings.work, seed) for seed in range(settings.repeats)]
-    starters = {
-        LLAMA_CPP: models.llama_cpp(settings, SMOLVLM),
-        TRANSFORMERS: models.transformers(settings, SMOLVLM),
-        OPTIMUM: models.optimum_intel(settings, SMOLVLM),
-        REFERENCE: models.ours(settings, SMOLVLM, detail="reference"),
-        CALIBRATED_REFERENCE: models.ours(settings, SMOLVLM, "calibrated", detail="reference"),
-        OURS: models.ours(settings, SMOLVLM),
-    }
 
     def trial(worker: Worker, repeat: int) -> Sample:
         return worker.ask(QUESTION, [pictures[repeat]], _ANSWER_TOKENS)
@@ -69,23 +61,29 @@ def first_token(settings: Settings) -> Results:
     with started(starters) as workers:
         for name, worker in workers.items():
             warm_up(name, worker)
-        samples = race(workers, trial, settings.repeats, once=(LLAMA_CPP, TRANSFORMERS))
-    description = "SmolVLM-256M, an unseen 600x400 photo, warm pipeline; from the file to the first token"
-    yield "first-token", Result(description, samples, OPTIMUM)
+        return race(workers, trial, settings.repeats, once=(LLAMA_CPP, TRANSFORMERS))
 
 
-def reference_detail(settings: Settings) -> Results:
-    """The one comparison of `first_token` that the encoder's speed decides, without the slow contenders."""
-    pictures = [noisy_copy(PHOTO, settings.work, seed) for seed in range(settings.repeats)]
+def first_token(settings: Settings) -> Results:
     starters = {
         OPTIMUM: models.optimum_intel(settings, SMOLVLM),
         REFERENCE: models.ours(settings, SMOLVLM, detail="reference"),
+        OURS: models.ours(settings, SMOLVLM),
     }
-    with started(starters) as workers:
-        for name, worker in workers.items():
-            warm_up(name, worker)
-        samples = race(workers, lambda worker, repeat: worker.ask(QUESTION, [pictures[repeat]]), settings.repeats)
-    yield "reference-detail", Result("SmolVLM-256M, an unseen photo's first token from 13 tiles", samples, OPTIMUM)
+    description = "SmolVLM-256M, an unseen 600x400 photo, warm pipeline; from the file to the first token"
+    yield "first-token", Result(description, _on_the_photo(settings, starters), OPTIMUM)
+
+
+def reference_detail(settings: Settings) -> Results:
+    """The peers that take minutes to build or to run, and the calibrated encoder."""
+    starters = {
+        LLAMA_CPP: models.llama_cpp(settings, SMOLVLM),
+        TRANSFORMERS: models.transformers(settings, SMOLVLM),
+        REFERENCE: models.ours(settings, SMOLVLM, detail="reference"),
+        CALIBRATED_REFERENCE: models.ours(settings, SMOLVLM, "calibrated", detail="reference"),
+    }
+    description = "SmolVLM-256M, an unseen photo's first token from 13 tiles"
+    yield "reference-detail", Result(description, _on_the_photo(settings, starters), LLAMA_CPP)
 
 
 def page(settings: Settings) -> Results:

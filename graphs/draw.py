@@ -16,7 +16,7 @@ from ovgenai.package.manifest import VISION, Package
 FAMILIES = (
     *("idefics3", "qwen2_vl", "qwen2_5_vl", "qwen3_vl", "gemma3", "llava", "llava_next", "yi_vl"),
     *("pixtral", "mistral3", "minicpmv-2.6", "glm_edge_v", "phi3_v", "phi4_multimodal"),
-    *("gemma4", "lfm2_vl", "paddleocr_vl", "glm_ocr"),
+    *("gemma4", "gemma4_unified", "lfm2_vl", "paddleocr_vl", "glm_ocr"),
 )
 _PLUMBING = {"Constant", "Parameter", "Result"}
 _COLUMN, _LINE = 380, 17

@@ -34,6 +34,7 @@ STAND_INS = {
     "Qwen/Qwen3-TTS-12Hz-0.6B-Base": "qwen3_tts",
     "Qwen/Qwen3-TTS-12Hz-1.7B-CustomVoice": "qwen3_tts-custom",
     "microsoft/Phi-4-multimodal-instruct": "phi4_multimodal",
+    "google/siglip2-base-patch16-224": "siglip",
     "./student": "marian-npz",
     "MODEL": "idefics3",
     "BASE": "llama",
@@ -42,13 +43,14 @@ STAND_INS = {
 NEVER_STOP = ("idefics3", "smolvlm", "llama", "docling", "qwen3_tts")
 """With random weights, these run to their limit of tokens."""
 ONLY_PARSED = re.compile(
-    r"[GN]PU|ovgenai (serve|bundle|rm)|127\.0\.0\.1|DocumentConverter|--ray|--calibrate|smolvlm-ov|pythia|ROMANCE"
+    r"[GN]PU|ovgenai (serve|bundle|rm)|://|DocumentConverter|--ray|--calibrate|smolvlm-ov|pythia|ROMANCE"
 )
 """They need a device or a server, delete what other tests share, or take long and have tests of their own."""
 SOURCE_FOLDERS = {"benchmarks", "deploy", "docs", "export", "graphs", "notebooks", "ovgenai", "samples", "tests"}
 NOT_IN_THE_TREE = {
     "model/",
     "wheels/",
+    "licences/",
     "install.py",
     "vit/",
     "vision-lora/",

@@ -33,7 +33,8 @@ class InventedTensors:
         return self._tensors[name].shape
 
     def read(self, name: str, rows: slice = slice(None)) -> np.ndarray:
-        return self._tensors[name][rows]
+        tensor = self._tensors[name]
+        return tensor[rows] if tensor.ndim else tensor
 
     def integers(self, name: str, rows: slice) -> None:
         return None

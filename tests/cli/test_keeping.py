@@ -257,7 +257,7 @@ def test_what_cannot_run_is_refused_before_its_weights_are_fetched(cli, hub, che
     assert "model.safetensors" not in hub.fetched
 
 
-@pytest.mark.parametrize("name", ["embeddinggemma", "qwen3_tts"])
+@pytest.mark.parametrize("name", ["embeddinggemma", pytest.param("qwen3_tts", marks=pytest.mark.slow)])
 def test_the_files_of_subfolders_are_fetched_when_they_are_needed(cli, hub, checkpoint, name):
     hub.publish("own/more", checkpoint(name))
     assert json.loads(cli("inspect", "own/more", "--json")[1])["supported"]

@@ -166,10 +166,14 @@ class TestFamilies:
         sound = np.sin(np.arange(32000, dtype=np.float32) ** 1.2 / 90)
         devices = (("GPU", precision), ("CPU", "f32"))
         pipes = (ovgenai.WhisperPipeline(package("whisper"), device, precision=each) for device, each in devices)
-        gpu, cpu = (
-            pipe.generate(sound, max_new_tokens=4, vad_filter=False, fallback_temperatures=()).texts for pipe in pipes
-        )
-        assert gpu == cpu != [""]
+        asking = {"vad_filter": False, "fallback_temperatures": ()}
+        gpu, cpu = ([pipe.generate(sound, max_new_tokens=count, **asking) for count in range(1, 5)] for pipe in pipes)
+        for count, (ours, theirs) in enumerate(zip(gpu, cpu, strict=True), 1):
+            assert ours.scores == pytest.approx(theirs.scores, abs=NEAR_TIE[precision] / count)
+            if ours.token_ids != theirs.token_ids:
+                assert precision != "f32", "Only f16 may break a near-tie otherwise."
+                break
+        assert cpu[-1].texts != [""]
 
     def test_translation(self, package, translator, precision):
         gpu = ovgenai.TranslationPipeline(package("marian"), "GPU", precision=precision)

@@ -124,8 +124,9 @@ def test_a_result_that_a_spreadsheet_holds(package, tmp_path):
 
 def test_the_fused_step_and_the_scheduler_give_the_same_tokens_there(package):
     code = """
-import json, sys, ovgenai
+import ctypes, json, sys, ovgenai
 from ovgenai.runtime.engine.fused import library
+ctypes.windll.user32.GetDesktopWindow()  # or Wine starts its desktop from the compiler, and it holds that one's pipe
 library.compiled(library.best_target())
 results = ovgenai.LLMPipeline(sys.argv[1]).generate(sys.argv[2:], max_new_tokens=12)
 print(json.dumps([results.perf_metrics.runner, results.texts]))

@@ -9,6 +9,9 @@ from tests.support import catalogue
 from tests.support.families import unbuilt
 
 
-@pytest.mark.parametrize("name", [name for name in catalogue.BUILDERS if name not in unbuilt.OTHERS])
+NAMES = [name for name in catalogue.BUILDERS if name not in unbuilt.OTHERS]
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * ("tts" in name)) for name in NAMES])
 def test_no_family_is_refused_on_hollow_weights(checkpoint, name):
     assert ExportEstimate.of(look_up(str(checkpoint(name))), ExportOptions(), is_thorough=True).refusal is None

@@ -984,3 +984,32 @@ qwen3_5_moe:
   video:
     tiles: 0 give 2x2 tokens from 64x64
     layout: '<0.8 seconds><|vision_start|>[4 #658e7e8c]<|vision_end|><3.8 seconds><|vision_start|>[4 #658e7e8c]<|vision_end|>'
+gemma4_unified:
+  tags:
+    image: <|image|>
+    video: ''
+    label: ''
+  host:
+    pixel_values: float32 [56, 432]
+    grid: int64 [2]
+  50x40 reference:
+    tiles: 0 give 9x7 tokens from 108x84
+    layout: <|image>[63]<image|>
+  50x40 native:
+    tiles: 0 give 9x7 tokens from 108x84
+    layout: <|image>[63]<image|>
+  330x110 reference:
+    tiles: 0 give 14x4 tokens from 168x48
+    layout: <|image>[56]<image|>
+  330x110 native:
+    tiles: 0 give 14x4 tokens from 168x48
+    layout: <|image>[56]<image|>
+  170x450 reference:
+    tiles: 0 give 5x13 tokens from 60x156
+    layout: <|image>[65]<image|>
+  170x450 native:
+    tiles: 0 give 5x13 tokens from 60x156
+    layout: <|image>[65]<image|>
+  video:
+    tiles: 0 give 8x8 tokens from 96x96
+    layout: <|image>[64]<image|><|image>[64]<image|>

@@ -22,7 +22,7 @@ def server(serving_here, pipelines):
 
 
 def test_texts_and_pictures_keep_their_order(client, pipelines):
-    url = data_url(PHOTO.read_bytes())
+    url = data_url(PHOTO)
     inputs = [{"image": url}, "a cup", {"type": "image_url", "image_url": {"url": url}}, {"text": url[:20]}]
     vectors = [each.embedding for each in client.embeddings.create(model="siglip", input=inputs).data]
     [photo], (cup, text) = pipelines["siglip"].embed_images(PHOTO), pipelines["siglip"].embed(["a cup", url[:20]])
@@ -42,7 +42,7 @@ def test_dimensions(client):
     [
         ("siglip", {}, "either text or an image"),
         ("siglip", {"image": "file:///a.png"}, r"input\[0\]"),
-        ("embeddinggemma", {"image": data_url(PHOTO.read_bytes())}, "only text"),
+        ("embeddinggemma", {"image": data_url(PHOTO)}, "only text"),
     ],
     ids=["neither", "a file", "no tower"],
 )

@@ -180,7 +180,6 @@ class TestLongRope:
         ("gpt2", {"activation_function": "mish"}, "activation_function is 'mish'"),
         ("gpt2", {"n_head": 5}, "n_head is 5"),
         ("gemma3_text", {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping"),
-        ("gemma3_text", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
         ("gemma3_text", {"rope_parameters": {"rope_theta": 5.0}}, "rope_parameters.sliding_attention is missing"),
         ("qwen3", {"layer_types": ["full_attention", "linear_attention"]}, "layer_types has 'linear_attention'"),
         ("qwen3", {"layer_types": ["full_attention"]}, "layer_types has 1 entries"),

@@ -88,7 +88,7 @@ def test_a_package_gives_its_family(package):
 
 
 def test_an_overflow_names_the_remedies():
-    with pytest.raises(ovgenai.InferenceError, match=f"decoder gave .*--precision f32.* GPU.*--property {SCALE}=8.0"):
+    with pytest.raises(ovgenai.InferenceError, match="decoder gave .*--precision f32.* wider weights"):
         check_finite(np.array([0, np.inf]), "decoder")
 
 

@@ -1,6 +1,7 @@
 """Each family's quantised decoder as a fused step, against OpenVINO in f32 on the same weights."""
 
 import json
+import re
 from dataclasses import replace
 from unittest import mock
 
@@ -12,7 +13,7 @@ from tests.support import catalogue
 from tests.support.awkward import picture
 
 PROMPT = "The harbour lantern is copper, and the ferry leaves at nine. " * 3
-TEXT = [name for name in (*catalogue.TEXT, "gemma4-moe_text") if name not in catalogue.RECURRENT]
+TEXT = [name for name in (*catalogue.TEXT, "gemma4-moe_text") if name not in (*catalogue.RECURRENT, "gpt_oss")]
 VISION = ["idefics3", "qwen2_vl", "qwen3_vl", "gemma3", "gemma4", "glm_ocr"]
 """One for each kind of position, mask and further input."""
 INT4 = ["llama", "gpt2", "granitemoe"]
@@ -52,12 +53,13 @@ def logits_of(backend, spans):
         ("llama", "int8", "fused", "kernels cover all its layers"),
         ("llama", "f32", "openvino", "its weights are not int8 or int4"),
         ("lfm2", "int8", "openvino", "it has recurrent layers"),
+        ("gpt_oss", "int8", "openvino", r"the kernels lack its \w+ node \S+"),
     ],
 )
 def test_inspect_names_the_runner_that_run_reports(package, cli, name, weights, runner, reason):
     folder = package(name, weights)
     assert any(
-        line.split(None, 2)[:2] == ["runner", f"{runner},"] and line.endswith(reason)
+        line.split(None, 2)[:2] == ["runner", f"{runner},"] and re.search(f"{reason}$", line)
         for line in cli("inspect", folder)[1].splitlines()
     )
     assert json.loads(cli("run", folder, "Hi", "--max-new-tokens", 2, "--json")[1])["timing"]["runner"] == runner

@@ -101,7 +101,7 @@ def test_every_pooling_mode_and_a_module_that_is_refused(tmp_path):
     ours = np.concatenate([MODES[mode](rows[0].numpy()) for mode in Pooling.read(tmp_path).modes])
     np.testing.assert_allclose(ours, expected["sentence_embedding"][0], atol=1e-5)
     layouts.write_json(tmp_path / "modules.json", [{"type": "sentence_transformers.models.Dense"}])
-    with pytest.raises(ovgenai.ModelError, match="of the type Dense"):
+    with pytest.raises(ovgenai.ModelError, match="has the modules Dense"):
         Pooling.read(tmp_path)
 
 
