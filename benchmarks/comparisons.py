@@ -66,6 +66,7 @@ _DECODING = "SmolLM2-135M, decoding"
 COMPARISONS = [
     Comparison(_PHOTO, "first-token", OURS, OPTIMUM),
     Comparison(_REFERENCE, "first-token", REFERENCE, OPTIMUM),
+    Comparison(_REFERENCE, "reference-detail", REFERENCE, OPTIMUM),
     Comparison(_REFERENCE, "reference-detail", REFERENCE, LLAMA_CPP),
     Comparison("SmolVLM, an A4 page's first token", "page", OURS, OPTIMUM),
     Comparison("SmolVLM, new process to first token", "cold-start", OURS, OPTIMUM),

@@ -78,6 +78,7 @@ def reference_detail(settings: Settings) -> Results:
     """The peers that take minutes to build or to run, and the calibrated encoder."""
     starters = {
         LLAMA_CPP: models.llama_cpp(settings, SMOLVLM),
+        OPTIMUM: models.optimum_intel(settings, SMOLVLM),
         TRANSFORMERS: models.transformers(settings, SMOLVLM),
         REFERENCE: models.ours(settings, SMOLVLM, detail="reference"),
         CALIBRATED_REFERENCE: models.ours(settings, SMOLVLM, "calibrated", detail="reference"),

@@ -94,7 +94,9 @@ def main() -> None:
 
     for name in FAMILIES:
         with tempfile.TemporaryDirectory() as work:
-            package = ovgenai.export_model(catalogue.BUILDERS[name](Path(work, "in")), Path(work, "out"), weights="f32")
+            source = Path(work, "in")
+            source.mkdir()
+            package = ovgenai.export_model(catalogue.BUILDERS[name](source), Path(work, "out"), weights="f32")
             for file, text in pages(name, package).items():
                 Path(__file__).with_name(file).write_text(text, encoding="utf-8", newline="\n")
 

@@ -1,6 +1,7 @@
 """Finds the files of a job, and gives each the name of its result."""
 
 import os
+import re
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -21,6 +22,7 @@ _RECORDING_ENDINGS = (
     *(".mka", ".weba", ".ra", ".dss", ".mp4", ".m4v", ".mov", ".qt", ".mkv", ".webm", ".ogv", ".avi", ".wmv", ".asf"),
     *(".mpg", ".mpeg", ".vob", ".ts", ".mts", ".m2ts", ".3gp", ".3gpp", ".3g2", ".flv", ".f4v", ".mxf", ".dv", ".rm"),
 )
+_MOVED_ASIDE = re.compile(r"\.(edited|kept)-\d+$")
 
 
 def find_files(sources: Sequence[Path], output: Path | None, kind: str) -> dict[Path, Path]:
@@ -74,6 +76,8 @@ def _is_result(path: Path, output: Path | None, endings: Collection[str]) -> boo
     if output is not None and path.name == output.name and path.resolve() == output.resolve():
         return True
     is_in_output = output is not None and path.resolve().is_relative_to(output.resolve())
+    if is_in_output and _MOVED_ASIDE.search(path.stem):
+        return True
     return (is_in_output or path.suffix.lower() not in endings) and receipt_path(path).exists()
 
 

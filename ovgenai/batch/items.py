@@ -93,6 +93,8 @@ class Item:
     text: str
     key: str
     """Stays the same while this request, its files and the job's settings do, wherever its line moves."""
+    has_id: bool
+    """Whether the request gives its own id. Otherwise its line number is that."""
 
 
 def check_source(source: Path, output: Path | None = None) -> None:
@@ -114,11 +116,14 @@ def read_items(source: Path, settings: str, digest: Callable[[Path], str]) -> It
     repeats: Counter[str] = Counter()
     for line, text in read_requests(source):
         files = []
+        has_id = False
         with suppress(InputError):  # its row will have the error
-            files = request_files(Json.parse(text), folder)
+            request = Json.parse(text)
+            has_id = request["id"].value is not None
+            files = request_files(request, folder)
         content = result_key(settings, ascii(text), *map(digest, files))
         repeats[content] += 1
-        yield Item(line, text, result_key(content, str(repeats[content])))
+        yield Item(line, text, result_key(content, str(repeats[content])), has_id)
 
 
 def read_requests(source: Path) -> Iterator[tuple[int, str]]:

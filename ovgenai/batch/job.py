@@ -65,7 +65,12 @@ def run_batch(
     package = package_for(model, load)
     settings = job_settings(package, load | options | {"prompt": prompt})
     digest = cache(input_digest)
-    lines = {item.key: item.line for item in read_items(source, settings, digest)}
+    lines = {}
+    numbered = set()
+    for item in read_items(source, settings, digest):
+        lines[item.key] = item.line
+        if not item.has_id:
+            numbered.add(item.key)
     count = 0
 
     def show(count: int, tokens: int | None = None) -> None:
@@ -74,7 +79,7 @@ def run_batch(
         if tokens is not None:
             bar.set_postfix_str(f"{tokens} tokens")
 
-    with _opened(output) as path, ledger(path, lines) as (done, add):
+    with _opened(output) as path, ledger(path, lines, numbered) as (done, add):
         left = (item for item in read_items(source, settings, digest) if item.key in lines and item.key not in done)
         if ray and len(done) < len(lines):
             rows = rows_from_ray(job, left, os.fspath(package.folder if ray == LOCAL else model), load, ray, workers)

@@ -8,7 +8,7 @@ import io
 import json
 import re
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
@@ -34,16 +34,19 @@ class _Row(NamedTuple):
 
 
 @contextmanager
-def ledger(path: Path, lines: Mapping[str, int]) -> Iterator[tuple[set[str], Callable[[str], None]]]:
+def ledger(
+    path: Path, lines: Mapping[str, int], numbered: Container[str]
+) -> Iterator[tuple[set[str], Callable[[str], None]]]:
     """The keys that have answers, and a function that adds a row. `lines` has each key's line in the input.
 
+    The id of a key in `numbered` is its line, and follows it.
     Error rows and a half-written last row are dropped, so that they are tried again. At the end, rows are put in order.
     The caller holds the output's lock.
     """
     try:
         answers, is_tidy = _read(path, lines, keep_errors=False)
         if not is_tidy:
-            _rewrite(path, answers, lines)
+            _rewrite(path, answers, lines, numbered)
         with path.open("ab") as file:
 
             def add(row: str) -> None:
@@ -53,7 +56,7 @@ def ledger(path: Path, lines: Mapping[str, int]) -> Iterator[tuple[set[str], Cal
             yield {row.key for row in answers}, add
         rows, _ = _read(path, lines, keep_errors=True)
         if any(row.line != lines[row.key] for row in rows) or any(one > other for one, other in pairwise(rows)):
-            _rewrite(path, rows, lines)
+            _rewrite(path, rows, lines, numbered)
     except OSError as error:
         raise write_error(path, error) from error
 
@@ -119,12 +122,12 @@ def _is_half_written(line: bytes) -> bool:
     return _AFTER_ID.startswith(rest[: len(_AFTER_ID)]) and bool(re.fullmatch('[0-9a-f]*|[0-9a-f]{20}".*', key))
 
 
-def _rewrite(path: Path, rows: list[_Row], lines: Mapping[str, int]) -> None:
+def _rewrite(path: Path, rows: list[_Row], lines: Mapping[str, int], numbered: Container[str]) -> None:
     with replacing(path) as new, path.open("rb") as old:
         for row in sorted(rows, key=lambda row: lines[row.key]):
             old.seek(row.offset)
             fields = json.loads(old.readline())
-            moved = {"line": lines[row.key]} | ({"id": lines[row.key]} if fields["id"] == row.line else {})
+            moved = {"line": lines[row.key]} | ({"id": lines[row.key]} if row.key in numbered else {})
             new.write(json.dumps(fields | moved, ensure_ascii=False).encode() + b"\n")
 
 

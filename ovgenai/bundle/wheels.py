@@ -31,6 +31,8 @@ _SERVER = {"fastapi", "prometheus-client", "python-multipart", "uvicorn"}
 _PARSING = {"docling-core", "markdown-it-py", "semchunk", "tree-sitter"}
 _PARSING |= {f"tree-sitter-{language}" for language in ("c", "javascript", "python", "typescript")}
 """With what docling-core's chunker imports. Its extra `chunking` would bring transformers too."""
+_CHUNKER_RANGES = {"semchunk": "semchunk>=2.2,<4", "tree-sitter": "tree-sitter>=0.25,<0.27"}
+"""As that extra has them."""
 
 
 def libraries(packages: Iterable[Package], *, is_windows: bool) -> tuple[set[str], set[str]]:
@@ -92,7 +94,8 @@ def download(folder: Path, target: Target, alone: set[str], whole: set[str]) -> 
     Only the `whole` ones bring their requirements.
     """
     declared = (requirement.partition(";")[0].strip() for requirement in distribution("ovgenai").requires or ())
-    ranges = {re.split(r"[^\w-]", requirement)[0]: requirement for requirement in declared}
+    without_extras = (re.sub(r"\[.*?\]", "", requirement) for requirement in declared)
+    ranges = _CHUNKER_RANGES | {re.split(r"[^\w-]", requirement)[0]: requirement for requirement in without_extras}
     command = [sys.executable, "-m", "pip", "download", "--only-binary=:all:", "--dest", str(folder)]
     command += ["--python-version", target.python]
     command += [f"--platform={tag}" for tag in PLATFORMS.get(target.platform or "", ())]

@@ -110,7 +110,7 @@ class Webhook:
             try:
                 urllib.request.build_opener(_NoRedirects).open(request, timeout=_TIMEOUT).close()
                 return True
-            except (OSError, HTTPException) as error:
+            except (OSError, HTTPException, UnicodeError) as error:
                 is_final = isinstance(error, HTTPError) and error.code < 500 and error.code not in (408, 429)
                 if is_final or pause is None:
                     warnings.warn(f"An event did not reach {self._host}: {error}", stacklevel=1)

@@ -17,8 +17,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT", help="a .jsonl or a .csv file")
     parser.add_argument("--ray", nargs="?", const="local", metavar="ADDRESS", help="on Ray (default: a local cluster)")
     parser.add_argument("--workers", type=flags.positive, metavar="N", help="Ray actors (default: one for each node)")
-    for add in (flags.add_media_options, flags.add_generation, flags.add_answer_form, flags.add_loading):
+    for add in (flags.add_media_options, flags.add_generation, flags.add_answer_form):
         add(parser)
+    flags.add_loading(parser, profiles=False)
     parser.set_defaults(seed=0)  # so that a second run is the same job
 
 

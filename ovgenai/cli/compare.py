@@ -4,6 +4,7 @@ import copy
 import json
 import sys
 from argparse import ArgumentParser, Namespace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,7 @@ def _add_settings(parser: ArgumentParser) -> None:
         flags.add_media_options,
         flags.add_generation,
         flags.add_answer_form,
-        flags.add_loading,
+        partial(flags.add_loading, profiles=False),
     ):
         add(parser)
 

@@ -112,9 +112,9 @@ def export_options(arguments: Namespace) -> dict[str, Any]:
     return given(arguments, EXPORT_OPTIONS)
 
 
-def add_loading(parser: ArgumentParser) -> None:
+def add_loading(parser: ArgumentParser, *, profiles: bool = True) -> None:
     """All the flags for loading a language model."""
-    add = add_device(parser)
+    add = add_device(parser, profiles=profiles)
     add_graph_options(add)
     add_caches(add)
     add("--no-speculation", action="store_false", dest="speculation", default=None, help="one decoder pass a token")
@@ -125,7 +125,7 @@ def add_fused_decode(add: Callable[..., object]) -> None:
     add("--no-fused-decode", action="store_false", dest="fused_decode", default=None, help="OpenVINO runs the decoder")
 
 
-def add_device(parser: ArgumentParser) -> Callable[..., object]:
+def add_device(parser: ArgumentParser, *, profiles: bool = True) -> Callable[..., object]:
     """The flags for loading any kind of model. Returns the function that adds another to their group."""
     add = parser.add_argument_group("loading").add_argument
     add("--device", default="CPU", help="CPU (default), GPU, NPU or AUTO")
@@ -135,7 +135,8 @@ def add_device(parser: ArgumentParser) -> Callable[..., object]:
     add("--threads", type=positive, metavar="N", help="for inference on the CPU")
     add("--cache-dir", metavar="DIR", help="keeps compiled models (default: only for GPU and NPU)")
     add("--extension", action="append", dest="extensions", metavar="FILE", help="an OpenVINO extension")
-    add("--profile", action="store_true", default=None, help="list the slowest graph nodes at the end")
+    if profiles:
+        add("--profile", action="store_true", default=None, help="list the slowest graph nodes at the end")
     add("--dump", metavar="DIR", help="save the inputs and outputs of every graph call")
     return add
 

@@ -11,7 +11,7 @@ from ovgenai import machine
 from ovgenai.cli import flags
 from ovgenai.errors import InputError
 from ovgenai.export.checkpoints.source import look_up
-from ovgenai.families.registry import read_modalities
+from ovgenai.families.registry import FAMILIES, read_modalities
 from ovgenai.machine import amount
 from ovgenai.package.cache import folder_size
 from ovgenai.package.manifest import Package
@@ -64,7 +64,8 @@ def _describe(model: CachedModel) -> tuple[Path | None, dict[str, Any]]:
             "supported": False,
             "reason": str(forecast.refusal).removeprefix(f"{checkpoint.folder}{os.sep}"),
         }
-    report |= {"supported": forecast.family and True, "files": checkpoint.files}
+    is_certain = forecast.is_exported or forecast.family in FAMILIES or forecast.spec
+    report |= {"supported": True if forecast.family and is_certain else None, "files": checkpoint.files}
     needs = {"download_bytes": forecast.download, "package_bytes": forecast.package, "memory_bytes": forecast.memory}
     return checkpoint.folder if forecast.family else None, report | (needs if checkpoint.files else {}) | room
 

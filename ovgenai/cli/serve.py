@@ -63,7 +63,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--kv-cache-mb", type=flags.positive, metavar="N", help=f"of each model (default: {LoadOptions.kv_cache >> 20})"
     )
     flags.add_draft_model(add)
-    flags.add_loading(parser)
+    flags.add_loading(parser, profiles=False)
 
 
 def main(arguments: Namespace) -> None:

@@ -32,7 +32,8 @@ def main(arguments: Namespace) -> None:
     with flags.output(target) as write:
         pipeline = TranslationPipeline(arguments.model, arguments.device, **flags.load_options(arguments))
         result = pipeline.generate(texts, **flags.given(arguments, _OPTIONS))
-        text = json.dumps(_as_json(result), ensure_ascii=False) if arguments.json else result.texts[0]
+        is_json = arguments.json or (target and target.path.suffix.lower() == ".json")
+        text = json.dumps(_as_json(result), ensure_ascii=False) if is_json else result.texts[0]
         write(text if not text or text.endswith("\n") else f"{text}\n")
     if result.finish_reasons[0] is GenerationFinishReason.LENGTH:
         warnings.warn("The token limit cut the translation of a sentence, so some text may be missing.", stacklevel=1)

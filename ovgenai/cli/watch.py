@@ -7,7 +7,7 @@ import sys
 import threading
 import warnings
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -114,6 +114,7 @@ def main(arguments: Namespace) -> None:
         cancel.set()
         signal.signal(TERMINATE, earlier)
         lost = report.finish()
+    flags.print_profile(arguments, pipeline)
     if failures:
         raise failures[0]
     if lost:
@@ -121,7 +122,7 @@ def main(arguments: Namespace) -> None:
 
 
 def _run(
-    watches: list[Iterator[WatchEvent]], add: Callable[[int, WatchEvent], None], cancel: threading.Event
+    watches: Sequence[Iterator[WatchEvent]], add: Callable[[int, WatchEvent], None], cancel: threading.Event
 ) -> list[Exception]:
     """Each source has a thread, and their looks share the model's steps. One that fails leaves the others running."""
     arrivals: queue.Queue[tuple[int, WatchEvent | Exception | None]] = queue.Queue(len(watches))

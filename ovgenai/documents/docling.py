@@ -157,7 +157,9 @@ class Assembler:
         width, height = sheet.size or (1, 1)
         self.document.add_page(sheet.number, docling.Size(width=width, height=height))
         blocks = sheet.blocks
-        owners = _caption_owners(blocks)
+        owners = {
+            index: owner for index, owner in _caption_owners(blocks).items() if blocks[owner] is not rest_of_table
+        }
         captions = {owner: blocks[index] for index, owner in owners.items()}
         last: tuple[Block, Any] | None = None
         for index, block in enumerate(blocks):

@@ -52,7 +52,7 @@ def _from_doctags(text: str, is_whole: bool) -> Transcript:
 
 
 def _from_markdown(text: str, is_whole: bool) -> Transcript:
-    from ovgenai.documents import markdown  # a bundle lacks its library
+    from ovgenai.documents import markdown  # a bundle without a page reader lacks its library
 
     blocks = markdown.read(text)
     return Transcript(blocks, None) if is_whole or not blocks else Transcript(blocks[:-1], blocks[-1])

@@ -112,7 +112,9 @@ def _converted(content: bytes, name: str, kind: str) -> Any:
         module, reader = _READERS[kind]
         backend = getattr(import_module(f"docling.backend.{module}"), reader)
     except ImportError as error:
-        raise InputError(f"{name} needs the extra `office`. Install ovgenai[office].") from error
+        raise InputError(
+            f"{name} needs the extra `office`. Install ovgenai with it: pip install '.[office]'."
+        ) from error
     try:
         given = InputDocument(io.BytesIO(content), InputFormat(kind), backend, filename=f"document.{kind}")
         return given._backend.convert()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 from ovgenai.documents import coverage, ink
 from ovgenai.documents.blocks import Block
@@ -21,7 +21,7 @@ from ovgenai.media.pages import Page
 from ovgenai.runtime.engine.scheduler import Encode, Work
 
 Mode: TypeAlias = Literal["auto", "model", "text"]
-MODES = ("auto", "model", "text")
+MODES = get_args(Mode)
 Outcome: TypeAlias = ParsedPage | Error
 _SCAN_SIDE = 1536
 """A scan on a small page is drawn at least this large."""
@@ -60,7 +60,12 @@ def read_pages(
         yield first.outcome([])
     else:
         return
-    model = load()
+    try:
+        model = load()
+    except Error as error:  # the pages that need no model are still read
+        for plan in chain([first], plans):
+            yield error if plan.questions else plan.outcome([])
+        return
     started: deque[_Plan] = deque()
 
     def works() -> Iterator[Work[Any]]:

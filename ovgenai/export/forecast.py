@@ -1,5 +1,6 @@
 """What exporting a model would take, and whether it can succeed, told before its weights are downloaded."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -11,6 +12,7 @@ from ovgenai.export.checkpoints.fine_tune import Parts
 from ovgenai.export.checkpoints.gguf import folder as gguf
 from ovgenai.export.checkpoints.quantised import read_quantisation
 from ovgenai.export.checkpoints.source import CheckpointInfo, Source, is_exported
+from ovgenai.export.frontends.native import check_options
 from ovgenai.export.frontends.optimum import check_traceable
 from ovgenai.export.options import ExportOptions
 from ovgenai.export.tokenizer import FROM_BASE, check_has_tokenizer
@@ -19,11 +21,13 @@ from ovgenai.families.registry import FAMILIES, VISION_FAMILIES, family_name, re
 from ovgenai.families.scoring.heads import HEAD_FILES, HEAD_SETTINGS
 from ovgenai.graphs.invented import HollowWeights, InventedTensors, ones
 from ovgenai.graphs.quantize import WeightFormat
+from ovgenai.package.peft import ADAPTER_WEIGHTS
 from ovgenai.settings import Settings
 
 _BYTES = {"f32": 4, "f16": 2, "auto": 1.05, "int8": 1.05, "int4": 0.7}
 """The bytes of a parameter, with its share of the scales. At int4 the embeddings and the encoders stay int8."""
 _MXFP4_AS_INT8 = 1.7
+_FLOAT_GGUF = re.compile(r"fp?(16|32)(-\d+-of-\d+)?\.gguf$", re.IGNORECASE)
 _SURELY = 0.7
 """No package is smaller than this share of its estimate."""
 
@@ -53,7 +57,9 @@ class ExportEstimate:
             checkpoint.folder and is_exported(checkpoint.folder)
         ):
             return cls(family, None, checkpoint.missing, size, True)
-        if any(name.endswith(".gguf") for name in checkpoint.files) or "quantization_config" in config:
+        if floats := next(filter(None, map(_FLOAT_GGUF.search, checkpoint.files)), None):
+            package = round(size / (int(floats[1]) / 8) * _BYTES[options.weights])
+        elif any(name.endswith(".gguf") for name in checkpoint.files) or "quantization_config" in config:
             is_widened = config.section("quantization_config").values.get("quant_method") == "mxfp4"
             package = round(size * _MXFP4_AS_INT8) if is_widened and options.weights != "int4" else size
         else:
@@ -61,8 +67,9 @@ class ExportEstimate:
         has_heads = any(Path(name).match(pattern) for name in checkpoint.files for pattern in HEAD_FILES)
         refusal = None
         spec = None
+        is_adapter = set(checkpoint.files) == {ADAPTER_WEIGHTS}  # its base has the config that counts
         try:
-            if checkpoint.folder and family and not has_heads:
+            if checkpoint.folder and config.values and not (has_heads or is_adapter):
                 spec = _checked_spec(checkpoint.folder, config, options, builds=is_thorough or checkpoint.missing > 0)
             elif checkpoint.gguf_architecture:
                 gguf.model_type(Settings({"general.architecture": checkpoint.gguf_architecture}, "The GGUF file"))
@@ -109,6 +116,7 @@ def _checked_spec(folder: Path, config: Settings, options: ExportOptions, *, bui
     with Parts(Source(str(folder), folder, "")).gathered() as files:
         check_complete(files, config)
         spec = read_spec(files)
+        check_options(spec, options)
         for component in spec.components if builds else ():
             spec.graph(component, HollowWeights(InventedTensors(ones), WeightFormat("f32")))
     return spec

@@ -35,7 +35,8 @@ class Report:
             return cls(kind)
         if kept := Counter(matrix.kind for matrix in matrices if matrix.is_unchanged):
             counts = ", ".join(f"{count} in {name}" for name, count in sorted(kept.items()))
-            kind = f"the checkpoint's own integers ({counts}) and {len(matrices) - kept.total()} in {kind}"
+            [(most, _)] = kept.most_common(1)
+            kind = f"{most} from the checkpoint's own integers ({counts}) and {len(matrices) - kept.total()} in {kind}"
         if widened := sum(matrix.is_widened for matrix in matrices):
             kind += f" with {widened} of {len(matrices)} matrices in f16"
         figures = {

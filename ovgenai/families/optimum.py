@@ -19,6 +19,7 @@ from ovgenai.families.base import VisionFamily
 from ovgenai.families.multimodal.idefics3 import Idefics3, position_ids
 from ovgenai.families.multimodal.qwen2_vl import Qwen2VL
 from ovgenai.families.registry import LanguageModelSpec, read_spec, read_vision_family
+from ovgenai.families.scoring.pooling import dense_files
 from ovgenai.families.speech.whisper import Whisper
 from ovgenai.graphs.blocks import split_heads
 from ovgenai.graphs.decoder import LAST_HIDDEN_STATE
@@ -38,7 +39,7 @@ from ovgenai.graphs.ops import (
     unsqueeze,
     width,
 )
-from ovgenai.graphs.rope import base_frequencies
+from ovgenai.graphs.rope import base_frequencies, scaling_key
 from ovgenai.graphs.surgery import parameters_of, rewire
 from ovgenai.graphs.vit import merge_order_places
 from ovgenai.package.manifest import (
@@ -69,7 +70,7 @@ def read_decoder_config(folder: Path, text: Settings) -> DecoderConfig:
         return replace(LanguageModelSpec.read(folder).text.decoder_config, skips_masked=False)
     context = next((text.count(key) for key in _CONTEXT_KEYS if key in text), _UNSTATED_CONTEXT)
     vocabulary = text.count("padded_vocab_size" if "padded_vocab_size" in text else "vocab_size")
-    scaling = text.section("rope_parameters" if "rope_parameters" in text else "rope_scaling")
+    scaling = text.section(scaling_key(text))
     switch = None
     if "long_factor" in scaling:
         trained = "original_max_position_embeddings"
@@ -114,6 +115,8 @@ class TracedEncoder:
     def __init__(self, folder: Path, family: str) -> None:
         self._folder = folder
         self.family = family
+        if dense_files(folder):
+            raise ModelError(f"{folder} has a Dense module, which its graph may lack. Give the checkpoint itself.")
         spec = read_spec(folder)
         self.task = spec.task
         self.decoder_config = spec.decoder_config
@@ -145,7 +148,7 @@ class Tower:
     def encoder(self, family: VisionFamily, graphs: Sequence[ov.Model], origin: str) -> ov.Model:
         def unknown(cause: str) -> ModelError:
             return ModelError(
-                f"The vision encoder of {origin} is not of the form that optimum-intel 2.2 writes: {cause}. "
+                f"The vision encoder of {origin} is not of the form that optimum-intel writes: {cause}. "
                 "Run `ovgenai export` on the original checkpoint instead."
             )
 

@@ -140,7 +140,7 @@ class Entry:
     @property
     def weights(self) -> str:
         components = self.package.manifest.section("components")
-        formats = [components.section(name).get("weights", str, "") for name in components.values]
+        formats = [components.section(name).get("weights", str, "").partition(" ")[0] for name in components.values]
         return next((kind for kind in ("int4", "int8", "f16", "f32") if kind in formats), "")
 
     @property

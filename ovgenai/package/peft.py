@@ -29,7 +29,7 @@ PiSSA, OLoRA, LoftQ and their like also change the base's weights, which the ada
 """
 _MERGE_IN_PEFT = "Merge it with PEFT's merge_and_unload, and export the result"
 _MERGE = "which cannot be switched at run time. Merge the adapter with `ovgenai export --adapter`"
-_NO_PICKLES = "Pickles can run code, so ovgenai does not read them: save it with safe_serialization=True."
+_NO_PICKLES = "An adapter must be safetensors: save it with safe_serialization=True."
 
 
 def plain_name(name: str) -> str:

@@ -115,12 +115,12 @@ def export_model(model: Model, output: Model, *, progress: bool = True, **option
     check_not_in_use(target)
     data = _calibration_data(settled)
     checkpoint = look_up(name)
-    forecast_of(checkpoint, settled).check(name, target)
-    source = checkpoint.fetch()
-    if is_exported(source.folder):
-        kind = "a package" if is_package(source.folder) else "an optimum-cli folder"
+    forecast = forecast_of(checkpoint, settled)
+    if forecast.is_exported:
+        kind = "a package" if checkpoint.folder and is_package(checkpoint.folder) else "an optimum-cli folder"
         raise InputError(f"{model} is already exported: it is {kind}. Run it as it is, or export its checkpoint.")
-    _export(source, target, settled, data, progress)
+    forecast.check(name, target)
+    _export(checkpoint.fetch(), target, settled, data, progress)
     return target
 
 
@@ -179,20 +179,21 @@ class CachedModel:
                 else:
                     _discard_unreadable(target)
                     _export(source, target, self.options, data, progress)
+                    shutil.rmtree(cache.compiled_folder(target), ignore_errors=True)
                     package = Package.describe(target)
             return cache.mark_in_use(target, package)
 
     def open(self, progress: bool) -> Package:
-        """The current package. If it cannot be made, one that another ovgenai made of the same source serves."""
+        """The current package. If it cannot be made, one of another ovgenai or of an earlier hub commit serves."""
         if package := self.current():
             return package
         try:
             return self.fetch(progress)
         except Error as error:
-            package = _of_same_source(self.target)
+            package = _stand_in(self.target)
             if not package:
                 raise
-            warnings.warn(f"{self.name} runs as another version of ovgenai exported it. {error}", stacklevel=2)
+            warnings.warn(f"{self.name} runs as it was exported earlier. {error}", stacklevel=2)
             return cache.mark_in_use(self.target, repaired(package))
 
 
@@ -267,21 +268,26 @@ def _current(target: Path) -> Package | None:
     return None
 
 
-def _of_same_source(target: Path) -> Package | None:
-    """The cached package, whichever ovgenai made it, unless it is missing, damaged or of a source that has changed."""
+def _stand_in(target: Path) -> Package | None:
+    """The cached package, unless it is missing, damaged or of a local folder that has changed.
+
+    A hub's branch may have moved: an update that fails has already downloaded the new commit's small files.
+    """
     try:
         package = Package.open(target)
-        return None if _why_source_differs(package) else package
+        return None if _why_source_differs(package, only_local=True) else package
     except (ModelError, OSError):
         return None
 
 
-def _why_source_differs(package: Package) -> str | None:
+def _why_source_differs(package: Package, *, only_local: bool = False) -> str | None:
     data = package.manifest.section("options").get("calibrate", str, "")
     if data and folder_stamp(Path(data)) != package.manifest.section("calibration").get("revision", str):
         return "its calibration data has changed."
     source = package.manifest.section("source")
     records = [source, *(Settings(record, source.origin) for record in source.get("with", list, []))]
+    if only_local:
+        records = [record for record in records if local_folder(record.get("model", str))]
     if not all(map(is_unchanged, records)):
         return "the model, its adapter or its base has changed."
     return None

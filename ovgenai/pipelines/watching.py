@@ -106,9 +106,10 @@ def events(
         for frame in feed:
             if is_cancelled():
                 return
-            if frame.time >= due:
-                yield frame
             passed = frame
+            if frame.time >= due:
+                passed = None
+                yield frame
         if passed and passed.time >= quiet_until:
             yield passed
 

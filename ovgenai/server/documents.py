@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from itertools import groupby
-from typing import Any, Literal
+from typing import Any
 
 from fastapi import Request
 from fastapi.responses import JSONResponse
@@ -44,7 +44,7 @@ class _Document(Body):
 
 
 class _Parsing(_Document):
-    mode: Literal["auto", "model", "text"] = "auto"
+    mode: Mode = "auto"
     stream: bool | None = None
     """By default a JSON body gets events, and an upload one JSON object."""
     parts: bool = False
@@ -58,8 +58,7 @@ class Parsing:
         self, call: Call, model: str | None, mode: Mode, content: bytes, name: str, pages: Pages | None
     ) -> None:
         self._call = call
-        parsers = [each.name for each in call.service.models.all() if each.card["parse"]]
-        served = call.served(model or next(iter(parsers), None), GENERATION)
+        served = call.served(model or call.service.models.first_parser(call.cancel), GENERATION)
         assert served.package is not None
         self._parser = internal.borrowing_parser(
             served.package,

@@ -43,7 +43,7 @@ class MessageReader:
             url = value.file_data
             if not url:
                 raise InputError(
-                    f"{where} has no file_data. This server keeps no files, so send it in place of file_id."
+                    f"{where} has no file_data. Send the file there in place of file_id, or an upload as upload:ID."
                 )
             if url.startswith("data:text/"):
                 return {"type": "text", "text": self._sources.read(url, where).decode("utf-8-sig", "replace")}

@@ -16,7 +16,7 @@ from ovgenai.server.errors import error_response
 from ovgenai.server.files import UPLOAD_ROUTES
 from ovgenai.server.policy import Policy
 
-_WITHOUT_KEY = re.compile(r"/(health|page\.js|page/[\w.]+)?")
+_WITHOUT_KEY = re.compile(r"/(health|page/[\w.]+)?")
 
 
 class Guard:

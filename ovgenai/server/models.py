@@ -146,13 +146,20 @@ class Models:
         """The model of this name, or without a name the first that suits the route."""
         named = self.named(name) if name else self.all()
         for served in named:
-            while not served.owner.is_known.wait(0.2):
-                check_cancelled(cancel)
+            _wait_until_known(served, cancel)
             if served.owner.task in tasks:
                 return served
         suited = [each.name for each in self.all() if each.owner.task in tasks or not each.owner.is_known.is_set()]
         others = f"Use {' or '.join(suited)}." if suited else "None of this server's models does."
         raise HTTPException(400 if name and named else 404, f"No model {name or ''!r} serves this route. {others}")
+
+    def first_parser(self, cancel: threading.Event | None = None) -> str | None:
+        """The name of the first model that transcribes pages."""
+        for served in self.all():
+            _wait_until_known(served, cancel)
+            if served.card["parse"]:
+                return served.name
+        return None
 
     @contextmanager
     def lent(self, served: ServedModel, cancel: threading.Event | None = None) -> Iterator[Loan]:
@@ -274,3 +281,8 @@ class Pulled:
         return ServedModel(entry.id, lambda _: self._load(open_entry(entry)), self._keep_alive).attach(
             entry.package, loads=False
         )
+
+
+def _wait_until_known(served: ServedModel, cancel: threading.Event | None) -> None:
+    while not served.owner.is_known.wait(0.2):
+        check_cancelled(cancel)

@@ -15,8 +15,9 @@ from filelock import FileLock, Timeout
 
 from ovgenai.errors import ModelError
 from ovgenai.export.checkpoints.source import is_package
-from ovgenai.package.cache import cache_folder
+from ovgenai.package.cache import Entry, cache_folder, packages_folder
 from ovgenai.package.manifest import MANIFEST, Package
+from ovgenai.pipelines.exporting import open_entry
 from ovgenai.runtime.request.adapters import Adapter, AdapterConfig, InstalledAdapters
 
 _LOCK = "in-use.lock"
@@ -106,6 +107,8 @@ class Origin:
             return Version(earlier.package, adapters, earlier.copy)
         if self._is_own:
             return self._from_copy(adapters)
+        if earlier and self._folder.parent == packages_folder():
+            return Version(open_entry(Entry.at(self._folder)), adapters)
         package = self._open_model(str(self._folder) if earlier else self._model)
         if not earlier:
             self._folder = package.folder

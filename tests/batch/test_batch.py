@@ -123,6 +123,14 @@ def test_a_job_resumes_from_a_truncated_output_and_refuses_another_jobs(batch, t
     assert "JSON, not JSONL" in batch(write(source, ["[", {"prompt": "a"}, "]"]), "-o", out)[2]
 
 
+def test_a_request_keeps_its_own_id_when_its_line_moves(batch, tmp_path):
+    requests = [{"id": 1, "prompt": "One"}, {"id": 2, "prompt": "Two"}]
+    source = write(tmp_path / "in.jsonl", requests)
+    batch(source, "-o", out := tmp_path / "out.jsonl")
+    batch(write(source, [{"id": 7, "prompt": "New"}, *requests]), "-o", out)
+    assert [(row["id"], row["line"]) for row in rows(out)] == [(7, 1), (1, 2), (2, 3)]
+
+
 def test_answers_about_other_files_or_from_another_template_do_not_count(cli, package, vlm, monkeypatch, tmp_path):
     monkeypatch.setattr("ovgenai.batch.job.VLMPipeline", lambda *_, **__: vlm("idefics3"))
     model = shutil.copytree(package("idefics3"), tmp_path / "model")

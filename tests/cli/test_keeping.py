@@ -19,6 +19,7 @@ from ovgenai.package import cache
 from ovgenai.package.manifest import GRAPH_REVISION
 from ovgenai.pipelines.exporting import CachedModel, open_package
 from ovgenai.runtime.device import diagnosis
+from ovgenai.server.versions import Origin, Version
 from tests.support import layouts
 from tests.support.hub import serving_hub
 from tests.support.paths import PHOTO
@@ -83,8 +84,28 @@ def test_other_graph_code_renews_a_package_and_offline_the_old_one_opens(cli, hu
     cli("rm", "--checkpoints")
     hub.stop()
     code, _, error = cli("run", "own/text", "Hi", "--max-new-tokens=1")
-    assert (code, "runs as another version of ovgenai exported it" in error) == (0, True)
+    assert (code, "runs as it was exported earlier" in error) == (0, True)
     assert cli("pull", "own/text")[0] == 2
+
+
+def test_an_update_that_fails_leaves_the_package_running(cli, hub, checkpoint, listed):
+    cli("pull", "own/text")
+    hub.publish("own/text", checkpoint("llama"), **{"model.safetensors": b"cut"})
+    assert cli("pull", "own/text")[0] == 2
+    hub.stop()
+    assert cli("run", "own/text", "Hi", "--max-new-tokens=1")[0] == 0
+    assert listed("revision") == [(hub.first,)]
+
+
+def test_a_served_update_of_a_pinned_branch_is_opened_and_held(cli, hub, checkpoint):
+    origin = Origin("own/text", {}, lambda model: open_package(model, {"revision": "main"}))
+    origin.open()
+    origin.accept()
+    hub.publish("own/text", checkpoint("qwen2"))
+    assert cli("pull", "own/text@main")[0] == 0
+    updated = origin.open(Version(None))
+    assert updated.package.manifest.values["family"] == "qwen2"
+    assert cache.Entry.at(updated.package.folder).is_in_use
 
 
 def test_a_package_of_a_changed_checkpoint_never_stands_in(checkpoint, copied):

@@ -12,16 +12,21 @@ from tests.support import catalogue
 
 pytestmark = [pytest.mark.npu, pytest.mark.slow]
 PLATFORMS = {"3720": "Meteor Lake and Arrow Lake", "4000": "Lunar Lake", "5010": "Panther Lake", "5020": "Wildcat Lake"}
-SMALL = {"MAX_PROMPT_LEN": 64, "MIN_RESPONSE_LEN": 8, "NPUW_ONLINE_PIPELINE": "NONE", "group_size": -1}
+SMALL = {"NPUW_ONLINE_PIPELINE": "NONE", "group_size": -1}
 """The plugin's search for repeated blocks fails on two layers, and a tiny row holds no whole groups."""
+SHORT = {"MAX_PROMPT_LEN": 64, "MIN_RESPONSE_LEN": 8}
+"""Quicker to compile, but too short for the first generation."""
 OFFERED = [
     name for name in (*catalogue.TEXT, *catalogue.VISION) if name not in (*catalogue.RECURRENT, "phi4_multimodal")
 ]
 
-WIDE = {name: {"hidden_size": 384, "head_dim": 64} for name in OFFERED if name in catalogue.TEXT} | {
-    "gpt2": {"n_embd": 384}
-}
-"""Text families with heads of a released size."""
+WIDE = {name: {"hidden_size": 384, "head_dim": 64} for name in OFFERED if name in catalogue.TEXT}
+WIDE["gpt2"] = {"n_embd": 384}
+WIDE["phi3"] = {"hidden_size": 768}
+WIDE["gemma4_text"] |= {"global_head_dim": 128}
+WIDE |= dict.fromkeys(("idefics3", "gemma3", "llava"), WIDE["llama"])
+WIDE |= {name: {"hidden_size": 256} for name in ("qwen2_vl", "qwen2_5_vl")}
+"""Families with heads of a released size."""
 
 
 class Captured(BaseException):
@@ -75,7 +80,8 @@ class TestCompiles:
         if platform == "3720" and name not in WIDE:
             pytest.skip("This generation's compiler fails on tiny heads.")
         source = checkpoint(name, **WIDE[name]) if platform == "3720" else checkpoint(name)
-        assert errors(platform, ovgenai.VLMPipeline, source, "NPU", **SMALL) is None
+        lengths = {} if platform == "3720" else SHORT
+        assert errors(platform, ovgenai.VLMPipeline, source, "NPU", **SMALL, **lengths) is None
 
     def test_a_deep_decoder_with_the_default_partitioning(self, errors, checkpoint, platform):
         source = checkpoint("qwen3", num_hidden_layers=28, hidden_size=128, intermediate_size=256, head_dim=64)

@@ -52,6 +52,18 @@ def seen(monkeypatch):
     return pictures
 
 
+def test_a_model_that_cannot_load_costs_only_the_pages_that_need_it(cli, package, tmp_path):
+    (tmp_path / "a.pdf").write_bytes(pdfs.pdf(FORMULA))
+    (tmp_path / "b.pdf").write_bytes(pdfs.pdf())
+    for _ in range(2):  # the second run moves an edited result aside, and the third does not take that for an input
+        code, _, error = cli("parse", package("docling"), tmp_path, "-o", tmp_path / "out", "--device", "GPU.9")
+        assert (code, "GPU.9" in error) == (2, True)
+        assert pdfs.FIRST[0] in (tmp_path / "out/b.md").read_text("utf-8")
+        (tmp_path / "out/b.md").write_text("Mine", "utf-8")
+    cli("parse", package("docling"), tmp_path, "-o", tmp_path / "out", "--device", "GPU.9")
+    assert not (tmp_path / "out/out").exists()
+
+
 def test_the_model_loads_only_for_a_region(package, says, tokenizer):
     taken = says(LATEX)
     parser = ovgenai.DocumentPipeline(package("docling"))

@@ -62,6 +62,15 @@ def test_a_table_over_three_pages_is_one(layer, repeated):
     assert len(re.findall(r"^\|", parsed.markdown, re.MULTILINE)) == len(rows) + 1
 
 
+def test_the_caption_below_a_table_that_goes_on_is_kept(layer):
+    rows = [["Tool", "Count", "Price"], *([f"Tool {row}", str(row), f"{row}.50"] for row in range(8))]
+    caption = "Table 1: The tools in stock."
+    below = rows_at(60, rows[5:])
+    parsed = layer(pdfs.pdf(rows_at(400, rows[:5]), [*below, (50, below[-1][1] + 24, caption)], drawing=""))
+    assert "caption" in [block.label for block in parsed.pages[1].blocks]
+    assert (tables(parsed), parsed.markdown.count(caption)) == ([rows], 1)
+
+
 def test_a_table_with_its_own_header_is_another(layer):
     first, second = (
         [[*head], ["a", "1", "2"], ["b", "3", "4"]] for head in (("Tool", "In", "Out"), ("Seed", "Up", "Down"))

@@ -8,7 +8,6 @@ from ovgenai.export.options import ExportOptions
 from tests.support import catalogue
 from tests.support.families import unbuilt
 
-
 NAMES = [name for name in catalogue.BUILDERS if name not in unbuilt.OTHERS]
 
 

@@ -28,7 +28,7 @@ def test_a_slowly_decaying_state_does_not_drift(checkpoint, copied, backend):
             block = engine.prefix_cache.evict().states[0]
             tables = engine.backend.storage.states.tensors
             return np.stack([table.data[block].copy() for name, table in tables.items() if "delta" in name])
-        request = pipe._model.decoder.acquire()
+        request = pipe._model.stages[-1].acquire()
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "position_ids": np.arange(ids.size)[None]}
         request.infer(inputs | {"beam_idx": np.zeros(1, np.int32), LOGIT_ROWS: np.array([ids.size - 1])})
         found = sorted(request.query_state(), key=lambda state: state.name)

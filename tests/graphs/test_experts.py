@@ -35,7 +35,7 @@ def logits(folder):
 def test_a_token_reads_only_its_own_experts(package, name, weights, layers, backend):
     pipe = ovgenai.VLMPipeline(package(name, weights), ATTENTION_BACKEND=backend, fused_decode=False)
     kind = "GatherMatmul" + "Compressed" * weights.startswith("int")
-    assert count_fusions(pipe._model.decoder.compiled).get(kind) == 3 * layers
+    assert count_fusions(pipe._model.stages[-1].compiled).get(kind) == 3 * layers
 
 
 @pytest.mark.parametrize(("weights", "error"), [("f16", 0.002), ("int8", 0.05), ("int4", 0.5)])
@@ -74,4 +74,4 @@ def test_gpt_oss_from_mxfp4_is_exact_and_reads_only_the_chosen_experts(checkpoin
         [first] = pipe.generate(ov.Tensor(ids), max_new_tokens=1, logprobs=1).logprobs[0]
         assert first.logprob == pytest.approx(expected[first.token].item(), abs=error)
         assert first.logprob == pytest.approx(expected.max().item(), abs=error)
-    assert count_fusions(pipe._model.decoder.compiled).get("GatherMatmulCompressed") == 4
+    assert count_fusions(pipe._model.stages[-1].compiled).get("GatherMatmulCompressed") == 4

@@ -15,7 +15,7 @@ LAYERS = 2
 @pytest.mark.parametrize(("backend", "attention"), [("PA", "PagedAttention"), ("SDPA", "ScaledDotProductAttention")])
 def test_compiled_decoder_has_the_fused_nodes(package, name, weights, backend, attention):
     pipe = ovgenai.VLMPipeline(package(name, weights), "CPU", precision="f32", ATTENTION_BACKEND=backend)
-    assert count_fusions(pipe._model.decoder.compiled) == {
+    assert count_fusions(pipe._model.stages[-1].compiled) == {
         "FullyConnectedCompressed": 7 * LAYERS + 1,
         "RMS": 2 * LAYERS + 1,
         "RoPE": 2 * LAYERS,
@@ -35,4 +35,4 @@ def test_compiled_decoder_has_the_fused_nodes(package, name, weights, backend, a
 def test_compiled_text_decoder_has_the_fused_nodes(package, name, overrides, matrices, others):
     pipe = ovgenai.LLMPipeline(package(name, "int8", **overrides), "CPU", precision="f32", ATTENTION_BACKEND="SDPA")
     shared = {"FullyConnectedCompressed": matrices * LAYERS + 1, "ScaledDotProductAttention": LAYERS}
-    assert count_fusions(pipe._model.decoder.compiled) == shared | others
+    assert count_fusions(pipe._model.stages[-1].compiled) == shared | others

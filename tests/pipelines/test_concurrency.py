@@ -123,7 +123,7 @@ def test_a_dropped_pipeline_is_freed_at_once(package, backend):
     try:
         pipe = ovgenai.VLMPipeline(package("qwen2_vl"), ATTENTION_BACKEND=backend)
         pipe.generate("Hi", picture(60, 40), max_new_tokens=2)
-        pools = [weakref.ref(pool) for pool in (pipe._model.decoder, pipe._model.vision._encoder)]
+        pools = [weakref.ref(pool) for pool in (pipe._model.stages[-1], pipe._model.vision._encoder)]
         del pipe
         assert [pool() for pool in pools] == [None, None]
     finally:

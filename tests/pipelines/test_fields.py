@@ -81,3 +81,9 @@ def test_a_cancelled_request_has_no_value(pipe):
     cancel = threading.Event()
     cancel.set()
     assert pipe.generate("Read it.", PICTURE, schema=SCHEMA, cancel=cancel).parsed == [None]
+
+
+def test_a_video_is_encoded_once_for_all_fields(pipe, say):
+    say('Bell"', '12.50"}')
+    metrics = pipe.generate("Read it.", videos=[[PICTURE, picture(64, 64)[::-1]]], schema=SCHEMA).perf_metrics
+    assert metrics.encoded_tiles == 2

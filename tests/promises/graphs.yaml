@@ -11,7 +11,7 @@ graphs:
   gemma4-moe auto: [816c14ef2f86e857, 3102.3768]
   gemma4-moe_text auto: [b993bce55284b0cc, -157.6705]
   gemma4_text auto: [8635a457f920e429, -61.4855]
-  gemma4_unified auto: [7ea52503e3c6cd5b, 2953.1219]
+  gemma4_unified auto: [7976b8d83b38fefb, 2835.6989]
   glm auto: [f9cb4e82dd216d35, -150.2191]
   glm_edge_v auto: [33b9499a1c4a963c, 2574.39]
   glm_ocr auto: [0f707a7041c47475, 2716.7447]

@@ -12,7 +12,7 @@ from ovgenai.export.checkpoints.loras import read_lora
 from ovgenai.export.frontends.base import Component
 from ovgenai.export.options import ExportOptions
 from ovgenai.export.report import Report
-from ovgenai.families.base import VisionFamily
+from ovgenai.families.base import ModelSpec, VisionFamily
 from ovgenai.families.registry import LanguageModelSpec, family_name, read_spec
 from ovgenai.graphs.lora import pack
 from ovgenai.graphs.quantize import WeightFormat
@@ -41,11 +41,8 @@ class NativeFrontEnd:
         self.family = family_name(self._config)
         self.task = self.spec.task
         self.decoder = self.spec.decoder_config
-        if self.task != GENERATION and (options.calibrate or options.stages > 1):
-            raise InputError(f"calibrate and stages are for language models, not for {self.task}. Leave them out.")
+        check_options(self.spec, options)
         self._modes = self.spec.modes
-        if self._modes and options.calibrate:
-            raise InputError(f"calibrate rescales weights, so the LoRAs of {self.family} would not fit. Leave it out.")
         total = self._checkpoint.values
         self._checkpoint.on_read = lambda values: advance(values / total)
 
@@ -78,3 +75,11 @@ class NativeFrontEnd:
     def _language_model(self) -> LanguageModelSpec:
         assert isinstance(self.spec, LanguageModelSpec)
         return self.spec
+
+
+def check_options(spec: ModelSpec, options: ExportOptions) -> None:
+    """Refuses the options that do not apply to a model."""
+    if spec.task != GENERATION and (options.calibrate or options.stages > 1):
+        raise InputError(f"calibrate and stages are for language models, not for {spec.task}. Leave them out.")
+    if spec.modes and options.calibrate:
+        raise InputError("calibrate rescales weights, so the model's own LoRAs would not fit. Leave it out.")

@@ -56,7 +56,7 @@ class Gemma4Unified(_Gemma4Pictures):
         self.preprocessing = self._patches = MergedPatches(processor.with_defaults({"do_normalize": False}), side, 1)
         self._tokens = processor.count("max_soft_tokens", 280)
         two_way = self.text_config.values.get("use_bidirectional_attention", "vision") == "vision"
-        self.columns = Columns(two_way=two_way, longest_run=self._tokens * two_way)
+        self.columns = Columns(two_way=two_way, longest_run=self._tokens * two_way, is_two_way_local=True)
 
     def encoder(self, weights: Weights, hidden_size: int) -> ov.Model:
         vision = self._vision

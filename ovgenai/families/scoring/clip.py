@@ -91,7 +91,7 @@ class DualEncoder(ModelSpec):
         self.preprocessing = ViewPreprocessing(processor)
         self._square = Size(self._tower.side, self._tower.side)
         self._resize = read_size(processor, "size")
-        crops = processor.get("do_center_crop", bool, True)
+        crops = processor.get("do_center_crop", bool, kind == CLIP)
         key = "crop_size" if crops else "size"
         if read_size(processor, key) not in (self._square, self._tower.side if crops else None):
             raise processor.error(key, f"is {processor.values[key]}, but the vision tower takes {self._square}")

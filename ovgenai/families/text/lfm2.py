@@ -79,7 +79,10 @@ class Lfm2Moe(Lfm2):
         shares = op.gather_elements(scores, chosen, 1)
         if config.get("norm_topk_prob", bool, True):
             shares = shares / (op.reduce_sum(shares, i64([1]), keep_dims=True) + f32(1e-6))
-        return experts.mix(x, chosen, shares * f32(config.get("routed_scaling_factor", float, 1.0)), block / "experts")
+        weights = block / "experts"
+        if "gate_up_proj" in weights:  # stacked, under the usual names
+            weights = weights.renamed({})
+        return experts.mix(x, chosen, shares * f32(config.get("routed_scaling_factor", float, 1.0)), weights)
 
 
 def _inner_width(config: Settings) -> int:

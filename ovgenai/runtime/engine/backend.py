@@ -57,9 +57,7 @@ class Backend(Protocol):
     can_append: bool
     """Whether a slot that holds tokens takes several more in one span. Chunked prefill and prefix caching need it."""
     can_batch: bool
-    """Continuous batching: whether the spans of unrelated slots run in one call."""
-    shares_prefixes: bool
-    """Whether forked sequences can be stepped independently. Otherwise they step together, by equal lengths."""
+    """Continuous batching: whether unrelated slots run in one call, and forked ones apart. Else forks step together."""
     can_speculate: bool
     """Speculative decoding: whether computing a few draft tokens, and dropping them again, is cheap."""
     can_truncate: bool

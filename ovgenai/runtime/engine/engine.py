@@ -103,7 +103,7 @@ class Engine:
         if not self.backend.can_truncate:  # what two prompts share, such as a system prompt, a third may share too
             parting = self.prefix_cache.longest_match(context, prompt.keys[:-1])
             sequence.snapshots = frozenset({parting, *prompt.branch_points})
-        if self.backend.shares_prefixes:
+        if self.backend.can_batch:
             match = self.prefix_cache.find(context, prompt.keys[:-1], self.backend.reach)
             match = match and (self.backend.fork(match[0]), match[1])
         else:
@@ -186,7 +186,7 @@ class Engine:
                 pairs = zip(draft, following, strict=True)
                 sequence.draft_tokens = [DraftToken(token, logits[at], best_tokens[at]) for token, at in pairs]
             row += span.logit_rows
-            if self.backend.shares_prefixes and sequence.num_computed_tokens == len(sequence.prompt.keys):
+            if self.backend.can_batch and sequence.num_computed_tokens == len(sequence.prompt.keys):
                 self._keep(sequence, self.backend.fork(sequence.slot))  # others need not wait for its answer to end
 
     def preempt(self, sequences: list[Sequence]) -> None:
@@ -256,7 +256,7 @@ class Engine:
         if slot is None:
             return
         length = sequence.num_computed_tokens
-        is_intact = length and sequence.is_intact and (self.backend.shares_prefixes or not sequence.forked)
+        is_intact = length and sequence.is_intact and (self.backend.can_batch or not sequence.forked)
         is_intact = is_intact and not self.backend.is_lost(slot)
         try:
             if is_intact and self.prefix_store:

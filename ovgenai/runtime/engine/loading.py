@@ -16,7 +16,7 @@ from ovgenai.graphs.paging import page
 from ovgenai.package.manifest import DecoderConfig, Package
 from ovgenai.runtime.device.compiler import Compiled, Compiler, writable_folder
 from ovgenai.runtime.device.options import LoadOptions
-from ovgenai.runtime.device.placement import DECODER, Placement, stage_roles
+from ovgenai.runtime.device.placement import DECODER, stage_roles
 from ovgenai.runtime.device.pool import InferRequestPool
 from ovgenai.runtime.engine.backend import CPU_LIMITS, GPU_LIMITS, Backend, DeviceLimits
 from ovgenai.runtime.engine.blocks import BlockStorage, storage_for
@@ -36,16 +36,16 @@ _SHAPING_PROPERTIES = ("PRECISION", "GROUP_SIZE", "QUANT", "SCALE_FACTOR", "EXEC
 _log = logging.getLogger(__name__)
 
 
-def paging_obstacles(
-    package: Package,
-    placements: Sequence[Placement],
-    options: LoadOptions,
-    columns: Columns,
-    *,
-    is_adapted: bool,
-    head_sizes: Sequence[int] = (_GPU_HEAD_STEP,),
+def _obstacles(
+    package: Package, graphs: Sequence[ov.Model], compiler: Compiler, options: LoadOptions, columns: Columns
 ) -> str:
     """Paged attention discards the mask and joins all callers' tokens in one batch, so little may depend on either."""
+    placements = [compiler.placements[role] for role in stage_roles(len(graphs))]
+    is_adapted = any(ADAPTER_ALPHAS in port.get_names() for port in graphs[0].inputs)
+    caches = [
+        sink for graph in graphs for sink in graph.get_sinks() if not sink.get_variable_id().startswith(RECURRENT)
+    ]
+    head_sizes = [sink.get_input_partial_shape(0)[-1].get_min_length() for sink in caches]
     obstacles = {
         "a split decoder": len(placements) > 1,
         **{f"the device {placement.device}": placement.is_npu for placement in placements},
@@ -60,18 +60,6 @@ def paging_obstacles(
         "dump": options.dump,
     }
     return " or ".join(name for name, applies in obstacles.items() if applies)
-
-
-def _obstacles(
-    package: Package, graphs: Sequence[ov.Model], compiler: Compiler, options: LoadOptions, columns: Columns
-) -> str:
-    placements = [compiler.placements[role] for role in stage_roles(len(graphs))]
-    is_adapted = any(ADAPTER_ALPHAS in port.get_names() for port in graphs[0].inputs)
-    caches = [
-        sink for graph in graphs for sink in graph.get_sinks() if not sink.get_variable_id().startswith(RECURRENT)
-    ]
-    sizes = [sink.get_input_partial_shape(0)[-1].get_min_length() for sink in caches]
-    return paging_obstacles(package, placements, options, columns, is_adapted=is_adapted, head_sizes=sizes)
 
 
 def _can_page(obstacles: str, options: LoadOptions) -> bool:
@@ -106,11 +94,11 @@ def load_decoder(
     """The backend, and the pool of each stage that OpenVINO alone runs."""
     roles, config = stage_roles(len(graphs)), package.decoder
     placements = [compiler.placements[role] for role in roles]
-    axes = _position_axes(graphs[0])
     if not config.can_truncate:
         _log.info("Speculative decoding is off, since recurrent layers cannot take a wrong draft back.")
     if _can_page(_obstacles(package, graphs, compiler, options, columns), options):
         return _load_paged(config, graphs[0], compiler, options, prefix_cache, columns)
+    axes = _position_axes(graphs[0])
     extra = prepare_stages(graphs, placements, options.extra_outputs)
     with ThreadPoolExecutor() as threads:
         stages = [InferRequestPool(stage, stage.role) for stage in threads.map(compiler.compile, graphs, roles)]

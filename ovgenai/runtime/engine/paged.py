@@ -33,7 +33,7 @@ class _Slot:
 class PagedBackend:
     """Not thread-safe: only the scheduler's thread uses it."""
 
-    can_append = can_batch = can_speculate = can_truncate = shares_prefixes = True
+    can_append = can_batch = can_speculate = can_truncate = True
 
     def __init__(
         self,

@@ -402,7 +402,7 @@ class Scheduler:
         return True
 
     def _encode(self, *, is_idle: bool) -> bool:
-        """Encode one piece of media. The steps then get as much time as the piece took. Returns whether it did.
+        """Encode one piece of media. The steps then get as much time as the piece took. Returns whether any waits.
 
         A piece may be a whole picture, which takes seconds. So while a stream is read, it is encoded beside the steps.
         """

@@ -43,7 +43,7 @@ class _Slot:
 
 
 class StatefulBackend:
-    can_batch = shares_prefixes = False
+    can_batch = False
     limits = DeviceLimits(requests_at_once=1)
     runner_name = "openvino"
 

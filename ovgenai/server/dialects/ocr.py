@@ -9,6 +9,7 @@ from fastapi.responses import JSONResponse
 from pydantic import Field
 
 from ovgenai.documents.blocks import Block
+from ovgenai.documents.reading import Mode
 from ovgenai.documents.results import ParsedPage
 from ovgenai.errors import InputError
 from ovgenai.server.bodies import Body, Items, refused
@@ -59,7 +60,7 @@ class _Ocr(Body):
     image_min_size: int = Field(0, ge=0)
     extract_header: bool = False
     extract_footer: bool = False
-    mode: Literal["auto", "model", "text"] = "auto"
+    mode: Mode = "auto"
     """ovgenai's own."""
 
 

@@ -3,7 +3,6 @@
 from importlib.resources import files
 
 from fastapi import FastAPI, Response
-from fastapi.responses import RedirectResponse
 from starlette.exceptions import HTTPException
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
@@ -25,7 +24,3 @@ def add_routes(app: FastAPI) -> None:
     @app.get("/")
     async def page() -> Response:
         return await asset("index.html")
-
-    @app.get("/page.js")
-    async def script() -> Response:
-        return RedirectResponse("page/main.js")

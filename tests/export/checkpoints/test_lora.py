@@ -153,7 +153,7 @@ def test_bad_adapters_are_named(tuned, copied, tmp_path, edit, cause):
 def test_pickles_are_refused(tuned, copied, tmp_path):
     folder = copied(tuned.folder)
     (folder / "adapter_model.safetensors").rename(folder / "adapter_model.bin")
-    assert "Pickles can run code" in refusal(folder, tmp_path)
+    assert "must be safetensors" in refusal(folder, tmp_path)
 
 
 @pytest.fixture

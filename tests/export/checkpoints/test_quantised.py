@@ -14,6 +14,7 @@ from compressed_tensors.quantization.utils import calculate_qparams
 import ovgenai
 from ovgenai.export.checkpoints.checkpoint import Checkpoint
 from ovgenai.package.manifest import Package
+from ovgenai.pipelines.tasks import may_fuse
 from ovgenai.runtime.packages.inspection import count_fusions
 from tests.families.text.test_parity import IDS, assert_continues_as_reference, load
 from tests.support import fourth, layouts, lora
@@ -64,6 +65,7 @@ def assert_exact(packed, plain, tmp_path, kind=None, matrices=14):
         f"own integers ({matrices} in {kind})"
         in Package.open(package).manifest.values["components"]["model"]["weights"]
     )
+    assert may_fuse(Package.open(package))
     graph = ov.Core().read_model(package / "openvino_model.xml")
     [product] = (node for node in graph.get_ops() if node.get_friendly_name() == "model.layers.1.self_attn.o_proj")
     source = product.input_value(0).get_node()
@@ -74,7 +76,7 @@ def assert_exact(packed, plain, tmp_path, kind=None, matrices=14):
     layer = ov.compile_model(ov.Model([product], [port]), "CPU", properties)
     matrix = layer(np.eye(product.get_input_shape(1)[1], dtype=np.float32)[None])[0][0].T
     np.testing.assert_allclose(matrix, theirs.read("model.layers.1.self_attn.o_proj.weight"), rtol=1e-6, atol=1e-7)
-    fusions = count_fusions(load(package)._model.decoder.compiled)
+    fusions = count_fusions(load(package)._model.stages[-1].compiled)
     assert fusions["FullyConnectedCompressed"] + fusions.get("GatherMatmulCompressed", 0) == matrices + 1
     return package
 

@@ -88,7 +88,7 @@ def test_a_package_gives_its_family(package):
 
 
 def test_an_overflow_names_the_remedies():
-    with pytest.raises(ovgenai.InferenceError, match="decoder gave .*--precision f32.* wider weights"):
+    with pytest.raises(ovgenai.InferenceError, match=r"decoder gave .*--precision f32.* wider weights"):
         check_finite(np.array([0, np.inf]), "decoder")
 
 
@@ -157,7 +157,7 @@ def test_properties_as_scripts_write_them(package, llm, tmp_path):
     }
     for from_cache in (False, True):
         pipe = ovgenai.LLMPipeline(package("mistral"), "CPU", **config)
-        assert pipe._model.decoder.compiled.get_property("LOADED_FROM_CACHE") == from_cache
+        assert pipe._model.stages[-1].compiled.get_property("LOADED_FROM_CACHE") == from_cache
         for options in ({}, {"num_beams": 2}):
             expected = llm("mistral").generate(PROMPT, max_new_tokens=8, **options)
             assert pipe.generate(PROMPT, max_new_tokens=8, **options) == expected

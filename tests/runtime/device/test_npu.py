@@ -41,7 +41,7 @@ def _ids(pipe, ids, **options):
 def test_tokens_equal_the_cpus(package, vlm, name):
     media = {} if name == "mistral" else {"images": [PICTURE]}
     pipe = ovgenai.VLMPipeline(package(name), "NPU", MAX_PROMPT_LEN=256, **ON_CPU)
-    assert pipe._model.decoder.compiled.get_property("NPUW_LLM_MAX_PROMPT_LEN") == 256
+    assert pipe._model.stages[-1].compiled.get_property("NPUW_LLM_MAX_PROMPT_LEN") == 256
     assert _conversation(pipe, **media) == _conversation(vlm(name), **media)
 
 

@@ -37,7 +37,7 @@ def tensor(ids):
 @pytest.mark.parametrize(("backend", "node"), [("PA", "PagedGatedDeltaNet"), ("SDPA", "GatedDeltaNet")])
 def test_the_delta_rule_is_fused(llm, backend, node):
     """Unfused, the Loop is several times slower, and the plugin has been seen to get it wrong."""
-    assert count_fusions(llm("qwen3_5_text", ATTENTION_BACKEND=backend)._model.decoder.compiled)[node] == 2
+    assert count_fusions(llm("qwen3_5_text", ATTENTION_BACKEND=backend)._model.stages[-1].compiled)[node] == 2
 
 
 def test_the_paged_delta_rule_keeps_its_state_in_f32(package):

@@ -45,8 +45,8 @@ def test_prompt_lookup_saves_passes_when_a_real_model_quotes_its_prompt(monkeypa
     text = "The old lighthouse keeper climbed the ninety stone steps every evening, "
     text += "trimmed the wick, and wrote the weather in a green book."
     pipe = ovgenai.LLMPipeline("HuggingFaceTB/SmolLM2-135M-Instruct", precision="f32", weights="int8", progress=False)
-    infer, calls = pipe._model.decoder.infer, []
-    monkeypatch.setattr(pipe._model.decoder, "infer", lambda *arguments: (calls.append(1), infer(*arguments))[1])
+    infer, calls = pipe._model.stages[-1].infer, []
+    monkeypatch.setattr(pipe._model.stages[-1], "infer", lambda *arguments: (calls.append(1), infer(*arguments))[1])
     answer = pipe.generate(f"{text}\n{text}\nThe old", apply_chat_template=False, max_new_tokens=20)
     assert text.startswith(f"The old{answer}")
     assert len(calls) <= 7

@@ -6,6 +6,8 @@ import numpy as np
 import torch
 import transformers as tf
 from PIL import Image
+from transformers.masking_utils import create_masks_for_generate
+from transformers.models.gemma4_unified import modeling_gemma4_unified
 
 from tests.support import layouts, tiny, vocabularies
 
@@ -91,6 +93,16 @@ def build_unified(folder, *, seed=1, **overrides):
     parts = tf.Gemma4UnifiedAudioFeatureExtractor(), images, tokenizer, tf.Gemma4UnifiedVideoProcessor(patch_size=4)
     tf.Gemma4UnifiedProcessor(*parts, chat_template=TEMPLATE).save_pretrained(folder)
     return _vary_buffers(folder)
+
+
+def _local_two_way(**arguments):
+    """The masks that transformers makes for a static cache. Otherwise it opens the 12B's global layers too."""
+    if "block_sequence_ids" in arguments:
+        return modeling_gemma4_unified.create_masks_for_vision_model(**arguments)
+    return create_masks_for_generate(**arguments)
+
+
+modeling_gemma4_unified.create_masks_for_generate = _local_two_way
 
 
 class _WithPillow(tf.Gemma4UnifiedImageProcessor):

@@ -112,11 +112,10 @@ def fused_plan(
     columns: Columns,
     placement: Placement,
     options: LoadOptions,
-    outputs: Sequence[str] = ("logits",),
 ) -> FusedPlan | None:
     """The plan, unless OpenVINO must run the decoder. If its kernels are missing, they start to be compiled."""
     try:
-        plan = FusedPlan.of(graph, windows, columns, placement, options, outputs)
+        plan = FusedPlan.of(graph, windows, columns, placement, options)
         if not plan.is_compiled:
             library.start_compiling(plan.target)
     except Declined as reason:

@@ -17,7 +17,7 @@ from ovgenai.errors import UnusableAnswer
 from ovgenai.runtime.decoding.schema.parts import step, walk
 from ovgenai.runtime.decoding.schema.reading import Schema
 from ovgenai.runtime.decoding.schema.relaxing import SchemaChecker, normalised
-from ovgenai.runtime.engine.scheduler import Compute, Work
+from ovgenai.runtime.engine.scheduler import Compute, Encode, Work
 from ovgenai.runtime.request.cancellation import Cancelled
 from ovgenai.runtime.request.config import GenerationConfig
 from ovgenai.runtime.request.results import CONTENT, DecodedResults, Delta, GenerationFinishReason, Usage
@@ -39,7 +39,7 @@ def goes_by_field(conversation: Conversation, schema: Schema, config: Generation
     value = schema.value
     keys = {key for key in value if (key, value[key]) != ("additionalProperties", False)}
     references = [str(part["$ref"]) for _, part in walk(value) if "$ref" in part]
-    fields = value.get("properties")
+    fields: Any = value.get("properties")
     is_plain = keys <= _PLAIN_KEYS and value.get("type", "object") == "object" and isinstance(fields, dict) and fields
     if not (config.by_field and is_plain and set(value.get("required", ())) <= fields.keys()):
         return False
@@ -50,7 +50,8 @@ def goes_by_field(conversation: Conversation, schema: Schema, config: Generation
     has_picture = any(each.kind != "audio" for message in conversation.messages for each in message.attachments)
     is_question = conversation.messages[-1].role == "user" and not conversation.is_raw
     is_special = config.tools or conversation.tools or config.thinking or config.reasoning_effort or config.echo
-    return has_picture and is_question and config.has_one_sequence() and not is_special
+    is_pruned = config.pruning_ratio  # what is kept depends on the question, so fields could not share it
+    return has_picture and is_question and config.has_one_sequence() and not (is_special or is_pruned)
 
 
 @dataclass(frozen=True)
@@ -73,10 +74,11 @@ class _Field:
     @property
     def types(self) -> set[str]:
         """Empty where a branch does not state its own."""
-        stated = [each.get("type") if isinstance(each, dict) else None for each in self.part.get("anyOf", [self.part])]
-        return (
-            {name for each in stated for name in (each if isinstance(each, list) else [each])} if all(stated) else set()
-        )
+        branches = self.part.get("anyOf", [self.part])
+        stated: list[Any] = [each.get("type") if isinstance(each, dict) else None for each in branches]
+        if not all(stated):
+            return set()
+        return {name for each in stated for name in (each if isinstance(each, list) else [each])}
 
     @property
     def may_be_absent(self) -> bool:
@@ -158,7 +160,7 @@ class FieldsRequest(Request):
         config.schema = None
         config.continue_final_message = True
         config.max_new_tokens = min(config.max_new_tokens, _FREE_TOKENS)
-        request = self._part(replace(asked, messages=[*asked.messages, opening]), config, None)
+        request = yield from self._part(replace(asked, messages=[*asked.messages, opening]), config, None)
         result = yield from self._run(request, lambda text: _first_value(quote + text) is not None)
         found = _first_value(quote + result.texts[0])
         with suppress(UnusableAnswer):
@@ -171,10 +173,13 @@ class FieldsRequest(Request):
     def _under_schema(self, each: _Field) -> Work[_Answer | None]:
         schema = Schema.read(each.alone)
         asked = self.conversation.with_text(schema.instruction)
-        result = yield from self._run(self._part(asked, copy(self.config), schema), lambda _: False)
+        request = yield from self._part(asked, copy(self.config), schema)
+        result = yield from self._run(request, lambda _: False)
         return None if self._is_over else _Answer(result.parsed[0][each.name], result.confidence[0], result)
 
-    def _part(self, conversation: Conversation, config: GenerationConfig, schema: Schema | None) -> Request:
+    def _part(self, conversation: Conversation, config: GenerationConfig, schema: Schema | None) -> Work[Request]:
+        with suppress(Cancelled):  # the part learns of it too, and gives the result
+            yield Encode()  # planning may read the picture
         planned = self.plan(conversation, config)
         return Request(self.model, planned, config, self.metrics, self.cancel, schema, encoded=self.encoded)
 
@@ -187,6 +192,8 @@ class FieldsRequest(Request):
                 try:
                     need = work.throw(error) if error else next(work)
                 except StopIteration as end:
+                    if isinstance(error, Cancelled):  # also at its last token, since nothing was parsed
+                        end.value.finish_reasons[0] = GenerationFinishReason.NONE
                     self._spent.append(end.value)
                     return end.value
                 if isinstance(need, Compute) and need.output is not None:

@@ -73,7 +73,8 @@ class GenerationModel(TaskModel):
         def read(component: str) -> ov.Model:
             self.adapters.install(graph := self._read(component))
             is_calibrated = package.manifest.section("components").section(component).get("calibrated", bool, False)
-            if is_calibrated and any(ADAPTER_ALPHAS in port.get_names() for port in graph.inputs):
+            used = (port for port in graph.inputs if port.get_target_inputs())
+            if is_calibrated and any(ADAPTER_ALPHAS in port.get_names() for port in used):
                 raise InputError(
                     f"Calibration rescaled {component}, so adapters do not fit it. Merge one with --adapter."
                 )
@@ -117,11 +118,6 @@ class GenerationModel(TaskModel):
             return
         sizes = (self._decoder_config.vocab_size, draft._decoder_config.vocab_size, max(ours.values()) + 1)
         self.drafter = Drafter(draft.engine, draft.capacity, min(sizes))
-
-    @property
-    def decoder(self) -> InferRequestPool:
-        """The last stage, of a decoder that OpenVINO runs."""
-        return self.stages[-1]
 
     @property
     def vision(self) -> VisionEncoder:

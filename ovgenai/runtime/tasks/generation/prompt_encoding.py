@@ -22,8 +22,8 @@ from ovgenai.runtime.tasks.generation.model import GenerationModel
 from ovgenai.runtime.tasks.generation.prompt_planning import PlannedPrompt
 from ovgenai.runtime.text.text_tokenizer import SLOT_ID
 
-EncodedMedia: TypeAlias = dict[Hashable, tuple[list[MediaChunk], PlannedPrompt]]
-"""Media's chunks by their objects and plans. The prompt is kept so that no other object takes their ids."""
+EncodedMedia: TypeAlias = dict[Hashable, list[MediaChunk]]
+"""The chunks of one conversation's media, by how they are planned."""
 
 
 @dataclass
@@ -41,13 +41,11 @@ class PromptEncoder:
         slots = np.flatnonzero(planned.ids == SLOT_ID).tolist()
         texts = [planned.ids[start + 1 : stop] for start, stop in pairwise([-1, *slots, len(planned.ids)])]
         with self.metrics.timing("prepare_embeddings"):
-            key = tuple(
-                (id(item.visual), item.plan) if isinstance(item, PlannedVisual) else id(item)
-                for item, _ in planned.media
-            )
+            visuals = (item for item, _ in planned.media if isinstance(item, PlannedVisual))
+            key = tuple((item.plan, *item.frame_groups) for item in visuals)
             if key not in self.encoded:
-                self.encoded[key] = (yield from self._media_chunks(planned)), planned
-            media, _ = self.encoded[key]
+                self.encoded[key] = yield from self._media_chunks(planned)
+            media = self.encoded[key]
         chunks: list[TextChunk | MediaChunk] = [TextChunk(texts[0])]
         for chunk, following in zip(media, texts[1:], strict=True):
             chunks += [chunk, TextChunk(following)]

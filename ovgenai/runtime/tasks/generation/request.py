@@ -69,7 +69,7 @@ class Request:
     draft_source: DraftSource | None = None
     """What the answer is expected to be, where the caller knows more than a `prediction` can say."""
     encoded: EncodedMedia = field(default_factory=dict)
-    """Requests that share this encode each picture once."""
+    """Requests about the same media share this, and encode them once."""
     is_stopped: bool = False
     """A streamer sets it to end the answer where it is, as if by a stop token."""
     result: DecodedResults | None = None

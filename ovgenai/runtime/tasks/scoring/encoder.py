@@ -181,7 +181,9 @@ class GuardedEncoder:
                 warnings.warn(f"The {self._role} overflowed, so it is loaded again in f32.", stacklevel=2)
                 options = replace(self._options, device=device, precision="f32", properties={}, overlay=None, dump=None)
                 compiler = Compiler(options, stages=0, has_vision=False, others=[self._role])
-                self._shared[key] = safe = Encoder(self._package, compiler, self._role)
+                safe = Encoder(self._package, compiler, self._role)
+                self._package.check_not_replaced()
+                self._shared[key] = safe
             return safe
 
     def _keep(self, safe: Encoder) -> None:

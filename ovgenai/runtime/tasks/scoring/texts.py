@@ -68,8 +68,9 @@ class TextModel:
         """The picture tower, which is compiled when it is first needed."""
         with self._loading:
             if self._pictures is None:
-                self._pictures = PictureModel(self._package, self._options)
+                pictures = PictureModel(self._package, self._options)
                 self._package.check_not_replaced()
+                self._pictures = pictures
             return self._pictures
 
     def encode(

@@ -116,7 +116,7 @@ def generate_frames(
         first = sequence.num_computed_tokens - len(prompt) + 1
         return np.stack([fed[max(place, 0)] for place in range(first, first + len(ids))])
 
-    engine = Engine(talker, embed, PrefixCache(0), len(prompt))
+    engine = Engine(talker, embed, PrefixCache(0), len(prompt) + limit)
     with DecodeLoop(engine, config, processor, metrics) as loop:
         sequence = engine.open(Prompt([MediaChunk(prompt, np.arange(len(prompt))[None], len(prompt))]), {})
         completion = loop.add(sequence, limit, processor)

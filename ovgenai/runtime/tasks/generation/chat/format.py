@@ -29,6 +29,8 @@ class ChatFormat:
         if config.reasoning_effort and self._traits.efforts:
             variables["reasoning_effort"] = _nearest(config.reasoning_effort, self._traits.efforts)
         variables = {**conversation.extra_context, **variables, **(config.chat_template_kwargs or {})}
+        if config.choices:
+            variables |= dict.fromkeys(SWITCHES, False)
         conversation = replace(conversation, tools=tools.offered, extra_context=variables)
         traits = self._traits_with_tools if tools.offered else self._traits
         return reshaped(conversation, traits, self._syntax.calls, self._tokenizer.as_special)
@@ -46,6 +48,8 @@ class ChatFormat:
         if _thinks(config) is False:
             if is_open or (may_reason and self._always_reasons):
                 added = syntax.opening * (not is_open) + syntax.closing
+                if config.choices:  # they are scored where the answer's text begins
+                    added += "".join(syntax.answer_openings[:2])
             is_open = may_reason = False
         return added, ReplyForm(self._syntax, tools.schemas, most, is_open, may_reason, special)
 
@@ -68,5 +72,5 @@ def _thinks(config: GenerationConfig) -> bool | None:
     """
     given = [(config.chat_template_kwargs or {}).get(name) for name in SWITCHES]
     effort = None if config.reasoning_effort is None else config.reasoning_effort not in ("none", "minimal")
-    asked = (*given, config.thinking, effort, False if config.choices else None)
+    asked = (False if config.choices else None, *given, config.thinking, effort)
     return next((bool(each) for each in asked if each is not None), None)

@@ -92,6 +92,13 @@ def test_thinking_can_be_switched(planned):
     assert (on != off) == (thinking.reply.is_reasoning or thinking.reply.may_reason) == thinking.reply.syntax.reasons
 
 
+def test_choices_are_scored_where_the_answer_begins(planned):
+    text, prompt = planned(QUESTION, choices=["Yes", "No"], thinking=True)
+    assert not (prompt.reply.is_reasoning or prompt.reply.may_reason)
+    assert text.startswith(planned(QUESTION, thinking=False)[0])
+    assert text.endswith("<|channel|>final<|message|>") == ("<|channel|>" in text)
+
+
 def test_special_tokens_in_tools_and_variables_stay_text(planned, pipe):
     def count(word):
         tools = [{"type": "function", "function": TOOLS[0]["function"] | {"description": word}}]
