@@ -28,7 +28,7 @@ _BY_TASK = {
 _PICTURES = {"pillow-heif", "pypdfium2"}
 _VISION = {"av", "num2words", *_PICTURES}
 _SERVER = {"fastapi", "prometheus-client", "python-multipart", "uvicorn"}
-_PARSING = {"docling-core", "markdown-it-py", "semchunk", "tree-sitter"}
+_PARSING = {"docling-core", "huggingface-hub", "markdown-it-py", "semchunk", "tree-sitter"}
 _PARSING |= {f"tree-sitter-{language}" for language in ("c", "javascript", "python", "typescript")}
 """With what docling-core's chunker imports. Its extra `chunking` would bring transformers too."""
 _CHUNKER_RANGES = {"semchunk": "semchunk>=2.2,<4", "tree-sitter": "tree-sitter>=0.25,<0.27"}

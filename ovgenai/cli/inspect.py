@@ -10,7 +10,6 @@ from typing import Any
 from ovgenai import machine
 from ovgenai.cli import flags
 from ovgenai.errors import InputError
-from ovgenai.export.checkpoints.source import look_up
 from ovgenai.families.registry import FAMILIES, read_modalities
 from ovgenai.machine import amount
 from ovgenai.package.cache import folder_size
@@ -56,8 +55,7 @@ def _describe(model: CachedModel) -> tuple[Path | None, dict[str, Any]]:
         size = folder_size(package.folder)
         needs = {"download_bytes": 0, "package_bytes": size, "memory_bytes": machine.memory_to_run(size)}
         return package.folder, describe_package(package) | _runner(package) | {"supported": True} | needs | room
-    checkpoint = look_up(model.name)
-    forecast = forecast_of(checkpoint, model.options, is_thorough=True)
+    checkpoint, forecast = forecast_of(model.name, model.options, is_thorough=True)
     report: dict[str, Any] = {"package": None, "family": forecast.family, "source": model.name, "components": {}}
     if forecast.refusal:
         return None, report | {

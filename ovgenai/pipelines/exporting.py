@@ -114,8 +114,7 @@ def export_model(model: Model, output: Model, *, progress: bool = True, **option
     check_target(target)
     check_not_in_use(target)
     data = _calibration_data(settled)
-    checkpoint = look_up(name)
-    forecast = forecast_of(checkpoint, settled)
+    checkpoint, forecast = forecast_of(name, settled)
     if forecast.is_exported:
         kind = "a package" if checkpoint.folder and is_package(checkpoint.folder) else "an optimum-cli folder"
         raise InputError(f"{model} is already exported: it is {kind}. Run it as it is, or export its checkpoint.")
@@ -164,8 +163,7 @@ class CachedModel:
         """A cached package of another `commit` is replaced."""
         data = _calibration_data(self.options)
         target = self.target
-        checkpoint = look_up(self.name)
-        forecast = forecast_of(checkpoint, self.options)
+        checkpoint, forecast = forecast_of(self.name, self.options)
         forecast.check(self.name, target)
         if self.is_for_npu and (spec := forecast.spec):
             npu.check_model(spec.task, spec.decoder_config, spec.modes)
@@ -211,10 +209,14 @@ def open_entry(entry: cache.Entry) -> Package:
     return cache.mark_in_use(entry.target, _open_exported(entry.id, entry.package.folder, {}))
 
 
-def forecast_of(checkpoint: CheckpointInfo, options: ExportOptions, *, is_thorough: bool = False) -> "ExportEstimate":
-    from ovgenai.export.forecast import ExportEstimate  # a machine that only runs packages lacks its libraries
+def forecast_of(
+    model: str, options: ExportOptions, *, is_thorough: bool = False
+) -> tuple[CheckpointInfo, "ExportEstimate"]:
+    """A machine that only runs packages lacks the exporter's libraries, and learns that before it asks the hub."""
+    from ovgenai.export.forecast import ExportEstimate
 
-    return ExportEstimate.of(checkpoint, options, is_thorough=is_thorough)
+    checkpoint = look_up(model)
+    return checkpoint, ExportEstimate.of(checkpoint, options, is_thorough=is_thorough)
 
 
 def _open_exported(name: str, folder: Path, options: dict[str, Any]) -> Package:

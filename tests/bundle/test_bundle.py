@@ -23,7 +23,7 @@ PHOTO = ROOT / "samples" / "coffee.jpg"
 OFFLINE = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {"PIP_NO_INDEX": "1"}
 LOOK = """
 import importlib.util as u, json, ovgenai.server.app, uvicorn
-print(json.dumps([name for name in ("torch", "transformers", "nncf", "huggingface_hub") if u.find_spec(name)]))
+print(json.dumps([name for name in ("torch", "transformers", "nncf") if u.find_spec(name)]))
 """
 SAMPLES = ROOT / "samples"
 SCHEMA = '{"type": "object", "properties": {"full": {"type": "boolean"}}, "required": ["full"]}'
@@ -57,6 +57,7 @@ def test_a_bundle_installs_offline_and_runs_from_a_read_only_folder(cli, checkpo
     named = [f"{name}={package(kind)}" for name, kind in others.items()]
     bundle = tmp_path / "my bundle"
     code, out, error = cli("bundle", ovgenai.export_model(source, tmp_path / "package", weights="f32"), *named, bundle)
+    shutil.rmtree(source)  # a folder of that name would be taken before the bundle's model
     assert (bundle / "licences/model/LICENSE").read_text("utf-8") == "The terms."
     readme = (bundle / "README.txt").read_text("utf-8")
     assert all(words in readme for words in ("licences/model/ (mit)", "run eyes", "parse pages", "transcribe ears"))

@@ -55,13 +55,19 @@ def seen(monkeypatch):
 def test_a_model_that_cannot_load_costs_only_the_pages_that_need_it(cli, package, tmp_path):
     (tmp_path / "a.pdf").write_bytes(pdfs.pdf(FORMULA))
     (tmp_path / "b.pdf").write_bytes(pdfs.pdf())
-    for _ in range(2):  # the second run moves an edited result aside, and the third does not take that for an input
-        code, _, error = cli("parse", package("docling"), tmp_path, "-o", tmp_path / "out", "--device", "GPU.9")
-        assert (code, "GPU.9" in error) == (2, True)
-        assert pdfs.FIRST[0] in (tmp_path / "out/b.md").read_text("utf-8")
-        (tmp_path / "out/b.md").write_text("Mine", "utf-8")
-    cli("parse", package("docling"), tmp_path, "-o", tmp_path / "out", "--device", "GPU.9")
-    assert not (tmp_path / "out/out").exists()
+    command = ("parse", package("docling"), tmp_path, "-o", tmp_path / "out", "--device", "GPU.9")
+    code, _, error = cli(*command)
+    assert (code, "GPU.9" in error) == (2, True)
+    assert pdfs.FIRST[0] in (tmp_path / "out/b.md").read_text("utf-8")
+
+
+def test_a_result_that_was_moved_aside_is_no_input(cli, package, tmp_path):
+    (tmp_path / "a.pdf").write_bytes(pdfs.pdf())
+    command = ("parse", package("docling"), tmp_path, "-o", tmp_path)
+    cli(*command)
+    (tmp_path / "a.md").write_text("Mine", "utf-8")
+    assert [cli(*command, "--page-marks")[0] for _ in range(2)] == [0, 0]
+    assert sorted(path.name for path in tmp_path.glob("*.md")) == ["a.edited-1.md", "a.md"]
 
 
 def test_the_model_loads_only_for_a_region(package, says, tokenizer):

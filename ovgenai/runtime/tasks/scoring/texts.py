@@ -57,7 +57,6 @@ class TextModel:
         role = BACKBONE if manifest.BACKBONE in package.components else ENCODER
         self.encoder = GuardedEncoder(package, options, role, idle_seconds)
         self.compiler = self.encoder.compiler
-        self._strips = role == ENCODER
         self._package = package
         self._options = options
         self._pictures: PictureModel | None = None
@@ -111,11 +110,7 @@ class TextModel:
         return np.array([row[-1] - row[:-1].sum() for row in encoded.values], np.float64), encoded.truncated
 
     def _cleaned(self, text: str) -> str:
-        """The text, stripped and lower-cased if the model wants that.
-
-        To a decoder, spaces at the ends are tokens like any other.
-        """
-        text = text.strip() if self._strips else text
+        """The text, lower-cased if the model wants that."""
         return text.lower() if self.pooling.lower_case else text
 
 

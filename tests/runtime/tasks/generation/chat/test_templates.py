@@ -86,10 +86,13 @@ def test_a_call_as_the_template_writes_it_is_read_back(planned):
     assert [(call.name, call.arguments) for call in reader.calls] == [("weather", {"city": "Oslo"})]
 
 
-def test_thinking_can_be_switched(planned):
+def test_thinking_can_be_switched(planned, request):
     (on, thinking), (off, silent) = (planned(QUESTION, thinking=each) for each in (True, False))
     assert not (silent.reply.is_reasoning or silent.reply.may_reason)
-    assert (on != off) == (thinking.reply.is_reasoning or thinking.reply.may_reason) == thinking.reply.syntax.reasons
+    reasons = thinking.reply.syntax.reasons
+    assert (thinking.reply.is_reasoning or thinking.reply.may_reason) == reasons
+    only_clears_history = request.node.callspec.id == "LFM2.5-VL"  # its model was never shown an empty reasoning
+    assert (on != off) == (reasons and not only_clears_history)
 
 
 def test_choices_are_scored_where_the_answer_begins(planned):
