@@ -22,11 +22,12 @@ from ovgenai.graphs.quantize import widen
 from ovgenai.graphs.surgery import upstream
 from ovgenai.graphs.weights import TensorReader, Weights
 
-_RANGE = 5.0
+_RANGE = 4.0
+"""In standard deviations. For Gaussian values in 8 bits, clipping and rounding do the least harm about here."""
 _FOLDED = "folded_norms"
 """The key in a rotated graph's `rt_info`: JSON with each norm's gain and bias in base64, which adapters need."""
 _NORM = re.compile(r".*\.layer_norm[12]")
-_READER = re.compile(r"(?P<layer>.*)\.(?:(?P<attention>self_attn\.[qkv]_proj)|mlp\.fc1)")
+_READER = re.compile(r"(?P<layer>.*\.layers\.\d+)\.(?:(?P<attention>self_attn\.[qkv]_proj)|mlp\.fc1)")
 _WRITER = re.compile(r".*\.(?:self_attn\.out_proj|mlp\.fc2|patch_embedding)")
 
 

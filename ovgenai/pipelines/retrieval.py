@@ -142,6 +142,10 @@ class TextEmbeddingPipeline(_TextPipeline):
     def embed_query(self, text: str) -> list[float]:
         return self.embed([text], self._scorer.prompt("query"))[0]
 
+    def get_profile(self) -> list[dict[str, Any]]:
+        assert isinstance(self._model, TextModel)
+        return self._model.profile()
+
     def embed_images(self, images: ImageSource | Sequence[ImageSource]) -> list[list[float]]:
         """For CLIP and SigLIP: the vector of each picture, in the space of the texts' vectors."""
         sources = list(images) if isinstance(images, list | tuple) else [images]

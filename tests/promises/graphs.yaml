@@ -66,7 +66,7 @@ graphs:
   qwen3_tts-custom auto: [ba122cd3cb593bc8, -3948.2103]
   qwen3_vl auto: [9d596227208986e2, 2846.5328]
   qwen3_vl_moe auto: [3f348d08ef81949b, 2922.1629]
-  siglip auto: [8232968e4b649dfb, 2915.3951]
+  siglip auto: [65b9897f285af03d, 2783.2065]
   siglip2 auto: [29c8c61ecaa62e56, 2296.4212]
   smollm3 auto: [f324073a1c778dec, -40.1533]
   smolvlm auto: [37229ca7abcb8310, 6662.1857]

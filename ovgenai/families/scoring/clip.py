@@ -31,6 +31,7 @@ from ovgenai.graphs.ops import (
     take,
     unsqueeze,
 )
+from ovgenai.graphs.rotation import record_norms, rotate_back, rotated
 from ovgenai.graphs.vit import CLIP, CLIP_NORMALISATION, SIGLIP, SIGLIP_DEFAULTS, ClipTower, clip_layer, naflex_states
 from ovgenai.graphs.weights import Weights
 from ovgenai.media.images import Size
@@ -140,8 +141,14 @@ class Siglip(DualEncoder):
 
     def _picture_encoder(self, weights: Weights) -> ov.Model:
         pixels = self._tower.pixels()
-        x = self._tower.last_hidden_state(pixels, weights / "vision_model")
-        return build_model("encoder", {"embeddings": self._pooled(x, weights / "vision_model.head")}, [pixels])
+        tower = weights / "vision_model"
+        is_rotated = weights.form.kind == "int8"
+        [x] = self._tower.hidden_states(pixels, rotated(tower) if is_rotated else tower, [-1])
+        x = blocks.layer_norm(rotate_back(x) if is_rotated else x, tower / "post_layernorm", self._tower.eps)
+        graph = build_model("encoder", {"embeddings": self._pooled(x, tower / "head")}, [pixels])
+        if is_rotated:
+            record_norms(graph, tower)
+        return graph
 
     def _pooled(self, x: Node, head: Weights) -> Node:
         """One learned query attends to all the patches."""

@@ -37,7 +37,7 @@ _OVERFLOW_F16 = {
     "qwen3_tts": (DECODER, PREDICTOR),
 }
 """By family, the components that OpenVINO or optimum-intel guard. Scaling the others would only slow them down."""
-_COARSE_ACTIVATIONS = ("idefics3", "smolvlm")
+_COARSE_ACTIVATIONS = ("idefics3", "smolvlm", "siglip")
 """Families whose encoders' activations the CPU quantises in groups of 128, not 32. Only they were measured."""
 _DELTA_RULE = ("qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text")
 """Families with the delta rule.

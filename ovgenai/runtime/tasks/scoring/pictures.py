@@ -26,6 +26,8 @@ from ovgenai.runtime.request.cancellation import check_cancelled
 _BATCH = 8
 _DECODERS = 2
 """The threads that decode and resize the next pictures while the encoder runs."""
+_MARGIN = 1.5
+"""A JPEG is decoded at a fraction of its size, where that is still so many times what the tower takes."""
 
 
 def one_picture(source: ImageSource, name: str) -> Picture:
@@ -41,7 +43,8 @@ class PictureModel:
         if not isinstance(spec, DualEncoder):
             raise InputError("This model embeds only text. For pictures, use CLIP or SigLIP.")
         self._spec = spec
-        compiler = Compiler(options, stages=0, traits=Traits.of(package))
+        self._may_reduce = options.precision != "f32"
+        self.compiler = compiler = Compiler(options, stages=0, traits=Traits.of(package))
         graph = package.read_graph(compiler.core, VISION)
         self._tiler = Tiler(spec.preprocessing, None, graph, compiler, options)
         self._encoder = InferRequestPool(compiler.compile(cut(graph, inputs=[TILES]), ENCODER), "vision encoder")
@@ -74,5 +77,11 @@ class PictureModel:
             plan = self._spec.plan(picture.size)
         except InputError as error:
             raise InputError(f"Cannot use {picture.name}: {error}") from error
+        for smaller in picture.reductions() if self._may_reduce else ():
+            is_large = (smaller.size >= _MARGIN * np.max(plan.sizes, 0)).all()
+            if is_large and (same := self._spec.plan(smaller.size)).sizes == plan.sizes:
+                picture = smaller
+                plan = same
+                break
         [tile] = self._tiler.tiles(picture.load()[None], plan, is_video=False)
         return tile

@@ -72,6 +72,11 @@ class TextModel:
                 self._pictures = pictures
             return self._pictures
 
+    def profile(self) -> list[dict[str, Any]]:
+        """The rows of both towers, slowest first."""
+        rows = self.compiler.profile() + (self._pictures.compiler.profile() if self._pictures else [])
+        return sorted(rows, key=lambda row: -row["ms"])
+
     def encode(
         self,
         texts: Any,

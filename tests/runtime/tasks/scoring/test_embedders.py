@@ -141,3 +141,11 @@ def test_real_siglip2():
     ours = np.array(pipe.embed_documents([text.title() for text in TEXTS]) + pipe.embed_images(PHOTO))
     assert min((ours * np.vstack([texts, pictures])).sum(1)) > 0.995
     assert (ours[:3] @ ours[3]).argmax() == 1
+
+
+@pytest.mark.parametrize("name", ["clip", "siglip"])
+def test_the_quick_defaults_stay_near_f32_and_are_profiled(package, name):
+    exact = ovgenai.TextEmbeddingPipeline(package(name), precision="f32").embed_images(PHOTO)
+    pipe = ovgenai.TextEmbeddingPipeline(package(name, "int8"), profile=True)
+    assert np.vdot(pipe.embed_images(PHOTO), exact) > 0.99
+    assert any("vision_model" in row["node"] for row in pipe.get_profile())
