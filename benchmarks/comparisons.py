@@ -70,6 +70,7 @@ COMPARISONS = [
     Comparison(_REFERENCE, "reference-detail", REFERENCE, LLAMA_CPP),
     Comparison("SmolVLM, an A4 page's first token", "page", OURS, OPTIMUM),
     Comparison("SmolVLM, new process to first token", "cold-start", OURS, OPTIMUM),
+    Comparison("SmolVLM, decoding after a photo", "first-token", REFERENCE, OPTIMUM, "token_ms"),
     Comparison("SmolVLM, decoding after a photo", "after-picture", OURS, SHORT_PROMPT, "token_ms"),
     Comparison("SmolVLM, export", "export", OURS, OPTIMUM),
     Comparison("A 12 MP photo, file to tiles", "preprocessing-12mp", OURS, HOST),

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.random_weights import Shape, write_json, write_weights
-from tests.support import vocabularies
+from tests.support import layouts, vocabularies
 
 HIDDEN, INTERMEDIATE, HEADS, KV_HEADS, LAYERS, VOCABULARY = 1536, 8960, 12, 2, 28, 151936
 VISION_WIDTH, VISION_HEADS, VISION_BLOCKS, VISION_MLP_RATIO = 1280, 16, 32, 4
@@ -115,6 +115,7 @@ def write_checkpoint(folder: Path, depth: float = 1.0) -> None:
     write_json(folder / "generation_config.json", generation)
     write_json(folder / "chat_template.json", {"chat_template": tokenizer.chat_template})
     write_json(folder / "preprocessor_config.json", _PREPROCESSOR)
+    layouts.as_fourth(folder)  # optimum-intel exports it under transformers 4
     write_weights(folder, _tensors(layers, blocks))
 
 
