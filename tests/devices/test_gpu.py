@@ -19,6 +19,7 @@ from tests.support.awkward import picture
 
 pytestmark = [pytest.mark.gpu, pytest.mark.slow]
 PROMPT = "Tell me about the sea, the ships on it, and the people who sail them."
+SOUND = np.sin(np.arange(32000, dtype=np.float32) ** 1.2 / 90)
 NEAR_TIE = {"f32": 0.01, "auto": 0.15}
 """In log-probability. The default precision is f16."""
 ASKING = {"max_new_tokens": 6, "logprobs": 3, "ignore_eos": True}
@@ -43,6 +44,10 @@ def test_the_control():
     x = op.parameter([-1, 64], np.float32)
     compiled = ov.Core().compile_model(ov.Model([op.matmul(x, weights, False, True)], [x]), "GPU")
     np.testing.assert_allclose(compiled(values)[0], values @ weights.T, atol=0.2)
+    x = op.parameter([1, 200, 128], np.float32)
+    values = np.resize(values, x.shape)
+    compiled = ov.Core().compile_model(ov.Model([op.transpose(x, [0, 2, 1])], [x]), "GPU")
+    np.testing.assert_allclose(compiled(values)[0], values.transpose(0, 2, 1), atol=0.01)
 
 
 @pytest.fixture(scope="module")
@@ -163,17 +168,21 @@ class TestFamilies:
         assert_agrees(gpu.generate(PROMPT, **asking), vlm(name).generate(PROMPT, **asking), precision)
 
     def test_whisper(self, package, precision):
-        sound = np.sin(np.arange(32000, dtype=np.float32) ** 1.2 / 90)
         devices = (("GPU", precision), ("CPU", "f32"))
         pipes = (ovgenai.WhisperPipeline(package("whisper"), device, precision=each) for device, each in devices)
         asking = {"vad_filter": False, "fallback_temperatures": ()}
-        gpu, cpu = ([pipe.generate(sound, max_new_tokens=count, **asking) for count in range(1, 5)] for pipe in pipes)
+        gpu, cpu = ([pipe.generate(SOUND, max_new_tokens=count, **asking) for count in range(1, 5)] for pipe in pipes)
         for count, (ours, theirs) in enumerate(zip(gpu, cpu, strict=True), 1):
             assert ours.scores == pytest.approx(theirs.scores, abs=NEAR_TIE[precision] / count)
             if ours.token_ids != theirs.token_ids:
                 assert precision != "f32", "Only f16 may break a near-tie otherwise."
                 break
         assert cpu[-1].texts != [""]
+
+    def test_a_recording_in_a_prompt(self, package, vlm, precision):
+        gpu = ovgenai.VLMPipeline(package("phi4_multimodal"), "GPU", precision=precision)
+        asking = ASKING | {"audios": [SOUND]}
+        assert_agrees(gpu.generate(PROMPT, **asking), vlm("phi4_multimodal").generate(PROMPT, **asking), precision)
 
     def test_translation(self, package, translator, precision):
         gpu = ovgenai.TranslationPipeline(package("marian"), "GPU", precision=precision)
