@@ -117,6 +117,7 @@ HEADLINES = [
     Comparison("8 callers at once", "callers-8", NO_LOOKUP, GENAI, "tokens_per_second"),
     Comparison("A photo's first token, not enlarging it as the peer does", "first-token", OURS, OPTIMUM),
     Comparison("The same, enlarging it too", "first-token", REFERENCE, OPTIMUM),
+    Comparison("The same, on a CPU with AMX", "reference-detail", REFERENCE, OPTIMUM),
     Comparison("Export, SmolVLM", "export", OURS, OPTIMUM),
     Comparison("Ten minutes of speech", "long-speech", OURS, FASTER_WHISPER),
     Comparison("The first token after 7,000", "text-7000", NO_LOOKUP, GENAI),

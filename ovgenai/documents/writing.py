@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any
 
 from blake3 import blake3
 
@@ -64,7 +64,7 @@ class Output:
         elif self.form == "csv":
             yield from _csv(sheets, target)
         elif self.form == "json":
-            yield self.document(sheets, target).model_dump_json(by_alias=True, exclude_none=True) + "\n"
+            yield _json(self.document(sheets, target))
         else:
             from ovgenai.documents.docling import as_html
 
@@ -156,3 +156,12 @@ def _save_beside(target: Path, folder: str, ending: str, content: bytes, name: s
     with replacing(path, part_of=target) as output:
         output.write(content)
     return path.relative_to(target.parent)
+
+
+def _json(document: Any) -> str:
+    """The figures' paths have forward slashes on Windows too, so that the result can move to another system."""
+    fields = document.model_dump(mode="json", by_alias=True, exclude_none=True)
+    for picture, written in zip(document.pictures, fields["pictures"], strict=True):
+        if picture.image and isinstance(picture.image.uri, Path):
+            written["image"]["uri"] = picture.image.uri.as_posix()
+    return json.dumps(fields, ensure_ascii=False, separators=(",", ":")) + "\n"

@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 import tempfile
+import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -56,6 +57,9 @@ def staged(target: Path, source: Mapping[str, str] | None = None) -> Iterator[Pa
                 (folder / UNFINISHED).write_text(json.dumps({"source": source or {}}), encoding="utf-8")
                 yield folder
                 _swap(folder, target)
+        except Error as error:
+            traceback.clear_frames(error.__traceback__)  # a model that failed its smoke run still maps its files
+            raise
         finally:
             shutil.rmtree(work, ignore_errors=True)
     except OSError as error:
@@ -65,11 +69,13 @@ def staged(target: Path, source: Mapping[str, str] | None = None) -> Iterator[Pa
 
 def check_not_in_use(target: Path) -> None:
     """Windows cannot replace a package that is loaded, and refuses to give its weights even their own name."""
-    for weights in target.glob("*.bin") if sys.platform == "win32" else ():
-        try:
+    try:
+        for weights in target.glob("*.bin") if sys.platform == "win32" else ():
             patiently(partial(weights.rename, weights), 1)
-        except PermissionError as error:
-            raise Error(f"{target} is in use, so Windows cannot replace it. {_CLOSE_IT}") from error
+    except FileNotFoundError:  # another export is swapping the folder
+        return
+    except PermissionError as error:
+        raise Error(f"{target} is in use, so Windows cannot replace it. {_CLOSE_IT}") from error
 
 
 def abandoned(parent: Path) -> list[Path]:

@@ -181,7 +181,7 @@ def test_batch_writes_csv_that_a_spreadsheet_does_not_run(cli, thinker, replies,
         with warnings.catch_warnings(action="always"):
             assert f"out.edited-{number}.csv" in cli("batch", thinker, source, "-o", out)[2]
         assert ((tmp_path / f"out.edited-{number}.csv").read_bytes(), table()) == (edited, expected)
-    (other := tmp_path / "mine.csv").write_text("a,b\n", "utf-8")
+    (other := tmp_path / "mine.csv").write_bytes(b"a,b\n")
     assert ("Choose another output" in cli("batch", thinker, source, "-o", other)[2], other.read_bytes()) == (
         True,
         b"a,b\n",

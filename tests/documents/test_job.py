@@ -1,6 +1,7 @@
 """`ovgenai parse`: where results go, bad files, and resuming."""
 
 import json
+import os
 import random
 import re
 import sys
@@ -105,7 +106,9 @@ def test_slips_are_refused_before_the_model_is_fetched(parse, cli, arguments, wo
 
 def test_results_never_share_a_name_whatever_the_order():
     expected = {"x/a.pdf": "x/a.md", "y/z/a.pdf": "y/z/a.md", "b.pdf": "b.pdf.md", "B.png": "B.png.md"}
-    expected |= {"v1.2.pdf": "v1.2.md", "C.pdf": "C.pdf.md", "c.pdf": "c.pdf-2.md"}
+    expected["v1.2.pdf"] = "v1.2.md"
+    if Path("C") != Path("c"):  # on Windows they are one file
+        expected |= {"C.pdf": "C.pdf.md", "c.pdf": "c.pdf-2.md"}
     for seed in range(8):
         files = map(Path, random.Random(seed).sample(list(expected), len(expected)))
         names = result_names({file: Path(file.name) for file in files}, "md")
@@ -200,7 +203,9 @@ def test_a_damaged_page_costs_only_itself(parse):
     assert (out.count("## Garden"), "Page 2 could not be read" in out) == (2, True)
 
 
-@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+@pytest.mark.skipif(
+    not Path("/dev/full").is_char_device() or os.name != "posix", reason="needs a device that is always full"
+)
 def test_a_full_disk_exits_with_1(parse):
     code, _, error = parse("a.pdf", "--to", "doctags", "-o", "/dev/full")
     assert (code, "Make room" in error, "another" in error) == (1, True, False)

@@ -11,6 +11,8 @@ from unittest import mock
 import openvino as ov
 from blake3 import blake3
 
+from ovgenai.package.staging import is_staging
+
 MOST_MODELS = 200
 MOST_WEIGHT_BYTES = 16 << 20
 
@@ -59,6 +61,8 @@ class CompiledModels:
             yield self
 
     def _is_shared(self, path):
+        if any(map(is_staging, path.parents)):  # Windows cannot rename it while a compiled model is kept
+            return False
         weights = path.with_suffix(".bin")
         return self._shared in path.parents and weights.exists() and weights.stat().st_size < MOST_WEIGHT_BYTES
 
