@@ -26,7 +26,7 @@ _CLOSE_IT = "Close the program that has it loaded, or choose another folder."
 
 def check_target(target: Path) -> list[Path]:
     """Refuse a target that is not ours to replace. Returns what the user added to a package that stands there."""
-    if target.is_dir() and target.samefile("."):
+    if target.resolve() == Path.cwd().resolve():
         raise InputError(f"{target} is the working folder, which cannot be replaced. Run the export from outside it.")
     for _ in range(_SWAP_ATTEMPTS):  # another export may swap the folder while we look
         with suppress(ModelError, OSError):

@@ -59,8 +59,9 @@ def sample(checkpoint, weights, folder):
     for path in sorted(folder.glob("*.xml")):
         constants = path.with_suffix(".bin").read_bytes()
         net = ElementTree.parse(path).getroot()
-        edges = sorted(net.find("edges"), key=lambda edge: sorted(edge.items()))  # Windows saves them in another order
-        for element in (*net.find("layers").iter(), *edges):
+        for edges in list(net.iter("edges")):  # Windows saves them in another order
+            edges[:] = sorted(edges, key=lambda edge: sorted(edge.items()))
+        for element in (each for part in ("layers", "edges") for each in net.find(part).iter()):
             if element.tag == "layer":
                 del element.attrib["name"]
             if element.tag == "data" and "offset" in element.attrib and "size" in element.attrib:
