@@ -133,10 +133,11 @@ def test_helpers_keep_to_the_cores_sleep_when_idle_and_end_with_the_model(packag
         pipe.generate(PROMPT, **GREEDY)
         own = helpers() - others
         assert len(own) == expected
-        assert is_soon(lambda: all(psutil.Process(each).status() == psutil.STATUS_SLEEPING for each in own))
-        switches = [psutil.Process(each).num_ctx_switches() for each in own]
-        time.sleep(0.2)
-        assert [psutil.Process(each).num_ctx_switches() for each in own] == switches
+        if psutil.LINUX:  # only there is a thread also a process
+            assert is_soon(lambda: all(psutil.Process(each).status() == psutil.STATUS_SLEEPING for each in own))
+            switches = [psutil.Process(each).num_ctx_switches() for each in own]
+            time.sleep(0.2)
+            assert [psutil.Process(each).num_ctx_switches() for each in own] == switches
     assert is_soon(lambda: not own & helpers(), collecting=True)
 
 
