@@ -15,6 +15,7 @@ import openvino as ov
 from ovgenai._telemetry import import_quietly
 from ovgenai.errors import ModelError
 from ovgenai.export.compression import compress_weights
+from ovgenai.families.registry import NATIVE
 from ovgenai.graphs.quantize import WeightFormat
 from ovgenai.package.manifest import TEXT_DECODER, graph_path
 from ovgenai.settings import Settings
@@ -81,7 +82,7 @@ def _check_support(config: Settings, task: str) -> None:
 
     family = config.get("model_type", str)
     installed = transformers.__version__
-    native = "The native families are {NATIVE}"
+    native = f"The native families are {NATIVE}"
     import_quietly("nncf")
     import_quietly("optimum.exporters.openvino.model_configs")  # registers the architectures
     from optimum.exporters.openvino.utils import SSM_MODELS

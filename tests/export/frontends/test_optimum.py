@@ -17,6 +17,7 @@ from ovgenai.export.frontends import optimum
 from ovgenai.export.frontends.tracing import missed_range
 from ovgenai.export.tokenizer import converting_tokenizer
 from ovgenai.export.worker import run_worker
+from ovgenai.families.registry import NATIVE
 from tests.support import fourth, reference, vocabularies
 from tests.support.awkward import picture
 from tests.support.layouts import edited_json
@@ -112,6 +113,7 @@ def test_a_tokenizer_saved_by_transformers_5_opens_under_4(checkpoint, package, 
     ("settings", "cause"),
     [
         ({"model_type": "teapot"}, "'teapot', which neither ovgenai nor optimum-intel knows"),
+        ({"model_type": "teapot"}, f"The native families are {NATIVE}"),
         ({"model_type": "gemma3n_text"}, 'pip install "transformers>=5.0'),
         ({"rope_parameters": {"full_attention": {"rope_theta": 5.0}}}, "rope_parameters differs by layer"),
         ({"model_type": "mamba"}, "'mamba', whose recurrent layers"),
