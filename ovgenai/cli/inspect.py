@@ -62,7 +62,7 @@ def _describe(model: CachedModel) -> tuple[Path | None, dict[str, Any]]:
             "supported": False,
             "reason": str(forecast.refusal).removeprefix(f"{checkpoint.folder}{os.sep}"),
         }
-    is_certain = forecast.is_exported or forecast.family in FAMILIES or forecast.spec
+    is_certain = forecast.is_exported or forecast.family in FAMILIES
     report |= {"supported": True if forecast.family and is_certain else None, "files": checkpoint.files}
     needs = {"download_bytes": forecast.download, "package_bytes": forecast.package, "memory_bytes": forecast.memory}
     return checkpoint.folder if forecast.family else None, report | (needs if checkpoint.files else {}) | room

@@ -43,7 +43,7 @@ _CLIP_TEXT |= {"num_attention_heads": 8, "max_position_embeddings": 77}
 _SIGLIP_TEXT = SIGLIP_DEFAULTS | {"vocab_size": 32000, "max_position_embeddings": 64}
 _CLIP_PROCESSOR = {"resample": int(Resampling.BICUBIC), **CLIP_NORMALISATION, "size": 224, "crop_size": 224}
 _SIGLIP_PROCESSOR: dict[str, Any] = {"resample": int(Resampling.BICUBIC), "image_mean": 0.5, "image_std": 0.5}
-_SIGLIP_PROCESSOR |= {"size": {"height": 224, "width": 224}, "do_center_crop": False}
+_SIGLIP_PROCESSOR |= {"size": {"height": 224, "width": 224}}
 
 
 class DualEncoder(ModelSpec):
